@@ -1,0 +1,47 @@
+PYTHON ?= python3
+# Name a build to choose it, for example: make demo TORCH=torch==2.13.0
+TORCH ?= torch
+BIN := .venv/bin
+PROTO_OUT ?= .
+
+.PHONY: demo test lint proto check-proto
+
+demo: .venv/.product
+	$(BIN)/shieldwall demo
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto: .venv-proto/.ready
+	.venv-proto/bin/python -m grpc_tools.protoc -Ifl_core/wire=proto \
+		--python_out=$(PROTO_OUT) --pyi_out=$(PROTO_OUT) --grpc_python_out=$(PROTO_OUT) proto/federation.proto
+
+check-proto:
+	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(MAKE) -s proto PROTO_OUT="$$fresh" && \
+	for file in "$$fresh"/fl_core/wire/*; do \
+		diff -u "fl_core/wire/$${file##*/}" "$$file" || { echo "Run 'make proto'."; exit 1; }; \
+	done && echo "The generated code matches proto/."
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet "$(TORCH)" -e .
+	touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet "$(TORCH)" -e ".[dev]"
+	touch $@ .venv/.product
+
+# Generated code refuses a runtime older than its generator, so the generator is the oldest
+# release that we support, in an environment of its own.
+.venv-proto/.ready:
+	$(PYTHON) -m venv .venv-proto
+	.venv-proto/bin/pip install --quiet grpcio-tools==1.68.1
+	touch $@
