@@ -1,0 +1,57 @@
+"""Errors, by who is at fault, and the one list of reasons that logs, records and the wire share."""
+
+from enum import Enum
+
+
+class Reason(str, Enum):
+    # Why a client will not take a job.
+    POLICY = "policy"
+    BUDGET_SPENT = "budget_spent"
+    UNSUITABLE_JOB = "unsuitable_job"
+    # Why a client left a round.
+    DEADLINE = "deadline"
+    DISCONNECTED = "disconnected"
+    TRAINING_FAILED = "training_failed"
+    NON_FINITE = "non_finite"
+    WRONG_LENGTH = "wrong_length"
+    WRONG_ROUND = "wrong_round"
+    WRONG_MODEL = "wrong_model"
+    BAD_MESSAGE = "bad_message"
+    BAD_SIGNATURE = "bad_signature"
+    BAD_ROSTER = "bad_roster"
+    BAD_SHARES = "bad_shares"
+    # Why a group was left out, or a round abandoned.
+    BELOW_THRESHOLD = "below_threshold"
+    TOO_FEW_GROUPS = "too_few_groups"
+    INTERRUPTED = "interrupted"
+    # A reason from a later release.
+    OTHER = "other"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Reason":
+        return cls.OTHER
+
+
+class ShieldwallError(Exception):
+    """A failure with a message fit for the user."""
+
+
+class InputError(ShieldwallError, ValueError):
+    """The user's file, flag or argument is at fault. The message names the cause and the fix."""
+
+
+class NotFoundError(InputError):
+    """The user named something that does not exist."""
+
+
+class ProtocolError(ShieldwallError):
+    """The other side asked for, or sent, something that it must not."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+def printable(text: str, limit: int = 400) -> str:
+    """A peer's words, made safe for a log line or a terminal."""
+    return "".join(character if character.isprintable() else " " for character in text[:limit])

@@ -1,0 +1,270 @@
+"""The job file. A protection whose section is left out is off.
+
+Jobs are stored and sent with only the keys that their author set, so a default here is part of
+the format and may never change.
+"""
+
+import copy
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from fl_core import documents
+from fl_core.documents import AnyCase, Section, expecting
+from fl_core.errors import InputError
+from fl_core.privacy.events import MAX_NOISE, MIN_NOISE, Delta, Unit
+
+MIN_GROUP, MAX_GROUP = 3, 128
+UNCOMPRESSED_BITS = 22
+SCHEDULE_RATIOS = {"constant": 1.0, "increasing": 2.0, "decreasing": 0.5}
+
+Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Positive = Annotated[float, Field(gt=0, le=1e6)]
+Radius = Annotated[float, Field(gt=0, le=1)]
+Label = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
+
+
+class Model(Section):
+    name: Annotated[Label, AnyCase]
+    input: tuple[Annotated[int, Field(ge=1, le=100_000)], ...] = Field(min_length=1, max_length=3)
+    hidden: int | None = Field(default=None, ge=1, le=8192)
+    activation: Annotated[Literal["relu", "tanh"], AnyCase] = "relu"
+
+
+class Clients(Section):
+    minimum: Count = 1
+    per_round: Annotated[Literal["all"] | Count, AnyCase, expecting("'all' or a count")] = "all"
+    selection: Annotated[Literal["random"], AnyCase] = "random"
+    deadline_seconds: Positive = 600
+
+
+class Training(Section):
+    algorithm: Annotated[Literal["fedavg"], AnyCase] = "fedavg"
+    epochs: int | None = Field(default=None, ge=1, le=1000)
+    steps: Count | None = None
+    batch_size: Count = 32
+    learning_rate: Positive = 0.05
+    momentum: float = Field(default=0, ge=0, lt=1)
+    schedule: Annotated[Literal["constant", "cosine"], AnyCase] = "constant"
+
+    @model_validator(mode="after")
+    def _one_length(self) -> "Training":
+        if self.epochs and self.steps:
+            raise ValueError("give epochs or steps, not both")
+        return self
+
+    def steps_for(self, records: int) -> int:
+        return self.steps or (self.epochs or 1) * -(-records // self.batch_size)
+
+
+class Adversarial(Section):
+    radius_scale: float | None = Field(default=None, gt=0, le=10)
+    radius: Radius | None = None
+    steps: int = Field(default=3, ge=1, le=1000)
+    step_size: Annotated[Literal["auto"] | Radius, AnyCase, expecting("'auto' or a number in (0, 1]")] = "auto"
+    clean_fraction: float = Field(default=0.2, ge=0, lt=1)
+    norm: Annotated[Literal["linf"], AnyCase] = "linf"
+
+    @model_validator(mode="after")
+    def _one_radius(self) -> "Adversarial":
+        if (self.radius_scale is None) == (self.radius is None):
+            raise ValueError("give either radius_scale (times each client's own σ) or a fixed radius")
+        return self
+
+
+class Compression(Section):
+    density: float = Field(default=1, gt=0, le=1)
+    bits: int = Field(default=8, ge=2, le=32)
+
+
+class SecureAggregation(Section):
+    scheme: Annotated[Literal["masks"], AnyCase] = "masks"
+    group_size: Annotated[
+        Literal["all"] | Annotated[int, Field(ge=MIN_GROUP, le=MAX_GROUP)],
+        AnyCase,
+        expecting(f"'all' or {MIN_GROUP} to {MAX_GROUP} (in a pair, each could subtract its own update)"),
+    ]
+    regroup: Annotated[Literal["never", "every_round"] | None, AnyCase] = None
+
+
+class Aggregation(Section):
+    rule: Annotated[Literal["mean", "trimmed_mean"], AnyCase] = "mean"
+    trim: Count | None = None
+    screen: float | None = Field(default=None, ge=1)
+    weighting: Annotated[Literal["uniform"], AnyCase] = "uniform"
+
+    @model_validator(mode="after")
+    def _trim_fits_the_rule(self) -> "Aggregation":
+        if self.rule == "trimmed_mean" and self.trim is None:
+            raise ValueError("a trimmed mean needs trim, the number of groups to cut from each end")
+        if self.rule == "mean" and self.trim is not None:
+            raise ValueError("a plain mean trims nothing; set rule: trimmed_mean, or remove trim")
+        return self
+
+    @property
+    def screen_factor(self) -> float | None:
+        by_default = None if self.rule == "mean" else 2.0
+        return self.screen if "screen" in self.model_fields_set else by_default
+
+    @property
+    def groups_needed(self) -> int:
+        """A screen compares norms with their median, which resists nothing in fewer than three."""
+        return max(2 * (self.trim or 0) + 1, 3 if self.screen_factor else 1)
+
+
+class Privacy(Section):
+    unit: Annotated[Unit, AnyCase]
+    epsilon: float | None = Field(default=None, ge=0.01, le=1000)
+    noise_multiplier: float | None = Field(default=None, ge=MIN_NOISE, le=MAX_NOISE)
+    delta: Delta = 1e-5
+    clip: float = Field(default=1, ge=1e-6, le=1e6)
+    schedule: Annotated[
+        Literal["constant", "increasing", "decreasing"] | Annotated[float, Field(ge=0.1, le=10)],
+        AnyCase,
+        expecting("constant, increasing, decreasing, or the last round's noise over the first's (0.1 to 10)"),
+    ] = "constant"
+    colluders: int = Field(default=0, ge=0)
+
+    @model_validator(mode="after")
+    def _one_strength(self) -> "Privacy":
+        if (self.epsilon is None) == (self.noise_multiplier is None):
+            raise ValueError("give either epsilon or noise_multiplier")
+        return self
+
+    @property
+    def final_noise_ratio(self) -> float:
+        return SCHEDULE_RATIOS[self.schedule] if isinstance(self.schedule, str) else self.schedule
+
+
+class EvaluationAttack(Section):
+    radius: Radius = 0.1
+    steps: int = Field(default=20, ge=1, le=1000)
+    samples: Count = 1000
+
+
+class Evaluation(Section):
+    where: Annotated[Literal["coordinator"], AnyCase] = "coordinator"
+    every: Count | None = None
+    attack: EvaluationAttack | None = EvaluationAttack()
+
+
+class Job(Section):
+    version: int = Field(default=1, ge=1, le=1)
+    name: Label = "unnamed"
+    classes: Annotated[
+        Annotated[int, Field(ge=2, le=100_000)] | Annotated[tuple[Label, ...], Field(min_length=2)],
+        expecting("a list of at least two names, or a count"),
+    ]
+    model: Model
+    rounds: Count
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    clients: Clients = Clients()
+    training: Training = Training()
+    adversarial: Adversarial | None = None
+    compression: Compression | None = None
+    secure_aggregation: SecureAggregation | None = None
+    aggregation: Aggregation = Aggregation()
+    privacy: Privacy | None = None
+    evaluation: Evaluation = Evaluation()
+
+    @field_validator("clients", "training", "aggregation", "evaluation", mode="before")
+    @classmethod
+    def _null_removes_a_section(cls, section: Any) -> Any:
+        return {} if section is None else section
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct_names(cls, classes: int | tuple[str, ...]) -> int | tuple[str, ...]:
+        if isinstance(classes, tuple) and len({name.strip().casefold() for name in classes}) < len(classes):
+            raise ValueError("two classes have the same name (letter case is ignored); keep one")
+        return classes
+
+    @property
+    def class_count(self) -> int:
+        return self.classes if isinstance(self.classes, int) else len(self.classes)
+
+    @property
+    def bits(self) -> int:
+        return self.compression.bits if self.compression else UNCOMPRESSED_BITS
+
+    @property
+    def masked(self) -> bool:
+        return self.secure_aggregation is not None
+
+    @property
+    def unit(self) -> Unit | None:
+        return self.privacy.unit if self.privacy else None
+
+    @property
+    def fixed_groups(self) -> bool:
+        """Sums over changing groups can be solved for single updates, unless DP bounds the leak."""
+        if self.secure_aggregation is None:
+            return False
+        return (self.secure_aggregation.regroup or ("every_round" if self.privacy else "never")) == "never"
+
+    @property
+    def smallest_group(self) -> int:
+        if self.secure_aggregation is None:
+            return 1
+        if self.secure_aggregation.group_size != "all":
+            return self.secure_aggregation.group_size
+        # `all` is whoever is ready, and a third of those called on may not be.
+        return max(MIN_GROUP, min(2 * self.selected_of(self.clients.minimum) // 3 + 1, MAX_GROUP // 2))
+
+    @property
+    def quorum(self) -> int:
+        """The clients that must be available before a round starts."""
+        return max(self.clients.minimum, self.smallest_group * self.aggregation.groups_needed)
+
+    def selected_of(self, available: int) -> int:
+        return available if self.clients.per_round == "all" else min(available, self.clients.per_round)
+
+    def sparse_count(self, parameters: int) -> int:
+        """How many coordinates a round after the first sends."""
+        return max(1, round(parameters * self.compression.density)) if self.compression else parameters
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_unset=True)
+
+
+def spec_digest(spec: str) -> str:
+    return hashlib.sha256(spec.encode()).hexdigest()
+
+
+def job_from_json(spec: str | bytes) -> Job:
+    try:
+        document = json.loads(spec)
+    except (ValueError, RecursionError):
+        raise InputError("The job is not valid JSON.") from None
+    return documents.validate(Job, document, "The job")
+
+
+def load_job(source: Path | Mapping[str, Any], overrides: Iterable[str] = ()) -> Job:
+    """Reads a job, and applies overrides of the form `key.path=value`."""
+    document = documents.read_mapping(source) if isinstance(source, Path) else copy.deepcopy(dict(source))
+    for override in overrides:
+        _override(document, override)
+    return documents.validate(Job, document, str(source) if isinstance(source, Path) else "The job")
+
+
+def _override(document: dict[str, Any], override: str) -> None:
+    path, equals, value = override.partition("=")
+    if not equals or not path.strip():
+        raise InputError(f"--set {override}: write it as key.path=value, such as training.epochs=2.")
+    *sections, key = path.strip().split(".")
+    for name in sections:
+        name = _as_spelt(name, document)
+        if document.get(name) is None:
+            document[name] = {}
+        document = document[name]
+        if not isinstance(document, dict):
+            raise InputError(f"--set {override}: '{name}' is a value, and has no keys.")
+    document[_as_spelt(key, document)] = documents.parse_yaml(value, f"--set {override}")
+
+
+def _as_spelt(key: str, section: dict[str, Any]) -> str:
+    return next((name for name in section if str(name).lower() == key.lower()), key)

@@ -1,0 +1,166 @@
+"""What the state machines say to each other. `proto/federation.proto` explains each field."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from fl_core.errors import Reason
+
+PROTOCOL = 1
+NO_VERSION = -1
+
+
+def _attachment() -> Any:
+    return field(repr=False, metadata={"attachment": True})
+
+
+@dataclass(frozen=True)
+class Message:
+    pass
+
+
+@dataclass(frozen=True)
+class Hello(Message):
+    protocol: int
+    unit: str
+    delta: float
+    lifetime_epsilon: float
+
+
+@dataclass(frozen=True)
+class Welcome(Message):
+    protocol: int
+    ledger_entries: int
+
+
+@dataclass(frozen=True)
+class Heartbeat(Message):
+    pass
+
+
+@dataclass(frozen=True)
+class LedgerCopy(Message):
+    entries: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Offer(Message):
+    job_id: str
+    spec: str
+
+
+@dataclass(frozen=True)
+class Answer(Message):
+    job_id: str
+    reason: Reason | None = None
+    detail: str = ""
+    held_version: int = NO_VERSION
+
+
+@dataclass(frozen=True)
+class RoundMessage(Message):
+    job_id: str
+    round: int
+
+
+@dataclass(frozen=True)
+class Plan(RoundMessage):
+    spec: str
+    version: int
+    base_version: int
+    model_hash: bytes
+    bits: int
+    step: float
+    expected_rounds: int
+    coordinates: bytes = _attachment()
+    changed: bytes = _attachment()
+    values: bytes = _attachment()
+
+
+@dataclass(frozen=True)
+class ModelRequest(RoundMessage):
+    pass
+
+
+@dataclass(frozen=True)
+class Ready(RoundMessage):
+    pass
+
+
+@dataclass(frozen=True)
+class Refusal(RoundMessage):
+    reason: Reason
+    detail: str
+
+
+@dataclass(frozen=True, order=True)
+class Member:
+    name: str
+    public_key: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Assignment(RoundMessage):
+    group: int
+    members: tuple[Member, ...]
+
+
+@dataclass(frozen=True)
+class Advert(RoundMessage):
+    name: str
+    mask_key: bytes
+    channel_key: bytes
+    seed_commitment: bytes
+    noise_multiplier: float
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class Roster(RoundMessage):
+    adverts: tuple[Advert, ...]
+
+
+@dataclass(frozen=True)
+class Parcel:
+    name: str
+    content: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Shares(RoundMessage):
+    sealed: tuple[Parcel, ...]
+
+
+@dataclass(frozen=True)
+class PeerShares(RoundMessage):
+    sealed: tuple[Parcel, ...]
+
+
+@dataclass(frozen=True)
+class Upload(RoundMessage):
+    noise_multiplier: float
+    packed: bytes = _attachment()
+
+
+@dataclass(frozen=True)
+class Survivors(RoundMessage):
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Confirmation(RoundMessage):
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class UnmaskRequest(RoundMessage):
+    confirmations: tuple[Parcel, ...]
+
+
+@dataclass(frozen=True)
+class UnmaskReply(RoundMessage):
+    shares: tuple[Parcel, ...]
+
+
+@dataclass(frozen=True)
+class RoundClosed(RoundMessage):
+    committed: bool

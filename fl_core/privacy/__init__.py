@@ -1,0 +1,1 @@
+"""Differential privacy: what was released, and what it cost."""

@@ -1,0 +1,42 @@
+"""The mechanisms that a site can be charged for. Ledgers store these, and ε is derived from them.
+
+Neighbouring data sets differ by zeroing the contribution of one unit.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+MIN_NOISE, MAX_NOISE = 0.1, 1e6
+
+Unit = Literal["record", "client"]
+Delta = Annotated[float, Field(ge=1e-10, le=1e-2)]
+
+
+class Gaussian(BaseModel):
+    """`steps` sums over Poisson samples, each with noise of `noise_multiplier` times its sensitivity."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    mechanism: Literal["gaussian"] = "gaussian"
+    noise_multiplier: float = Field(ge=MIN_NOISE, le=MAX_NOISE)
+    sample_rate: float = Field(default=1.0, ge=1e-12, le=1)
+    steps: int = Field(default=1, ge=1, le=10**12)
+
+
+class Skellam(BaseModel):
+    """One integer vector within the two bounds, under Skellam noise of this total variance."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    mechanism: Literal["skellam"] = "skellam"
+    l1_bound: float = Field(gt=0, le=1e18)
+    l2_bound: float = Field(gt=0, le=1e9)
+    variance: float = Field(ge=1e-3, le=1e30)
+
+    def doubled(self) -> "Skellam":
+        """Changing one record can move a client's vector to anywhere else within the bounds."""
+        return self.model_copy(update={"l1_bound": 2 * self.l1_bound, "l2_bound": 2 * self.l2_bound})
+
+
+Event = Annotated[Gaussian | Skellam, Field(discriminator="mechanism")]

@@ -1,0 +1,1 @@
+"""Protobuf and gRPC. Generated types stop here and at the two drivers."""

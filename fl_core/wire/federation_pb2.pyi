@@ -1,0 +1,316 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class EnrolRequest(_message.Message):
+    __slots__ = ("certificate_request",)
+    CERTIFICATE_REQUEST_FIELD_NUMBER: _ClassVar[int]
+    certificate_request: bytes
+    def __init__(self, certificate_request: _Optional[bytes] = ...) -> None: ...
+
+class EnrolReply(_message.Message):
+    __slots__ = ("certificate", "ledger_entries")
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    certificate: bytes
+    ledger_entries: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, certificate: _Optional[bytes] = ..., ledger_entries: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ClientFrame(_message.Message):
+    __slots__ = ("attachment_sizes", "chunk", "hello", "heartbeat", "ledger_copy", "answer", "model_request", "ready", "refusal", "advert", "shares", "upload", "confirmation", "unmask_reply")
+    ATTACHMENT_SIZES_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_COPY_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    MODEL_REQUEST_FIELD_NUMBER: _ClassVar[int]
+    READY_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    ADVERT_FIELD_NUMBER: _ClassVar[int]
+    SHARES_FIELD_NUMBER: _ClassVar[int]
+    UPLOAD_FIELD_NUMBER: _ClassVar[int]
+    CONFIRMATION_FIELD_NUMBER: _ClassVar[int]
+    UNMASK_REPLY_FIELD_NUMBER: _ClassVar[int]
+    attachment_sizes: _containers.RepeatedScalarFieldContainer[int]
+    chunk: bytes
+    hello: Hello
+    heartbeat: Heartbeat
+    ledger_copy: LedgerCopy
+    answer: Answer
+    model_request: ModelRequest
+    ready: Ready
+    refusal: Refusal
+    advert: Advert
+    shares: Shares
+    upload: Upload
+    confirmation: Confirmation
+    unmask_reply: UnmaskReply
+    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., chunk: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., ledger_copy: _Optional[_Union[LedgerCopy, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., model_request: _Optional[_Union[ModelRequest, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., advert: _Optional[_Union[Advert, _Mapping]] = ..., shares: _Optional[_Union[Shares, _Mapping]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ..., unmask_reply: _Optional[_Union[UnmaskReply, _Mapping]] = ...) -> None: ...
+
+class CoordinatorFrame(_message.Message):
+    __slots__ = ("attachment_sizes", "chunk", "welcome", "offer", "plan", "assignment", "roster", "peer_shares", "survivors", "unmask_request", "round_closed")
+    ATTACHMENT_SIZES_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    ROSTER_FIELD_NUMBER: _ClassVar[int]
+    PEER_SHARES_FIELD_NUMBER: _ClassVar[int]
+    SURVIVORS_FIELD_NUMBER: _ClassVar[int]
+    UNMASK_REQUEST_FIELD_NUMBER: _ClassVar[int]
+    ROUND_CLOSED_FIELD_NUMBER: _ClassVar[int]
+    attachment_sizes: _containers.RepeatedScalarFieldContainer[int]
+    chunk: bytes
+    welcome: Welcome
+    offer: Offer
+    plan: Plan
+    assignment: Assignment
+    roster: Roster
+    peer_shares: PeerShares
+    survivors: Survivors
+    unmask_request: UnmaskRequest
+    round_closed: RoundClosed
+    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., chunk: _Optional[bytes] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ..., peer_shares: _Optional[_Union[PeerShares, _Mapping]] = ..., survivors: _Optional[_Union[Survivors, _Mapping]] = ..., unmask_request: _Optional[_Union[UnmaskRequest, _Mapping]] = ..., round_closed: _Optional[_Union[RoundClosed, _Mapping]] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("protocol", "unit", "delta", "lifetime_epsilon")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    UNIT_FIELD_NUMBER: _ClassVar[int]
+    DELTA_FIELD_NUMBER: _ClassVar[int]
+    LIFETIME_EPSILON_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    unit: str
+    delta: float
+    lifetime_epsilon: float
+    def __init__(self, protocol: _Optional[int] = ..., unit: _Optional[str] = ..., delta: _Optional[float] = ..., lifetime_epsilon: _Optional[float] = ...) -> None: ...
+
+class Welcome(_message.Message):
+    __slots__ = ("protocol", "ledger_entries")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    ledger_entries: int
+    def __init__(self, protocol: _Optional[int] = ..., ledger_entries: _Optional[int] = ...) -> None: ...
+
+class Heartbeat(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class LedgerCopy(_message.Message):
+    __slots__ = ("entries",)
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, entries: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Offer(_message.Message):
+    __slots__ = ("job_id", "spec")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    spec: str
+    def __init__(self, job_id: _Optional[str] = ..., spec: _Optional[str] = ...) -> None: ...
+
+class Answer(_message.Message):
+    __slots__ = ("job_id", "reason", "detail", "held_version")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    HELD_VERSION_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    reason: str
+    detail: str
+    held_version: int
+    def __init__(self, job_id: _Optional[str] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., held_version: _Optional[int] = ...) -> None: ...
+
+class Plan(_message.Message):
+    __slots__ = ("job_id", "round", "spec", "version", "base_version", "model_hash", "bits", "step", "expected_rounds")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    BASE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    MODEL_HASH_FIELD_NUMBER: _ClassVar[int]
+    BITS_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    spec: str
+    version: int
+    base_version: int
+    model_hash: bytes
+    bits: int
+    step: float
+    expected_rounds: int
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., spec: _Optional[str] = ..., version: _Optional[int] = ..., base_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., bits: _Optional[int] = ..., step: _Optional[float] = ..., expected_rounds: _Optional[int] = ...) -> None: ...
+
+class ModelRequest(_message.Message):
+    __slots__ = ("job_id", "round")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ...) -> None: ...
+
+class Ready(_message.Message):
+    __slots__ = ("job_id", "round")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ...) -> None: ...
+
+class Refusal(_message.Message):
+    __slots__ = ("job_id", "round", "reason", "detail")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    reason: str
+    detail: str
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
+
+class Member(_message.Message):
+    __slots__ = ("name", "public_key")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    public_key: bytes
+    def __init__(self, name: _Optional[str] = ..., public_key: _Optional[bytes] = ...) -> None: ...
+
+class Assignment(_message.Message):
+    __slots__ = ("job_id", "round", "group", "members")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    group: int
+    members: _containers.RepeatedCompositeFieldContainer[Member]
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., group: _Optional[int] = ..., members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ...) -> None: ...
+
+class Advert(_message.Message):
+    __slots__ = ("job_id", "round", "name", "mask_key", "channel_key", "seed_commitment", "noise_multiplier", "signature")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MASK_KEY_FIELD_NUMBER: _ClassVar[int]
+    CHANNEL_KEY_FIELD_NUMBER: _ClassVar[int]
+    SEED_COMMITMENT_FIELD_NUMBER: _ClassVar[int]
+    NOISE_MULTIPLIER_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    name: str
+    mask_key: bytes
+    channel_key: bytes
+    seed_commitment: bytes
+    noise_multiplier: float
+    signature: bytes
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., name: _Optional[str] = ..., mask_key: _Optional[bytes] = ..., channel_key: _Optional[bytes] = ..., seed_commitment: _Optional[bytes] = ..., noise_multiplier: _Optional[float] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class Roster(_message.Message):
+    __slots__ = ("job_id", "round", "adverts")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    ADVERTS_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    adverts: _containers.RepeatedCompositeFieldContainer[Advert]
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., adverts: _Optional[_Iterable[_Union[Advert, _Mapping]]] = ...) -> None: ...
+
+class Parcel(_message.Message):
+    __slots__ = ("name", "content")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    content: bytes
+    def __init__(self, name: _Optional[str] = ..., content: _Optional[bytes] = ...) -> None: ...
+
+class Shares(_message.Message):
+    __slots__ = ("job_id", "round", "sealed")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    SEALED_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    sealed: _containers.RepeatedCompositeFieldContainer[Parcel]
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., sealed: _Optional[_Iterable[_Union[Parcel, _Mapping]]] = ...) -> None: ...
+
+class PeerShares(_message.Message):
+    __slots__ = ("job_id", "round", "sealed")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    SEALED_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    sealed: _containers.RepeatedCompositeFieldContainer[Parcel]
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., sealed: _Optional[_Iterable[_Union[Parcel, _Mapping]]] = ...) -> None: ...
+
+class Upload(_message.Message):
+    __slots__ = ("job_id", "round", "noise_multiplier")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    NOISE_MULTIPLIER_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    noise_multiplier: float
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., noise_multiplier: _Optional[float] = ...) -> None: ...
+
+class Survivors(_message.Message):
+    __slots__ = ("job_id", "round", "names")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Confirmation(_message.Message):
+    __slots__ = ("job_id", "round", "signature")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    signature: bytes
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class UnmaskRequest(_message.Message):
+    __slots__ = ("job_id", "round", "confirmations")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    CONFIRMATIONS_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    confirmations: _containers.RepeatedCompositeFieldContainer[Parcel]
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., confirmations: _Optional[_Iterable[_Union[Parcel, _Mapping]]] = ...) -> None: ...
+
+class UnmaskReply(_message.Message):
+    __slots__ = ("job_id", "round", "shares")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    SHARES_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    shares: _containers.RepeatedCompositeFieldContainer[Parcel]
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., shares: _Optional[_Iterable[_Union[Parcel, _Mapping]]] = ...) -> None: ...
+
+class RoundClosed(_message.Message):
+    __slots__ = ("job_id", "round", "committed")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    COMMITTED_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    committed: bool
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., committed: bool = ...) -> None: ...

@@ -1,0 +1,132 @@
+"""Turns messages into protobuf frames and back. A message and its protobuf type share their names."""
+
+import dataclasses
+import functools
+import typing
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from fl_core import messages
+from fl_core.errors import ProtocolError, Reason, printable
+from fl_core.messages import Message
+from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
+
+CHUNK_BYTES = 1 << 20
+
+Frame = TypeVar("Frame", ClientFrame, CoordinatorFrame)
+
+
+def to_frames(message: Message, frame: type[Frame]) -> Iterator[Frame]:
+    yield _first_frame(message, frame)
+    for attachment in _attachments(message):
+        for start in range(0, len(attachment), CHUNK_BYTES):
+            yield frame(chunk=attachment[start : start + CHUNK_BYTES])
+
+
+def wire_size(message: Message, frame: type[Frame]) -> int:
+    """The bytes of all its frames, without copying its attachments into them."""
+    size = _first_frame(message, frame).ByteSize()
+    for attachment in _attachments(message):
+        for start in range(0, len(attachment), CHUNK_BYTES):
+            length = min(CHUNK_BYTES, len(attachment) - start)
+            size += 1 + -(-length.bit_length() // 7) + length  # a tag, a varint and the chunk
+    return size
+
+
+def _first_frame(message: Message, frame: type[Frame]) -> Frame:
+    body = {_body_names(frame.DESCRIPTOR)[type(message).__name__]: _to_fields(message)}
+    return frame(attachment_sizes=list(map(len, _attachments(message))), **body)
+
+
+def _attachments(message: Message) -> list[bytes]:
+    return [getattr(message, name) for name in _attachment_names(type(message))]
+
+
+class Assembler:
+    """Stages one connection's frames, and gives a message only once it is whole."""
+
+    def __init__(self) -> None:
+        self._body: Any = None
+        self._missing: deque[int] = deque()
+        self._chunks: list[bytes] = []
+        self._attachments: list[bytes] = []
+
+    def add(self, frame: ClientFrame | CoordinatorFrame, *, limit_bytes: int) -> Message | None:
+        kind = frame.WhichOneof("body")
+        if kind == "chunk":
+            self._add_chunk(frame.chunk)
+        elif kind is None or self._body is not None:
+            raise ProtocolError(Reason.BAD_MESSAGE, "a frame is of an unknown kind, or interrupts another")
+        else:
+            self._begin(getattr(frame, kind), list(frame.attachment_sizes), limit_bytes)
+        while self._missing and self._missing[0] == 0:
+            self._missing.popleft()
+            self._attachments.append(b"".join(self._chunks))
+            self._chunks = []
+        return None if self._missing else self._finish()
+
+    def _begin(self, body: Any, sizes: list[int], limit_bytes: int) -> None:
+        if len(sizes) != len(_attachment_names(_message_type(body))):
+            raise ProtocolError(Reason.BAD_MESSAGE, "a message has the wrong number of attachments")
+        if sum(sizes) > limit_bytes:
+            raise ProtocolError(Reason.WRONG_LENGTH, f"{sum(sizes)} bytes is over the limit of {limit_bytes}")
+        self._body, self._missing = body, deque(sizes)
+
+    def _add_chunk(self, chunk: bytes) -> None:
+        if not self._missing or len(chunk) != min(self._missing[0], CHUNK_BYTES):
+            raise ProtocolError(Reason.WRONG_LENGTH, "a chunk does not fit the announced size")
+        self._missing[0] -= len(chunk)
+        self._chunks.append(chunk)
+
+    def _finish(self) -> Message:
+        kind = _message_type(self._body)
+        attachments = dict(zip(_attachment_names(kind), self._attachments, strict=True))
+        message = _from_body(kind, self._body, **attachments)
+        self._body, self._attachments = None, []
+        return message
+
+
+def _message_type(body: Any) -> Any:
+    return getattr(messages, body.DESCRIPTOR.name)
+
+
+@functools.cache
+def _body_names(descriptor: Any) -> dict[str, str]:
+    return {field.message_type.name: field.name for field in descriptor.fields if field.message_type}
+
+
+def _attachment_names(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.metadata.get("attachment")]
+
+
+@functools.cache
+def _field_types(kind: Any) -> dict[str, Any]:
+    hints = typing.get_type_hints(kind)
+    return {name: hint for name, hint in hints.items() if name not in _attachment_names(kind)}
+
+
+def _to_fields(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        kind: Any = type(value)
+        return {name: _to_fields(getattr(value, name)) for name in _field_types(kind)}
+    if isinstance(value, tuple):
+        return [_to_fields(item) for item in value]
+    return value.value if isinstance(value, Reason) else value
+
+
+def _from_body(kind: Any, body: Any, **attachments: bytes) -> Any:
+    fields = {name: _from_field(hint, getattr(body, name)) for name, hint in _field_types(kind).items()}
+    if "detail" in fields:
+        fields["detail"] = printable(fields["detail"])
+    return kind(**fields, **attachments)
+
+
+def _from_field(hint: Any, value: Any) -> Any:
+    if dataclasses.is_dataclass(hint):
+        return _from_body(hint, value)
+    if typing.get_origin(hint) is tuple:
+        return tuple(_from_field(typing.get_args(hint)[0], item) for item in value)
+    if hint == Reason | None:
+        return Reason(value) if value else None
+    return hint(value)

@@ -1,0 +1,27 @@
+"""gRPC's settings for both ends, in one place because they only work as a pair.
+
+A server hangs up on a client that pings more often than it allows.
+"""
+
+HEARTBEAT_SECONDS = 10
+SILENCE_SECONDS = 120
+# Sites dial whatever address was advertised, a proxy's included, so the coordinator's certificate
+# carries this fixed name. Only the federation's own CA is trusted, and it signs it for no one else.
+COORDINATOR_NAME = "coordinator.shieldwall.invalid"
+LEDGER_ENTRIES_PER_MESSAGE = 500
+
+_PING_MS = 30_000
+_BOTH = [
+    ("grpc.keepalive_time_ms", _PING_MS),
+    ("grpc.keepalive_timeout_ms", 60_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_receive_message_length", 4 << 20),
+]
+CLIENT_OPTIONS = [*_BOTH, ("grpc.ssl_target_name_override", COORDINATOR_NAME)]
+SERVER_OPTIONS = [
+    *_BOTH,
+    ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 3),
+    # Otherwise a second coordinator could bind the same port and take half of the connections.
+    ("grpc.so_reuseport", 0),
+]
