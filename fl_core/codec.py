@@ -1,0 +1,94 @@
+"""The round's codec: which coordinates every client sends, on which integer grid.
+
+Masked vectors only add up if all clients agree on both, so the coordinator sets them.
+"""
+
+import functools
+import hashlib
+import struct
+from dataclasses import dataclass
+
+import numpy as np
+
+from fl_core import packing
+from fl_core.arrays import Flags, Floats, Integers, RingElements
+
+MAX_RING_BITS = 32
+# With no history to set the scale from, round 1 spans ±2 with at least 16 bits.
+OPENING_BITS, OPENING_RANGE = 16, 2.0
+# A residual stands for updates to older models. Past this many updates' worth it does more harm than good.
+RESIDUAL_CAP = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Codec:
+    chosen: Flags
+    bits: int
+    step: float
+
+    @functools.cached_property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.chosen))
+
+    @functools.cached_property
+    def bitmap(self) -> bytes:
+        return b"" if self.count == len(self.chosen) else packing.pack_flags(self.chosen)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        grid = struct.pack("<QId", len(self.chosen), self.bits, self.step)
+        return hashlib.sha256(grid + self.bitmap).hexdigest()
+
+    @classmethod
+    def from_bitmap(cls, bitmap: bytes, parameters: int, bits: int, step: float) -> "Codec":
+        chosen = packing.unpack_flags(bitmap, parameters) if bitmap else np.ones(parameters, np.bool_)
+        return cls(chosen, bits, step)
+
+
+def levels(bits: int) -> int:
+    """The largest magnitude on the grid."""
+    return (1 << (bits - 1)) - 1
+
+
+def grid_step(rms: float, bits: int) -> float:
+    """Spends half of the bits on range and half on precision: ±6 RMS at 4 bits, ±24 at 8."""
+    return rms * 1.5 * 2 ** (bits / 2) / levels(bits)
+
+
+def ring_bits(bits: int, group_size: int) -> int:
+    """The sum has to fit the ring: a wrapped total decodes to a believable, wrong model."""
+    return bits + (group_size - 1).bit_length()
+
+
+def quantise(values: Floats, codec: Codec, rng: np.random.Generator) -> Integers:
+    """Stochastic rounding, which is unbiased, saturating at the ends of the grid."""
+    limit = levels(codec.bits)
+    scaled = values.astype(np.float64) / codec.step
+    return np.clip(np.floor(scaled + rng.random(len(values))), -limit, limit).astype(np.int64)
+
+
+def to_ring(integers: Integers) -> RingElements:
+    return integers.astype(np.uint32)
+
+
+def from_ring(total: RingElements, width: int) -> Integers:
+    """Reads the low `width` bits as two's complement."""
+    spare = 32 - width
+    return (total << np.uint32(spare)).view(np.int32) >> spare
+
+
+def norm(values: Floats) -> float:
+    """In double precision, where the squares of any float32 values are finite."""
+    return float(np.sqrt(np.einsum("i,i->", values, values, dtype=np.float64)))
+
+
+def clip_norm(values: Floats, bound: float) -> Floats:
+    length = norm(values)
+    return values if length <= bound else values * (bound / length)
+
+
+def next_residual(pending: Floats, sent: Integers, codec: Codec, *, update_norm: float) -> Floats:
+    """What is left of update + residual once `sent` has gone."""
+    left = pending.copy()
+    left[codec.chosen] -= sent * codec.step
+    return clip_norm(left, RESIDUAL_CAP * update_norm)

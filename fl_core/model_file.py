@@ -1,0 +1,47 @@
+"""The model file: safetensors, with all that is needed to rebuild the model in its metadata."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from pydantic import BaseModel
+
+from fl_core.arrays import Floats
+from fl_core.errors import InputError
+from fl_core.job import Job, Model
+from fl_core.weights import Layout
+
+
+class _Metadata(BaseModel):
+    version: Literal[1]
+    model: Model
+    classes: int | tuple[str, ...]
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    model: Model
+    classes: int | tuple[str, ...]
+    layout: Layout
+    weights: Floats
+
+
+def serialise_model(job: Job, layout: Layout, weights: Floats) -> bytes:
+    metadata = _Metadata(version=1, model=job.model, classes=job.classes, layout=layout)
+    return safetensors.numpy.save(layout.split(weights), {"shieldwall": metadata.model_dump_json()})
+
+
+def read_model(path: Path) -> ModelFile:
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            metadata = _Metadata.model_validate_json((file.metadata() or {})["shieldwall"])
+            tensors = [file.get_tensor(name).reshape(shape).ravel() for name, shape in metadata.layout.tensors]
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error}.") from None
+    except (safetensors.SafetensorError, KeyError, ValueError):
+        raise InputError(f"{path} is damaged, from a later release, or not a Shieldwall model.") from None
+    return ModelFile(metadata.model, metadata.classes, metadata.layout, np.concatenate(tensors))

@@ -1,0 +1,87 @@
+"""One group in one round, and the statements that its members sign.
+
+Every key and signature is bound to the group's digest. Members that were told a different job,
+round, membership, model or codec therefore fail each other's signatures, and nothing is summed.
+"""
+
+import functools
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fl_core import identity
+from fl_core.errors import ProtocolError, Reason
+from fl_core.job import MAX_GROUP, MIN_GROUP, Job
+from fl_core.messages import Advert, Member
+from fl_core.secagg.masks import is_usable_key
+
+
+def threshold(size: int) -> int:
+    """The fewest members whose sum may be unmasked. A client without masks is a group of one."""
+    return 1 if size == 1 else max(MIN_GROUP, 2 * size // 3 + 1)
+
+
+def group_sizes(job: Job, clients: int) -> list[int]:
+    """How this many clients are dealt. Leftover clients make some groups larger, never smaller."""
+    if clients < job.smallest_group:
+        return []
+    if job.secure_aggregation and job.secure_aggregation.group_size == "all":
+        count = -(-clients // MAX_GROUP)
+    else:
+        count = clients // job.smallest_group
+    size, larger = divmod(clients, count)
+    return [min(MAX_GROUP, size + (index < larger)) for index in range(count)]
+
+
+@dataclass(frozen=True)
+class Group:
+    job_id: str
+    round: int
+    number: int
+    members: tuple[Member, ...]
+    spec_digest: str
+    model_hash: bytes
+    codec_digest: str
+
+    @property
+    def threshold(self) -> int:
+        return threshold(len(self.members))
+
+    @functools.cached_property
+    def seats(self) -> dict[str, int]:
+        return {member.name: seat for seat, member in enumerate(self.members)}
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        members = [[member.name, member.public_key.hex()] for member in self.members]
+        setting = [self.spec_digest, self.model_hash.hex(), self.codec_digest]
+        return _digest("group", self.job_id, self.round, self.number, members, setting)
+
+    def seed_commitment(self, name: str, seed: bytes) -> bytes:
+        return _digest("seed", self.digest.hex(), name, seed.hex())
+
+    def advert_statement(self, advert: Advert) -> bytes:
+        keys = [advert.mask_key.hex(), advert.channel_key.hex(), advert.seed_commitment.hex()]
+        return _digest("advert", self.digest.hex(), advert.name, keys, float(advert.noise_multiplier).hex())
+
+    def roster_digest(self, adverts: Iterable[Advert]) -> bytes:
+        return _digest("roster", sorted(self.advert_statement(advert).hex() for advert in adverts))
+
+    def check_advert(self, advert: Advert) -> None:
+        self.check_signature(advert.name, self.advert_statement(advert), advert.signature)
+        keys_work = is_usable_key(advert.mask_key) and is_usable_key(advert.channel_key)
+        if not keys_work or len(advert.seed_commitment) != 32:
+            raise ProtocolError(Reason.BAD_ROSTER, f"the keys of {advert.name} are unusable")
+
+    def check_signature(self, name: str, statement: bytes, signature: bytes) -> None:
+        if not identity.is_signed(self.members[self.seats[name]].public_key, statement, signature):
+            raise ProtocolError(Reason.BAD_SIGNATURE, f"the signature of {name} does not hold for this round")
+
+
+def survivors_statement(roster_digest: bytes, survivors: Iterable[str]) -> bytes:
+    return _digest("survivors", roster_digest.hex(), sorted(survivors))
+
+
+def _digest(purpose: str, *parts: object) -> bytes:
+    return hashlib.sha256(json.dumps([f"shieldwall.v1 {purpose}", *parts]).encode()).digest()
