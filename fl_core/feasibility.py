@@ -1,0 +1,88 @@
+"""Refuses a job that cannot do what it says, with the reason and the fix. Nothing degrades silently."""
+
+from collections.abc import Iterator
+
+from fl_core import codec, documents
+from fl_core.errors import ProtocolError
+from fl_core.job import MAX_GROUP, Job
+from fl_core.privacy import client_level
+from fl_core.privacy.calibration import calibrate
+from fl_core.secagg.group import threshold
+
+
+def require_feasible(job: Job, *, clients: int | None = None, parameters: int | None = None) -> None:
+    """Checks what can be known: the fleet's size and the model's add checks of their own."""
+    problems = [*_group_problems(job, clients), *_ring_problems(job, clients), *_privacy_problems(job)]
+    if parameters and not problems:
+        problems += _noise_problems(job, clients, parameters)
+    if problems:
+        raise documents.refusal(f"The job '{job.name}'", problems)
+
+
+def _one_group(job: Job) -> bool:
+    return job.secure_aggregation is not None and job.secure_aggregation.group_size == "all"
+
+
+def _largest_group(job: Job, clients: int | None) -> int:
+    if _one_group(job):
+        return min(MAX_GROUP, job.selected_of(clients or MAX_GROUP))
+    # Late joiners and absences can leave anything short of a second group over.
+    return min(MAX_GROUP, 2 * job.smallest_group - 1)
+
+
+def _group_problems(job: Job, clients: int | None) -> Iterator[str]:
+    groups, trim = job.aggregation.groups_needed, job.aggregation.trim
+    rule = f"a trimmed mean with trim: {trim}" if trim else "screening" if groups > 1 else "a round"
+    if _one_group(job) and groups > 1:
+        yield (
+            f"{rule} compares at least {groups} group sums, but group_size: all gives only one. "
+            "Set secure_aggregation.group_size to a number such as 4, or use aggregation: {rule: mean}."
+        )
+        return
+    needed = groups * job.smallest_group
+    need = f"{rule} needs {needed} clients ({groups} group{'s' * (groups > 1)} of {job.smallest_group})"
+    lower = "lower aggregation.trim or secure_aggregation.group_size"
+    if job.selected_of(needed) < needed:
+        yield f"{need}, but clients.per_round is {job.clients.per_round}. Raise it, or {lower}."
+    if clients is None:
+        return
+    if clients < needed:
+        yield f"too few groups: {need}, but there are {clients}. Add clients, or {lower}."
+    if clients < job.clients.minimum:
+        yield f"clients.minimum is {job.clients.minimum}, but there are {clients}. Add clients, or lower it."
+    if _one_group(job) and job.selected_of(clients) > MAX_GROUP:
+        yield f"a group holds at most {MAX_GROUP} clients. Set secure_aggregation.group_size to a number."
+
+
+def _ring_problems(job: Job, clients: int | None) -> Iterator[str]:
+    size = _largest_group(job, clients)
+    excess = codec.ring_bits(job.bits, size) - codec.MAX_RING_BITS
+    if excess > 0:
+        yield (
+            f"the sum of a group, which may reach {size} clients, could wrap the {codec.MAX_RING_BITS}-bit ring. "
+            f"Lower compression.bits to {job.bits - excess} or less."
+        )
+
+
+def _privacy_problems(job: Job) -> Iterator[str]:
+    if job.privacy is None or job.privacy.colluders == 0:
+        return
+    survivors = threshold(job.smallest_group)
+    if job.privacy.unit != "client" or not job.masked:
+        yield "privacy.colluders applies only to unit: client under masks, where noise is shared. Remove it."
+    elif job.privacy.colluders >= survivors:
+        yield (
+            f"a group of {job.smallest_group} is unmasked with as few as {survivors} members, who could all be "
+            f"colluders. Lower privacy.colluders to {survivors - 1}, or use larger groups."
+        )
+
+
+def _noise_problems(job: Job, clients: int | None, parameters: int) -> Iterator[str]:
+    if job.privacy is None or job.privacy.unit != "client":
+        return
+    plan = calibrate(job, job.privacy, records=1, parameters=parameters, turns=job.rounds)
+    loudest = max(plan.multiplier(0), plan.multiplier(job.rounds))
+    try:
+        client_level.ring_width(job, parameters, job.bits, _largest_group(job, clients), loudest)
+    except ProtocolError as error:
+        yield f"the noise does not fit the ring: {error}. Ask for less noise, or lower compression.bits."

@@ -1,0 +1,80 @@
+"""ε for a list of events: an upper bound, or infinity where none can be computed. Never a false 0."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.optimize import brentq
+
+from fl_core.arrays import Floats
+from fl_core.privacy.events import Event, Gaussian, Skellam
+from fl_core.privacy.loss_distribution import LossDistribution, compose
+
+ORDERS = np.unique(np.concatenate([np.arange(2, 33), np.geomspace(32, 8192, 40).round()]))
+_LARGEST_EPSILON = 1e7
+_TOLERANCE = 1e-7
+
+
+def epsilon(events: Iterable[Event], delta: float) -> float:
+    return _epsilon(frozenset(Counter(events).items()), delta)
+
+
+def skellam_rdp(event: Skellam) -> Floats:
+    """Rényi divergence at each of `ORDERS` (Agarwal, Kairouz and Liu, arXiv 2110.04995)."""
+    l1, l2_squared, variance = event.l1_bound, event.l2_bound**2, event.variance
+    discreteness = np.minimum(((2 * ORDERS - 1) * l2_squared + 6 * l1) / (4 * variance**2), 1.5 * l1 / variance)
+    return ORDERS * l2_squared / (2 * variance) + discreteness
+
+
+@functools.lru_cache(maxsize=256)
+def _epsilon(counts: frozenset[tuple[Event, int]], delta: float) -> float:
+    if not counts:
+        return 0.0
+    steps: Counter[tuple[float, float]] = Counter()
+    divergences = []
+    # A fixed order, so that the same events always round the same way.
+    for event, count in sorted(counts, key=repr):
+        if isinstance(event, Gaussian):
+            steps[event.sample_rate, event.noise_multiplier] += count * event.steps
+        else:
+            divergences.append(count * skellam_rdp(event))
+    rdp = np.sum(divergences, axis=0) if divergences else None
+    try:
+        return max(_solve(distribution, rdp, delta) for distribution in compose(steps))
+    except OverflowError:
+        return math.inf
+
+
+def _solve(gaussian: LossDistribution, rdp: Floats | None, delta: float) -> float:
+    def excess(candidate: float) -> float:
+        return math.log(max(_delta_at(candidate, gaussian, rdp), 1e-300) / delta)
+
+    if excess(0) <= 0:
+        return _TOLERANCE
+    low, high = 0.0, 1.0
+    while not excess(high) <= 0:
+        low, high = high, 4 * high
+        if high > _LARGEST_EPSILON:
+            return math.inf
+    return float(brentq(excess, low, high, xtol=_TOLERANCE / 2)) + _TOLERANCE
+
+
+def _delta_at(candidate: float, gaussian: LossDistribution, rdp: Floats | None) -> float:
+    """δ of a composition is the mean, over one part's loss, of the other's δ at the ε that is left."""
+    if rdp is None:
+        above = np.searchsorted(gaussian.losses, candidate)
+        finite = np.sum(gaussian.masses[above:] * -np.expm1(candidate - gaussian.losses[above:]))
+    else:
+        finite = np.sum(gaussian.masses * _delta_from_rdp(candidate - gaussian.losses, rdp))
+    return gaussian.infinite_mass + float(finite)
+
+
+def _delta_from_rdp(epsilons: Floats, rdp: Floats) -> Floats:
+    """(1 − e^(ε − loss))₊ is at most e^((α − 1)(loss − ε)) (1 − 1/α)^(α − 1) / α, for any order α."""
+    log_delta = np.zeros_like(epsilons)
+    for order, divergence in zip(ORDERS, rdp, strict=True):
+        bound = (order - 1) * (divergence - epsilons + math.log1p(-1 / order)) - math.log(order)
+        np.minimum(log_delta, bound, out=log_delta)
+    return np.exp(log_delta)

@@ -1,0 +1,61 @@
+"""A ledger's entries, and the two accounts that are derived from them."""
+
+import math
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from fl_core.job import Label
+from fl_core.privacy import accountant
+from fl_core.privacy.events import Event, Skellam, Unit
+
+JOB_ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
+MAX_ROUND = 2**53
+
+
+class Charge(BaseModel):
+    """One round that a site agreed to. It is stored before training starts, and never refunded."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    version: Literal[1] = 1
+    id: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+    time: float = Field(ge=0, le=1e11)
+    job_id: Annotated[str, Field(pattern=JOB_ID_PATTERN)]
+    job_name: Label
+    spec_digest: str = Field(max_length=64)
+    round: int = Field(ge=1, le=MAX_ROUND)
+    values: int = Field(ge=1, le=2**53)
+    """How many numbers the update held."""
+    masked: bool
+    unit: Unit | None
+    """None for a round without DP."""
+    events: tuple[Event, ...] = Field(max_length=8)
+    planned_turns: int = Field(ge=1, le=1_000_000)
+    pixel_std: float | None = Field(default=None, ge=0, le=1)
+    """The noised σ that this job released, kept so that it is paid for once."""
+    trusts_peers: bool = False
+    """Part of the noise came from peers that the site had not pinned."""
+    verified: bool = True
+    """False for an entry that this site has only the coordinator's word for."""
+
+    def events_for(self, account: Unit) -> list[Event] | None:
+        """None where this round gave that unit no guarantee."""
+        if not self.events:
+            return None
+        if self.unit == account:
+            return list(self.events)
+        if self.unit == "client" and all(isinstance(event, Skellam) for event in self.events):
+            return [event.doubled() for event in self.events if isinstance(event, Skellam)]
+        return None
+
+
+def spent(charges: Iterable[Charge], account: Unit, delta: float) -> float:
+    """The account's ε, or infinity if it is unbounded."""
+    events: list[Event] = []
+    for charge in charges:
+        if (charged := charge.events_for(account)) is None:
+            return math.inf
+        events += charged
+    return accountant.epsilon(events, delta)

@@ -1,0 +1,134 @@
+"""Composes subsampled Gaussian mechanisms through their privacy loss distributions.
+
+Each approximation errs upwards. A step's loss is put on a grid by splitting each cell's mass
+between its two ends so that both of the neighbouring distributions keep their mass; the true pair
+is a post-processing of the result. Steps are convolved by FFT, in a window outside which a
+Chernoff bound leaves almost nothing, and all that is cut off counts as an infinite loss.
+
+Opacus's accountants are not used: they import torch, which the coordinator and `client budget`
+should not, and its Rényi one is too loose.
+"""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+from scipy.special import ndtr
+
+from fl_core.arrays import Floats
+
+_DEVIATIONS = 9.0
+_WINDOW_TAIL = 1e-15
+_ROUNDING_ALLOWANCE = 1e-12
+_TILTS = 4.0 ** np.arange(-3, 8)
+_MAX_STEP_CELLS, _MAX_WINDOW_CELLS = 1 << 17, 1 << 21
+
+Steps = Mapping[tuple[float, float], int]
+"""How many steps were taken at each (sample rate, noise multiplier)."""
+
+
+@dataclass(frozen=True)
+class LossDistribution:
+    losses: Floats
+    masses: Floats
+    infinite_mass: float
+
+
+@dataclass(frozen=True)
+class _Step:
+    cells: range
+    masses: Floats
+    rising_log_mgf: Floats
+    falling_log_mgf: Floats
+
+
+def compose(steps: Steps) -> list[LossDistribution]:
+    """One distribution for each order of the two neighbours. ε is the worse of them."""
+    if not steps:
+        return [LossDistribution(np.zeros(1), np.ones(1), 0.0)]
+    interval = _interval(steps)
+    while True:
+        orders = [[(_step(*key, interval)[order], count) for key, count in steps.items()] for order in (0, 1)]
+        windows = [_window(parts, interval) for parts in orders]
+        excess = max(map(len, windows)) / _MAX_WINDOW_CELLS
+        if excess <= 1:
+            return [_convolve(parts, window, interval) for parts, window in zip(orders, windows, strict=True)]
+        interval *= 2 ** math.ceil(math.log2(excess))
+        if interval > 1:
+            raise OverflowError("the privacy loss is too large to compute")
+
+
+def _interval(steps: Steps) -> float:
+    """Fine against a typical step's loss. A power of two, so that the cache of steps is of use."""
+    mean_square = sum(count * (rate / noise) ** 2 for (rate, noise), count in steps.items()) / sum(steps.values())
+    widest = max(high - low for low, high in (_loss_range(*key) for key in steps))
+    wanted = max(min(math.sqrt(mean_square) / 8, 1 / 64), widest / _MAX_STEP_CELLS)
+    return 2.0 ** math.floor(math.log2(wanted))
+
+
+def _log_unsampled(rate: float) -> float:
+    return math.log1p(-rate) if rate < 1 else -math.inf
+
+
+def _loss_range(rate: float, noise: float) -> tuple[float, float]:
+    reach = (0.5 + _DEVIATIONS * noise) / noise**2
+    low, high = np.logaddexp(_log_unsampled(rate), math.log(rate) + np.array([-reach, reach]))
+    return float(low), float(high)
+
+
+@functools.lru_cache(maxsize=128)
+def _step(rate: float, noise: float, interval: float) -> tuple[_Step, _Step]:
+    """The loss between (1 − rate) N(0, noise²) + rate N(1, noise²) and N(0, noise²), both ways round."""
+    low, high = _loss_range(rate, noise)
+    cells = range(math.floor(low / interval), math.ceil(high / interval) + 1)
+    losses = np.arange(cells.start, cells.stop) * interval
+    with np.errstate(divide="ignore"):
+        excess = losses + np.log(-np.expm1(np.minimum(_log_unsampled(rate) - losses, 0)))
+    outputs = noise**2 * (excess - math.log(rate)) + 0.5
+    without = _normal_between(outputs / noise)
+    within = (1 - rate) * without + rate * _normal_between((outputs - 1) / noise)
+    upper = np.clip((within - np.exp(losses[:-1]) * without) / -math.expm1(-interval), 0, within)
+    masses = np.append(within - upper, 0) + np.append(0, upper)
+    mirrored = range(1 - cells.stop, 1 - cells.start)
+    return _with_bounds(cells, masses, interval), _with_bounds(mirrored, (masses / np.exp(losses))[::-1], interval)
+
+
+def _normal_between(edges: Floats) -> Floats:
+    """Each tail is measured from its own end, where it is accurate."""
+    return np.where(edges[:-1] > 0, -np.diff(ndtr(-edges)), np.diff(ndtr(edges)))
+
+
+def _with_bounds(cells: range, masses: Floats, interval: float) -> _Step:
+    held = masses > 0
+    losses, log_masses = np.arange(cells.start, cells.stop)[held] * interval, np.log(masses[held])
+
+    def log_mgf(tilts: Floats) -> Floats:
+        terms = log_masses + np.outer(tilts, losses)
+        top = terms.max(axis=1)
+        return top + np.log(np.exp(np.maximum(terms - top[:, None], -80)).sum(axis=1))
+
+    return _Step(cells, masses, log_mgf(_TILTS), log_mgf(-_TILTS))
+
+
+def _window(parts: list[tuple[_Step, int]], interval: float) -> range:
+    margin = -math.log(_WINDOW_TAIL)
+    high = np.min((sum(count * step.rising_log_mgf for step, count in parts) + margin) / _TILTS)
+    low = -np.min((sum(count * step.falling_log_mgf for step, count in parts) + margin) / _TILTS)
+    return range(math.floor(low / interval), math.ceil(high / interval) + 1)
+
+
+def _convolve(parts: list[tuple[_Step, int]], window: range, interval: float) -> LossDistribution:
+    size = fft.next_fast_len(len(window), real=True)
+    spectrum = np.ones(size // 2 + 1, complex)
+    for step, count in parts:
+        folded = np.bincount(np.arange(step.cells.start, step.cells.stop) % size, step.masses, size)
+        spectrum *= fft.rfft(folded) ** count
+    masses = np.maximum(np.roll(fft.irfft(spectrum, size), -window.start), 0)
+    if not abs(masses.sum() - 1) < 1e-3:
+        raise OverflowError("the privacy loss distribution lost its mass")
+    cut = sum(count for _, count in parts) * 2 * float(ndtr(-_DEVIATIONS))
+    losses = (window.start + np.arange(size)) * interval
+    return LossDistribution(losses, masses, cut + 2 * _WINDOW_TAIL + _ROUNDING_ALLOWANCE)

@@ -1,0 +1,85 @@
+"""What one site has given away, summed up from its ledger or from the coordinator's copy of it."""
+
+import math
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from fl_core.privacy.charges import Charge, spent
+from fl_core.privacy.events import Unit
+
+
+class JobSpending(BaseModel):
+    job_id: str
+    name: str
+    unit: Unit | None
+    epsilon: float | None
+    """This job alone, for its own unit, at the site's δ. None without DP."""
+    rounds: int
+    values: int
+    masked: bool
+    released_pixel_std: bool
+    first_time: float
+    last_time: float
+
+
+class Statement(BaseModel):
+    """An ε of None is unbounded."""
+
+    client: str
+    unit: Unit
+    delta: float
+    epsilon_spent: float | None
+    unbounded: bool
+    lifetime_epsilon: float | None
+    epsilon_remaining: float | None
+    """None where there is no cap."""
+    accounts: dict[Unit, float | None]
+    unverified_rounds: int
+    rounds_trusting_peers: int
+    jobs: list[JobSpending]
+
+
+def statement(client: str, charges: Sequence[Charge], *, unit: Unit, delta: float, cap: float | None) -> Statement:
+    accounts: dict[Unit, float] = {"record": spent(charges, "record", delta), "client": spent(charges, "client", delta)}
+    jobs: dict[str, list[Charge]] = {}
+    for charge in charges:
+        jobs.setdefault(charge.job_id, []).append(charge)
+    return Statement(
+        client=client,
+        unit=unit,
+        delta=delta,
+        epsilon_spent=_bounded(accounts[unit]),
+        unbounded=math.isinf(accounts[unit]),
+        lifetime_epsilon=cap,
+        epsilon_remaining=None if cap is None else max(0.0, cap - accounts[unit]),
+        accounts={account: _bounded(value) for account, value in accounts.items()},
+        unverified_rounds=sum(not charge.verified for charge in charges),
+        rounds_trusting_peers=sum(charge.trusts_peers for charge in charges),
+        jobs=[_job_spending(own, delta) for own in jobs.values()],
+    )
+
+
+def rounded_up(epsilon: float | None) -> str:
+    """For people. Rounding to the nearest would understate half of the time."""
+    return "unbounded" if epsilon is None or math.isinf(epsilon) else f"{math.ceil(epsilon * 100) / 100:.2f}"
+
+
+def _job_spending(charges: list[Charge], delta: float) -> JobSpending:
+    first = charges[0]
+    return JobSpending(
+        job_id=first.job_id,
+        name=first.job_name,
+        unit=first.unit,
+        epsilon=_bounded(spent(charges, first.unit, delta)) if first.unit else None,
+        rounds=len(charges),
+        values=sum(charge.values for charge in charges),
+        masked=all(charge.masked for charge in charges),
+        released_pixel_std=any(charge.pixel_std is not None for charge in charges),
+        first_time=first.time,
+        last_time=charges[-1].time,
+    )
+
+
+def _bounded(epsilon: float) -> float | None:
+    return None if math.isinf(epsilon) else epsilon

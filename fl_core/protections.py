@@ -1,0 +1,80 @@
+"""What a job protects against, in plain words. Every report uses the same ones."""
+
+from dataclasses import dataclass
+
+from fl_core.job import Job
+from fl_core.secagg.group import threshold
+
+UNIT_WORDS = {"record": "per image (one record of a site's data)", "client": "per site (all of its records together)"}
+
+
+@dataclass(frozen=True)
+class Protection:
+    name: str
+    on: bool
+    words: str
+
+
+def protections(job: Job) -> list[Protection]:
+    return [
+        Protection("Adversarial training", job.adversarial is not None, _adversarial(job)),
+        Protection("Robust aggregation", job.aggregation.groups_needed > 1, _aggregation(job)),
+        Protection("Compression", job.compression is not None, _compression(job)),
+        Protection("Secure aggregation", job.masked, _masks(job)),
+        Protection("Differential privacy", job.privacy is not None, _privacy(job)),
+    ]
+
+
+def _adversarial(job: Job) -> str:
+    if (adversarial := job.adversarial) is None:
+        return "The model is not trained against crafted inputs."
+    radius = f"{adversarial.radius:g}" if adversarial.radius else f"{adversarial.radius_scale:g} × its own pixel σ"
+    return (
+        f"Each client attacks {1 - adversarial.clean_fraction:.0%} of its training inputs with "
+        f"{adversarial.steps} steps of PGD, at an ℓ∞ radius of {radius}."
+    )
+
+
+def _aggregation(job: Job) -> str:
+    rule, what = job.aggregation, "group" if job.masked else "client"
+    words = []
+    if rule.screen_factor:
+        words.append(f"A {what} whose norm is over {rule.screen_factor:g} × the median is screened out.")
+    if rule.trim:
+        words.append(f"The trimmed mean withstands {rule.trim} bad {what}{'s' * (rule.trim > 1)} a round.")
+    else:
+        words.append(
+            "A plain mean: a poisoner " + ("under that norm still counts in full." if words else "can wreck the model.")
+        )
+    if rule.trim and job.masked:
+        words.append("One bad client spoils its whole group.")
+    return " ".join(words)
+
+
+def _compression(job: Job) -> str:
+    if job.compression is None:
+        return f"Every coordinate is sent, at {job.bits} bits."
+    return f"After round 1, {job.compression.density * 100:g}% of the coordinates are sent, at {job.bits} bits."
+
+
+def _masks(job: Job) -> str:
+    if job.secure_aggregation is None:
+        return "The coordinator sees each client's update."
+    dealt = "fixed for the job" if job.fixed_groups else "dealt afresh each round"
+    size = job.secure_aggregation.group_size
+    groups = "one group of all the clients" if size == "all" else f"groups of {size} or more"
+    return (
+        f"The coordinator sees only sums over {groups}, {dealt}. "
+        f"No sum has fewer than {threshold(job.smallest_group)} clients."
+    )
+
+
+def _privacy(job: Job) -> str:
+    if (privacy := job.privacy) is None:
+        return "Nothing bounds what the sums or the model reveal about the data."
+    strength = (
+        f"at most ε = {privacy.epsilon:g}"
+        if privacy.epsilon
+        else f"what a noise multiplier of {privacy.noise_multiplier:g} costs"
+    )
+    return f"Each site spends {strength}, at δ = {privacy.delta:g}, {UNIT_WORDS[privacy.unit]}."
