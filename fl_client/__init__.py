@@ -1,0 +1,1 @@
+"""The client: all that runs at a site."""

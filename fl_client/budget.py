@@ -1,0 +1,136 @@
+"""The site's side of the bargain: what a round would cost, and whether it may be spent. No I/O.
+
+Everything is derived from the ledger's entries, so a restart or a replaced device changes nothing.
+The coordinator's figures are never used, but for how many rounds to spread the job's ε over.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fl_client import contrast
+from fl_client.effects import Profile
+from fl_client.policy import MEANINGFUL_EPSILON, Policy
+from fl_core.errors import InputError, ProtocolError, Reason
+from fl_core.job import Job
+from fl_core.privacy.calibration import NoisePlan, calibrate
+from fl_core.privacy.charges import Charge, spent
+from fl_core.privacy.events import Event, Gaussian
+from fl_core.randomness import SecureRandom
+
+
+@dataclass(frozen=True)
+class Engagement:
+    """One job, as this site was told it."""
+
+    job_id: str
+    spec_digest: str
+    job: Job
+    profile: Profile
+
+
+@dataclass(frozen=True)
+class Quote:
+    """The price of a round, and the noise that the price assumes."""
+
+    charge: Charge
+    dp_sgd: Gaussian | None = None
+    contrast_release: Gaussian | None = None
+    noise_multiplier: float = 0.0
+    """Client-level noise only."""
+    whole_noise: bool = False
+
+
+class Budget:
+    def __init__(self, policy: Policy, charges: Iterable[Charge]) -> None:
+        self._policy = policy
+        self.charges = list(charges)
+
+    def of_job(self, job_id: str) -> list[Charge]:
+        return [charge for charge in self.charges if charge.job_id == job_id]
+
+    def adds_whole_noise(self, job: Job) -> bool:
+        """A coordinator can invent peers who add no noise. A cap must hold even then."""
+        unsure_of_peers = self._policy.peers is None and self._policy.lifetime_epsilon is not None
+        return job.unit == "client" and (not job.masked or unsure_of_peers)
+
+    def quote(self, engagement: Engagement, *, expected_turns: int, coordinates: int | None = None) -> Quote:
+        """Raises ProtocolError if the round may not be spent."""
+        job, earlier = engagement.job, self.of_job(engagement.job_id)
+        if any(charge.spec_digest != engagement.spec_digest for charge in earlier):
+            raise ProtocolError(Reason.POLICY, "the job has changed since this site first took part in it")
+        turns = earlier[0].planned_turns if earlier else min(max(1, expected_turns), job.rounds)
+        plan = _noise_plan(engagement, turns)
+        events: list[Event] = [plan.round_event(len(earlier), coordinates)] if plan else []
+        released_std = next((charge.pixel_std for charge in earlier if charge.pixel_std is not None), None)
+        release = plan.contrast_event if plan and released_std is None else None
+        charge = Charge(
+            id="0" * 32,
+            time=0,
+            round=1,
+            job_id=engagement.job_id,
+            job_name=job.name,
+            spec_digest=engagement.spec_digest,
+            values=coordinates or engagement.profile.parameters,
+            masked=job.masked,
+            unit=job.unit,
+            events=(*events, release) if release else tuple(events),
+            planned_turns=turns,
+            pixel_std=released_std,
+            trusts_peers=job.unit == "client" and self._policy.peers is None and not self.adds_whole_noise(job),
+        )
+        if plan and not earlier:
+            self._check_whole_job(job, charge.model_copy(update={"events": tuple(plan.events())}))
+        self._check_round(job, earlier, charge)
+        if plan and job.unit == "client":
+            return Quote(charge, noise_multiplier=plan.multiplier(len(earlier)), whole_noise=self.adds_whole_noise(job))
+        return Quote(charge, next((event for event in events if isinstance(event, Gaussian)), None), release)
+
+    def spend(self, quote: Quote, profile: Profile, *, round_number: int, now: float, rng: SecureRandom) -> Charge:
+        details: dict[str, object] = {"id": rng.take(16).hex(), "time": now, "round": round_number}
+        if quote.contrast_release:
+            details["pixel_std"] = contrast.noised_pixel_std(
+                profile.pixel_moments, profile.records, quote.contrast_release, rng
+            )
+        charge = Charge.model_validate(dict(quote.charge) | details)
+        self.charges.append(charge)
+        return charge
+
+    def _check_whole_job(self, job: Job, whole: Charge) -> None:
+        policy, cap = self._policy, self._policy.lifetime_epsilon
+        if cap is not None and (asked := spent([whole], policy.unit, policy.delta)) > cap:
+            detail = f"the job asks for epsilon {asked:.3g} a {policy.unit}, over the site's cap of {cap:g}"
+            raise ProtocolError(Reason.POLICY, detail)
+        self._check_noise_is_meaningful(job, [whole], Reason.POLICY)
+
+    def _check_round(self, job: Job, earlier: list[Charge], charge: Charge) -> None:
+        policy, cap, privacy = self._policy, self._policy.lifetime_epsilon, job.privacy
+        if privacy and privacy.epsilon and spent([*earlier, charge], privacy.unit, privacy.delta) > privacy.epsilon:
+            raise ProtocolError(
+                Reason.BUDGET_SPENT, f"another round would pass the job's epsilon of {privacy.epsilon:g}"
+            )
+        self._check_noise_is_meaningful(
+            job, [*earlier, charge], Reason.BUDGET_SPENT if earlier and privacy else Reason.POLICY
+        )
+        if cap is not None and not (total := spent([*self.charges, charge], policy.unit, policy.delta)) <= cap:
+            amount = "an unbounded amount" if math.isinf(total) else f"epsilon {total:.3g}"
+            raise ProtocolError(
+                Reason.BUDGET_SPENT, f"another round would make {amount} in all, over the site's cap of {cap:g}"
+            )
+
+    def _check_noise_is_meaningful(self, job: Job, charges: list[Charge], reason: Reason) -> None:
+        objection = next(self._policy.objections_without_dp(job), None)
+        if objection and job.unit is None:
+            raise ProtocolError(reason, objection)
+        if objection and job.unit and spent(charges, job.unit, self._policy.delta) > MEANINGFUL_EPSILON:
+            raise ProtocolError(reason, f"an epsilon over {MEANINGFUL_EPSILON:g} counts as no DP: {objection}")
+
+
+def _noise_plan(engagement: Engagement, turns: int) -> NoisePlan | None:
+    job, profile = engagement.job, engagement.profile
+    if job.privacy is None:
+        return None
+    try:
+        return calibrate(job, job.privacy, records=profile.records, parameters=profile.parameters, turns=turns)
+    except InputError as error:
+        raise ProtocolError(Reason.UNSUITABLE_JOB, str(error)) from None

@@ -1,0 +1,66 @@
+"""From a trained update to ring elements: residual, chosen coordinates, grid, and client-level noise."""
+
+import math
+
+import numpy as np
+
+from fl_core import codec as grid
+from fl_core.arrays import Floats, Integers
+from fl_core.codec import Codec
+from fl_core.errors import ProtocolError, Reason
+from fl_core.job import Job
+from fl_core.messages import Plan
+from fl_core.privacy import client_level
+
+_STEP_RANGE = (1e-30, 1e30)
+
+
+def read_codec(plan: Plan, job: Job, parameters: int) -> Codec:
+    """The plan's codec, if it is one that the job allows."""
+    codec = Codec.from_bitmap(plan.coordinates, parameters, plan.bits, plan.step)
+    allowed = codec.count in (parameters, job.sparse_count(parameters))
+    if job.privacy and job.privacy.unit == "client":
+        # The charge is in grid steps, so the grid must be the one that it assumes.
+        allowed = allowed and codec.bits == job.bits
+        allowed = allowed and math.isclose(
+            codec.step, client_level.private_step(job.privacy.clip, codec.count, job.bits)
+        )
+    else:
+        allowed = allowed and codec.bits in (job.bits, max(job.bits, grid.OPENING_BITS))
+    if not (allowed and _STEP_RANGE[0] < codec.step < _STEP_RANGE[1]):
+        raise ProtocolError(Reason.BAD_MESSAGE, "the round's codec is not one that the job allows")
+    return codec
+
+
+def checked_update(update: Floats | None, job: Job, parameters: int) -> Floats:
+    """`update` is None if training raised an error."""
+    if update is None:
+        problem = ProtocolError(Reason.TRAINING_FAILED, "training failed; the site's log has the cause")
+    elif update.shape != (parameters,):
+        problem = ProtocolError(Reason.WRONG_LENGTH, "the update is not the length of the model")
+    elif not np.isfinite(update).all():
+        problem = ProtocolError(Reason.NON_FINITE, "the update holds a NaN or an infinity; lower the learning rate")
+    else:
+        return update
+    if job.unit == "client":
+        # Whether training diverges depends on the data, and saying so would be an uncharged release.
+        return np.zeros(parameters, np.float32)
+    raise problem
+
+
+def encode(
+    update: Floats, residual: Floats | None, job: Job, codec: Codec, rng: np.random.Generator
+) -> tuple[Integers, Floats]:
+    """The integers to send, and the residual once they have gone. Sums are in doubles, and cannot overflow."""
+    pending = update.astype(np.float64)
+    if residual is not None:
+        pending += residual
+    update_norm = grid.norm(update)
+    if job.privacy and job.privacy.unit == "client":
+        integers = client_level.bounded_round(pending[codec.chosen], job.privacy.clip, codec, rng)
+        update_norm = min(update_norm, job.privacy.clip)
+    else:
+        integers = grid.quantise(pending[codec.chosen], codec, rng)
+    # The cap keeps every value of the residual within float32.
+    left = grid.next_residual(pending, integers, codec, update_norm=min(update_norm, _STEP_RANGE[1]))
+    return integers, left.astype(np.float32)

@@ -1,0 +1,150 @@
+"""The client's state machine. Messages and the time go in, and effects come out.
+
+The daemon and the simulator both drive this object. It trusts nothing that the coordinator says:
+it vets the job, prices each round itself, and has the charge stored before it so much as trains.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+
+from fl_client import contrast, encoding
+from fl_client.budget import Budget, Engagement
+from fl_client.effects import Effect, Profile, Send, StopTraining, StoreCharge, Train
+from fl_client.turn import HeldModel, Site, Turn
+from fl_core.arrays import Floats
+from fl_core.errors import InputError, ProtocolError, Reason
+from fl_core.feasibility import require_feasible
+from fl_core.job import Job, job_from_json, spec_digest
+from fl_core.messages import (
+    NO_VERSION,
+    Answer,
+    LedgerCopy,
+    Message,
+    ModelRequest,
+    Offer,
+    Plan,
+    Refusal,
+    RoundClosed,
+    RoundMessage,
+)
+from fl_core.privacy.charges import JOB_ID_PATTERN, MAX_ROUND, Charge
+from fl_core.randomness import derive_seed
+from fl_core.weights import apply_changes, model_hash
+
+_ENDS_THE_JOB = (Reason.POLICY, Reason.BUDGET_SPENT, Reason.UNSUITABLE_JOB)
+_WHOLE_NOISE = "adds the whole noise itself, since it caps its epsilon and has not pinned its peers"
+
+
+class Participant:
+    def __init__(self, site: Site, charges: Iterable[Charge], profile: Callable[[Job], Profile]) -> None:
+        self.site = site
+        self.budget = Budget(site.policy, charges)
+        self._profile = profile
+        self._held: HeldModel | None = None
+        self._turn: Turn | None = None
+
+    def receive(self, message: Message, now: float) -> list[Effect]:
+        if isinstance(message, Offer):
+            return [Send(self._answer(message.job_id, message.spec))]
+        if not isinstance(message, RoundMessage):
+            return []
+        address = (message.job_id, message.round)
+        try:
+            if isinstance(message, Plan):
+                return [*self.leave_round(), *self._accept(message, now)]
+            if self._turn is None or self._turn.address != address:
+                return []
+            return self.leave_round() if isinstance(message, RoundClosed) else self._turn.receive(message)
+        except ProtocolError as error:
+            return self._refuse(address, error, ends_the_job=isinstance(message, Plan))
+
+    def trained(self, task: Train, update: Floats | None) -> list[Effect]:
+        if self._turn is None or self._turn.task is not task:
+            return []
+        try:
+            return self._turn.trained(update)
+        except ProtocolError as error:
+            return self._refuse(self._turn.address, error, ends_the_job=False)
+
+    def leave_round(self) -> list[Effect]:
+        """Forgets the round's secrets and its update. The charge stands."""
+        self._turn = None
+        return [StopTraining()]
+
+    def _refuse(self, address: tuple[str, int], error: ProtocolError, *, ends_the_job: bool) -> list[Effect]:
+        effects = self.leave_round()
+        if ends_the_job and error.reason in _ENDS_THE_JOB:
+            effects.append(Send(Answer(address[0], error.reason, str(error))))
+        return [*effects, Send(Refusal(*address, error.reason, str(error)))]
+
+    def _answer(self, job_id: str, spec: str) -> Answer:
+        try:
+            engagement = self._vet(job_id, spec)
+            self.budget.quote(engagement, expected_turns=engagement.job.rounds)
+        except ProtocolError as error:
+            return Answer(job_id, error.reason, str(error))
+        remark = _WHOLE_NOISE if engagement.job.masked and self.budget.adds_whole_noise(engagement.job) else ""
+        held = self._held_of(job_id)
+        return Answer(job_id, None, remark, held.version if held else NO_VERSION)
+
+    def _vet(self, job_id: str, spec: str) -> Engagement:
+        if not re.fullmatch(JOB_ID_PATTERN, job_id):
+            raise ProtocolError(Reason.UNSUITABLE_JOB, "the job's id is malformed")
+        try:
+            job = job_from_json(spec)
+            if objection := next(self.site.policy.objections(job), None):
+                raise ProtocolError(Reason.POLICY, objection)
+            require_feasible(job)
+            return Engagement(job_id, spec_digest(spec), job, self._profile(job))
+        except InputError as error:
+            raise ProtocolError(Reason.UNSUITABLE_JOB, str(error)) from None
+
+    def _held_of(self, job_id: str) -> HeldModel | None:
+        return self._held if self._held and self._held.job_id == job_id else None
+
+    def _accept(self, plan: Plan, now: float) -> list[Effect]:
+        engagement = self._vet(plan.job_id, plan.spec)
+        job, profile = engagement.job, engagement.profile
+        last_round = max((charge.round for charge in self.budget.of_job(plan.job_id)), default=0)
+        if not last_round < plan.round <= MAX_ROUND or plan.version >= job.rounds:
+            raise ProtocolError(
+                Reason.WRONG_ROUND, f"round {plan.round} is past the job's end, or not after round {last_round}"
+            )
+        codec = encoding.read_codec(plan, job, profile.parameters)
+        quote = self.budget.quote(engagement, expected_turns=plan.expected_rounds, coordinates=codec.count)
+        if (held := self._download(plan, profile.size)) is None:
+            return [Send(ModelRequest(plan.job_id, plan.round))]
+        charge = self.budget.spend(quote, profile, round_number=plan.round, now=now, rng=self.site.rng)
+        rng = self.site.rng.fork()
+        seed = derive_seed(rng.take(32).hex()) if job.privacy else derive_seed(job.seed, plan.round, self.site.name)
+        task = Train(
+            job, plan.round, plan.version, held.weights, seed, _radius(job, profile, charge), quote.dp_sgd, rng
+        )
+        self._turn = Turn(self.site, engagement, quote, task, held, codec, plan.model_hash)
+        effects: list[Effect] = [StoreCharge(charge), Send(LedgerCopy((charge.model_dump_json(),)))]
+        # Said ahead of time, so that no round is planned around a client that would refuse it.
+        if job.privacy and (outlook := self._answer(plan.job_id, plan.spec)).reason:
+            effects.append(Send(outlook))
+        return [*effects, task]
+
+    def _download(self, plan: Plan, size: int) -> HeldModel | None:
+        """None if the changes do not give the announced model, and the whole one is needed."""
+        held = self._held_of(plan.job_id)
+        try:
+            weights = apply_changes(held.weights if held else None, plan.changed, plan.values, size)
+            if model_hash(weights) != plan.model_hash:
+                raise ProtocolError(Reason.WRONG_MODEL, "the model does not match its hash")
+        except ProtocolError:
+            if plan.changed:
+                return None
+            raise
+        self._held = HeldModel(plan.job_id, plan.version, weights, held.residual if held else None)
+        return self._held
+
+
+def _radius(job: Job, profile: Profile, charge: Charge) -> float | None:
+    if job.adversarial is None:
+        return None
+    if job.unit == "record":
+        return contrast.attack_radius(job.adversarial, charge.pixel_std or 0.0)
+    return contrast.attack_radius(job.adversarial, contrast.pixel_std(profile.pixel_moments, profile.records))

@@ -1,0 +1,67 @@
+"""The site's policy. It has the last word, whatever a job asks."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator
+
+from fl_core import documents
+from fl_core.documents import AnyCase, Section
+from fl_core.identity import fingerprint
+from fl_core.job import MAX_GROUP, MIN_GROUP, Job, Label
+from fl_core.messages import Member
+from fl_core.privacy.events import Delta, Unit
+
+# A job could otherwise pass for private by adding a trace of noise.
+MEANINGFUL_EPSILON = 100.0
+
+Fingerprint = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$"), AnyCase]
+
+
+class Policy(Section):
+    version: int = Field(default=1, ge=1, le=1)
+    unit: Annotated[Unit, AnyCase] = "record"
+    lifetime_epsilon: float | None = Field(default=None, ge=0)
+    delta: Delta = 1e-5
+    min_group_size: int = Field(default=MIN_GROUP, ge=MIN_GROUP, le=MAX_GROUP)
+    allow_unprotected: bool = False
+    allow_regrouping_without_dp: bool = False
+    models: tuple[Annotated[Label, AnyCase], ...] | None = None
+    peers: tuple[Fingerprint, ...] | None = None
+    keyholder: Fingerprint | None = None
+    label_map: dict[Label, Label] = Field(default_factory=dict)
+
+    @field_validator("label_map", mode="before")
+    @classmethod
+    def _null_maps_nothing(cls, label_map: Any) -> Any:
+        return {} if label_map is None else label_map
+
+    def objections(self, job: Job) -> Iterator[str]:
+        """What the job file alone shows that this site will not do."""
+        if self.models is not None and job.model.name not in self.models:
+            yield f"the model '{job.model.name}' is not among the site's models"
+        if self.lifetime_epsilon is not None and job.privacy is None:
+            yield "the site caps its epsilon, and the job has no privacy section"
+        if self.lifetime_epsilon is not None and (self.unit, job.unit) == ("client", "record"):
+            yield "the site caps its epsilon for the whole site, which unit: record does not bound"
+        if job.masked and job.smallest_group < self.min_group_size:
+            yield (
+                f"the job allows groups of {job.smallest_group}, and the site's min_group_size is {self.min_group_size}"
+            )
+        if not job.masked and (self.min_group_size > MIN_GROUP or self.peers is not None):
+            yield "the site sets min_group_size or pins its peers, and the job has no secure_aggregation"
+
+    def objections_without_dp(self, job: Job) -> Iterator[str]:
+        """What it will do only under meaningful noise."""
+        if not job.masked and not self.allow_unprotected:
+            yield "the update would be neither masked nor noised, and the site's allow_unprotected is false"
+        if job.masked and not job.fixed_groups and not self.allow_regrouping_without_dp:
+            yield "regrouping without DP undoes masks, and the site's allow_regrouping_without_dp is false"
+
+    def accepts_peer(self, peer: Member) -> bool:
+        return self.peers is None or fingerprint(peer.public_key) in self.peers
+
+
+def load_policy(path: Path) -> Policy:
+    return documents.validate(Policy, documents.read_mapping(path), str(path))

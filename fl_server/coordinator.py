@@ -1,0 +1,190 @@
+"""The coordinator's state machine for one job. Messages and the time go in, and effects come out.
+
+The gRPC driver and the simulator both drive this object. Each must call `tick` once the time
+reaches `deadline`; rounds only ever open from there.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fl_core.errors import Reason
+from fl_core.job import Job
+from fl_core.messages import Answer, Member, Message, Offer, RoundClosed, RoundMessage, Upload
+from fl_core.randomness import derive_seed
+from fl_server.effects import Effect, Evaluate, Finish, OpenRound, Send
+from fl_server.global_model import GlobalModel
+from fl_server.records import RoundRecord
+from fl_server.round import Round
+from fl_server.selection import Groups, Selection, select
+
+MAX_FAILURES_RUNNING = 10
+# Once a job could start, it gives enrolled clients this long to arrive. Groups and noise are set from who is there.
+GATHER_SECONDS = 30
+
+
+@dataclass
+class Progress:
+    """All that a job needs in order to carry on after a restart."""
+
+    model: GlobalModel
+    fixed_groups: Groups = ()
+    last_round: int = 0
+    failures_running: int = 0
+    turns: Counter[str] = field(default_factory=Counter)
+
+    def count(self, record: RoundRecord) -> None:
+        self.last_round = record.round
+        self.turns.update(record.selected)
+        if record.status == "committed":
+            self.failures_running = 0
+        elif record.reason is not Reason.INTERRUPTED:
+            self.failures_running += 1
+
+
+class Coordinator:
+    def __init__(self, job_id: str, job: Job, progress: Progress, enrolled: Iterable[Member]) -> None:
+        self.job_id, self.job, self.progress = job_id, job, progress
+        self.round: Round | None = None
+        self.finished = False
+        self._enrolled = {member.name: member for member in enrolled}
+        self._connected: set[str] = set()
+        self._answers: dict[str, Answer] = {}
+        self._held_versions: dict[str, int] = {}
+        self._next_look = -math.inf
+        self._gather_until: float | None = None
+        self._last_failure = ""
+
+    @property
+    def deadline(self) -> float:
+        if self.finished:
+            return math.inf
+        return self.round.deadline if self.round else self._next_look
+
+    @property
+    def waiting_for(self) -> str:
+        if self.round:
+            phase, names = self.round.awaited
+            return f"round {self.round.number}: {_some(names)} still {phase}"
+        available = len(self._available())
+        if self._select(self._available()):
+            return f"the other enrolled clients, for up to {GATHER_SECONDS} s ({available} are here)"
+        if available >= self.job.quorum:
+            need = f"{self.job.aggregation.groups_needed} of its fixed groups to have enough members present"
+        else:
+            need = f"{self.job.quorum} clients"
+        refusers: dict[str, list[str]] = {}
+        for name, answer in self._answers.items():
+            if answer.reason:
+                refusers.setdefault(answer.detail, []).append(name)
+        refusals = [f"refused by {_some(names)}: {detail}" for detail, names in sorted(refusers.items())[:3]]
+        return "; ".join([f"{need}; {available} available", *refusals])
+
+    def enrol(self, member: Member) -> None:
+        self._enrolled[member.name] = member
+
+    def connect(self, member: Member) -> list[Effect]:
+        self.enrol(member)
+        self._connected.add(member.name)
+        self._answers.pop(member.name, None)
+        return [Send(member.name, Offer(self.job_id, self.job.to_json()))]
+
+    def disconnect(self, name: str, now: float, reason: Reason = Reason.DISCONNECTED, detail: str = "") -> list[Effect]:
+        self._connected.discard(name)
+        self._next_look = -math.inf
+        return self._settle(self.round.lose(name, reason, detail, now), now) if self.round else []
+
+    def receive(self, name: str, message: Message, now: float) -> list[Effect]:
+        if isinstance(message, Answer) and message.job_id == self.job_id:
+            self._answers[name], self._held_versions[name] = message, message.held_version
+            self._next_look = -math.inf
+        if self.round is None or not isinstance(message, RoundMessage):
+            return []
+        if (message.job_id, message.round) == (self.job_id, self.round.number):
+            return self._settle(self.round.receive(name, message, now), now)
+        if isinstance(message, Upload):
+            self.round.note(name, Reason.WRONG_ROUND, f"an update for round {message.round} was discarded")
+        return []
+
+    def tick(self, now: float) -> list[Effect]:
+        if now < self.deadline:
+            return []
+        if self.round:
+            return self._settle(self.round.tick(now), now)
+        self._next_look = math.inf
+        if ending := self._ending():
+            self.finished = True
+            version = self.progress.model.version
+            return [Evaluate(version), ending] if version else [ending]
+        if (selection := self._select(self._available())) is None:
+            self._gather_until = None
+            return []
+        if self._gather_until is None:
+            self._gather_until = now + min(GATHER_SECONDS, self.job.clients.deadline_seconds)
+        if now < self._gather_until and self._enrolled.keys() - (self._answers.keys() & self._connected):
+            self._next_look = self._gather_until
+            return []
+        self._gather_until = -math.inf
+        return self._open(selection, now)
+
+    def _available(self) -> set[Member]:
+        answers = self._answers
+        return {self._enrolled[name] for name in self._connected if name in answers and not answers[name].reason}
+
+    def _select(self, available: set[Member]) -> Selection | None:
+        rng = np.random.default_rng(derive_seed(self.job.seed, "selection", self.progress.last_round + 1))
+        return select(self.job, available, self.progress.fixed_groups, self.progress.turns, rng)
+
+    def _ending(self) -> Finish | None:
+        version = self.progress.model.version
+        if version >= self.job.rounds:
+            return Finish("completed", "")
+        if self.progress.failures_running >= MAX_FAILURES_RUNNING:
+            return Finish("failed", f"{MAX_FAILURES_RUNNING} rounds running were abandoned{self._last_failure}")
+        spent = {name for name, answer in self._answers.items() if answer.reason is Reason.BUDGET_SPENT}
+        # Clients that are away may come back, but a spent budget does not.
+        hopeful = {member for name, member in self._enrolled.items() if not self._refuses(name)}
+        if not spent or self._select(hopeful) or not self._select(hopeful | {self._enrolled[name] for name in spent}):
+            return None
+        detail = f"the privacy budget of {_some(spent)} ran out after {version} of {self.job.rounds} rounds"
+        return Finish("completed" if version else "failed", detail)
+
+    def _refuses(self, name: str) -> bool:
+        return name in self._answers and self._answers[name].reason is not None
+
+    def _open(self, selection: Selection, now: float) -> list[Effect]:
+        progress = self.progress
+        progress.fixed_groups = selection.fixed_groups
+        self.round = Round(self.job_id, self.job, progress.last_round + 1, progress.model, selection, now)
+        plans = self.round.plan(self._held_versions)
+        self._held_versions |= dict.fromkeys(self.round.record.selected, progress.model.version)
+        return [OpenRound(self.round.record, selection.fixed_groups), *plans]
+
+    def _settle(self, sends: Sequence[Send], now: float) -> list[Effect]:
+        if self.round is None or not self.round.done:
+            return list(sends)
+        closing = self.round.close(now)
+        record, model = closing.record, closing.model
+        self.round, self._next_look = None, -math.inf
+        self.progress.count(record)
+        news = RoundClosed(self.job_id, record.round, committed=model is not None)
+        effects: list[Effect] = [closing, *(Send(name, news) for name in record.selected)]
+        if model is None:
+            self._last_failure = f"; the last was {record.describe()}"
+            return effects
+        self.progress.model = model
+        if is_evaluated(self.job, model.version) and model.version < self.job.rounds:
+            effects.append(Evaluate(model.version))
+        return effects
+
+
+def is_evaluated(job: Job, version: int) -> bool:
+    return job.evaluation.every is not None and version % job.evaluation.every == 0
+
+
+def _some(names: Collection[str]) -> str:
+    shown = sorted(names)[:4]
+    return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(names) > len(shown) else "")

@@ -1,0 +1,48 @@
+"""What the coordinator's state machine asks of its driver.
+
+Effects are carried out in order, and one that stores something must be durable before the next begins.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fl_core.messages import Message
+from fl_server.global_model import GlobalModel
+from fl_server.records import RoundRecord
+from fl_server.selection import Groups
+
+
+@dataclass(frozen=True)
+class Send:
+    client: str
+    message: Message
+
+
+@dataclass(frozen=True)
+class OpenRound:
+    """Store the round's number before anyone hears it, so that it is never used again."""
+
+    record: RoundRecord
+    fixed_groups: Groups
+
+
+@dataclass(frozen=True)
+class CloseRound:
+    """Store the outcome and, if the round committed, its model."""
+
+    record: RoundRecord
+    model: GlobalModel | None
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    version: int
+
+
+@dataclass(frozen=True)
+class Finish:
+    status: Literal["completed", "failed"]
+    detail: str
+
+
+Effect = Send | OpenRound | CloseRound | Evaluate | Finish

@@ -1,0 +1,62 @@
+"""Who takes part in a round, and who is grouped with whom."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from fl_core.job import Job
+from fl_core.messages import Member
+from fl_core.secagg.group import group_sizes, threshold
+
+Groups = tuple[tuple[Member, ...], ...]
+
+
+@dataclass(frozen=True)
+class Selection:
+    clients: tuple[Member, ...]
+    fixed_groups: Groups
+    """All of the job's fixed groups so far, or none if groups are dealt each round."""
+    eligible: int
+
+
+def deal(job: Job, clients: Collection[Member], rng: np.random.Generator) -> Groups:
+    ordered = sorted(clients)
+    shuffled = iter([ordered[index] for index in rng.permutation(len(ordered))] if job.masked else ordered)
+    return tuple(tuple(sorted(islice(shuffled, size))) for size in group_sizes(job, len(ordered)))
+
+
+def select(
+    job: Job, available: set[Member], fixed: Groups, turns: Mapping[str, int], rng: np.random.Generator
+) -> Selection | None:
+    """None if these clients cannot fill a round. Fixed groups are picked whole; late joiners form new ones."""
+    if len(available) < job.clients.minimum:
+        return None
+    if job.fixed_groups:
+        fixed += deal(job, available.difference(*fixed), rng)
+        present = ([member for member in group if member in available] for group in fixed)
+        units = [some for some, group in zip(present, fixed, strict=True) if len(some) >= threshold(len(group))]
+        units_needed = job.aggregation.groups_needed
+    else:
+        units = [[member] for member in sorted(available)]
+        units_needed = job.aggregation.groups_needed * job.smallest_group
+    if len(units) < units_needed:
+        return None
+    eligible = sum(map(len, units))
+    picked: list[Member] = []
+    for count, unit in enumerate(_in_order_of_call(job, units, turns, rng)):
+        if count >= units_needed and len(picked) >= job.selected_of(eligible):
+            break
+        picked += unit
+    return Selection(tuple(sorted(picked)), fixed, eligible)
+
+
+def _in_order_of_call(
+    job: Job, units: Sequence[list[Member]], turns: Mapping[str, int], rng: np.random.Generator
+) -> list[list[Member]]:
+    """At random. Under DP the least used go first, since each has spread its ε over an even share."""
+    shuffled = [units[index] for index in rng.permutation(len(units))]
+    if job.privacy:
+        shuffled.sort(key=lambda unit: max(turns.get(member.name, 0) for member in unit))
+    return shuffled
