@@ -1,0 +1,139 @@
+"""What a feasible job costs and withstands, and what its author should know. `job check` prints it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from pydantic import BaseModel
+from scipy.special import bdtr
+
+from fl_core.job import Job
+from fl_core.packing import packed_size
+from fl_core.privacy.calibration import calibrate, expected_turns
+from fl_core.privacy.client_level import ring_width
+from fl_core.protections import Protection, protections
+from fl_core.secagg.group import group_sizes, threshold
+
+TYPICAL_RECORDS = (500, 3000, 20_000)
+# The norm of the noise in the combined update, over the clip. An image model of 100k parameters
+# still learnt at about 20, and did not at about 40.
+_DROWNING_RATIO = 25
+_WEAK_EPSILON = 20
+
+
+class NoiseCost(BaseModel):
+    records: int | None
+    """The size of the site that this is for. Client-level noise does not depend on it."""
+    rounds: int
+    first_multiplier: float
+    last_multiplier: float
+    epsilon: float | None
+
+
+class Assessment(BaseModel):
+    protections: list[Protection]
+    parameters: int
+    group_sizes: list[int]
+    absences_tolerated: int
+    """By the group that tolerates the fewest."""
+    upload_bytes: int
+    """One client's update in a round after the first."""
+    round_success: float
+    noise: list[NoiseCost]
+    warnings: list[str]
+
+
+def assess(
+    job: Job, *, clients: int, parameters: int, dropout: float = 0, records: Sequence[int] = TYPICAL_RECORDS
+) -> Assessment:
+    sizes = group_sizes(job, job.selected_of(clients))
+    noise = list(_noise_costs(job, clients, parameters, records))
+    count = job.sparse_count(parameters)
+    multiplier = noise[0].first_multiplier if job.unit == "client" else 0
+    success = _round_success(sizes, dropout, job.aggregation.groups_needed)
+    return Assessment(
+        protections=protections(job),
+        parameters=parameters,
+        group_sizes=sizes,
+        absences_tolerated=min(size - threshold(size) for size in sizes),
+        upload_bytes=packed_size(count, ring_width(job, count, job.bits, max(sizes), multiplier)),
+        round_success=success,
+        noise=noise,
+        warnings=[
+            *_consent_warnings(job),
+            *_training_warnings(job, success),
+            *_noise_warnings(job, noise, sizes, count),
+        ],
+    )
+
+
+def _round_success(sizes: list[int], dropout: float, needed: int) -> float:
+    """The chance that enough groups reach their thresholds, if clients drop out independently."""
+    sums = np.ones(1)
+    for size in sizes:
+        survives = float(bdtr(size - threshold(size), size, dropout))
+        sums = np.convolve(sums, [1 - survives, survives])
+    return float(sums[needed:].sum())
+
+
+def _noise_costs(job: Job, clients: int, parameters: int, records: Sequence[int]) -> Iterator[NoiseCost]:
+    if job.privacy is None:
+        return
+    turns = expected_turns(job, available=clients, rounds_left=job.rounds)
+    for count in records if job.unit == "record" else [None]:
+        plan = calibrate(job, job.privacy, records=count or 1, parameters=parameters, turns=turns)
+        cost = plan.epsilon()
+        yield NoiseCost(
+            records=count,
+            rounds=turns,
+            first_multiplier=plan.multiplier(0),
+            last_multiplier=plan.multiplier(turns - 1),
+            epsilon=cost if math.isfinite(cost) else None,
+        )
+
+
+def _consent_warnings(job: Job) -> Iterator[str]:
+    if job.privacy is None and not job.masked:
+        yield "Updates are neither masked nor noised. Sites refuse that unless they set allow_unprotected."
+    if job.privacy is None and job.masked and not job.fixed_groups:
+        yield (
+            "Regrouping without DP lets the coordinator solve for single updates. "
+            "Sites refuse it unless they set allow_regrouping_without_dp."
+        )
+    if job.unit == "client" and job.masked:
+        yield (
+            "Shared noise holds only if the other members are real. A site that caps its epsilon and has not "
+            "pinned its peers adds the whole noise itself, which costs accuracy."
+        )
+
+
+def _training_warnings(job: Job, success: float) -> Iterator[str]:
+    if job.adversarial and job.adversarial.step_size != "auto":
+        reach = job.adversarial.steps * job.adversarial.step_size
+        # No σ of pixels in [0, 1] is over a half.
+        if reach < (job.adversarial.radius or (job.adversarial.radius_scale or 0) / 2):
+            yield (
+                f"The attack's steps reach only {reach:g}, so a radius beyond that has no effect. Use step_size: auto."
+            )
+    if success < 0.9:
+        yield (
+            f"Only {success:.0%} of rounds would commit. Groups of 4, 7 and 10 tolerate 1, 2 and 3 absences; "
+            "more groups help too."
+        )
+
+
+def _noise_warnings(job: Job, noise: list[NoiseCost], sizes: list[int], count: int) -> Iterator[str]:
+    if job.privacy is None:
+        return
+    if any(cost.epsilon is None or cost.epsilon > _WEAK_EPSILON for cost in noise):
+        yield f"An epsilon over {_WEAK_EPSILON} promises very little. Sites treat one over 100 as no DP."
+    if any(cost.records and cost.records * job.privacy.delta >= 1 for cost in noise):
+        yield "delta is not below one over the number of records, so it would allow a record to leak whole. Lower it."
+    if job.unit == "client":
+        variance = sum(size / (threshold(size) - job.privacy.colluders) for size in sizes)
+        ratio = max(noise[0].first_multiplier, noise[0].last_multiplier) * math.sqrt(count * variance) / sum(sizes)
+        if ratio > _DROWNING_RATIO:
+            yield (
+                f"The noise will drown the signal: in the combined update it is {ratio:.0f} times the clip. "
+                "Use larger groups, more clients, a smaller model, or unit: record."
+            )

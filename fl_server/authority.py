@@ -1,0 +1,96 @@
+"""The federation's certificate authority."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta, timezone
+from typing import Literal
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from fl_core import identity
+from fl_core.errors import InputError
+from fl_core.wire.settings import COORDINATOR_NAME
+
+Role = Literal["coordinator", "client", "invitation"]
+
+LIFETIME = timedelta(days=3650)
+# A device's clock may be behind the coordinator's.
+_BACKDATING = timedelta(days=1)
+_ISSUER = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Shieldwall federation")])
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who is on the other end, from the certificate that TLS has verified."""
+
+    role: str
+    name: str
+    public_key: bytes
+
+    @classmethod
+    def from_pem(cls, pem: bytes) -> "Caller":
+        certificate = x509.load_pem_x509_certificate(pem)
+        subject = {attribute.oid: str(attribute.value) for attribute in certificate.subject}
+        role, name = subject.get(NameOID.ORGANIZATIONAL_UNIT_NAME, ""), subject.get(NameOID.COMMON_NAME, "")
+        return cls(role, name, identity.public_bytes(certificate.public_key()))
+
+
+@dataclass(frozen=True)
+class Authority:
+    key: identity.PrivateKey = field(repr=False)
+    certificate: bytes
+
+    @classmethod
+    def create(cls) -> "Authority":
+        key = identity.generate_key()
+        builder = _builder(_ISSUER, key.public_key(), 2 * LIFETIME).add_extension(
+            x509.BasicConstraints(True, 0), critical=True
+        )
+        return cls(key, _signed(builder, key))
+
+    def issue(self, role: Role, name: str, key: ec.EllipticCurvePublicKey, lifetime: timedelta = LIFETIME) -> bytes:
+        """The subject is ours to set. Nothing is copied from a request but its key."""
+        subject = x509.Name(
+            [x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, role), x509.NameAttribute(NameOID.COMMON_NAME, name)]
+        )
+        usage = ExtendedKeyUsageOID.SERVER_AUTH if role == "coordinator" else ExtendedKeyUsageOID.CLIENT_AUTH
+        builder = _builder(subject, key, lifetime).add_extension(x509.BasicConstraints(False, None), critical=True)
+        builder = builder.add_extension(x509.ExtendedKeyUsage([usage]), critical=True)
+        if role == "coordinator":
+            builder = builder.add_extension(
+                x509.SubjectAlternativeName([x509.DNSName(COORDINATOR_NAME)]), critical=False
+            )
+        return _signed(builder, self.key)
+
+
+def requested_key(request_pem: bytes) -> ec.EllipticCurvePublicKey:
+    """The key in a certificate request, once the request has proved that its sender holds it."""
+    try:
+        request = x509.load_pem_x509_csr(request_pem)
+        key = request.public_key()
+        if (
+            request.is_signature_valid
+            and isinstance(key, ec.EllipticCurvePublicKey)
+            and isinstance(key.curve, ec.SECP256R1)
+        ):
+            return key
+    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
+        pass
+    raise InputError("The certificate request is not a signed request for a P-256 key.")
+
+
+def _builder(subject: x509.Name, key: ec.EllipticCurvePublicKey, lifetime: timedelta) -> x509.CertificateBuilder:
+    now = datetime.now(timezone.utc)
+    builder = x509.CertificateBuilder().issuer_name(_ISSUER).subject_name(subject).public_key(key)
+    return (
+        builder.serial_number(x509.random_serial_number())
+        .not_valid_before(now - _BACKDATING)
+        .not_valid_after(now + lifetime)
+    )
+
+
+def _signed(builder: x509.CertificateBuilder, key: identity.PrivateKey) -> bytes:
+    return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)

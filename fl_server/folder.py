@@ -1,0 +1,77 @@
+"""The coordinator's state folder: its settings, its CA and its operator's token."""
+
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from fl_core import identity
+from fl_core.addresses import is_loopback, split_address
+from fl_core.errors import InputError
+from fl_core.files import locked, make_private_folder, write_atomically
+from fl_server.authority import Authority
+
+DEFAULT_HTTP = "127.0.0.1:8470"
+
+
+class Settings(BaseModel):
+    version: Literal[1] = 1
+    advertise: str
+    listen: str
+    http: str
+
+    def check(self) -> "Settings":
+        split_address(self.listen, "--listen")
+        if split_address(self.advertise, "--advertise")[0] in ("0.0.0.0", "::"):
+            raise InputError(
+                "--advertise is what sites dial, so give this machine's name. 0.0.0.0 belongs in --listen."
+            )
+        if not is_loopback(split_address(self.http, "--http")[0]):
+            raise InputError("--http must be on loopback, as the API has no TLS. Reach it through SSH or a TLS proxy.")
+        return self
+
+
+@dataclass(frozen=True)
+class ServerFolder:
+    path: Path
+    settings: Settings
+
+    @classmethod
+    def create(
+        cls, path: Path, *, advertise: str, listen: str | None = None, http: str | None = None
+    ) -> "ServerFolder":
+        host, port = split_address(advertise, "--advertise")
+        listen = listen or (advertise if is_loopback(host) else f"[::]:{port}")
+        settings = Settings(advertise=advertise, listen=listen, http=http or DEFAULT_HTTP).check()
+        make_private_folder(path)
+        with locked(path):
+            if (path / "server.json").exists() or (path / "state.sqlite").exists():
+                raise InputError(f"{path} already holds a coordinator. Run it, or choose another folder.")
+            authority = Authority.create()
+            write_atomically(path / "authority.key", identity.key_to_pem(authority.key))
+            write_atomically(path / "authority.crt", authority.certificate)
+            write_atomically(path / "operator.token", secrets.token_urlsafe(32).encode())
+            # Last, so that a folder which has it is whole.
+            write_atomically(path / "server.json", settings.model_dump_json(indent=2).encode())
+        return cls(path, settings)
+
+    @classmethod
+    def open(cls, path: Path) -> "ServerFolder":
+        try:
+            return cls(path, Settings.model_validate_json((path / "server.json").read_bytes()).check())
+        except FileNotFoundError:
+            raise InputError(f"{path} holds no coordinator. Make one with `shieldwall server init`.") from None
+        except ValidationError:
+            raise InputError(f"{path / 'server.json'} is damaged, or from a later release.") from None
+
+    def authority(self) -> Authority:
+        key = identity.key_from_pem((self.path / "authority.key").read_bytes())
+        return Authority(key, (self.path / "authority.crt").read_bytes())
+
+    def operator_token(self) -> str:
+        token = (self.path / "operator.token").read_text().strip()
+        if len(token) < 32:
+            raise InputError(f"{self.path / 'operator.token'} should hold a token of at least 32 characters.")
+        return token

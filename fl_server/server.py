@@ -1,0 +1,91 @@
+"""A running coordinator: the store, the engine, the worker and the gRPC port, started and stopped together."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import grpc
+
+from fl_core import identity
+from fl_core.errors import InputError
+from fl_core.feasibility import require_feasible
+from fl_core.files import locked
+from fl_core.job import Job
+from fl_core.messages import Answer, Offer
+from fl_core.wire.federation_pb2_grpc import add_FederationServicer_to_server
+from fl_core.wire.settings import COORDINATOR_NAME, SERVER_OPTIONS
+from fl_server.authority import Authority
+from fl_server.engine import Engine
+from fl_server.folder import ServerFolder
+from fl_server.global_model import GlobalModel
+from fl_server.service import FederationService
+from fl_server.store.database import open_database
+from fl_server.store.jobs import JobStore
+from fl_server.store.registry import Registry
+from fl_server.worker import Worker
+
+
+@dataclass(frozen=True)
+class Server:
+    jobs: JobStore
+    registry: Registry
+    engine: Engine
+    service: FederationService
+    worker: Worker
+    engine_ended: asyncio.Future[None]
+    """Completes early only if the engine failed. The server must then stop."""
+
+    async def submit(self, job: Job) -> tuple[str, dict[str, Answer | None]]:
+        """The new job's id, and what each connected client says of it."""
+        fleet = max(len(await asyncio.to_thread(self.registry.members)), job.clients.minimum)
+        # More clients may still be invited, unless the job itself says that this few would do.
+        require_feasible(job, clients=fleet if "minimum" in job.clients.model_fields_set else None)
+        model = GlobalModel.initial(*await asyncio.to_thread(self.worker.first_model, job))
+        await asyncio.to_thread(require_feasible, job, parameters=model.layout.parameters)
+        job_id = secrets.token_hex(6)
+        answers = await self.service.poll(Offer(job_id, job.to_json()))
+        await asyncio.to_thread(self.jobs.add, job_id, job, model)
+        self.engine.look_at_queue()
+        return job_id, answers
+
+
+@asynccontextmanager
+async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]:
+    with locked(folder.path):
+        database, authority = open_database(folder.path), folder.authority()
+        jobs, registry = (JobStore(database, folder.path), Registry(database, authority, folder.settings.advertise))
+        engine = Engine(jobs, registry, worker)
+        service = FederationService(registry, engine)
+        port = _listen(folder.settings.listen, authority, service)
+        ended = None
+        try:
+            await asyncio.to_thread(worker.check_data)
+            ended = asyncio.ensure_future(asyncio.to_thread(engine.run))
+            await port.start()
+            yield Server(jobs, registry, engine, service, worker, ended)
+        finally:
+            # The engine first: to it, closing the port would look like every client dropping out.
+            engine.stop()
+            if ended:
+                await asyncio.wait([ended])
+            await port.stop(None)
+            worker.stop()
+            database.dispose()
+        ended.result()
+
+
+def _listen(address: str, authority: Authority, service: FederationService) -> grpc.aio.Server:
+    """The TLS key is made at each start and never stored: clients trust the CA, not the key."""
+    key = identity.generate_key()
+    pair = (identity.key_to_pem(key), authority.issue("coordinator", COORDINATOR_NAME, key.public_key()))
+    port = grpc.aio.server(options=SERVER_OPTIONS)
+    add_FederationServicer_to_server(service, port)
+    try:
+        port.add_secure_port(
+            address, grpc.ssl_server_credentials([pair], authority.certificate, require_client_auth=True)
+        )
+    except RuntimeError:
+        raise InputError(f"Cannot listen on {address}. Free the port, or change `listen` in server.json.") from None
+    return port

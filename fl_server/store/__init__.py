@@ -1,0 +1,1 @@
+"""What the coordinator keeps on disk: SQLite for records, safetensors for checkpoints."""

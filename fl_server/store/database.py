@@ -1,0 +1,52 @@
+"""Opens the coordinator's database, and brings it up to date."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import Connection, event
+
+from fl_core.errors import InputError
+
+Database = sqlalchemy.Engine
+
+
+def open_database(folder: Path) -> Database:
+    path = folder / "state.sqlite"
+    path.touch(mode=0o600)
+    database = sqlalchemy.create_engine(
+        sqlalchemy.URL.create("sqlite", database=str(path)), connect_args={"timeout": 60}
+    )
+    event.listen(database, "connect", _configure)
+    event.listen(database, "begin", _begin)
+    config = Config()
+    config.set_main_option("script_location", "fl_server.store:migrations")
+    try:
+        with writing(database) as connection:
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+    except CommandError:
+        raise InputError(f"{path} is from a later release of Shieldwall. Upgrade this one.") from None
+    except sqlalchemy.exc.DatabaseError as error:
+        raise InputError(f"Cannot open {path}: {error.orig}.") from None
+    return database
+
+
+def writing(database: Database) -> AbstractContextManager[Connection]:
+    """A transaction that holds the write lock from its start, so that what it reads stays true."""
+    return database.execution_options(writes=True).begin()
+
+
+def _configure(connection: Any, _: object) -> None:
+    # sqlite3 would otherwise begin transactions late, and not at all for schema changes.
+    connection.isolation_level = None
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin(connection: Connection) -> None:
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")

@@ -1,0 +1,201 @@
+"""Jobs, their rounds and their checkpoints.
+
+A round commits in one transaction, after its files are on disk. So a crash at any point leaves
+either the whole round, or a round that is still `running` and is abandoned on the next start.
+"""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from sqlalchemy import Connection, func, insert, select, update
+
+from fl_core.errors import InputError, NotFoundError, Reason
+from fl_core.job import Job, job_from_json
+from fl_server.coordinator import Progress
+from fl_server.effects import CloseRound, OpenRound
+from fl_server.global_model import GlobalModel
+from fl_server.records import ENDED, JobStatus, RoundRecord
+from fl_server.selection import Groups
+from fl_server.store.checkpoints import Checkpoints
+from fl_server.store.database import Database, writing
+from fl_server.store.schema import checkpoints, jobs, rounds
+
+
+@dataclass(frozen=True)
+class StoredJob:
+    id: str
+    job: Job
+    status: JobStatus
+    detail: str
+    parameters: int
+    rounds_completed: int
+    submitted_at: float
+    ended_at: float | None
+
+
+@dataclass(frozen=True)
+class Score:
+    version: int
+    clean_accuracy: float
+    robust_accuracy: float | None
+
+
+class _StoredGroups(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    groups: Groups = ()
+
+
+class JobStore:
+    def __init__(self, database: Database, folder: Path) -> None:
+        self._database, self._folder = database, folder
+
+    def add(self, job_id: str, job: Job, model: GlobalModel) -> None:
+        hashes = self._files(job_id).write(job, model)
+        with writing(self._database) as db:
+            db.execute(
+                insert(jobs).values(
+                    id=job_id,
+                    spec=job.to_json(),
+                    status="waiting",
+                    detail="",
+                    parameters=model.layout.parameters,
+                    fixed_groups=_StoredGroups().model_dump_json(),
+                    submitted_at=time.time(),
+                )
+            )
+            db.execute(insert(checkpoints).values(job_id=job_id, version=0, **hashes))
+
+    def get(self, job_id: str) -> StoredJob:
+        if not (found := self._select(jobs.c.id == job_id)):
+            raise NotFoundError(f"There is no job '{job_id}'. See `shieldwall job list`.")
+        return found[0]
+
+    def all(self) -> list[StoredJob]:
+        return self._select()
+
+    def first_in_queue(self) -> StoredJob | None:
+        return next(iter(self._select(jobs.c.status.not_in(ENDED))), None)
+
+    def end(self, job_id: str, status: JobStatus, detail: str) -> bool:
+        """False if the job had ended already."""
+        with writing(self._database) as db:
+            self._abandon_open_round(db, job_id, f"the job was {status}")
+            ending = update(jobs).where(jobs.c.id == job_id, jobs.c.status.not_in(ENDED))
+            return db.execute(ending.values(status=status, detail=detail, ended_at=time.time())).rowcount == 1
+
+    def resume(self, job_id: str) -> Progress:
+        with writing(self._database) as db:
+            self._abandon_open_round(db, job_id, "the coordinator stopped during the round")
+            groups = db.execute(select(jobs.c.fixed_groups).where(jobs.c.id == job_id)).scalar_one()
+            newest_first = (
+                select(checkpoints).where(checkpoints.c.job_id == job_id).order_by(checkpoints.c.version.desc())
+            )
+            row = db.execute(newest_first.limit(1)).one()
+        model = self._files(job_id).read(row.version, model_sha256=row.model_sha256, history_sha256=row.history_sha256)
+        progress = Progress(model, _StoredGroups.model_validate_json(groups).groups)
+        for record in self.rounds(job_id):
+            progress.count(record)
+        return progress
+
+    def open_round(self, job_id: str, opening: OpenRound) -> None:
+        record, groups = opening.record, _StoredGroups(groups=opening.fixed_groups).model_dump_json()
+        with writing(self._database) as db:
+            db.execute(
+                insert(rounds).values(
+                    job_id=job_id, round=record.round, status=record.status, record=record.model_dump_json()
+                )
+            )
+            db.execute(update(jobs).where(jobs.c.id == job_id).values(fixed_groups=groups))
+
+    def close_round(self, job_id: str, job: Job, closing: CloseRound) -> None:
+        model, files = closing.model, self._files(job_id)
+        hashes = files.write(job, model) if model else {}
+        with writing(self._database) as db:
+            _replace_record(db, job_id, closing.record)
+            if model:
+                db.execute(insert(checkpoints).values(job_id=job_id, version=model.version, **hashes))
+        if model:
+            files.drop_history(model.version - 1)
+
+    def rounds(self, job_id: str, *, after: int = 0, limit: int | None = None) -> list[RoundRecord]:
+        query = select(rounds.c.record).where(rounds.c.job_id == job_id, rounds.c.round > after)
+        with self._database.connect() as db:
+            records = list(
+                map(RoundRecord.model_validate_json, db.scalars(query.order_by(rounds.c.round).limit(limit)))
+            )
+        scores = {score.version: score for score in self.scores(job_id)}
+        for record in records:
+            if record.version and (score := scores.get(record.version)):
+                record.clean_accuracy, record.robust_accuracy = score.clean_accuracy, score.robust_accuracy
+        return records
+
+    def add_score(self, job_id: str, score: Score) -> None:
+        change = update(checkpoints).where(checkpoints.c.job_id == job_id, checkpoints.c.version == score.version)
+        with writing(self._database) as db:
+            db.execute(change.values(clean_accuracy=score.clean_accuracy, robust_accuracy=score.robust_accuracy))
+
+    def scores(self, job_id: str) -> list[Score]:
+        row = checkpoints.c
+        query = select(row.version, row.clean_accuracy, row.robust_accuracy).order_by(row.version)
+        with self._database.connect() as db:
+            return [
+                Score(*values)
+                for values in db.execute(query.where(row.job_id == job_id, row.clean_accuracy.is_not(None)))
+            ]
+
+    def model_path(self, job_id: str, version: int) -> Path:
+        query = select(checkpoints.c.model_sha256).where(
+            checkpoints.c.job_id == job_id, checkpoints.c.version == version
+        )
+        with self._database.connect() as db:
+            sha256 = db.scalar(query)
+        if sha256 is None:
+            raise NotFoundError(f"The job has committed {self.get(job_id).rounds_completed} rounds, not {version}.")
+        return self._files(job_id).verified("model", version, sha256)
+
+    def best_version(self, job_id: str) -> int:
+        """By clean accuracy or, for a job that trains for robustness, by the sum of clean and robust."""
+        robust = self.get(job_id).job.adversarial is not None
+        if not (scores := self.scores(job_id)):
+            raise InputError("No round has been evaluated, so none is the best. Give the coordinator --eval-data.")
+        return max(
+            reversed(scores), key=lambda score: score.clean_accuracy + robust * (score.robust_accuracy or 0)
+        ).version
+
+    def _files(self, job_id: str) -> Checkpoints:
+        return Checkpoints(self._folder / "checkpoints" / job_id)
+
+    def _select(self, *conditions: Any) -> list[StoredJob]:
+        latest = select(func.max(checkpoints.c.version)).where(checkpoints.c.job_id == jobs.c.id).scalar_subquery()
+        with self._database.connect() as db:
+            rows = db.execute(select(jobs, latest.label("latest")).where(*conditions).order_by(jobs.c.position)).all()
+        return [
+            StoredJob(
+                row.id,
+                job_from_json(row.spec),
+                row.status,
+                row.detail,
+                row.parameters,
+                row.latest,
+                row.submitted_at,
+                row.ended_at,
+            )
+            for row in rows
+        ]
+
+    @staticmethod
+    def _abandon_open_round(db: Connection, job_id: str, detail: str) -> None:
+        outcome = {"status": "abandoned", "reason": Reason.INTERRUPTED, "detail": detail}
+        for stored in db.scalars(
+            select(rounds.c.record).where(rounds.c.job_id == job_id, rounds.c.status == "running")
+        ).all():
+            _replace_record(db, job_id, RoundRecord.model_validate_json(stored).model_copy(update=outcome))
+
+
+def _replace_record(db: Connection, job_id: str, record: RoundRecord) -> None:
+    change = update(rounds).where(rounds.c.job_id == job_id, rounds.c.round == record.round)
+    db.execute(change.values(status=record.status, record=record.model_dump_json()))

@@ -1,0 +1,157 @@
+"""Who belongs to the federation: invitations, enrolled keys, and the copy of each site's ledger."""
+
+import re
+import time
+from collections.abc import Iterable
+from datetime import timedelta
+
+from sqlalchemy import Connection, delete, func, select, update
+from sqlalchemy.dialects.sqlite import insert
+
+from fl_core import identity
+from fl_core.errors import InputError, ShieldwallError
+from fl_core.invitation import Invitation
+from fl_core.messages import Member
+from fl_core.privacy.charges import Charge
+from fl_core.privacy.events import Unit
+from fl_core.privacy.statement import Statement, statement
+from fl_server.authority import Authority, Caller, requested_key
+from fl_server.store.database import Database, writing
+from fl_server.store.schema import clients, invitations, ledger_entries
+
+MAX_INVITATION_SECONDS = 365 * 86400
+MAX_LEDGER_ENTRIES = 1_000_000
+
+
+class NotAdmittedError(ShieldwallError):
+    """The certificate is genuine, but does not allow this."""
+
+
+class Registry:
+    def __init__(self, database: Database, authority: Authority, address: str) -> None:
+        self._database, self._authority, self._address = database, authority, address
+
+    def invite(self, name: str, *, seconds: float, replace: bool) -> Invitation:
+        """A new invitation withdraws any unused one of the same name."""
+        if not re.fullmatch(identity.NAME_PATTERN, name):
+            raise InputError(
+                "A client's name is up to 63 letters, digits, '.', '_' and '-', and starts with a letter or digit."
+            )
+        if not 0 < seconds <= MAX_INVITATION_SECONDS:
+            raise InputError("An invitation lasts for more than no time, and at most 365 days.")
+        key, expires = identity.generate_key(), time.time() + seconds
+        with writing(self._database) as db:
+            enrolled = _key_of(db, name) is not None
+            if enrolled and not replace:
+                raise InputError(f"'{name}' has joined already. To put a new device in its place, add --replace.")
+            if replace and not enrolled:
+                raise InputError(
+                    f"'{name}' has never joined, so there is nothing to replace. See `shieldwall fleet list`."
+                )
+            db.execute(delete(invitations).where(invitations.c.name == name, invitations.c.enrolled_key.is_(None)))
+            public_key = identity.public_bytes(key.public_key())
+            db.execute(
+                insert(invitations).values(public_key=public_key, name=name, expires_at=expires, replaces=replace)
+            )
+        certificate = self._authority.issue("invitation", name, key.public_key(), timedelta(seconds=seconds + 1))
+        return Invitation(
+            name=name,
+            address=self._address,
+            expires=expires,
+            authority=self._authority.certificate.decode(),
+            certificate=certificate.decode(),
+            key=identity.key_to_pem(key).decode(),
+        )
+
+    def enrol(self, caller: Caller, request_pem: bytes) -> tuple[Member, bytes]:
+        """The new member and its certificate. The same key may ask again, in case the reply was lost."""
+        key = requested_key(request_pem)
+        member, this_invitation = (
+            Member(caller.name, identity.public_bytes(key)),
+            invitations.c.public_key == caller.public_key,
+        )
+        with writing(self._database) as db:
+            invitation = db.execute(
+                select(invitations).where(this_invitation, invitations.c.name == caller.name)
+            ).first()
+            if caller.role != "invitation" or invitation is None or invitation.expires_at < time.time():
+                raise NotAdmittedError("This invitation has expired, or a newer one has withdrawn it. Ask for another.")
+            if invitation.enrolled_key is None:
+                self._admit(db, member, replaces=invitation.replaces)
+                db.execute(update(invitations).where(this_invitation).values(enrolled_key=member.public_key))
+            elif not invitation.enrolled_key == member.public_key == _key_of(db, member.name):
+                raise NotAdmittedError("This invitation has been used. Ask for another.")
+        return member, self._authority.issue("client", member.name, key)
+
+    def members(self) -> list[Member]:
+        with self._database.connect() as db:
+            return [
+                Member(*row)
+                for row in db.execute(select(clients.c.name, clients.c.public_key).order_by(clients.c.name))
+            ]
+
+    def greet(self, member: Member, *, unit: Unit, delta: float, cap: float | None) -> int:
+        """Notes the site's budget, and returns how many of its ledger's entries are here."""
+        with writing(self._database) as db:
+            _require_current(db, member)
+            db.execute(
+                update(clients)
+                .where(clients.c.name == member.name)
+                .values(unit=unit, delta=delta, lifetime_epsilon=cap)
+            )
+            return _entry_count(db, member.name)
+
+    def mirror(self, member: Member, charges: Iterable[Charge]) -> None:
+        """Entries are only ever added. A replaced device adds none, so its successor has seen them all."""
+        with writing(self._database) as db:
+            _require_current(db, member)
+            if _entry_count(db, member.name) >= MAX_LEDGER_ENTRIES:
+                raise NotAdmittedError(f"The ledger is over the limit of {MAX_LEDGER_ENTRIES:,} entries.")
+            for charge in charges:
+                entry = insert(ledger_entries).values(client=member.name, id=charge.id, entry=charge.model_dump_json())
+                db.execute(entry.on_conflict_do_nothing())
+
+    def ledger(self, name: str) -> list[str]:
+        query = (
+            select(ledger_entries.c.entry).where(ledger_entries.c.client == name).order_by(ledger_entries.c.position)
+        )
+        with self._database.connect() as db:
+            return list(db.scalars(query))
+
+    def statements(self) -> list[Statement]:
+        with self._database.connect() as db:
+            rows = db.execute(select(clients).order_by(clients.c.name)).all()
+        return [
+            statement(
+                row.name,
+                list(map(Charge.model_validate_json, self.ledger(row.name))),
+                unit=row.unit,
+                delta=row.delta,
+                cap=row.lifetime_epsilon,
+            )
+            for row in rows
+        ]
+
+    @staticmethod
+    def _admit(db: Connection, member: Member, *, replaces: bool) -> None:
+        used = select(invitations.c.name).where(invitations.c.enrolled_key == member.public_key)
+        if db.scalar(used) is not None:
+            raise NotAdmittedError("This key has been enrolled before. Join from a new, empty folder.")
+        details = {"public_key": member.public_key, "enrolled_at": time.time()}
+        if replaces:
+            db.execute(update(clients).where(clients.c.name == member.name).values(details))
+        else:
+            db.execute(insert(clients).values(name=member.name, unit="record", delta=1e-5, **details))
+
+
+def _key_of(db: Connection, name: str) -> bytes | None:
+    return db.scalar(select(clients.c.public_key).where(clients.c.name == name))
+
+
+def _require_current(db: Connection, member: Member) -> None:
+    if _key_of(db, member.name) != member.public_key:
+        raise NotAdmittedError(f"This device is no longer '{member.name}': another has replaced it.")
+
+
+def _entry_count(db: Connection, name: str) -> int:
+    return db.execute(select(func.count()).where(ledger_entries.c.client == name)).scalar_one()

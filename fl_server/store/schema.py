@@ -1,0 +1,71 @@
+"""The tables as they are today. A change here needs a migration in `migrations/versions`."""
+
+from sqlalchemy import Boolean, Column, Float, ForeignKey, Integer, LargeBinary, MetaData, Table, Text, UniqueConstraint
+
+metadata = MetaData()
+
+clients = Table(
+    "clients",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("public_key", LargeBinary, nullable=False, unique=True),
+    Column("enrolled_at", Float, nullable=False),
+    # The site's budget, as it last reported it.
+    Column("unit", Text, nullable=False),
+    Column("delta", Float, nullable=False),
+    Column("lifetime_epsilon", Float),
+)
+
+invitations = Table(
+    "invitations",
+    metadata,
+    Column("public_key", LargeBinary, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("expires_at", Float, nullable=False),
+    Column("replaces", Boolean, nullable=False),
+    Column("enrolled_key", LargeBinary),
+)
+
+ledger_entries = Table(
+    "ledger_entries",
+    metadata,
+    Column("position", Integer, primary_key=True),
+    Column("client", Text, ForeignKey("clients.name"), nullable=False),
+    Column("id", Text, nullable=False),
+    Column("entry", Text, nullable=False),
+    UniqueConstraint("client", "id"),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("position", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("spec", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+    Column("parameters", Integer, nullable=False),
+    Column("fixed_groups", Text, nullable=False),
+    Column("submitted_at", Float, nullable=False),
+    Column("ended_at", Float),
+)
+
+rounds = Table(
+    "rounds",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("round", Integer, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("record", Text, nullable=False),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("model_sha256", Text, nullable=False),
+    Column("history_sha256", Text, nullable=False),
+    Column("clean_accuracy", Float),
+    Column("robust_accuracy", Float),
+)

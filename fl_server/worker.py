@@ -1,0 +1,96 @@
+"""The one process of the coordinator that imports torch: it builds first models, and evaluates."""
+
+import functools
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fl_core.arrays import Floats
+from fl_core.errors import ShieldwallError
+from fl_core.job import Job
+from fl_core.learning.dataset import Dataset
+from fl_core.processes import exit_with_parent
+from fl_core.weights import Layout
+
+T = TypeVar("T")
+
+
+class Worker:
+    """Its methods block, and may be called from any thread. A worker that dies is replaced."""
+
+    def __init__(self, evaluation_data: str | None) -> None:
+        self.evaluation_data = evaluation_data
+        self._pool: ProcessPoolExecutor | None = None
+        self._pid: int | None = None
+        self._stopped = False
+        self._lock = threading.Lock()
+
+    def check_data(self) -> None:
+        if self.evaluation_data:
+            self._call(_count_records, self.evaluation_data)
+
+    def first_model(self, job: Job) -> tuple[Layout, Floats]:
+        """Raises InputError if the model, or the evaluation data, does not suit the job."""
+        return self._call(_first_model, job, self.evaluation_data)
+
+    def evaluate(self, job: Job, model: Path) -> tuple[float, float | None]:
+        return self._call(_evaluate, job, model, self.evaluation_data)
+
+    def stop(self) -> None:
+        self._stopped = True
+        for child in multiprocessing.active_children():
+            if child.pid == self._pid:
+                child.kill()
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+
+    def _call(self, function: Callable[..., T], *arguments: Any) -> T:
+        with self._lock:
+            for _ in range(2):
+                if self._stopped:
+                    break
+                try:
+                    if self._pool is None:
+                        # Not a fork: gRPC's threads do not survive one.
+                        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start)
+                        self._pid = self._pool.submit(os.getpid).result()
+                    return self._pool.submit(function, *arguments).result()
+                except BrokenProcessPool:
+                    self._pool = None
+        raise ShieldwallError("The coordinator's worker process died. The machine may be out of memory.")
+
+
+def _start() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    exit_with_parent()
+
+
+@functools.cache
+def _data(source: str) -> Dataset:
+    from fl_core.learning.readers import read_evaluation_data
+
+    return read_evaluation_data(source)
+
+
+def _count_records(source: str) -> int:
+    return len(_data(source))
+
+
+def _first_model(job: Job, source: str | None) -> tuple[Layout, Floats]:
+    from fl_core.learning.models import initial_weights
+
+    if source:
+        _data(source).labels_of_job(job)
+    return initial_weights(job)
+
+
+def _evaluate(job: Job, model: Path, source: str) -> tuple[float, float | None]:
+    from fl_core.learning import evaluation, models
+
+    return evaluation.accuracies(models.load(model), _data(source), job)
