@@ -1,0 +1,25 @@
+"""Dials the coordinator, and says in plain words why that failed."""
+
+import grpc
+
+from fl_core.errors import printable
+from fl_core.wire.settings import CLIENT_OPTIONS
+
+
+def open_channel(address: str, *, authority: str, certificate: str, key: bytes) -> grpc.Channel:
+    credentials = grpc.ssl_channel_credentials(authority.encode(), key, certificate.encode())
+    return grpc.secure_channel(f"dns:///{address}", credentials, CLIENT_OPTIONS)
+
+
+def explain(error: grpc.RpcError, address: str) -> str:
+    details = printable(error.details() or "")
+    if error.code() is not grpc.StatusCode.UNAVAILABLE:
+        return details
+    if any(word in details.lower() for word in ("ssl", "tls", "handshak")):
+        return (
+            f"TLS with {address} failed. Check this machine's clock, "
+            f"and that this is the coordinator that invited it. ({details})"
+        )
+    if "dns" in details.lower():
+        return f"The name in {address} does not resolve. Check this machine's DNS."
+    return f"The coordinator at {address} is out of reach. Check that it runs, and that its port is open."

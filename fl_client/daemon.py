@@ -1,0 +1,163 @@
+"""The client daemon: drives the participant, and keeps a connection to the coordinator for ever."""
+
+import logging
+import math
+import queue
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+
+from fl_client.channel import explain
+from fl_client.connection import Connection
+from fl_client.effects import Effect, Learner, Send, StopTraining, StoreCharge, StoreGroup, Train
+from fl_client.folder import ClientFolder
+from fl_client.participant import Participant
+from fl_client.policy import Policy
+from fl_client.turn import Site
+from fl_core.arrays import Floats
+from fl_core.errors import ShieldwallError, printable
+from fl_core.messages import PROTOCOL, Answer, Hello, LedgerCopy, Message, Refusal, Welcome
+from fl_core.randomness import SecureRandom
+from fl_core.wire.settings import LEDGER_ENTRIES_PER_MESSAGE
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 10.0
+_STEADY_SECONDS = 30
+_POLL_SECONDS = 0.25
+_HOPELESS = (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.FAILED_PRECONDITION)
+
+Event = tuple[Connection, Message | Exception] | tuple[Train, Floats | None]
+
+
+class Daemon:
+    """The caller holds the folder's lock, so that nothing else spends from the ledger."""
+
+    def __init__(self, folder: ClientFolder, policy: Policy, learner: Learner) -> None:
+        self._folder, self._policy, self._learner = folder, policy, learner
+        self._ledger = folder.ledger()
+        self._ledger.set_policy(policy)
+        site = Site(folder.membership.name, folder.key(), policy, SecureRandom(), self._ledger.fixed_groups())
+        self._participant = Participant(site, self._ledger.charges(), learner.profile)
+        self._events: queue.Queue[Event] = queue.Queue(maxsize=8)
+        self._trainer = ThreadPoolExecutor(1, "trainer")
+        self._task: Train | None = None
+        self._stopping = False
+
+    def stop(self) -> None:
+        """Safe in a signal handler."""
+        self._stopping = True
+
+    def run(self) -> None:
+        delay, last_complaint = _FIRST_RETRY_SECONDS, ""
+        try:
+            while not self._stopping:
+                opened = time.monotonic()
+                complaint = self._attend()
+                if time.monotonic() - opened > _STEADY_SECONDS:
+                    delay, last_complaint = _FIRST_RETRY_SECONDS, ""
+                if complaint and complaint != last_complaint:
+                    log.warning("%s Trying again.", complaint)
+                # Jitter keeps a fleet from all coming back in the same instant.
+                self._pause(delay * random.uniform(0.5, 1))
+                delay, last_complaint = min(2 * delay, _LAST_RETRY_SECONDS), complaint
+        finally:
+            self._stopping = True
+            self._trainer.shutdown(cancel_futures=True)
+
+    def _pause(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while not self._stopping and time.monotonic() < until:
+            time.sleep(min(_POLL_SECONDS, seconds))
+
+    def _attend(self) -> str:
+        """One connection, from Hello to its end. Returns why it ended."""
+        connection, cap = Connection(self._folder, self._deliver), self._policy.lifetime_epsilon
+        try:
+            connection.send(Hello(PROTOCOL, self._policy.unit, self._policy.delta, math.inf if cap is None else cap))
+            while not self._stopping:
+                try:
+                    source, content = self._events.get(timeout=_POLL_SECONDS)
+                except queue.Empty:
+                    continue
+                if isinstance(source, Train):
+                    self._carry_out(connection, self._participant.trained(source, content))  # type: ignore[arg-type]
+                elif source is connection and isinstance(content, Exception):
+                    return self._complaint(content)
+                elif source is connection and isinstance(content, Message):
+                    self._receive(connection, content)
+            return ""
+        finally:
+            self._carry_out(connection, self._participant.leave_round())
+            connection.close()
+
+    def _deliver(self, source: Connection | Train, content: object) -> None:
+        while not self._stopping:
+            try:
+                return self._events.put((source, content), timeout=_POLL_SECONDS)  # type: ignore[arg-type]
+            except queue.Full:
+                continue
+
+    def _complaint(self, error: Exception) -> str:
+        if not isinstance(error, grpc.RpcError):
+            return str(error)
+        words = explain(error, self._folder.membership.address)
+        if error.code() in _HOPELESS:
+            raise ShieldwallError(f"The coordinator refuses this client. {words}")
+        return words
+
+    def _receive(self, connection: Connection, message: Message) -> None:
+        if not isinstance(message, Welcome):
+            self._carry_out(connection, self._participant.receive(message, time.time()))
+            return
+        log.info("Connected to %s as %s.", self._folder.membership.address, self._folder.membership.name)
+        charges = self._participant.budget.charges
+        if message.ledger_entries > len(charges):
+            log.warning(
+                "The coordinator knows of more rounds than the ledger holds. "
+                "If this folder is an old copy, join again with --replace."
+            )
+        if message.ledger_entries != len(charges):
+            for start in range(0, len(charges), LEDGER_ENTRIES_PER_MESSAGE):
+                connection.send(
+                    LedgerCopy(
+                        tuple(
+                            charge.model_dump_json() for charge in charges[start : start + LEDGER_ENTRIES_PER_MESSAGE]
+                        )
+                    )
+                )
+
+    def _carry_out(self, connection: Connection, effects: list[Effect]) -> None:
+        """If storing fails, the error ends the daemon, and what would have followed is never sent."""
+        for effect in effects:
+            match effect:
+                case StoreCharge(charge):
+                    self._ledger.add(charge)
+                case StoreGroup(job_id, fingerprints):
+                    self._ledger.add_fixed_group(job_id, fingerprints)
+                case StopTraining():
+                    self._task = None
+                case Train():
+                    log.info("Training for round %d of '%s'.", effect.round, effect.job.name)
+                    self._task = effect
+                    self._trainer.submit(self._train, effect)
+                case Send(message):
+                    _log_refusal(message)
+                    connection.send(message)
+
+    def _train(self, task: Train) -> None:
+        try:
+            update = self._learner.train(task, lambda: self._stopping or self._task is not task)
+        except Exception as error:  # the cause stays here: it may quote the data
+            log.error("Training failed: %s", error, exc_info=not isinstance(error, ShieldwallError))
+            update = None
+        self._deliver(task, update)
+
+
+def _log_refusal(message: Message) -> None:
+    if isinstance(message, Answer) and message.reason:
+        log.warning("Taking no new round of job %s: %s", printable(message.job_id), printable(message.detail))
+    elif isinstance(message, Refusal):
+        log.warning("Leaving round %d: %s", message.round, printable(message.detail))

@@ -1,0 +1,92 @@
+"""The site's durable record: its charges, its fixed groups and its policy. Charges are only ever added."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fl_client.policy import Policy
+from fl_core.errors import InputError
+from fl_core.privacy.charges import Charge
+
+FILE_NAME = "ledger.sqlite"
+_FORMAT = 1
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE IF NOT EXISTS charges (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, entry TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS fixed_groups (job_id TEXT PRIMARY KEY, fingerprints TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS policies (position INTEGER PRIMARY KEY, policy TEXT NOT NULL);
+PRAGMA user_version = {_FORMAT};
+COMMIT;
+"""
+
+
+class Ledger:
+    """A ledger that is missing or unreadable is an error. It is never taken for an empty one."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with self._transaction() as db:
+            if db.execute("PRAGMA user_version").fetchone()[0] != _FORMAT:
+                raise InputError(f"{path} is emptied, from a later release, or not a ledger.")
+
+    @classmethod
+    def create(cls, path: Path) -> "Ledger":
+        """Keeps whatever a ledger at that path already holds."""
+        path.touch(mode=0o600)
+        if path.stat().st_size == 0:
+            with closing(sqlite3.connect(path)) as db:
+                db.executescript(_SCHEMA)
+        return cls(path)
+
+    def charges(self) -> list[Charge]:
+        with self._transaction() as db:
+            return [
+                Charge.model_validate_json(entry)
+                for (entry,) in db.execute("SELECT entry FROM charges ORDER BY position")
+            ]
+
+    def add(self, charge: Charge) -> None:
+        with self._transaction() as db:
+            db.execute("INSERT INTO charges (id, entry) VALUES (?, ?)", (charge.id, charge.model_dump_json()))
+
+    def inherit(self, charges: Iterable[Charge]) -> None:
+        """Adds those that are not here yet."""
+        rows = [(charge.id, charge.model_dump_json()) for charge in charges]
+        with self._transaction() as db:
+            db.executemany("INSERT OR IGNORE INTO charges (id, entry) VALUES (?, ?)", rows)
+
+    def fixed_groups(self) -> dict[str, tuple[str, ...]]:
+        with self._transaction() as db:
+            return {job_id: tuple(json.loads(stored)) for job_id, stored in db.execute("SELECT * FROM fixed_groups")}
+
+    def add_fixed_group(self, job_id: str, fingerprints: tuple[str, ...]) -> None:
+        with self._transaction() as db:
+            db.execute("INSERT INTO fixed_groups VALUES (?, ?)", (job_id, json.dumps(fingerprints)))
+
+    def policy(self) -> Policy:
+        """The one last given, so that a restart without --policy does not lift the cap."""
+        with self._transaction() as db:
+            latest = db.execute("SELECT policy FROM policies ORDER BY position DESC LIMIT 1").fetchone()
+            return Policy.model_validate_json(latest[0]) if latest else Policy()
+
+    def set_policy(self, policy: Policy) -> None:
+        if policy != self.policy():
+            with self._transaction() as db:
+                db.execute("INSERT INTO policies (policy) VALUES (?)", (policy.model_dump_json(),))
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(f"{self._path.absolute().as_uri()}?mode=rw", uri=True, timeout=60)) as db, db:
+                # A rollback journal keeps the ledger in one file, to be copied. EXTRA outlasts a power cut.
+                db.execute("PRAGMA synchronous = EXTRA")
+                yield db
+        except (sqlite3.Error, ValidationError) as error:
+            cause = error if isinstance(error, sqlite3.Error) else "an entry is damaged, or from a later release"
+            raise InputError(
+                f"Cannot use the ledger {self._path}: {cause}. If it is lost, join again with `fleet invite --replace`."
+            ) from None
