@@ -1,0 +1,32 @@
+"""The privacy report: one document for a privacy officer, as Markdown or HTML."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime, timezone
+
+from markdown_it import MarkdownIt
+
+from dashboard.pages import templates
+from fl_core.errors import printable
+from fl_core.privacy.statement import Statement, rounded_up
+from fl_core.protections import UNIT_WORDS
+
+
+def as_markdown(statements: Sequence[Statement], *, from_site: bool, now: float) -> str:
+    return templates.get_template("privacy_report.md").render(
+        statements=statements, from_site=from_site, now=now, units=UNIT_WORDS, up=rounded_up, day=_day, text=_as_text
+    )
+
+
+def as_html(markdown: str) -> str:
+    body = MarkdownIt("commonmark", {"html": False}).enable("table").render(markdown)
+    return templates.get_template("privacy_report.html").render(body=body)
+
+
+def _day(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp, timezone.utc).strftime("%Y-%m-%d")
+
+
+def _as_text(words: str) -> str:
+    """A name stays a name: it cannot open a link, a tag or a table's cell."""
+    return re.sub(r"([\\`*_\[\]<>|&!#~])", r"\\\1", printable(words))

@@ -1,0 +1,60 @@
+"""Runs the coordinator and its API in one event loop, until a signal or a failure."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import socket
+from collections.abc import Iterator
+from typing import Any
+
+import uvicorn
+
+from dashboard.api import create_app
+from fl_core.addresses import split_address
+from fl_core.errors import InputError
+from fl_server.folder import ServerFolder
+from fl_server.server import running
+from fl_server.worker import Worker
+
+log = logging.getLogger(__name__)
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Uvicorn would raise the signal again as it left, before the coordinator had stopped."""
+        yield
+
+
+def run_coordinator(folder: ServerFolder, evaluation_data: str | None) -> None:
+    async def main() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await serve(folder, Worker(evaluation_data), stop)
+
+    asyncio.run(main())
+
+
+async def serve(folder: ServerFolder, worker: Worker, stop: asyncio.Event) -> None:
+    async with running(folder, worker) as server:
+        app = create_app(server, folder.operator_token())
+        http = _Uvicorn(
+            uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2)
+        )
+        answering = asyncio.ensure_future(http.serve([_bind(folder.settings.http)]))
+        log.info("Clients connect to %s. The API is at http://%s.", folder.settings.advertise, folder.settings.http)
+        stopped: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
+        await asyncio.wait([answering, stopped, server.engine_ended], return_when=asyncio.FIRST_COMPLETED)
+        stopped.cancel()
+        http.should_exit = True
+        await answering
+
+
+def _bind(address: str) -> socket.socket:
+    host, port = split_address(address, "--http")
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError:
+        raise InputError(f"Cannot listen on {address}. Free the port, or change `http` in server.json.") from None
