@@ -1,0 +1,9 @@
+"""Shieldwall: federated learning whose protections all work in the same round.
+
+The names in `__all__` are the whole public Python API. Torch is imported on first use.
+"""
+
+from fl_core.errors import InputError, ShieldwallError
+from shieldwall._api import load_model, simulate
+
+__all__ = ["InputError", "ShieldwallError", "load_model", "simulate"]

@@ -1,0 +1,103 @@
+"""The public functions."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fl_core.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from fl_core.learning.dataset import Dataset
+    from fl_core.learning.models import Builder
+
+
+def load_model(path: str | os.PathLike[str], *, model: nn.Module | None = None) -> nn.Module:
+    """The trained model, in eval mode. An image model takes NCHW in [0, 1] and returns logits.
+
+    If the file came from `simulate(model=...)`, pass the same architecture as `model`; a copy is filled.
+    """
+    from fl_core.learning import models
+
+    return models.load(Path(path), _builder(model))
+
+
+def simulate(
+    job: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    data: Any,
+    clients: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    test_data: Any = None,
+    model: nn.Module | None = None,
+    partition: str = "iid",
+    limit: int | None = None,
+    overrides: Sequence[str] = (),
+    poison: Sequence[str] = (),
+    dropout: float = 0.0,
+) -> dict[str, Any]:
+    """Does what `shieldwall simulate` does, and returns the contents of `summary.json`.
+
+    `job` is a job file or its contents. A data set is a path, `builtin:NAME`, a tuple `(x, y)` of
+    arrays, or a torch data set of `(input, label)` pairs. `data` is one data set, to be shared among
+    `clients`, or a list with one for each client, which needs `test_data`. `model` stands in for
+    the model that the job names; training starts from its weights, and does not change it.
+    """
+    from fl_core.job import load_job
+    from fl_core.learning.partition import split
+    from fl_core.learning.readers import Parts, read_data
+    from shieldwall.simulation.run import run_simulation
+
+    spec = load_job(job if isinstance(job, Mapping) else Path(job), _listed(overrides))
+    test = None if test_data is None else _dataset(test_data, "test_data", evaluation=True)
+    if isinstance(data, list):
+        if test is None or not data or clients not in (None, len(data)) or limit or partition != "iid":
+            raise InputError("With a list of data sets, give test_data, and leave out clients, partition and limit.")
+        shares = [_dataset(own, f"data[{index}]") for index, own in enumerate(data)]
+    elif clients is None:
+        raise InputError("Say how many clients share the data, or give a list with a data set for each.")
+    else:
+        parts = (
+            read_data(os.fspath(data)) if isinstance(data, str | os.PathLike) else Parts(_dataset(data, "data"), None)
+        )
+        shares, test = split(Parts(parts.train, test or parts.test), clients, partition, limit=limit, seed=spec.seed)
+    folder = None if out is None else Path(out)
+    return run_simulation(
+        spec, shares, test, out=folder, poison=_listed(poison), dropout=dropout, build=_builder(model)
+    )
+
+
+def _listed(items: Sequence[str]) -> Sequence[str]:
+    return [items] if isinstance(items, str) else items
+
+
+def _builder(model: nn.Module | None) -> Builder:
+    from fl_core.learning import models
+
+    return models.build if model is None else lambda spec, classes: copy.deepcopy(model).cpu()
+
+
+def _dataset(data: Any, source: str, *, evaluation: bool = False) -> Dataset:
+    import numpy as np
+
+    from fl_core.learning.dataset import Dataset
+    from fl_core.learning.readers import read_data, read_evaluation_data
+
+    if isinstance(data, str | os.PathLike):
+        return read_evaluation_data(os.fspath(data)) if evaluation else read_data(os.fspath(data)).train
+    try:
+        pairs = (data[index] for index in range(len(data)))
+        x, y = (
+            data
+            if isinstance(data, tuple)
+            else ([np.asarray(item) for item in column] for column in zip(*pairs, strict=True))
+        )
+        x, y = np.asarray(x), np.asarray(y)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{source} should be a path, (x, y), or a data set of (input, label) pairs: {error}") from None
+    return Dataset.from_arrays(x, y, source=source)

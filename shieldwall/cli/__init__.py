@@ -1,0 +1,38 @@
+"""The command line. Commands import what they need when they run, so that `--help` answers at once."""
+
+import sys
+
+import typer
+
+from fl_core.errors import InputError, ShieldwallError
+from shieldwall.cli import client, experiments, fleet, job, privacy, server
+from shieldwall.cli.output import set_up_logging
+
+app = typer.Typer(
+    help="Federated learning whose protections all work in the same round.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Rich's tracebacks can show local variables, and some of ours are keys.
+    pretty_exceptions_enable=False,
+)
+app.command()(experiments.demo)
+app.command()(experiments.simulate)
+app.add_typer(server.app, name="server")
+app.add_typer(fleet.app, name="fleet")
+app.add_typer(client.app, name="client")
+app.add_typer(job.app, name="job")
+app.add_typer(privacy.app, name="privacy")
+app.add_typer(experiments.data_app, name="data")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 2 for bad input, and 1 for any other failure."""
+    set_up_logging()
+    try:
+        app(arguments, prog_name="shieldwall")
+    except ShieldwallError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        print(f"{error.filename}: {error.strerror}." if error.filename else error, file=sys.stderr)
+        sys.exit(2 if error.filename else 1)

@@ -1,0 +1,102 @@
+"""`shieldwall demo`, `simulate` and `data`: what runs on one machine."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from fl_core.errors import ShieldwallError
+from shieldwall.cli.options import Clients, Data, Dropout, JobFile, Limit, Overrides, Partition
+from shieldwall.cli.output import console, print_table, remark, result_rows
+
+data_app = Typer(help="Prepare data.", no_args_is_help=True)
+
+Out = Annotated[Path, Option("--out", help="The folder for the results.")]
+
+
+def demo(data: Data = "builtin:digits", out: Out = Path("shieldwall-demo"), overrides: Overrides = None) -> None:
+    """Train on this machine with a real coordinator and 16 real clients, one of them a poisoner."""
+    from fl_core.protections import protections
+    from shieldwall.demo import poisoner_account, run_demo
+
+    outcome = run_demo(data, out, overrides or [], remark)
+    print("\nWhat was protected")
+    print_table(
+        (f"  {item.name}", item.words if item.on else f"OFF. {item.words}") for item in protections(outcome.job)
+    )
+    print("\nWhat came of it, and what it cost")
+    rows = [
+        *result_rows(outcome.summary),
+        ("The poisoner", poisoner_account(outcome)),
+        ("Time", f"{outcome.seconds:.0f} s"),
+    ]
+    print_table((f"  {label}", value) for label, value in rows)
+    _conclude(outcome.summary, out)
+
+
+def simulate(
+    job_file: JobFile,
+    data: Data,
+    clients: Clients,
+    out: Out,
+    partition: Partition = "iid",
+    limit: Limit = None,
+    overrides: Overrides = None,
+    poison: Annotated[
+        list[str] | None, Option(metavar="KIND:COUNT", help="Poisoners: sign-flip or nan. Repeatable.")
+    ] = None,
+    dropout: Dropout = 0,
+) -> None:
+    """Run a job in one process, on the same state machines as a deployment."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from fl_core.feasibility import require_feasible
+    from fl_core.job import load_job
+    from fl_core.learning.partition import split
+    from fl_core.learning.readers import read_data
+    from fl_server.records import RoundRecord
+
+    job = load_job(job_file, overrides or [])
+    require_feasible(job, clients=clients)
+    shares, test = split(read_data(data), clients, partition, limit=limit, seed=job.seed)
+
+    from shieldwall.simulation.run import run_simulation
+
+    screen = console(stderr=True)
+    with Progress(
+        *Progress.get_default_columns(), MofNCompleteColumn(), console=screen, disable=not screen.is_terminal
+    ) as bar:
+        task = bar.add_task("Rounds", total=job.rounds)
+
+        def show(record: RoundRecord) -> None:
+            bar.update(task, completed=record.version)
+            if not screen.is_terminal or record.clean_accuracy is not None or record.status != "committed":
+                screen.print(record.describe())
+
+        summary = run_simulation(job, shares, test, out=out, poison=poison or [], dropout=dropout, on_round=show)
+    print_table(result_rows(summary))
+    _conclude(summary, out)
+
+
+def _conclude(summary: dict[str, Any], out: Path) -> None:
+    remark(f"\nThe model and report.html are in {out}.")
+    if summary["status"] != "completed":
+        raise ShieldwallError(f"The job is {summary['status']}: {summary['detail']}")
+
+
+@data_app.command()
+def split(
+    data: Annotated[str, Argument(help="An .npz file, a folder, or builtin:digits.")],
+    clients: Clients,
+    out: Out,
+    partition: Partition = "iid",
+    limit: Limit = None,
+    seed: Annotated[int, Option(help="With the job's seed, the shares are those that `simulate` deals.")] = 0,
+) -> None:
+    """Share one data set out as client-0.npz, client-1.npz, ... and test.npz."""
+    from fl_core.learning import partition as dealing
+    from fl_core.learning.readers import read_data
+
+    shares, test = dealing.split(read_data(data), clients, partition, limit=limit, seed=seed)
+    paths = dealing.write_split(out, shares, test)
+    print_table(zip(paths, map(len, [*shares, test]), strict=True), ["File", "Records"])

@@ -1,0 +1,73 @@
+"""`shieldwall fleet`."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from fl_core.errors import InputError
+from shieldwall.cli.options import Json, MaybeServerDir, Url
+from shieldwall.cli.output import print_json, print_table, remark
+
+app = Typer(help="Invite and list clients.", no_args_is_help=True)
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+@app.command()
+def invite(
+    name: Annotated[str, Argument(help="The client's name, such as st-marys.")],
+    out: Annotated[Path, Option(help="Where to write the invitation. It is a secret until it is used.")],
+    server_dir: MaybeServerDir = None,
+    url: Url = None,
+    expires: Annotated[str, Option(help="How long it lasts, such as 30m, 12h or 7d.")] = "7d",
+    replace: Annotated[
+        bool, Option("--replace", help="For a new device that takes over this name, and what it has spent.")
+    ] = False,
+) -> None:
+    """Write an invitation, with which one site can join once."""
+    from fl_core.files import write_atomically
+    from shieldwall.remote import Remote
+
+    if not (duration := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])", expires.strip().lower())):
+        raise InputError(f"--expires {expires}: give a number and one of s, m, h, d or w, such as 7d.")
+    seconds = float(duration[1]) * _SECONDS[duration[2]]
+    invitation = _invite_while_stopped(server_dir, name, seconds, replace) if server_dir and not url else None
+    invitation = invitation or Remote.find(server_dir, url).post(
+        "/invitations", {"name": name, "expires_seconds": seconds, "replace": replace}
+    )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, json.dumps(invitation, indent=2).encode())
+    remark(f"Send {out} to the site over a channel that you trust.")
+
+
+def _invite_while_stopped(server_dir: Path, name: str, seconds: float, replace: bool) -> dict[str, Any] | None:
+    """Sites are often invited before the coordinator first runs. None if it is running."""
+    from fl_core.files import FolderInUseError, locked
+    from fl_server.folder import ServerFolder
+
+    folder = ServerFolder.open(server_dir)
+    try:
+        with locked(server_dir, wait_seconds=0):
+            from fl_server.store.database import open_database
+            from fl_server.store.registry import Registry
+
+            registry = Registry(open_database(server_dir), folder.authority(), folder.settings.advertise)
+            return registry.invite(name, seconds=seconds, replace=replace).model_dump()
+    except FolderInUseError:
+        return None
+
+
+@app.command("list")
+def list_clients(server_dir: MaybeServerDir = None, url: Url = None, as_json: Json = False) -> None:
+    """List the clients that have joined."""
+    from shieldwall.remote import Remote
+
+    clients = Remote.find(server_dir, url).get("/clients")
+    if as_json:
+        print_json(clients)
+    else:
+        rows = [(client["name"], "yes" if client["connected"] else "no", client["fingerprint"]) for client in clients]
+        print_table(rows, ["Name", "Connected", "Fingerprint"])

@@ -1,0 +1,193 @@
+"""`shieldwall job`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option, Typer
+
+from fl_core.errors import InputError, ShieldwallError
+from shieldwall.cli.options import Clients, Dropout, JobFile, JobId, Json, MaybeServerDir, Overrides, Url
+from shieldwall.cli.output import percent, print_json, print_table, remark
+
+if TYPE_CHECKING:
+    from dashboard.schemas import JobView
+    from fl_server.assessment import Assessment
+    from shieldwall.remote import Remote
+
+app = Typer(help="Check, submit and follow jobs.", no_args_is_help=True)
+
+
+def _remote(server_dir: Path | None, url: str | None) -> Remote:
+    from shieldwall.remote import Remote
+
+    return Remote.find(server_dir, url)
+
+
+@app.command()
+def check(
+    job_file: JobFile,
+    clients: Clients,
+    dropout: Dropout = 0,
+    records: Annotated[
+        list[int] | None, Option(min=1, max=10**9, help="A site's number of records, for its noise. Repeatable.")
+    ] = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Say what a job protects, costs and withstands, or why it is refused."""
+    from fl_core.feasibility import require_feasible
+    from fl_core.job import load_job
+    from fl_server.assessment import TYPICAL_RECORDS, assess
+
+    job = load_job(job_file, overrides or [])
+    require_feasible(job, clients=clients)
+
+    from fl_core.learning.models import initial_weights
+
+    parameters = initial_weights(job)[0].parameters
+    require_feasible(job, clients=clients, parameters=parameters)
+    found = assess(job, clients=clients, parameters=parameters, dropout=dropout, records=records or TYPICAL_RECORDS)
+    if as_json:
+        print_json(found.model_dump())
+    else:
+        print_table(_findings(found, dropout, masked=job.masked))
+
+
+def _findings(found: Assessment, dropout: float, *, masked: bool) -> Iterator[tuple[str, str]]:
+    from fl_core.privacy.statement import rounded_up
+
+    for protection in found.protections:
+        yield protection.name, f"{'On' if protection.on else 'OFF'}. {protection.words}"
+    if masked:
+        sizes = " or ".join(map(str, sorted(set(found.group_sizes))))
+        yield (
+            "Groups",
+            f"{len(found.group_sizes)} of {sizes} clients. "
+            f"Each can lose at least {found.absences_tolerated} in a round.",
+        )
+    if dropout:
+        yield (
+            "Dropouts",
+            f"With {dropout:.0%} of clients vanishing in each round, {found.round_success:.1%} of rounds commit.",
+        )
+    share = found.upload_bytes / (4 * found.parameters)
+    yield (
+        "Upload",
+        f"{found.upload_bytes:,} bytes a client a round for {found.parameters:,} parameters, "
+        f"{share:.1%} of dense float32.",
+    )
+    for cost in found.noise:
+        multiplier = " to ".join(
+            dict.fromkeys(f"{value:.3g}" for value in (cost.first_multiplier, cost.last_multiplier))
+        )
+        who = f"A site with {cost.records:,} records" if cost.records else "Each site"
+        yield (
+            "Noise",
+            f"{who}: noise multiplier {multiplier}, and ε = {rounded_up(cost.epsilon)} over its {cost.rounds} rounds.",
+        )
+    for warning in found.warnings:
+        yield "Warning", warning
+
+
+@app.command()
+def submit(job_file: JobFile, server_dir: MaybeServerDir = None, url: Url = None, overrides: Overrides = None) -> None:
+    """Queue a job and print its id. Says which connected clients would refuse it."""
+    from fl_core.feasibility import require_feasible
+    from fl_core.job import load_job
+
+    job = load_job(job_file, overrides or [])
+    require_feasible(job)
+    submission = _remote(server_dir, url).submit(job)
+    for refusal in submission.refusals:
+        remark(f"{refusal.client} would refuse it: {refusal.detail}")
+    for note in submission.notes:
+        remark(note)
+    print(submission.id)
+
+
+@app.command()
+def show(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None, as_json: Json = False) -> None:
+    """Show a job's status, and what it waits for."""
+    view = _remote(server_dir, url).job(job_id)
+    if as_json:
+        print_json(view.model_dump())
+    else:
+        _print_job(view)
+
+
+def _print_job(view: JobView) -> None:
+    rows = {
+        "Job": f"{view.id} ({view.name})",
+        "Status": view.status + (view.detail and f": {view.detail}"),
+        "Waiting for": view.waiting_for,
+        "Rounds": f"{view.rounds_completed} of {view.rounds}",
+        "Clean accuracy": percent(view.clean_accuracy),
+        "Robust accuracy": view.attack
+        and f"{percent(view.robust_accuracy)} under PGD-{view.attack.steps} at ℓ∞ radius {view.attack.radius:g}",
+    }
+    print_table((label, value) for label, value in rows.items() if value)
+
+
+@app.command("list")
+def list_jobs(server_dir: MaybeServerDir = None, url: Url = None, as_json: Json = False) -> None:
+    """List the jobs, in the order in which they run."""
+    jobs = _remote(server_dir, url).get("/jobs")
+    if as_json:
+        print_json(jobs)
+    else:
+        rows = [
+            (
+                job["id"],
+                job["name"],
+                job["status"],
+                f"{job['rounds_completed']}/{job['rounds']}",
+                percent(job["clean_accuracy"]),
+            )
+            for job in jobs
+        ]
+        print_table(rows, ["Id", "Name", "Status", "Rounds", "Clean"])
+
+
+@app.command()
+def watch(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None) -> None:
+    """Show each round until the job ends. Exits with 1 unless it completes."""
+    waited_for = None
+    for view, closed in _remote(server_dir, url).follow(job_id):
+        for record in closed:
+            remark(record.describe())
+        if view.status == "waiting" and view.waiting_for != waited_for:
+            remark(f"Waiting for {view.waiting_for}")
+        waited_for = view.waiting_for
+    _print_job(view)
+    if view.status != "completed":
+        raise ShieldwallError(f"The job is {view.status}.")
+
+
+@app.command()
+def cancel(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None) -> None:
+    """End a job. Its committed rounds stay, and the next job starts."""
+    _print_job(_remote(server_dir, url).cancel(job_id))
+
+
+@app.command()
+def download(
+    job_id: JobId,
+    out: Annotated[Path, Option(help="Where to write the model.")],
+    server_dir: MaybeServerDir = None,
+    url: Url = None,
+    which: Annotated[
+        str, Option("--round", metavar="N|best", help="The model after N committed rounds, or the best.")
+    ] = "latest",
+) -> None:
+    """Download a job's model."""
+    from fl_core.files import write_atomically
+
+    if not re.fullmatch(r"latest|best|[0-9]{1,9}", which.lower()):
+        raise InputError(f"--round {which}: give a number, or best.")
+    model = _remote(server_dir, url).model(job_id, which.lower())
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, model, private=False)

@@ -1,0 +1,22 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+ServerDir = Annotated[Path, Option("--server-dir", help="The coordinator's state folder.")]
+MaybeServerDir = Annotated[Path | None, Option("--server-dir", help="The coordinator's state folder, on its machine.")]
+Url = Annotated[str | None, Option("--url", help="The API's address, from elsewhere. Set SHIELDWALL_TOKEN too.")]
+ClientDir = Annotated[Path, Option("--client-dir", help="The client's state folder.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+JobFile = Annotated[Path, Argument(metavar="JOB", help="A job file.")]
+JobId = Annotated[str, Argument(metavar="ID", help="What `job submit` printed.")]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Change a key of the job. Repeatable.")
+]
+Data = Annotated[str, Option("--data", help="An .npz file, a folder, or builtin:digits.")]
+Clients = Annotated[int, Option("--clients", min=1, max=100_000, help="The number of clients.")]
+Partition = Annotated[str, Option("--partition", help="iid, or dirichlet:B (a smaller B is more uneven).")]
+Limit = Annotated[int | None, Option("--limit", min=1, help="Use only the first N training records.")]
+Dropout = Annotated[float, Option("--dropout", min=0, max=0.999, help="Each client's chance of vanishing in a round.")]

@@ -1,0 +1,79 @@
+"""Results go to standard output; logs and progress go to standard error. Users' text is never markup."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+
+def set_up_logging() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING, stream=sys.stderr)
+    for package in ("dashboard", "fl_client", "fl_core", "fl_server", "shieldwall"):
+        logging.getLogger(package).setLevel(logging.INFO)
+
+
+def console(*, stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=None if stream.isatty() else 400)
+
+
+def remark(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
+    table = Table(box=None, show_header=bool(header), pad_edge=False)
+    rows = list(rows)
+    for title in header or [""] * len(rows[0]):
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        table.add_row(*map(str, row))
+    out = console()
+    with out.capture() as captured:
+        out.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{fraction:.1%}"
+
+
+def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """A run's `summary.json`, for people."""
+    from fl_core.privacy.statement import rounded_up
+    from fl_core.protections import UNIT_WORDS
+
+    status = summary["status"] + (summary["detail"] and f": {summary['detail']}")
+    rows = [
+        ("Rounds", f"{summary['rounds_completed']} committed, {summary['rounds_abandoned']} abandoned; {status}"),
+        ("Clean accuracy", percent(summary["clean_accuracy"])),
+    ]
+    if attack := summary["attack"]:
+        rows.append(
+            (
+                "Robust accuracy",
+                f"{percent(summary['robust_accuracy'])} under PGD-{attack['steps']} at ℓ∞ radius {attack['radius']:g}",
+            )
+        )
+    if dense := summary["dense_upload_bytes"]:
+        rows.append(
+            (
+                "Uploaded",
+                f"{summary['upload_bytes'] / 1e6:,.2f} MB, {summary['upload_bytes'] / dense:.1%} of dense float32",
+            )
+        )
+    if unit := summary["privacy_unit"]:
+        rows.append(
+            ("Privacy spent", f"ε = {rounded_up(summary['epsilon'])} at δ = {summary['delta']:g}, {UNIT_WORDS[unit]}")
+        )
+    return rows

@@ -1,0 +1,138 @@
+"""The operator's side of the REST API."""
+
+import functools
+import os
+import time
+from collections.abc import Iterator
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+from pydantic import TypeAdapter
+
+from dashboard.schemas import JobView, Submission
+from fl_core.addresses import is_loopback
+from fl_core.errors import InputError, ShieldwallError
+from fl_core.job import Job
+from fl_server.folder import ServerFolder
+from fl_server.records import ENDED, RoundRecord
+
+_WATCH_SECONDS = 0.5
+
+
+class UnreachableError(ShieldwallError):
+    pass
+
+
+class Remote:
+    def __init__(self, url: str, token: str, *, patience_seconds: float = 15) -> None:
+        """Waits that long for a coordinator that is still starting."""
+        try:
+            base = httpx.URL(url)
+        except httpx.InvalidURL:
+            base = httpx.URL()
+        local = is_loopback(base.host)
+        if not (base.scheme == "https" or (base.scheme == "http" and local)):
+            raise InputError(
+                f"--url {url}: use https://, or http:// on loopback, so that the token is not sent in the clear."
+            )
+        if not (token.isascii() and token.isprintable()):
+            raise InputError("The token holds characters that no token has. Copy it again.")
+        self._url, self._patience_seconds = url, patience_seconds
+        headers = {"Authorization": f"Bearer {token}"}
+        timeout = httpx.Timeout(600, connect=10)
+        self._http = httpx.Client(
+            base_url=f"{url.rstrip('/')}/api/v1", headers=headers, timeout=timeout, trust_env=not local
+        )
+
+    @classmethod
+    def find(cls, server_dir: Path | None, url: str | None) -> "Remote":
+        if server_dir and not url:
+            folder = ServerFolder.open(server_dir)
+            return cls(f"http://{folder.settings.http}", folder.operator_token())
+        if url and not server_dir and (token := os.environ.get("SHIELDWALL_TOKEN", "").strip()):
+            return cls(url, token)
+        raise InputError("Give either --server-dir, or --url with the token in SHIELDWALL_TOKEN.")
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self._request("GET", path, params=query).json()
+
+    def post(self, path: str, body: Any = None) -> Any:
+        return self._request("POST", path, json=body).json()
+
+    def submit(self, job: Job) -> Submission:
+        return Submission.model_validate(self.post("/jobs", job.model_dump(mode="json", exclude_unset=True)))
+
+    def job(self, job_id: str) -> JobView:
+        return JobView.model_validate(self.get(_job_path(job_id)))
+
+    def cancel(self, job_id: str) -> JobView:
+        return JobView.model_validate(self.post(f"{_job_path(job_id)}/cancel"))
+
+    def rounds(self, job_id: str, after: int = 0) -> list[RoundRecord]:
+        records: list[RoundRecord] = []
+        while page := self.get(f"{_job_path(job_id)}/rounds", after=records[-1].round if records else after):
+            records += _ROUNDS.validate_python(page)
+        return records
+
+    def model(self, job_id: str, which: str = "latest") -> bytes:
+        return self._request("GET", f"{_job_path(job_id)}/model", params={"round": which}).content
+
+    def follow(self, job_id: str) -> Iterator[tuple[JobView, list[RoundRecord]]]:
+        """The job and its newly closed rounds, until it ends. It outlasts a restart of the coordinator."""
+        view, seen = self.job(job_id), 0
+        while True:
+            try:
+                view = self.job(job_id)
+                closed = list(takewhile(functools.partial(_is_settled, view), self.rounds(job_id, seen)))
+            except UnreachableError:
+                view, closed = (
+                    view.model_copy(update={"status": "waiting", "waiting_for": "the coordinator to come back"}),
+                    [],
+                )
+            seen = closed[-1].round if closed else seen
+            yield view, closed
+            if view.status in ENDED:
+                return
+            time.sleep(_WATCH_SECONDS)
+
+    def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        give_up = time.monotonic() + self._patience_seconds
+        while True:
+            try:
+                return _checked(self._http.request(method, path, **options))
+            except httpx.TransportError as error:
+                # Only a request that never arrived is safe to send again.
+                if not isinstance(error, httpx.ConnectError) or time.monotonic() >= give_up:
+                    raise UnreachableError(
+                        f"No answer from {self._url} ({error}). Is `shieldwall server run` running?"
+                    ) from None
+            time.sleep(0.2)
+
+
+_ROUNDS = TypeAdapter(list[RoundRecord])
+
+
+def _is_settled(view: JobView, record: RoundRecord) -> bool:
+    """A round is shown once, so it is held back while its evaluation is on the way."""
+    if view.status in ENDED or record.status == "abandoned":
+        return True
+    return (
+        record.version is not None and record.version <= view.rounds_completed and record.version not in view.evaluating
+    )
+
+
+def _job_path(job_id: str) -> str:
+    if not job_id.strip(". "):
+        raise InputError("Give a job's id. See `shieldwall job list`.")
+    return f"/jobs/{quote(job_id.strip(), safe='')}"
+
+
+def _checked(response: httpx.Response) -> httpx.Response:
+    if response.is_success:
+        return response
+    is_json = response.headers.get("content-type") == "application/json"
+    detail = str(response.json().get("detail")) if is_json else f"{response.url} answered {response.status_code}."
+    raise InputError(detail) if response.is_client_error else ShieldwallError(detail)

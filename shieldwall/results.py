@@ -1,0 +1,68 @@
+"""The files that `simulate` and `demo` leave."""
+
+import functools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dashboard.run_report import render_run_report
+from fl_core.files import write_atomically
+from fl_core.job import Job
+from fl_core.privacy.charges import Charge, spent
+from fl_core.protections import protections
+from fl_server.records import JobStatus, RoundRecord
+
+
+@dataclass(frozen=True)
+class Outcome:
+    job: Job
+    status: JobStatus
+    detail: str
+    rounds: list[RoundRecord]
+    parameters: int
+    ledgers: dict[str, list[Charge]]
+    poisoners: dict[str, str]
+    seconds: float
+
+    @functools.cached_property
+    def summary(self) -> dict[str, Any]:
+        committed = [record for record in self.rounds if record.status == "committed"]
+        privacy, attack = self.job.privacy, self.job.evaluation.attack
+        updates = sum(len(group.survivors) for record in self.rounds for group in record.groups)
+        return {
+            "version": 1,
+            "name": self.job.name,
+            "status": self.status,
+            "detail": self.detail,
+            "rounds_completed": len(committed),
+            "rounds_abandoned": len(self.rounds) - len(committed),
+            "clients": len(self.ledgers),
+            "poisoners": self.poisoners,
+            "parameters": self.parameters,
+            "clean_accuracy": committed[-1].clean_accuracy if committed else None,
+            "robust_accuracy": committed[-1].robust_accuracy if committed else None,
+            "attack": {"name": "pgd", "norm": "linf", **attack.model_dump()} if attack else None,
+            "upload_bytes": sum(record.upload_bytes for record in self.rounds),
+            "download_bytes": sum(record.download_bytes for record in self.rounds),
+            "dense_upload_bytes": 4 * self.parameters * updates,
+            "epsilon": privacy and max(spent(ledger, privacy.unit, privacy.delta) for ledger in self.ledgers.values()),
+            "delta": privacy and privacy.delta,
+            "privacy_unit": self.job.unit,
+            "seconds": round(self.seconds, 1),
+            "job": json.loads(self.job.to_json()),
+        }
+
+
+def write(folder: Path, outcome: Outcome, model: bytes) -> None:
+    """The summary comes last, so a folder that has one is complete."""
+    (folder / "summary.json").unlink(missing_ok=True)
+    report = render_run_report(outcome.summary, outcome.rounds, protections(outcome.job))
+    files = {
+        "model.safetensors": model,
+        "rounds.jsonl": "".join(f"{record.model_dump_json()}\n" for record in outcome.rounds).encode(),
+        "report.html": report.encode(),
+        "summary.json": json.dumps(outcome.summary, indent=2).encode() + b"\n",
+    }
+    for name, content in files.items():
+        write_atomically(folder / name, content, private=False)
