@@ -90,13 +90,15 @@ class TorchLearner:
         if event is None or privacy is None:
             raise ValueError("record-level training without a charge")
         gradient = PrivateGradient(model, clip=privacy.clip)
+        # How much the attack draws depends on the batch, so it has a stream of its own.
+        uniform = rng.fork().uniform
         for _ in range(event.steps):
             sampled = np.flatnonzero((rng.uniform(len(labels)) < event.sample_rate) & (labels != UNKNOWN_LABEL))
             for start in range(0, len(sampled), gradient.records_at_once):
                 rows = sampled[start : start + gradient.records_at_once]
                 # A coin for each record. A share of the batch would make one record's fate depend on the others.
-                attacked = rng.uniform(len(rows)) >= (adversarial.clean_fraction if adversarial else 1)
-                gradient.add(*self._mixed_batch(model, rows, labels, attacked, task, rng.uniform))
+                attacked = uniform(len(rows)) >= (adversarial.clean_fraction if adversarial else 1)
+                gradient.add(*self._mixed_batch(model, rows, labels, attacked, task, uniform))
             gradient.release(event.noise_multiplier, event.sample_rate * len(labels), rng)
             yield
 

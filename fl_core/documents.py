@@ -131,13 +131,17 @@ class _TextLoader(yaml.BaseLoader):
         return node
 
     def construct_scalar(self, node: Any) -> Any:
-        is_null = node.style is None and node.value.lower() in ("", "~", "null")
+        is_null = node.style is None and node.value.lower() in ("~", "null")
         return None if is_null else node.value
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         mapping = super().construct_mapping(node, deep)
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
+            # YAML reads a forgotten value as null, which would switch a protection off.
+            if value.value == "" and value.style is None:
+                problem = f"{key.value}: the value is empty; give one, or write null"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             if key.value in seen:
                 problem = f"the key '{key.value}' is repeated; keep one"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)

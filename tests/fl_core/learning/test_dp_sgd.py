@@ -1,0 +1,128 @@
+import copy
+
+import pytest
+import torch
+from opacus import GradSampleModule
+from torch import nn
+
+from fl_core.errors import InputError
+from fl_core.job import Model
+from fl_core.learning import models
+from fl_core.learning.dp_sgd import PrivateGradient
+from fl_core.learning.record_gradients import record_gradients
+from fl_core.randomness import SecureRandom
+from tests.support import RECORD_DP, make_job
+
+
+class Scale(nn.Module):
+    """A layer that Opacus has no formula for."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain = nn.Parameter(torch.rand(4))
+
+    def forward(self, inputs):
+        return inputs * self.gain
+
+
+def unusual():
+    twice = nn.Linear(4, 4)
+    return nn.Sequential(Scale(), twice, nn.ReLU(inplace=True), twice, nn.LayerNorm(4), nn.Flatten(), nn.Linear(16, 2))
+
+
+def released(model, inputs, targets, *, clip, noise=0.0, batch=1):
+    gradient = PrivateGradient(model, clip=clip)
+    if len(inputs):
+        gradient.add(inputs, targets)
+    gradient.release(noise, batch, SecureRandom(bytes(32)))
+    return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+
+
+@pytest.fixture
+def batch():
+    torch.manual_seed(0)
+    return torch.rand(6, 1, 4, 4), torch.arange(6) % 2
+
+
+@pytest.fixture
+def cnn(batch):
+    return models.build(Model(name="cnn-small", input=(1, 4, 4)), 2)
+
+
+def test_norms_are_those_of_opacus(cnn, batch):
+    hooked = GradSampleModule(copy.deepcopy(cnn), loss_reduction="sum")
+    nn.functional.cross_entropy(hooked(batch[0].clone().requires_grad_()), batch[1], reduction="sum").backward()
+    found = record_gradients(cnn, *batch)
+    for ours, theirs in zip(cnn.parameters(), hooked.parameters(), strict=True):
+        torch.testing.assert_close(found[ours].norms().float(), theirs.grad_sample.flatten(1).norm(dim=1))
+
+
+@pytest.mark.parametrize("usual", [True, False])
+def test_the_sum_is_that_of_clipping_each_record_by_hand(cnn, batch, usual):
+    model, expected = cnn if usual else unusual(), 0
+    for record, label in zip(*batch, strict=True):
+        loss = nn.functional.cross_entropy(model(record[None]), label[None])
+        gradient = torch.cat([part.flatten() for part in torch.autograd.grad(loss, list(model.parameters()))])
+        expected = expected + gradient * min(1, 0.5 / gradient.norm())
+    torch.testing.assert_close(released(model, *batch, clip=0.5), expected, atol=1e-5, rtol=1e-4)
+
+
+def test_with_no_noise_and_no_clipping_it_is_plain_training(cnn, batch):
+    plain = torch.autograd.grad(nn.functional.cross_entropy(cnn(batch[0]), batch[1]), list(cnn.parameters()))
+    torch.testing.assert_close(released(cnn, *batch, clip=1e6, batch=6), torch.cat([part.flatten() for part in plain]))
+
+
+def test_a_record_with_a_non_finite_gradient_counts_as_zero(cnn, batch):
+    inputs, targets = batch
+    without = released(cnn, inputs[1:], targets[1:], clip=1)
+    inputs[0] = torch.nan
+    torch.testing.assert_close(released(cnn, inputs, targets, clip=1), without)
+
+
+def test_an_empty_batch_gets_the_whole_noise(cnn):
+    assert released(cnn, [], [], clip=0.5, noise=3, batch=10).std() == pytest.approx(0.15, rel=0.03)
+
+
+class Centring(nn.Module):
+    def forward(self, inputs):
+        return inputs - inputs.mean(dim=0)
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("seen", torch.zeros(4))
+
+    def forward(self, inputs):
+        self.seen += inputs.detach().sum(dim=0)
+        return inputs
+
+
+class Bypassing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Linear(4, 4)
+
+    def forward(self, inputs):
+        return self.inner(inputs) @ self.inner.weight
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (nn.BatchNorm1d(4), r"layer '1' \(BatchNorm1d\).*GroupNorm"),
+        (Centring(), r"layer '1' \(Centring\) mixes the records"),
+        (Remembering(), "the buffer '1.seen' changes"),
+        (Bypassing(), "'1.inner.weight' comes out wrong"),
+    ],
+)
+def test_a_model_that_dp_cannot_train_is_refused_by_its_layer(layer, message):
+    model = nn.Sequential(nn.Linear(4, 4), layer, nn.Linear(4, 2))
+    with pytest.raises(InputError, match=message):
+        models.build_checked(make_job(privacy=RECORD_DP), lambda *_: copy.deepcopy(model))
+    assert models.build_checked(make_job(), lambda *_: model) is model
+
+
+def test_dropout_and_frozen_batch_norm_are_accepted():
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4).requires_grad_(False), nn.Dropout(), nn.Linear(4, 2))
+    assert len(models.build_checked(make_job(privacy=RECORD_DP), lambda *_: copy.deepcopy(model))) == 4

@@ -1,0 +1,34 @@
+import pytest
+
+from fl_core.errors import InputError
+from fl_core.feasibility import require_feasible
+from tests.support import make_job
+
+TRIM = {"rule": "trimmed_mean", "trim": 1}
+CLIENT_DP = {"unit": "client", "noise_multiplier": 1}
+
+
+@pytest.mark.parametrize(
+    ("sections", "clients", "reason_and_fix"),
+    [
+        ({"aggregation": TRIM, "secure_aggregation": {"group_size": "all"}}, None, "gives only one. Set secure_agg"),
+        ({"aggregation": {"screen": 2}, "secure_aggregation": {"group_size": "all"}}, None, "screening compares"),
+        ({"aggregation": TRIM}, 11, r"needs 12 clients \(3 groups of 4\), but there are 11. Add clients"),
+        ({"aggregation": TRIM, "clients": {"per_round": 8}}, None, "per_round is 8. Raise it"),
+        ({"aggregation": TRIM, "secure_aggregation": None}, 2, "needs 3 clients"),
+        ({"clients": {"minimum": 9}}, 8, "minimum is 9, but there are 8"),
+        ({"compression": {"bits": 30}}, None, "may reach 7 clients, could wrap .*bits to 29"),
+        ({"secure_aggregation": {"group_size": "all"}}, 129, "at most 128"),
+        ({"privacy": {**CLIENT_DP, "colluders": 3}}, None, "Lower privacy.colluders to 2"),
+        ({"privacy": {"unit": "record", "epsilon": 1, "colluders": 1}}, None, "only to unit: client"),
+        ({"privacy": {**CLIENT_DP, "noise_multiplier": 1e5}}, 4, "noise does not fit the ring"),
+    ],
+)
+def test_a_job_that_cannot_do_what_it_says_is_refused(sections, clients, reason_and_fix):
+    with pytest.raises(InputError, match=reason_and_fix):
+        require_feasible(make_job(**sections), clients=clients, parameters=10_000)
+
+
+def test_a_job_at_each_limit_is_accepted():
+    job = make_job(aggregation=TRIM, compression={"bits": 29}, privacy={**CLIENT_DP, "colluders": 2})
+    assert require_feasible(job, clients=12, parameters=10_000) is None

@@ -1,0 +1,84 @@
+import sqlite3
+
+import numpy as np
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from fl_core.errors import InputError, Reason, ShieldwallError
+from fl_core.messages import Member
+from fl_server.effects import CloseRound, OpenRound
+from fl_server.records import RoundRecord
+from fl_server.store import jobs as job_store
+from fl_server.store.database import open_database
+from fl_server.store.jobs import JobStore, Score
+from fl_server.store.schema import metadata
+from tests.support import make_job, run, zero_model
+
+JOB = make_job(rounds=3, compression={"density": 0.5})
+GROUPS = ((Member("c00", bytes(range(200, 256))),),)
+
+
+def reopen(folder):
+    return JobStore(open_database(folder), folder)
+
+
+def commit(store, number):
+    result = run(JOB, 4, stop_after=number)
+    store.open_round(
+        "job", OpenRound(RoundRecord(round=number, status="running", selected=["c00"], coordinates=1, bits=8), GROUPS)
+    )
+    store.close_round("job", JOB, CloseRound(result.rounds[-1], result.model))
+    return result.model
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = reopen(tmp_path)
+    store.add("job", JOB, zero_model())
+    return store
+
+
+def test_the_migrations_build_the_schema_that_the_code_uses(tmp_path):
+    with open_database(tmp_path).connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_a_resumed_job_has_its_model_its_codec_and_its_groups(store, tmp_path):
+    commit(store, 1)
+    model = commit(store, 2)
+    progress = reopen(tmp_path).resume("job")
+    assert (progress.model.hash, progress.last_round, progress.fixed_groups) == (model.hash, 2, GROUPS)
+    assert progress.model.next_codec(JOB).digest == model.next_codec(JOB).digest
+
+
+def test_a_crash_between_the_files_and_the_row_loses_only_the_open_round(store, tmp_path, monkeypatch):
+    model = commit(store, 1)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
+        patch.setattr(job_store, "_replace_record", lambda *_: 1 / 0)
+        commit(store, 2)
+    progress = reopen(tmp_path).resume("job")
+    assert (progress.model.hash, progress.last_round, progress.failures_running) == (model.hash, 2, 0)
+    assert store.rounds("job")[1].reason is Reason.INTERRUPTED
+
+
+def test_a_damaged_checkpoint_is_never_used(store, tmp_path):
+    commit(store, 1)
+    path = store.model_path("job", 1)
+    path.write_bytes(path.read_bytes()[:-4] + np.float32(7).tobytes())
+    with pytest.raises(ShieldwallError, match="missing or damaged"):
+        store.resume("job")
+
+
+def test_the_best_round_is_by_its_score(store):
+    for number, accuracy in [(1, 0.5), (2, 0.9), (3, 0.7)]:
+        commit(store, number)
+        store.add_score("job", Score(number, accuracy, None))
+    assert store.best_version("job") == 2
+
+
+def test_a_database_from_a_later_release_is_refused(store, tmp_path):
+    with sqlite3.connect(tmp_path / "state.sqlite") as db:
+        db.execute("UPDATE alembic_version SET version_num = '99'")
+    with pytest.raises(InputError, match="later release"):
+        open_database(tmp_path)

@@ -1,0 +1,123 @@
+"""A federation in memory, with a learner that needs no torch."""
+
+import dataclasses
+
+import numpy as np
+
+from fl_client.effects import Profile
+from fl_core.job import load_job
+from fl_core.randomness import derive_seed
+from fl_core.weights import Layout
+from fl_server.effects import CloseRound, Finish
+from fl_server.global_model import GlobalModel
+from shieldwall.simulation.network import CONSENTING, Network, SimulatedClient
+
+# The size of the model below, so that a real coordinator and `ToyLearner` agree.
+PARAMETERS = 4 * 8 + 8 + 8 * 2 + 2
+RECORD_DP = {"unit": "record", "epsilon": 2}
+
+
+def job_document(**sections):
+    return {
+        "classes": 2,
+        "model": {"name": "mlp", "input": [4], "hidden": 8},
+        "rounds": 1,
+        "secure_aggregation": {"group_size": 4},
+        **sections,
+    }
+
+
+def make_job(**sections):
+    return load_job(job_document(**sections))
+
+
+class ToyLearner:
+    """Moves a third of the way to a target of its own."""
+
+    def __init__(self, name, parameters=PARAMETERS, records=200):
+        self.target = np.random.default_rng(derive_seed(name)).normal(0.5, 0.2, parameters).astype(np.float32)
+        self.records = records
+
+    def profile(self, job):
+        return Profile(self.records, len(self.target), len(self.target), (0.0, 0.18 * self.records))
+
+    def train(self, task, stopped):
+        return (self.target - task.weights) / 3
+
+
+class FixedLearner(ToyLearner):
+    def __init__(self, update, parameters=None):
+        super().__init__("", parameters or len(update))
+        self.update = np.asarray(update, np.float32)
+
+    def train(self, task, stopped):
+        return self.update
+
+
+def zero_model(parameters=PARAMETERS):
+    return GlobalModel.initial(Layout((("w", (parameters,)),), parameters), np.zeros(parameters, np.float32))
+
+
+def names(count):
+    return [f"c{index:02}" for index in range(count)]
+
+
+def make_clients(count, *, parameters=PARAMETERS, learners=None, policies=None, seed=0):
+    return {
+        name: SimulatedClient.seeded(
+            name,
+            (learners or {}).get(name) or ToyLearner(name, parameters),
+            seed,
+            (policies or {}).get(name, CONSENTING),
+        )
+        for name in names(count)
+    }
+
+
+@dataclasses.dataclass
+class Run:
+    rounds: list
+    model: GlobalModel
+    ending: Finish
+    transcript: list
+
+    def sent(self, kind, name=None):
+        return [message for who, message in self.transcript if isinstance(message, kind) and name in (None, who)]
+
+    def faults(self, index=0):
+        return {fault.client: fault.reason.value for fault in self.rounds[index].faults}
+
+
+def run(job, clients, tap=None, *, model=None, job_id="job", stop_after=None):
+    """`clients` is a count, or what `make_clients` gives. `tap` may change or drop any message."""
+    clients = make_clients(clients) if isinstance(clients, int) else clients
+    model = model or zero_model(next(iter(clients.values())).learner.profile(job).parameters)
+    result = Run([], model, None, [])
+
+    def recording(name, message):
+        message = tap(name, message) if tap else message
+        result.transcript.append((name, message))
+        return message
+
+    for effect in Network(job, model, clients, recording, job_id).run():
+        if isinstance(effect, CloseRound):
+            result.rounds.append(effect.record)
+            result.model = effect.model or result.model
+            if len(result.rounds) == stop_after:
+                break
+        elif isinstance(effect, Finish):
+            result.ending = effect
+    return result
+
+
+def tamper(kind, victim, change):
+    """A tap that passes one client's messages of one kind through `change`."""
+    return lambda name, message: change(message) if isinstance(message, kind) and victim in (name, None) else message
+
+
+def rewrite(kind, victim, **fields):
+    return tamper(kind, victim, lambda message: dataclasses.replace(message, **fields))
+
+
+def drop(kind, *victims):
+    return lambda name, message: None if isinstance(message, kind) and name in victims else message
