@@ -32,7 +32,7 @@ class Model(Section):
     name: Annotated[Label, AnyCase]
     input: tuple[Annotated[int, Field(ge=1, le=100_000)], ...] = Field(min_length=1, max_length=3)
     hidden: int | None = Field(default=None, ge=1, le=8192)
-    activation: Annotated[Literal["relu", "tanh"], AnyCase] = "relu"
+    activation: Annotated[Literal["relu", "tanh"], AnyCase] = "tanh"
 
 
 class Clients(Section):
