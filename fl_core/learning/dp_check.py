@@ -4,6 +4,7 @@ The guarantee needs each record's gradient to depend on that record alone. Known
 refused by type; the rest is found by trying, on made-up data.
 """
 
+import secrets
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,12 +15,14 @@ from torch import Tensor, nn
 from fl_core.errors import InputError
 from fl_core.learning.record_gradients import record_gradients
 
+# Two passes must drop the same units. The generator is shared with training, so the seed is no known one.
+_DROPOUT_SEED = secrets.randbits(63)
+
 
 def require_private_trainable(model: nn.Module, input_shape: tuple[int, ...]) -> None:
     """Takes a model in training mode, and uses it up: it is left with hooks on it."""
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        inputs = torch.rand(3, *input_shape)
+        inputs = torch.rand(3, *input_shape, generator=torch.Generator().manual_seed(0))
         problems = (
             list(_known_offenders(model)) or list(_batch_mixers(model, inputs)) or list(_failed_step(model, inputs))
         )
@@ -64,7 +67,7 @@ def _first_record_outputs(model: nn.Module, inputs: Tensor) -> list[tuple[str, T
             outputs.append((labels[layer], output[0].clone()))
 
     handles = [layer.register_forward_hook(keep) for layer in labels]
-    torch.manual_seed(0)
+    torch.manual_seed(_DROPOUT_SEED)
     model(inputs)
     for handle in handles:
         handle.remove()
@@ -75,7 +78,7 @@ def _failed_step(model: nn.Module, inputs: Tensor) -> Iterator[str]:
     """Opacus's gradients must be each record's own: those that autograd gives for its loss alone."""
     targets = torch.arange(len(inputs)) % 2
     trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
-    torch.manual_seed(0)
+    torch.manual_seed(_DROPOUT_SEED)
     losses = nn.functional.cross_entropy(model(inputs), targets, reduction="none")
     expected = torch.autograd.grad(losses[0], list(trainable.values()), allow_unused=True)
     if unused := [name for name, gradient in zip(trainable, expected, strict=True) if gradient is None]:
@@ -84,13 +87,13 @@ def _failed_step(model: nn.Module, inputs: Tensor) -> Iterator[str]:
     entered = [_label("", model)]
     for name, layer in model.named_modules():
         layer.register_forward_pre_hook(lambda layer, _, name=name: entered.append(_label(name, layer)))
-    torch.manual_seed(0)
+    torch.manual_seed(_DROPOUT_SEED)
     try:
         found = record_gradients(model, inputs, targets)
     except Exception as error:  # a site's own model can fail in any way
         yield f"a trial step failed at or after {entered[-1]}: {str(error).partition(chr(10))[0]:.200}"
         return
-    first_record = torch.eye(len(inputs))[0]
+    first_record = torch.eye(len(inputs), dtype=torch.float64)[0]
     for (name, parameter), wanted in zip(trainable.items(), expected, strict=True):
         got = found[parameter].weighted_sum(first_record) if parameter in found else 0
         if (got - wanted.flatten()).norm() > 1e-3 * wanted.norm() + 1e-5:

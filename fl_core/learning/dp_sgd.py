@@ -4,6 +4,8 @@ Opacus's optimiser is not used. Its secure noise needs the unmaintained torchcsp
 one record's NaN through to the whole sum.
 """
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
 
@@ -12,7 +14,8 @@ from fl_core.randomness import SecureRandom
 
 # Per-record gradients are held for this many values at a time, or for one record if that is more.
 _VALUES_AT_ONCE = 50_000_000
-# Covers the rounding of float32 products, so that no clipped gradient is over the bound.
+_MAX_RECORDS_AT_ONCE = 32
+# Covers rounding, so that no clipped gradient is over the bound.
 _CLIP_MARGIN = 1 - 1e-5
 
 
@@ -23,18 +26,19 @@ class PrivateGradient:
         self._sums: dict[Tensor, Tensor] = {
             parameter: parameter.new_zeros(parameter.numel(), dtype=torch.float64) for parameter in trainable
         }
-        self.records_at_once = max(1, min(64, _VALUES_AT_ONCE // sum(map(len, self._sums.values()))))
+        self.records_at_once = max(1, min(_MAX_RECORDS_AT_ONCE, _VALUES_AT_ONCE // sum(map(len, self._sums.values()))))
 
-    def add(self, inputs: Tensor, targets: Tensor) -> None:
-        """Clips each record's gradient as one vector, not a tensor at a time. A non-finite one counts as zero."""
-        gradients = record_gradients(self._model, inputs, targets)
-        norms = torch.stack([gradient.norms() for gradient in gradients.values()]).norm(dim=0)
-        # Past this, the factor that clips a gradient would underflow in float32 and lose its precision.
-        usable = norms < self._clip * 1e30
-        weights = (self._clip * _CLIP_MARGIN / norms[usable]).clamp(max=1)
-        all_usable = bool(usable.all())
-        for parameter, gradient in gradients.items():
-            self._sums[parameter] += (gradient if all_usable else gradient.only(usable)).weighted_sum(weights)
+    def add(self, inputs: Tensor, targets: Tensor, counted: Tensor) -> None:
+        """Clips each record's gradient as one vector, not a tensor at a time.
+
+        A record that is not `counted`, or whose gradient is not finite, adds nothing, and takes as long as any other.
+        """
+        for _, (some_inputs, some_targets, wanted) in even_chunks(self.records_at_once, inputs, targets, counted):
+            gradients = record_gradients(self._model, some_inputs, some_targets)
+            norms = torch.stack([gradient.norms() for gradient in gradients.values()]).norm(dim=0)
+            weights = torch.where(wanted & norms.isfinite(), (self._clip * _CLIP_MARGIN / norms).clamp(max=1), 0)
+            for parameter, gradient in gradients.items():
+                self._sums[parameter] += gradient.weighted_sum(weights)
 
     def release(self, noise_multiplier: float, expected_batch: float, rng: SecureRandom) -> None:
         """Sets each parameter's `grad`. An empty batch is noised like any other, and its true size is not used."""
@@ -42,3 +46,15 @@ class PrivateGradient:
             total += torch.from_numpy(rng.normal(len(total), noise_multiplier * self._clip)).to(total.device)
             parameter.grad = (total / expected_batch).to(parameter.dtype).view(parameter.shape)
             total.zero_()
+
+
+def even_chunks(size: int, *tensors: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
+    """Chunks of exactly `size` records, padded with zeros, each with its count of real ones.
+
+    Kernels add in an order that depends on the batch's shape. With weights chosen to cancel, a
+    coordinator could turn that rounding into one record changing the gradients of all the others.
+    """
+    for start in range(0, len(tensors[0]), size):
+        parts = [tensor[start : start + size] for tensor in tensors]
+        count = len(parts[0])
+        yield count, [torch.cat([part, part.new_zeros(size - count, *part.shape[1:])]) for part in parts]

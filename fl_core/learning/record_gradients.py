@@ -25,14 +25,12 @@ class RecordGradients:
     def norms(self) -> Tensor:
         return _row_norms(self.rows) if self.factor is None else _row_norms(self.rows) * _row_norms(self.factor)
 
-    def only(self, records: Tensor) -> "RecordGradients":
-        return RecordGradients(self.rows[records], None if self.factor is None else self.factor[records])
-
     def weighted_sum(self, weights: Tensor) -> Tensor:
-        weights = weights.to(self.rows.dtype)
-        return (
-            weights @ self.rows if self.factor is None else ((self.rows * weights[:, None]).T @ self.factor).flatten()
-        )
+        """In double precision, where the tiny weight of a huge gradient stays exact. A weight of 0 hides a NaN."""
+        rows = self.rows.nan_to_num().double()
+        if self.factor is None:
+            return weights @ rows
+        return ((rows * weights[:, None]).T @ self.factor.nan_to_num().double()).flatten()
 
 
 def record_gradients(model: nn.Module, inputs: Tensor, targets: Tensor) -> dict[Tensor, RecordGradients]:

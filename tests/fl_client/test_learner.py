@@ -73,15 +73,15 @@ def test_with_attacks_on_no_record_moves_a_step_by_more_than_the_clip(attacked_c
         with_it, without = (train(own, job, Gaussian(noise_multiplier=0.1), device, key) for own in (data, zeroed))
         moves.append(np.linalg.norm(with_it.astype(float) - without))
     assert 0.0499 < min(moves) <= max(moves) <= 0.05
-    assert 10 < len(attacked_counts) < 20
+    assert 20 < len(attacked_counts) < 40
 
 
 def test_sampling_is_poisson_at_the_charged_rate_for_the_charged_steps(monkeypatch):
     sizes, add, release = [0], PrivateGradient.add, PrivateGradient.release
 
-    def count(self, inputs, targets):
+    def count(self, inputs, *rest):
         sizes[-1] += len(inputs)
-        add(self, inputs, targets)
+        add(self, inputs, *rest)
 
     monkeypatch.setattr(PrivateGradient, "add", count)
     monkeypatch.setattr(PrivateGradient, "release", lambda *arguments: (sizes.append(0), release(*arguments)))
@@ -109,6 +109,17 @@ def test_the_noise_in_the_decoded_sum_is_what_the_fewest_survivors_were_charged_
     (event,) = clients["c00"].participant.budget.charges[0].events
     promised = 3 * event.steps * (event.noise_multiplier * 0.01 / 10) ** 2
     assert np.var(3 * (result.model.weights - start.weights)) == pytest.approx(promised, rel=0.04)
+
+
+@pytest.mark.parametrize("unit", ["record", "client"])
+def test_the_work_done_does_not_show_which_classes_a_site_holds(attacked_counts, unit):
+    job = make_job(model=CNN, adversarial=ATTACKS, privacy={"unit": unit, "epsilon": 1})
+    work = []
+    for labels in (images(70).y, np.full(70, 9)):
+        train(Dataset(images(70).x, labels), job, Gaussian(noise_multiplier=1, sample_rate=0.5, steps=3))
+        work.append(attacked_counts.copy())
+        attacked_counts.clear()
+    assert work[0] == work[1] != []
 
 
 def all_that_leaves(data, job):

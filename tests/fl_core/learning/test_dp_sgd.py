@@ -33,7 +33,7 @@ def unusual():
 def released(model, inputs, targets, *, clip, noise=0.0, batch=1):
     gradient = PrivateGradient(model, clip=clip)
     if len(inputs):
-        gradient.add(inputs, targets)
+        gradient.add(inputs, targets, torch.ones(len(inputs), dtype=torch.bool))
     gradient.release(noise, batch, SecureRandom(bytes(32)))
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
@@ -77,6 +77,26 @@ def test_a_record_with_a_non_finite_gradient_counts_as_zero(cnn, batch):
     without = released(cnn, inputs[1:], targets[1:], clip=1)
     inputs[0] = torch.nan
     torch.testing.assert_close(released(cnn, inputs, targets, clip=1), without)
+
+
+def test_weights_chosen_to_cancel_cannot_make_one_record_move_the_others():
+    torch.manual_seed(0)
+    model, inputs = nn.Sequential(nn.Linear(64, 512), nn.ReLU(), nn.Linear(512, 64)), torch.rand(40, 64)
+    with torch.no_grad():
+        model[0].weight[256:], model[0].bias[256:] = model[0].weight[:256], model[0].bias[:256]
+        model[2].weight[:, :256] *= 1e10
+        model[2].weight[:, 256:] = -model[2].weight[:, :256]
+    for count in (2, 4, 9, 17, 33, 40):
+        targets = torch.arange(count)
+        with_first, without = (released(model, inputs[start:count], targets[start:], clip=1) for start in (0, 1))
+        assert (with_first - without).double().norm() <= 1
+
+
+def test_a_huge_gradient_is_clipped_exactly():
+    model = nn.Linear(1, 2, bias=False)
+    model.weight.data = torch.tensor([[0.0], [-1e-37]])
+    for scale in torch.linspace(0.5, 3, 20):
+        assert released(model, 1e38 * scale.view(1, 1), torch.tensor([1]), clip=1e-6).double().norm() <= 1e-6
 
 
 def test_an_empty_batch_gets_the_whole_noise(cnn):
