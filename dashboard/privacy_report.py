@@ -8,13 +8,20 @@ from markdown_it import MarkdownIt
 
 from dashboard.pages import templates
 from fl_core.errors import printable
-from fl_core.privacy.statement import Statement, rounded_up
+from fl_core.privacy.statement import Statement, caveats, rounded_up
 from fl_core.protections import UNIT_WORDS
 
 
 def as_markdown(statements: Sequence[Statement], *, from_site: bool, now: float) -> str:
     return templates.get_template("privacy_report.md").render(
-        statements=statements, from_site=from_site, now=now, units=UNIT_WORDS, up=rounded_up, day=_day, text=_as_text
+        statements=statements,
+        from_site=from_site,
+        now=now,
+        units=UNIT_WORDS,
+        up=rounded_up,
+        caveats=caveats,
+        day=_day,
+        text=_as_text,
     )
 
 

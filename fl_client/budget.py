@@ -7,6 +7,7 @@ The coordinator's figures are never used, but for how many rounds to spread the 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from fl_client import contrast
 from fl_client.effects import Profile
@@ -77,7 +78,8 @@ class Budget:
             events=(*events, release) if release else tuple(events),
             planned_turns=turns,
             pixel_std=released_std,
-            trusts_peers=job.unit == "client" and self._policy.peers is None and not self.adds_whole_noise(job),
+            noise_from=self._noise_from(job),
+            colluders=job.privacy.colluders if job.privacy else 0,
         )
         if plan and not earlier:
             self._check_whole_job(job, charge.model_copy(update={"events": tuple(plan.events())}))
@@ -96,6 +98,11 @@ class Budget:
         self.charges.append(charge)
         return charge
 
+    def _noise_from(self, job: Job) -> Literal["site", "pinned_peers", "unpinned_peers"]:
+        if job.unit != "client" or self.adds_whole_noise(job):
+            return "site"
+        return "unpinned_peers" if self._policy.peers is None else "pinned_peers"
+
     def _check_whole_job(self, job: Job, whole: Charge) -> None:
         policy, cap = self._policy, self._policy.lifetime_epsilon
         if cap is not None and (asked := spent([whole], policy.unit, policy.delta)) > cap:
@@ -109,9 +116,9 @@ class Budget:
             raise ProtocolError(
                 Reason.BUDGET_SPENT, f"another round would pass the job's epsilon of {privacy.epsilon:g}"
             )
-        self._check_noise_is_meaningful(
-            job, [*earlier, charge], Reason.BUDGET_SPENT if earlier and privacy else Reason.POLICY
-        )
+        # Over every job: otherwise the noise could be averaged away under new job ids.
+        alike = [*(spent_before for spent_before in self.charges if spent_before.unit == job.unit), charge]
+        self._check_noise_is_meaningful(job, alike, Reason.BUDGET_SPENT if privacy else Reason.POLICY)
         if cap is not None and not (total := spent([*self.charges, charge], policy.unit, policy.delta)) <= cap:
             amount = "an unbounded amount" if math.isinf(total) else f"epsilon {total:.3g}"
             raise ProtocolError(

@@ -39,6 +39,8 @@ def join(
         if earlier:
             ledger.inherit(earlier.charges())
             ledger.set_policy(earlier.policy())
+        if earlier.history_unverified() if earlier else invitation.replaces:
+            ledger.mark_history_unverified()
         if not (path / KEY_FILE).exists():
             write_atomically(path / KEY_FILE, identity.key_to_pem(identity.generate_key()))
         replies = _enrol(invitation, identity.key_from_pem((path / KEY_FILE).read_bytes()), patience_seconds)

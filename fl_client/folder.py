@@ -48,6 +48,7 @@ class ClientFolder:
     def statement(self) -> Statement:
         kept = self.ledger()
         policy = kept.policy()
-        return statement(
+        own = statement(
             self.membership.name, kept.charges(), unit=policy.unit, delta=policy.delta, cap=policy.lifetime_epsilon
         )
+        return own.model_copy(update={"history_unverified": kept.history_unverified()})

@@ -19,6 +19,7 @@ BEGIN;
 CREATE TABLE IF NOT EXISTS charges (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, entry TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS fixed_groups (job_id TEXT PRIMARY KEY, fingerprints TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS policies (position INTEGER PRIMARY KEY, policy TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS marks (mark TEXT PRIMARY KEY);
 PRAGMA user_version = {_FORMAT};
 COMMIT;
 """
@@ -58,6 +59,14 @@ class Ledger:
         rows = [(charge.id, charge.model_dump_json()) for charge in charges]
         with self._transaction() as db:
             db.executemany("INSERT OR IGNORE INTO charges (id, entry) VALUES (?, ?)", rows)
+
+    def history_unverified(self) -> bool:
+        with self._transaction() as db:
+            return db.execute("SELECT 1 FROM marks WHERE mark = 'history_unverified'").fetchone() is not None
+
+    def mark_history_unverified(self) -> None:
+        with self._transaction() as db:
+            db.execute("INSERT OR IGNORE INTO marks VALUES ('history_unverified')")
 
     def fixed_groups(self) -> dict[str, tuple[str, ...]]:
         with self._transaction() as db:

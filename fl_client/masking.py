@@ -70,7 +70,7 @@ class Masking:
         self._check_names([self._name, *(parcel.name for parcel in sealed)], self._roster, "list of shares")
         for parcel in sealed:
             key = self._parcel_key(parcel.name, self._group.seats[parcel.name], self._seat)
-            self._held[parcel.name] = sealing.unseal(key, parcel.content)
+            self._held[parcel.name] = sealing.unseal(key, parcel.content, parcel.name)
 
     def mask(self, values: RingElements) -> None:
         """In place: this client's own mask, and one with each peer whose shares it holds."""

@@ -7,7 +7,7 @@ from fl_core.errors import ProtocolError
 from fl_core.job import MAX_GROUP, Job
 from fl_core.privacy import client_level
 from fl_core.privacy.calibration import calibrate
-from fl_core.secagg.group import threshold
+from fl_core.secagg.group import colluders_tolerated
 
 
 def require_feasible(job: Job, *, clients: int | None = None, parameters: int | None = None) -> None:
@@ -67,13 +67,15 @@ def _ring_problems(job: Job, clients: int | None) -> Iterator[str]:
 def _privacy_problems(job: Job) -> Iterator[str]:
     if job.privacy is None or job.privacy.colluders == 0:
         return
-    survivors = threshold(job.smallest_group)
+    # The tolerance rises in a saw-tooth of three sizes.
+    tolerated = min(colluders_tolerated(job.smallest_group + extra) for extra in range(3))
     if job.privacy.unit != "client" or not job.masked:
         yield "privacy.colluders applies only to unit: client under masks, where noise is shared. Remove it."
-    elif job.privacy.colluders >= survivors:
+    elif job.privacy.colluders > tolerated:
         yield (
-            f"a group of {job.smallest_group} is unmasked with as few as {survivors} members, who could all be "
-            f"colluders. Lower privacy.colluders to {survivors - 1}, or use larger groups."
+            f"in groups of {job.smallest_group} or more, "
+            f"over {tolerated} colluders could help the coordinator to unmask one "
+            f"upload alone. Lower privacy.colluders to {tolerated}, or use larger groups."
         )
 
 

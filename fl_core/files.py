@@ -53,5 +53,13 @@ def locked(folder: Path, *, wait_seconds: float = 3) -> Iterator[None]:
         yield
 
 
+def is_in_use(folder: Path) -> bool:
+    try:
+        with locked(folder, wait_seconds=0.1):
+            return False
+    except FolderInUseError:
+        return True
+
+
 class FolderInUseError(InputError):
     pass

@@ -24,6 +24,7 @@ class Invitation(BaseModel):
     name: str = Field(pattern=NAME_PATTERN)
     address: Annotated[str, AfterValidator(_checked_address)]
     expires: float
+    replaces: bool
     authority: str
     certificate: str
     key: str = Field(repr=False)

@@ -61,7 +61,7 @@ def assess(
         noise=noise,
         warnings=[
             *_consent_warnings(job),
-            *_training_warnings(job, success),
+            *_training_warnings(job, sizes, success),
             *_noise_warnings(job, noise, sizes, count),
         ],
     )
@@ -107,7 +107,7 @@ def _consent_warnings(job: Job) -> Iterator[str]:
         )
 
 
-def _training_warnings(job: Job, success: float) -> Iterator[str]:
+def _training_warnings(job: Job, sizes: list[int], success: float) -> Iterator[str]:
     if job.adversarial and job.adversarial.step_size != "auto":
         reach = job.adversarial.steps * job.adversarial.step_size
         # No σ of pixels in [0, 1] is over a half.
@@ -115,6 +115,8 @@ def _training_warnings(job: Job, success: float) -> Iterator[str]:
             yield (
                 f"The attack's steps reach only {reach:g}, so a radius beyond that has no effect. Use step_size: auto."
             )
+    if job.masked and len(sizes) == job.aggregation.groups_needed:
+        yield "There is no spare group, so one client that spoils its group's sum can stop every round."
     if success < 0.9:
         yield (
             f"Only {success:.0%} of rounds would commit. Groups of 4, 7 and 10 tolerate 1, 2 and 3 absences; "

@@ -147,7 +147,9 @@ class Coordinator:
         spent = {name for name, answer in self._answers.items() if answer.reason is Reason.BUDGET_SPENT}
         # Clients that are away may come back, but a spent budget does not.
         hopeful = {member for name, member in self._enrolled.items() if not self._refuses(name)}
-        if not spent or self._select(hopeful) or not self._select(hopeful | {self._enrolled[name] for name in spent}):
+        if not (spent and self.job.privacy):
+            return None
+        if self._select(hopeful) or not self._select(hopeful | {self._enrolled[name] for name in spent}):
             return None
         detail = f"the privacy budget of {_some(spent)} ran out after {version} of {self.job.rounds} rounds"
         return Finish("completed" if version else "failed", detail)

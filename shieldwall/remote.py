@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 from dashboard.schemas import JobView, Submission
 from fl_core.addresses import is_loopback
 from fl_core.errors import InputError, ShieldwallError
+from fl_core.files import is_in_use
 from fl_core.job import Job
 from fl_server.folder import ServerFolder
 from fl_server.records import ENDED, RoundRecord
@@ -27,7 +28,7 @@ class UnreachableError(ShieldwallError):
 
 
 class Remote:
-    def __init__(self, url: str, token: str, *, patience_seconds: float = 15) -> None:
+    def __init__(self, url: str, token: str, *, folder: Path | None = None, patience_seconds: float = 15) -> None:
         """Waits that long for a coordinator that is still starting."""
         try:
             base = httpx.URL(url)
@@ -40,7 +41,7 @@ class Remote:
             )
         if not (token.isascii() and token.isprintable()):
             raise InputError("The token holds characters that no token has. Copy it again.")
-        self._url, self._patience_seconds = url, patience_seconds
+        self._url, self._folder, self._patience_seconds = url, folder, patience_seconds
         headers = {"Authorization": f"Bearer {token}"}
         timeout = httpx.Timeout(600, connect=10)
         self._http = httpx.Client(
@@ -51,7 +52,7 @@ class Remote:
     def find(cls, server_dir: Path | None, url: str | None) -> "Remote":
         if server_dir and not url:
             folder = ServerFolder.open(server_dir)
-            return cls(f"http://{folder.settings.http}", folder.operator_token())
+            return cls(f"http://{folder.settings.http}", folder.operator_token(), folder=server_dir)
         if url and not server_dir and (token := os.environ.get("SHIELDWALL_TOKEN", "").strip()):
             return cls(url, token)
         raise InputError("Give either --server-dir, or --url with the token in SHIELDWALL_TOKEN.")
@@ -102,6 +103,9 @@ class Remote:
         give_up = time.monotonic() + self._patience_seconds
         while True:
             try:
+                # While the coordinator is down, any local user could be listening on its port for the token.
+                if self._folder and not is_in_use(self._folder):
+                    raise httpx.ConnectError("the coordinator is stopped")
                 return _checked(self._http.request(method, path, **options))
             except httpx.TransportError as error:
                 # Only a request that never arrived is safe to send again.

@@ -35,8 +35,10 @@ class Charge(BaseModel):
     planned_turns: int = Field(ge=1, le=1_000_000)
     pixel_std: float | None = Field(default=None, ge=0, le=1)
     """The noised σ that this job released, kept so that it is paid for once."""
-    trusts_peers: bool = False
-    """Part of the noise came from peers that the site had not pinned."""
+    noise_from: Literal["site", "pinned_peers", "unpinned_peers"] = "site"
+    """Who had to be honest for all of the noise to be there."""
+    colluders: int = Field(default=0, ge=0, le=128)
+    """How many of those peers the noise could do without."""
     verified: bool = True
     """False for an entry that this site has only the coordinator's word for."""
 

@@ -10,7 +10,7 @@ from fl_core.codec import Codec
 from fl_core.errors import ProtocolError, Reason
 from fl_core.job import Job
 from fl_core.privacy.events import Skellam
-from fl_core.secagg.group import threshold
+from fl_core.secagg.group import colluders_tolerated, threshold
 
 # Rounding adds under 0.2% to the norm on a grid this fine. A finer one only widens the ring.
 _FINEST_STEPS_PER_RMS = 8
@@ -48,8 +48,13 @@ def bounded_round(values: Floats, clip: float, codec: Codec, rng: np.random.Gene
 
 
 def share_variance(total_variance: float, group_size: int, colluders: int) -> float:
-    """Sized so that the fewest survivors allowed, less the colluders, reach the full noise."""
-    return total_variance / max(1, threshold(group_size) - colluders)
+    """Sized so that the fewest survivors allowed, less the colluders, reach the full noise.
+
+    With more colluders than the group tolerates, one upload could be unmasked alone, and needs it all.
+    """
+    if colluders > colluders_tolerated(group_size):
+        return total_variance
+    return total_variance / (threshold(group_size) - colluders)
 
 
 def ring_width(job: Job, count: int, bits: int, group_size: int, noise_multiplier: float) -> int:

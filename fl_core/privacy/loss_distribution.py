@@ -24,7 +24,7 @@ _DEVIATIONS = 9.0
 _WINDOW_TAIL = 1e-15
 _ROUNDING_ALLOWANCE = 1e-12
 _TILTS = 4.0 ** np.arange(-3, 8)
-_MAX_STEP_CELLS, _MAX_WINDOW_CELLS = 1 << 17, 1 << 21
+_MAX_STEP_CELLS, _MAX_WINDOW_CELLS = 1 << 15, 1 << 20
 
 Steps = Mapping[tuple[float, float], int]
 """How many steps were taken at each (sample rate, noise multiplier)."""

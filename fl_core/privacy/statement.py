@@ -1,7 +1,7 @@
 """What one site has given away, summed up from its ledger or from the coordinator's copy of it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 
@@ -18,6 +18,7 @@ class JobSpending(BaseModel):
     rounds: int
     values: int
     masked: bool
+    colluders: int
     released_pixel_std: bool
     first_time: float
     last_time: float
@@ -36,7 +37,12 @@ class Statement(BaseModel):
     """None where there is no cap."""
     accounts: dict[Unit, float | None]
     unverified_rounds: int
-    rounds_trusting_peers: int
+    history_unverified: bool = False
+    """The device replaced another without its ledger, so rounds may be missing."""
+    rounds_with_shared_noise: int
+    rounds_with_unpinned_peers: int
+    computed: bool = True
+    """False where the coordinator's copy is past its limit, and the figures are to be had only at the site."""
     jobs: list[JobSpending]
 
 
@@ -55,9 +61,30 @@ def statement(client: str, charges: Sequence[Charge], *, unit: Unit, delta: floa
         epsilon_remaining=None if cap is None else max(0.0, cap - accounts[unit]),
         accounts={account: _bounded(value) for account, value in accounts.items()},
         unverified_rounds=sum(not charge.verified for charge in charges),
-        rounds_trusting_peers=sum(charge.trusts_peers for charge in charges),
+        rounds_with_shared_noise=sum(charge.noise_from != "site" for charge in charges),
+        rounds_with_unpinned_peers=sum(charge.noise_from == "unpinned_peers" for charge in charges),
         jobs=[_job_spending(own, delta) for own in jobs.values()],
     )
+
+
+def caveats(own: Statement) -> Iterator[str]:
+    """What its figures rest on, besides the site's own machine."""
+    if not own.computed:
+        yield "Its ledger is too varied to add up here. Ask the site for its own report."
+    if own.history_unverified:
+        yield (
+            "It replaced another device without that one's ledger. Its earlier history is unverified, "
+            "and may lack rounds."
+        )
+    if own.unverified_rounds:
+        yield f"{own.unverified_rounds} rounds are inherited on the coordinator's word alone, and are unverified."
+    if own.rounds_with_shared_noise:
+        yield (
+            f"In {own.rounds_with_shared_noise} rounds its peers added part of the noise. Both figures hold only if no "
+            "more of them colluded with the coordinator than the job allowed for."
+        )
+    if own.rounds_with_unpinned_peers:
+        yield f"In {own.rounds_with_unpinned_peers} of those, the peers were not pinned, and might not have been real."
 
 
 def rounded_up(epsilon: float | None) -> str:
@@ -75,6 +102,7 @@ def _job_spending(charges: list[Charge], delta: float) -> JobSpending:
         rounds=len(charges),
         values=sum(charge.values for charge in charges),
         masked=all(charge.masked for charge in charges),
+        colluders=min(charge.colluders for charge in charges),
         released_pixel_std=any(charge.pixel_std is not None for charge in charges),
         first_time=first.time,
         last_time=charges[-1].time,

@@ -22,6 +22,11 @@ def threshold(size: int) -> int:
     return 1 if size == 1 else max(MIN_GROUP, 2 * size // 3 + 1)
 
 
+def colluders_tolerated(size: int) -> int:
+    """Any two thresholds of members overlap in one more than this, so they share an honest member."""
+    return 2 * threshold(size) - size - 1
+
+
 def group_sizes(job: Job, clients: int) -> list[int]:
     """How this many clients are dealt. Leftover clients make some groups larger, never smaller."""
     if clients < job.smallest_group:

@@ -21,11 +21,11 @@ def seal(key: bytes, seed_share: bytes, key_share: bytes) -> bytes:
     return AESGCM(key).encrypt(_NONCE, seed_share + key_share, None)
 
 
-def unseal(key: bytes, sealed: bytes) -> tuple[bytes, bytes]:
+def unseal(key: bytes, sealed: bytes, sender: str) -> tuple[bytes, bytes]:
     try:
         shares = AESGCM(key).decrypt(_NONCE, sealed, None)
     except InvalidTag:
         shares = b""
     if len(shares) != 2 * SHARE_BYTES:
-        raise ProtocolError(Reason.BAD_SHARES, "a peer's shares were altered, or made for another roster")
+        raise ProtocolError(Reason.BAD_SHARES, f"the shares from {sender} were altered, or made for another roster")
     return shares[:SHARE_BYTES], shares[SHARE_BYTES:]

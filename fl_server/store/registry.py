@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterable
 from datetime import timedelta
+from typing import Any
 
 from sqlalchemy import Connection, delete, func, select, update
 from sqlalchemy.dialects.sqlite import insert
@@ -21,6 +22,8 @@ from fl_server.store.schema import clients, invitations, ledger_entries
 
 MAX_INVITATION_SECONDS = 365 * 86400
 MAX_LEDGER_ENTRIES = 1_000_000
+# Each distinct charge of each job costs a convolution, and a client chooses what its copy holds.
+MAX_LEDGER_VARIETY = 500
 
 
 class NotAdmittedError(ShieldwallError):
@@ -58,6 +61,7 @@ class Registry:
             name=name,
             address=self._address,
             expires=expires,
+            replaces=replace,
             authority=self._authority.certificate.decode(),
             certificate=certificate.decode(),
             key=identity.key_to_pem(key).decode(),
@@ -121,16 +125,15 @@ class Registry:
     def statements(self) -> list[Statement]:
         with self._database.connect() as db:
             rows = db.execute(select(clients).order_by(clients.c.name)).all()
-        return [
-            statement(
-                row.name,
-                list(map(Charge.model_validate_json, self.ledger(row.name))),
-                unit=row.unit,
-                delta=row.delta,
-                cap=row.lifetime_epsilon,
-            )
-            for row in rows
-        ]
+        return [self._statement(row.name, unit=row.unit, delta=row.delta, cap=row.lifetime_epsilon) for row in rows]
+
+    def _statement(self, name: str, **budget: Any) -> Statement:
+        charges = list(map(Charge.model_validate_json, self.ledger(name)))
+        variety = len({(charge.job_id, event) for charge in charges for event in charge.events})
+        if variety <= MAX_LEDGER_VARIETY:
+            return statement(name, charges, **budget)
+        unknown: dict[str, Any] = {"computed": False, "epsilon_spent": None, "epsilon_remaining": None, "accounts": {}}
+        return statement(name, [], **budget).model_copy(update=unknown)
 
     @staticmethod
     def _admit(db: Connection, member: Member, *, replaces: bool) -> None:

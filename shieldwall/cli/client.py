@@ -37,7 +37,7 @@ def join(
         remark(
             f"Inherited the charges for {len(charges)} rounds, {unverified} of them on the coordinator's word alone."
         )
-    if charges and not ledger:
+    if folder.ledger().history_unverified() and not ledger:
         remark("The earlier device's policy is not inherited. Give it to `client run` with --policy.")
 
 
@@ -58,7 +58,7 @@ def run(
 def budget(client_dir: ClientDir, as_json: Json = False) -> None:
     """Show what this site has spent, from its own ledger."""
     from fl_client.folder import ClientFolder
-    from fl_core.privacy.statement import rounded_up
+    from fl_core.privacy.statement import caveats, rounded_up
     from fl_core.protections import UNIT_WORDS
 
     own = ClientFolder.open(client_dir).statement()
@@ -77,10 +77,7 @@ def budget(client_dir: ClientDir, as_json: Json = False) -> None:
     rows += [
         (f"Job {job.job_id}", f"{job.name}: {job.rounds} rounds, ε = {rounded_up(job.epsilon)}") for job in own.jobs
     ]
-    if own.unverified_rounds:
-        rows.append(("Unverified", f"{own.unverified_rounds} rounds are inherited on the coordinator's word alone"))
-    if own.rounds_trusting_peers:
-        rows.append(("Assumed", f"in {own.rounds_trusting_peers} rounds, unpinned peers added part of the noise"))
+    rows += [("Note", caveat) for caveat in caveats(own)]
     print_table(rows)
 
 

@@ -1,15 +1,20 @@
 """`shieldwall fleet`."""
 
+from __future__ import annotations
+
 import json
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from fl_core.errors import InputError
 from shieldwall.cli.options import Json, MaybeServerDir, Url
 from shieldwall.cli.output import print_json, print_table, remark
+
+if TYPE_CHECKING:
+    from fl_server.folder import ServerFolder
 
 app = Typer(help="Invite and list clients.", no_args_is_help=True)
 
@@ -28,36 +33,31 @@ def invite(
     ] = False,
 ) -> None:
     """Write an invitation, with which one site can join once."""
-    from fl_core.files import write_atomically
+    from fl_core.files import is_in_use, write_atomically
+    from fl_server.folder import ServerFolder
     from shieldwall.remote import Remote
 
     if not (duration := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])", expires.strip().lower())):
         raise InputError(f"--expires {expires}: give a number and one of s, m, h, d or w, such as 7d.")
     seconds = float(duration[1]) * _SECONDS[duration[2]]
-    invitation = _invite_while_stopped(server_dir, name, seconds, replace) if server_dir and not url else None
-    invitation = invitation or Remote.find(server_dir, url).post(
-        "/invitations", {"name": name, "expires_seconds": seconds, "replace": replace}
-    )
+    if server_dir and not url and (folder := ServerFolder.open(server_dir)) and not is_in_use(server_dir):
+        invitation = _invite_while_stopped(folder, name, seconds, replace)
+    else:
+        invitation = Remote.find(server_dir, url).post(
+            "/invitations", {"name": name, "expires_seconds": seconds, "replace": replace}
+        )
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, json.dumps(invitation, indent=2).encode())
     remark(f"Send {out} to the site over a channel that you trust.")
 
 
-def _invite_while_stopped(server_dir: Path, name: str, seconds: float, replace: bool) -> dict[str, Any] | None:
-    """Sites are often invited before the coordinator first runs. None if it is running."""
-    from fl_core.files import FolderInUseError, locked
-    from fl_server.folder import ServerFolder
+def _invite_while_stopped(folder: ServerFolder, name: str, seconds: float, replace: bool) -> dict[str, Any]:
+    """Sites are often invited before the coordinator first runs."""
+    from fl_server.store.database import open_database
+    from fl_server.store.registry import Registry
 
-    folder = ServerFolder.open(server_dir)
-    try:
-        with locked(server_dir, wait_seconds=0):
-            from fl_server.store.database import open_database
-            from fl_server.store.registry import Registry
-
-            registry = Registry(open_database(server_dir), folder.authority(), folder.settings.advertise)
-            return registry.invite(name, seconds=seconds, replace=replace).model_dump()
-    except FolderInUseError:
-        return None
+    registry = Registry(open_database(folder.path), folder.authority(), folder.settings.advertise)
+    return registry.invite(name, seconds=seconds, replace=replace).model_dump()
 
 
 @app.command("list")

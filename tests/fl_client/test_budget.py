@@ -148,3 +148,10 @@ def test_a_policy_with_a_slip_is_refused_and_not_taken_for_the_default(tmp_path,
     (tmp_path / "policy.yaml").write_text(line)
     with pytest.raises(InputError, match=line.partition(":")[0]):
         load_policy(tmp_path / "policy.yaml")
+
+
+def test_new_job_ids_cannot_average_away_the_noise_that_stands_in_for_masks():
+    clients = make_clients(2, policies={"c00": Policy()})
+    for index in range(5):
+        run(make_job(secure_aggregation=None, privacy={"unit": "client", "epsilon": 60}), clients, job_id=f"job{index}")
+    assert 50 < spent_by(clients["c00"], "client") <= 100 < spent_by(clients["c01"], "client")

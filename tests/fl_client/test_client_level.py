@@ -5,6 +5,7 @@ import pytest
 
 from fl_client.policy import Policy
 from fl_core import messages as m
+from fl_core.privacy.client_level import share_variance
 from fl_core.secagg.group import threshold
 from tests.support import FixedLearner, drop, make_clients, make_job, names, rewrite, run
 
@@ -42,12 +43,8 @@ def test_a_capped_site_does_not_rely_on_peers_that_it_has_not_pinned():
     clients = silent_clients(4, policies={"c00": Policy(unit="client", lifetime_epsilon=5)})
     result = run(make_job(privacy={"unit": "client", "epsilon": 2}), clients)
     assert variance_over_the_charge(result, clients) == pytest.approx(1 + 3 / 3, rel=0.025)
-    assert [client.participant.budget.charges[0].trusts_peers for client in clients.values()] == [
-        False,
-        True,
-        True,
-        True,
-    ]
+    sources = [client.participant.budget.charges[0].noise_from for client in clients.values()]
+    assert sources == ["site"] + ["unpinned_peers"] * 3
 
 
 def test_peers_that_need_less_noise_cannot_dilute_one_that_needs_more():
@@ -72,3 +69,7 @@ def test_any_update_moves_the_sum_by_at_most_the_clip_and_none_is_reported(value
     moved = 4 * np.linalg.norm(with_it.model.weights - without.model.weights)
     assert with_it.faults() == {}
     assert moved == (0 if np.isnan(value) else pytest.approx(0.5, rel=0.003))
+
+
+def test_with_more_colluders_than_a_group_tolerates_each_adds_the_whole_noise():
+    assert [share_variance(60, 20, colluders) for colluders in (7, 8)] == [60 / 7, 60]

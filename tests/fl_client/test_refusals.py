@@ -137,7 +137,7 @@ def test_too_few_peers_to_mask_with():
 
 def test_shares_passed_off_as_another_peers():
     tap = edit(m.PeerShares, "sealed", lambda sealed: [m.Parcel(sealed[0].name, sealed[1].content), *sealed[1:]])
-    assert refusal_of(tap) == ("a peer's shares were altered, or made for another roster", m.Shares)
+    assert refusal_of(tap) == ("the shares from c01 were altered, or made for another roster", m.Shares)
 
 
 def test_shares_from_peers_that_saw_another_roster():
@@ -149,7 +149,7 @@ def test_shares_from_peers_that_saw_another_roster():
             return dataclasses.replace(message, sealed=message.sealed[:-1])
         return edit(m.Roster, "adverts", lambda adverts: adverts[:-1])(name, message)
 
-    assert refusal_of(tap) == ("a peer's shares were altered, or made for another roster", m.Shares)
+    assert refusal_of(tap) == ("the shares from c01 were altered, or made for another roster", m.Shares)
 
 
 def test_survivors_under_the_threshold():

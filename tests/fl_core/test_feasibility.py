@@ -19,7 +19,7 @@ CLIENT_DP = {"unit": "client", "noise_multiplier": 1}
         ({"clients": {"minimum": 9}}, 8, "minimum is 9, but there are 8"),
         ({"compression": {"bits": 30}}, None, "may reach 7 clients, could wrap .*bits to 29"),
         ({"secure_aggregation": {"group_size": "all"}}, 129, "at most 128"),
-        ({"privacy": {**CLIENT_DP, "colluders": 3}}, None, "Lower privacy.colluders to 2"),
+        ({"privacy": {**CLIENT_DP, "colluders": 2}}, None, "Lower privacy.colluders to 1"),
         ({"privacy": {"unit": "record", "epsilon": 1, "colluders": 1}}, None, "only to unit: client"),
         ({"privacy": {**CLIENT_DP, "noise_multiplier": 1e5}}, 4, "noise does not fit the ring"),
     ],
@@ -30,5 +30,5 @@ def test_a_job_that_cannot_do_what_it_says_is_refused(sections, clients, reason_
 
 
 def test_a_job_at_each_limit_is_accepted():
-    job = make_job(aggregation=TRIM, compression={"bits": 29}, privacy={**CLIENT_DP, "colluders": 2})
+    job = make_job(aggregation=TRIM, compression={"bits": 29}, privacy={**CLIENT_DP, "colluders": 1})
     assert require_feasible(job, clients=12, parameters=10_000) is None

@@ -181,3 +181,10 @@ def test_a_disconnection_does_not_wait_for_the_deadline():
     effects = [effect for name in names(4) for effect in coordinator.disconnect(name, 1)]
     assert effects[0].record.faults[0].reason is Reason.DISCONNECTED
     assert (coordinator.tick(1), coordinator.deadline) == ([], math.inf)
+
+
+def test_a_client_cannot_end_a_job_without_dp_by_pleading_a_spent_budget():
+    coordinator = gathered(4, enrolled=4)
+    coordinator.receive("c00", m.Answer("job", Reason.BUDGET_SPENT, "spent"), 0)
+    assert coordinator.tick(0) == []
+    assert coordinator.waiting_for == "4 clients; 3 available; refused by c00: spent"

@@ -26,7 +26,7 @@ def test_a_client_level_round_costs_the_record_account_what_half_of_the_noise_wo
     (event,) = (charges := ledger_after({"unit": "client", "noise_multiplier": 4}))[0].events
     quieter = event.model_copy(update={"variance": event.variance / 4})
     assert summed_up(charges).accounts["record"] == pytest.approx(accountant.epsilon([quieter], 1e-5), rel=1e-3)
-    assert summed_up(charges).rounds_trusting_peers == 1
+    assert summed_up(charges).rounds_with_unpinned_peers == 1
 
 
 def test_a_job_without_dp_marks_the_ledger_unbounded_for_good():
