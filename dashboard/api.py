@@ -16,6 +16,7 @@ from fl_core.invitation import Invitation
 from fl_core.job import job_from_json
 from fl_core.privacy.statement import Statement
 from fl_server.records import ENDED, RoundRecord
+from fl_server.reliability import Suspicion
 from fl_server.server import Server
 from fl_server.store.jobs import StoredJob
 
@@ -120,6 +121,22 @@ def list_clients(server: TheServer) -> list[ClientView]:
         )
         for member in server.registry.members()
     ]
+
+
+@router.post("/clients/{name}/release")
+async def release_client(name: str, server: TheServer) -> JobView:
+    """Lets a client out of the running job's quarantine, with a clean record."""
+    current = await asyncio.to_thread(server.jobs.first_in_queue)
+    if current is None or name not in (await asyncio.to_thread(server.jobs.reliability, current.id)).quarantined:
+        raise NotFoundError(f"The running job has no client '{name}' in quarantine. See `shieldwall job show`.")
+    await asyncio.wrap_future(server.engine.release(name))
+    return await asyncio.to_thread(show_job, current.id, server)
+
+
+@router.get("/jobs/{id}/suspicions")
+def list_suspicions(id: str, server: TheServer) -> list[Suspicion]:
+    """The clients in quarantine and the fixed groups that are flagged, with the evidence."""
+    return server.jobs.reliability(id).suspicions
 
 
 @router.post("/invitations", status_code=201)

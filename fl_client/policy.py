@@ -56,7 +56,7 @@ class Policy(Section):
         """What it will do only under meaningful noise."""
         if not job.masked and not self.allow_unprotected:
             yield "the update would be neither masked nor noised, and the site's allow_unprotected is false"
-        if job.masked and not job.fixed_groups and not self.allow_regrouping_without_dp:
+        if job.regroups and not self.allow_regrouping_without_dp:
             yield "regrouping without DP undoes masks, and the site's allow_regrouping_without_dp is false"
 
     def accepts_peer(self, peer: Member) -> bool:

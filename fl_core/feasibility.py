@@ -7,7 +7,9 @@ from fl_core.errors import ProtocolError
 from fl_core.job import MAX_GROUP, Job
 from fl_core.privacy import client_level
 from fl_core.privacy.calibration import calibrate
-from fl_core.secagg.group import colluders_tolerated
+from fl_core.secagg.group import colluders_tolerated, group_sizes
+
+_RULE_NAMES = {"mean": "screening", "trimmed_mean": "a trimmed mean", "median": "a median", "multi_krum": "Multi-Krum"}
 
 
 def require_feasible(job: Job, *, clients: int | None = None, parameters: int | None = None) -> None:
@@ -32,7 +34,8 @@ def _largest_group(job: Job, clients: int | None) -> int:
 
 def _group_problems(job: Job, clients: int | None) -> Iterator[str]:
     groups, trim = job.aggregation.groups_needed, job.aggregation.trim
-    rule = f"a trimmed mean with trim: {trim}" if trim else "screening" if groups > 1 else "a round"
+    rule = _RULE_NAMES[job.aggregation.rule] if groups > 1 else "a round"
+    rule += f" with trim: {trim}" if trim else ""
     if _one_group(job) and groups > 1:
         yield (
             f"{rule} compares at least {groups} group sums, but group_size: all gives only one. "
@@ -48,6 +51,13 @@ def _group_problems(job: Job, clients: int | None) -> Iterator[str]:
         return
     if clients < needed:
         yield f"too few groups: {need}, but there are {clients}. Add clients, or {lower}."
+    elif (dealt := len(group_sizes(job, job.selected_of(clients)))) >= groups:
+        wanted, most = job.aggregation.wanted_bad_groups(dealt), job.aggregation.bad_groups(dealt)
+        if wanted > most:
+            yield (
+                f"trim_fraction rounds up to {wanted} of the {dealt} groups, "
+                f"and {rule} withstands only {most}. Lower it."
+            )
     if clients < job.clients.minimum:
         yield f"clients.minimum is {job.clients.minimum}, but there are {clients}. Add clients, or lower it."
     if _one_group(job) and job.selected_of(clients) > MAX_GROUP:

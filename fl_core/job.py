@@ -7,6 +7,7 @@ the format and may never change.
 import copy
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -92,17 +93,22 @@ class SecureAggregation(Section):
 
 
 class Aggregation(Section):
-    rule: Annotated[Literal["mean", "trimmed_mean"], AnyCase] = "mean"
+    rule: Annotated[Literal["mean", "trimmed_mean", "median", "multi_krum"], AnyCase] = "mean"
     trim: Count | None = None
+    trim_fraction: float | None = Field(default=None, gt=0, lt=0.5)
     screen: float | None = Field(default=None, ge=1)
+    quarantine: float | None = Field(default=0.01, gt=0, le=0.1)
     weighting: Annotated[Literal["uniform"], AnyCase] = "uniform"
 
     @model_validator(mode="after")
     def _trim_fits_the_rule(self) -> "Aggregation":
-        if self.rule == "trimmed_mean" and self.trim is None:
-            raise ValueError("a trimmed mean needs trim, the number of groups to cut from each end")
-        if self.rule == "mean" and self.trim is not None:
+        given = (self.trim is not None) + (self.trim_fraction is not None)
+        if self.rule in ("trimmed_mean", "multi_krum") and given != 1:
+            raise ValueError(f"{self.rule} needs trim (the bad groups to withstand) or trim_fraction, and not both")
+        if self.rule == "mean" and given:
             raise ValueError("a plain mean trims nothing; set rule: trimmed_mean, or remove trim")
+        if self.rule == "median" and self.trim_fraction:
+            raise ValueError("the median trims all that it can; remove trim_fraction")
         return self
 
     @property
@@ -112,8 +118,24 @@ class Aggregation(Section):
 
     @property
     def groups_needed(self) -> int:
-        """A screen compares norms with their median, which resists nothing in fewer than three."""
-        return max(2 * (self.trim or 0) + 1, 3 if self.screen_factor else 1)
+        if self.rule == "mean":
+            # A screen compares norms with their median, which resists nothing in fewer than three.
+            return 3 if self.screen_factor else 1
+        return 2 * (self.trim or 1) + self._spare_groups
+
+    def wanted_bad_groups(self, groups: int) -> int:
+        """How many of this many groups the rule is asked to withstand. A fraction rounds up."""
+        if self.rule == "median":
+            return (groups - 1) // 2
+        return self.trim or math.ceil(round((self.trim_fraction or 0) * groups, 9))
+
+    def bad_groups(self, groups: int) -> int:
+        """The same, but never more than the rule can withstand."""
+        return min(self.wanted_bad_groups(groups), (groups - self._spare_groups) // 2)
+
+    @property
+    def _spare_groups(self) -> int:
+        return 3 if self.rule == "multi_krum" else 1
 
 
 class Privacy(Section):
@@ -205,6 +227,10 @@ class Job(Section):
         if self.secure_aggregation is None:
             return False
         return (self.secure_aggregation.regroup or ("every_round" if self.privacy else "never")) == "never"
+
+    @property
+    def regroups(self) -> bool:
+        return self.masked and not self.fixed_groups
 
     @property
     def smallest_group(self) -> int:

@@ -40,14 +40,29 @@ def _aggregation(job: Job) -> str:
     words = []
     if rule.screen_factor:
         words.append(f"A {what} whose norm is over {rule.screen_factor:g} × the median is screened out.")
-    if rule.trim:
-        words.append(f"The trimmed mean withstands {rule.trim} bad {what}{'s' * (rule.trim > 1)} a round.")
-    else:
+    if rule.rule == "mean":
         words.append(
             "A plain mean: a poisoner " + ("under that norm still counts in full." if words else "can wreck the model.")
         )
-    if rule.trim and job.masked:
+        return " ".join(words)
+    if rule.rule == "median":
+        words.append(f"The median withstands any minority of bad {what}s.")
+    else:
+        count = (
+            f"{rule.trim} bad {what}{'s' * (rule.trim > 1)}"
+            if rule.trim
+            else f"{100 * (rule.trim_fraction or 0):g}% of the {what}s being bad"
+        )
+        words.append(
+            f"{'Multi-Krum' if rule.rule == 'multi_krum' else 'The trimmed mean'} withstands {count} in a round."
+        )
+    if job.masked:
         words.append("One bad client spoils its whole group.")
+    if job.regroups and rule.screen_factor and rule.quarantine:
+        words.append(
+            "A client whose groups keep failing is quarantined, "
+            f"wrongly with a chance of at most {100 * rule.quarantine:g}%."
+        )
     return " ".join(words)
 
 

@@ -1,13 +1,15 @@
-"""Combines the groups' means into one step: screen by norm, then trim (Paper A, Eq. 5)."""
+"""The rules that combine the groups' means into one step."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import pdist, squareform
 
 from fl_core.arrays import Floats
-from fl_core.codec import norm
+from fl_core.codec import clip_norm
 from fl_core.job import Aggregation
+from fl_server.screening import Screening
 
 _BLOCK = 1 << 14
 
@@ -15,44 +17,42 @@ _BLOCK = 1 << 14
 @dataclass(frozen=True)
 class Combination:
     update: Floats
-    norms: dict[int, float]
-    screened: frozenset[int]
-    trimmed: int
-
-    @property
-    def median_norm(self) -> float:
-        return _low_median(list(self.norms.values()))
+    trimmed: int = 0
+    """How many values were cut from each end of each coordinate."""
+    outvoted: frozenset[int] = frozenset()
+    """The groups that passed the screen, and that Multi-Krum left out."""
 
 
-def combine(means: Mapping[int, Floats], sizes: Mapping[int, int], rule: Aggregation) -> Combination:
+def combine(
+    means: Mapping[int, Floats], sizes: Mapping[int, int], rule: Aggregation, screening: Screening
+) -> Combination:
     """Groups are taken in order of number, so that the order of arrival cannot change the result."""
-    norms = {number: norm(means[number]) for number in sorted(means)}
-    screened = screen(norms, rule.screen_factor)
-    kept = [number for number in norms if number not in screened]
-    vectors = [means[number] for number in kept]
+    numbers = sorted(means)
+    kept = {number: clip_norm(means[number], screening.limit) for number in numbers if number not in screening.screened}
     if rule.rule == "mean":
-        return Combination(weighted_mean(vectors, [sizes[number] for number in kept]), norms, screened, 0)
-    trim = min(rule.trim or 0, (len(kept) - 1) // 2)
-    return Combination(trimmed_mean(vectors, trim), norms, screened, trim)
-
-
-def screen(norms: Mapping[int, float], factor: float | None) -> frozenset[int]:
-    """The groups whose norm is over `factor` times the median. At least half always pass."""
-    if factor is None:
-        return frozenset()
-    limit = factor * _low_median(list(norms.values()))
-    return frozenset(number for number, length in norms.items() if length > limit)
+        return Combination(weighted_mean(list(kept.values()), [sizes[number] for number in kept]))
+    if rule.rule == "multi_krum":
+        # On every group that arrived: its guarantee needs 2f + 3 of them, which the screen may not leave.
+        scores = krum_scores([means[number] for number in numbers], rule.bad_groups(len(numbers)))
+        ranked = [numbers[index] for index in np.argsort(scores, kind="stable")]
+        best = ranked[: len(numbers) - rule.bad_groups(len(numbers))]
+        chosen = [number for number in kept if number in best] or list(kept)
+        update = weighted_mean([kept[number] for number in chosen], [1] * len(chosen))
+        return Combination(update, outvoted=frozenset(kept.keys() - set(chosen)))
+    # The median is the trimmed mean that trims all it can.
+    trim = min(rule.bad_groups(len(numbers)), (len(kept) - 1) // 2)
+    return Combination(trimmed_mean(list(kept.values()), trim), trim)
 
 
 def weighted_mean(vectors: Sequence[Floats], weights: Sequence[int]) -> Floats:
-    total = np.zeros_like(vectors[0])
+    total, whole = np.zeros_like(vectors[0]), sum(weights)
     for vector, weight in zip(vectors, weights, strict=True):
-        total += vector * (weight / sum(weights))
+        total += vector * (weight / whole)
     return total
 
 
 def trimmed_mean(vectors: Sequence[Floats], trim: int) -> Floats:
-    """Eq. 5: for each coordinate, the mean without its `trim` lowest and `trim` highest values."""
+    """Paper A, Eq. 5: for each coordinate, the mean without its `trim` lowest and `trim` highest values."""
     result = np.empty_like(vectors[0])
     for start in range(0, len(result), _BLOCK):
         block = np.sort(np.stack([vector[start : start + _BLOCK] for vector in vectors], axis=1))
@@ -60,6 +60,9 @@ def trimmed_mean(vectors: Sequence[Floats], trim: int) -> Floats:
     return result
 
 
-def _low_median(values: list[float]) -> float:
-    """One group's own value. The mean of the middle two could be half an attacker's."""
-    return sorted(values)[(len(values) - 1) // 2]
+def krum_scores(vectors: Sequence[Floats], bad: int) -> Floats:
+    """Each vector's summed squared distance to its n − f − 2 nearest others (Blanchard et al., 2017)."""
+    squared = np.zeros((len(vectors), len(vectors)))
+    for start in range(0, len(vectors[0]), _BLOCK):
+        squared += squareform(pdist(np.stack([vector[start : start + _BLOCK] for vector in vectors]), "sqeuclidean"))
+    return np.sort(squared)[:, 1 : len(vectors) - bad - 1].sum(axis=1)

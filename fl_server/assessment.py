@@ -95,7 +95,7 @@ def _noise_costs(job: Job, clients: int, parameters: int, records: Sequence[int]
 def _consent_warnings(job: Job) -> Iterator[str]:
     if job.privacy is None and not job.masked:
         yield "Updates are neither masked nor noised. Sites refuse that unless they set allow_unprotected."
-    if job.privacy is None and job.masked and not job.fixed_groups:
+    if job.privacy is None and job.regroups:
         yield (
             "Regrouping without DP lets the coordinator solve for single updates. "
             "Sites refuse it unless they set allow_regrouping_without_dp."

@@ -18,6 +18,7 @@ from fl_core.randomness import derive_seed
 from fl_server.effects import Effect, Evaluate, Finish, OpenRound, Send
 from fl_server.global_model import GlobalModel
 from fl_server.records import RoundRecord
+from fl_server.reliability import Reliability, Suspicion
 from fl_server.round import Round
 from fl_server.selection import Groups, Selection, select
 
@@ -35,6 +36,7 @@ class Progress:
     last_round: int = 0
     failures_running: int = 0
     turns: Counter[str] = field(default_factory=Counter)
+    reliability: Reliability = field(default_factory=Reliability)
 
     def count(self, record: RoundRecord) -> None:
         self.last_round = record.round
@@ -81,7 +83,17 @@ class Coordinator:
             if answer.reason:
                 refusers.setdefault(answer.detail, []).append(name)
         refusals = [f"refused by {_some(names)}: {detail}" for detail, names in sorted(refusers.items())[:3]]
-        return "; ".join([f"{need}; {available} available", *refusals])
+        held = [f"in quarantine: {_some(self._quarantined)}"] if self._quarantined else []
+        return "; ".join([f"{need}; {available} available", *refusals, *held])
+
+    @property
+    def _quarantined(self) -> dict[str, Suspicion]:
+        return self.progress.reliability.quarantined
+
+    def release(self, name: str) -> None:
+        """The driver stores the release first."""
+        self.progress.reliability.release(name)
+        self._next_look = -math.inf
 
     def enrol(self, member: Member) -> None:
         self._enrolled[member.name] = member
@@ -116,9 +128,7 @@ class Coordinator:
             return self._settle(self.round.tick(now), now)
         self._next_look = math.inf
         if ending := self._ending():
-            self.finished = True
-            version = self.progress.model.version
-            return [Evaluate(version), ending] if version else [ending]
+            return self._finish(ending)
         if (selection := self._select(self._available())) is None:
             self._gather_until = None
             return []
@@ -130,9 +140,17 @@ class Coordinator:
         self._gather_until = -math.inf
         return self._open(selection, now)
 
+    def give_up(self) -> list[Effect]:
+        return self._finish(Finish("failed", f"it would wait for ever for {self.waiting_for}"))
+
+    def _finish(self, ending: Finish) -> list[Effect]:
+        self.finished = True
+        version = self.progress.model.version
+        return [Evaluate(version), ending] if version else [ending]
+
     def _available(self) -> set[Member]:
-        answers = self._answers
-        return {self._enrolled[name] for name in self._connected if name in answers and not answers[name].reason}
+        answered = (self._connected & self._answers.keys()) - self._quarantined.keys()
+        return {self._enrolled[name] for name in answered if not self._refuses(name)}
 
     def _select(self, available: set[Member]) -> Selection | None:
         rng = np.random.default_rng(derive_seed(self.job.seed, "selection", self.progress.last_round + 1))
@@ -146,7 +164,9 @@ class Coordinator:
             return Finish("failed", f"{MAX_FAILURES_RUNNING} rounds running were abandoned{self._last_failure}")
         spent = {name for name, answer in self._answers.items() if answer.reason is Reason.BUDGET_SPENT}
         # Clients that are away may come back, but a spent budget does not.
-        hopeful = {member for name, member in self._enrolled.items() if not self._refuses(name)}
+        hopeful = {
+            member for name, member in self._enrolled.items() if not (self._refuses(name) or name in self._quarantined)
+        }
         if not (spent and self.job.privacy):
             return None
         if self._select(hopeful) or not self._select(hopeful | {self._enrolled[name] for name in spent}):
@@ -171,7 +191,10 @@ class Coordinator:
         closing = self.round.close(now)
         record, model = closing.record, closing.model
         self.round, self._next_look = None, -math.inf
+        held_before = set(self._quarantined)
         self.progress.count(record)
+        self.progress.reliability.observe(record, self.job)
+        record.quarantined = sorted(self._quarantined.keys() - held_before)
         news = RoundClosed(self.job_id, record.round, committed=model is not None)
         effects: list[Effect] = [closing, *(Send(name, news) for name in record.selected)]
         if model is None:

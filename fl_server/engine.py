@@ -79,6 +79,10 @@ class Engine:
     def cancel(self, job_id: str) -> Future[None]:
         return self._post(lambda: self._end(job_id, "cancelled", ""))
 
+    def release(self, name: str) -> Future[None]:
+        """Does nothing unless the running job has that client in quarantine."""
+        return self._post(lambda: self._release(name))
+
     def evaluating(self, job_id: str) -> list[int]:
         return sorted(version for job, version in self._unscored.copy() if job == job_id)
 
@@ -154,6 +158,12 @@ class Engine:
             self._disconnect(link, Reason.DISCONNECTED, "another device replaced it")
         if self._current:
             self._current.enrol(member)
+
+    def _release(self, name: str) -> None:
+        if (current := self._current) and name in current.progress.reliability.quarantined:
+            self._jobs.add_release(current.job_id, name, current.progress.last_round)
+            current.release(name)
+            log.info("Job %s: %s is released from quarantine.", current.job_id, name)
 
     def _end(self, job_id: str, status: JobStatus, detail: str) -> None:
         if self._jobs.end(job_id, status, detail):

@@ -16,7 +16,6 @@ from fl_core.codec import Codec
 from fl_core.job import Job
 from fl_core.privacy.client_level import private_step
 from fl_core.weights import Layout, model_hash
-from fl_server.aggregation import Combination
 
 _ACTIVITY_MEMORY = 0.5
 _ACTIVITY_FLOOR = 0.05
@@ -35,12 +34,14 @@ class GlobalModel:
     sent_at: Integers
     """For each parameter, the version in which it last changed."""
     scale: float
-    """The RMS of the median group's mean."""
+    """The RMS of the median accepted group's mean, with a bounded change each round."""
+    typical_norm: float
+    """The norm of that group's mean."""
 
     @classmethod
     def initial(cls, layout: Layout, weights: Floats) -> "GlobalModel":
         count = layout.parameters
-        return cls(layout, weights, 0, np.zeros(count, np.float32), np.zeros(count, np.int32), 0.0)
+        return cls(layout, weights, 0, np.zeros(count, np.float32), np.zeros(count, np.int32), 0.0, 0.0)
 
     @functools.cached_property
     def hash(self) -> bytes:
@@ -62,20 +63,20 @@ class GlobalModel:
             return Codec(chosen, bits, codec.OPENING_RANGE / codec.levels(bits))
         return Codec(chosen, job.bits, codec.grid_step(self.scale, job.bits))
 
-    def stepped(self, used: Codec, combination: Combination) -> "GlobalModel":
+    def stepped(self, used: Codec, update: Floats, typical_norm: float) -> "GlobalModel":
         """Eq. 6: the next model is this one plus the combined update."""
         chosen, version = used.chosen, self.version + 1
         weights, activity, sent_at = self.weights.copy(), self.activity.copy(), self.sent_at.copy()
-        weights[: self.layout.parameters][chosen] += combination.update
-        rate = np.abs(combination.update) / (version - sent_at[chosen])
-        scale = combination.median_norm / math.sqrt(used.count)
+        weights[: self.layout.parameters][chosen] += update
+        rate = np.abs(update) / (version - sent_at[chosen])
+        scale = typical_norm / math.sqrt(used.count)
         if self.version:
             rate = _ACTIVITY_MEMORY * activity[chosen] + (1 - _ACTIVITY_MEMORY) * rate
             scale = min(max(scale, self.scale / _LARGEST_SCALE_CHANGE), self.scale * _LARGEST_SCALE_CHANGE)
         activity[chosen], sent_at[chosen] = rate, version
         # A scale of 0 could never grow again; the step that was just used is the least it can have resolved.
         scale = float(np.clip(scale or used.step, *_SCALE_RANGE))
-        return GlobalModel(self.layout, weights, version, activity, sent_at, scale)
+        return GlobalModel(self.layout, weights, version, activity, sent_at, scale, typical_norm)
 
     def _largest_backlog(self, count: int) -> Flags:
         """The coordinates in which the clients' residuals are expected to have piled up most."""

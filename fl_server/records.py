@@ -24,6 +24,8 @@ class GroupRecord(BaseModel):
     left_out: Reason | None = None
     norm: float | None = None
     screened: bool = False
+    outvoted: bool = False
+    """Left out by Multi-Krum."""
 
 
 class RoundRecord(BaseModel):
@@ -36,6 +38,8 @@ class RoundRecord(BaseModel):
     selected: list[str]
     groups: list[GroupRecord] = []
     faults: list[Fault] = []
+    quarantined: list[str] = []
+    """The clients that this round's evidence put in quarantine."""
     trimmed: int = 0
     coordinates: int
     bits: int
@@ -58,6 +62,7 @@ class RoundRecord(BaseModel):
                 f"{self.upload_bytes / 1000:,.0f} kB up",
             ]
         parts += [f"{fault.client}: {fault.reason.value}" for fault in self.faults[:3]]
+        parts += [f"{name} is quarantined" for name in self.quarantined]
         if self.clean_accuracy is not None:
             parts.append(f"clean {self.clean_accuracy:.1%}")
         if self.robust_accuracy is not None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from fl_core.codec import norm
 from fl_core.errors import ProtocolError, Reason
 from fl_core.job import Job, spec_digest
 from fl_core.messages import NO_VERSION, ModelRequest, Plan, Ready, Refusal, RoundMessage
@@ -12,11 +13,12 @@ from fl_core.privacy.calibration import expected_turns
 from fl_core.randomness import derive_seed
 from fl_core.secagg.group import Group
 from fl_core.weights import encode_changes
-from fl_server.aggregation import Combination, combine
+from fl_server.aggregation import combine
 from fl_server.effects import CloseRound, Send
 from fl_server.global_model import GlobalModel
 from fl_server.group_sum import GroupSum
 from fl_server.records import Fault, GroupRecord, RoundRecord
+from fl_server.screening import Screening, screen
 from fl_server.selection import Selection, deal
 
 
@@ -104,26 +106,28 @@ class Round:
             for number, group in sums.items()
             if group.total is not None
         }
+        norms = {number: norm(mean) for number, mean in means.items()}
+        screening = screen(norms, self._job, self._model.typical_norm) if means else None
+        record = self.record.model_copy()
+        record.groups = [_group_record(group, screening) for group in sums.values()]
+        record.faults = sorted(self._faults.values(), key=lambda fault: fault.client)
+        record.status, record.seconds = "abandoned", now - self._opened
         needed = self._job.aggregation.groups_needed
-        if len(means) < needed:
-            detail = f"{len(means)} sums arrived, and the job needs {needed}"
-            return self._closed(now, None, None, reason=Reason.TOO_FEW_GROUPS, detail=detail)
-        combination = combine(means, sizes, self._job.aggregation)
-        model = self._model.stepped(self._codec, combination)
+        if screening is None or len(means) < needed:
+            record.reason, record.detail = (
+                Reason.TOO_FEW_GROUPS,
+                f"{len(means)} sums arrived, and the job needs {needed}",
+            )
+            return CloseRound(record, None)
+        combination = combine(means, sizes, self._job.aggregation, screening)
+        model = self._model.stepped(self._codec, combination.update, screening.typical_norm)
         if not np.isfinite(model.weights).all():
-            return self._closed(now, None, None, reason=Reason.NON_FINITE, detail="the step would overflow the model")
-        return self._closed(now, model, combination, version=model.version, trimmed=combination.trimmed)
-
-    def _closed(
-        self, now: float, model: GlobalModel | None, combination: Combination | None, **outcome: object
-    ) -> CloseRound:
-        outcome |= {
-            "status": "committed" if model else "abandoned",
-            "groups": [_group_record(group, combination) for group in self._sums or []],
-            "faults": sorted(self._faults.values(), key=lambda fault: fault.client),
-            "seconds": now - self._opened,
-        }
-        return CloseRound(self.record.model_copy(update=outcome), model)
+            record.reason, record.detail = Reason.NON_FINITE, "the step would overflow the model"
+            return CloseRound(record, None)
+        record.status, record.version, record.trimmed = "committed", model.version, combination.trimmed
+        for group_record in record.groups:
+            group_record.outvoted = group_record.number in combination.outvoted
+        return CloseRound(record, model)
 
     def _plan_from(self, held: int) -> Plan:
         model = self._model
@@ -183,13 +187,13 @@ class Round:
         return sends
 
 
-def _group_record(group: GroupSum, combination: Combination | None) -> GroupRecord:
+def _group_record(group: GroupSum, screening: Screening | None) -> GroupRecord:
     number = group.group.number
     return GroupRecord(
         number=number,
         members=list(group.group.seats),
         survivors=list(group.survivors),
         left_out=group.left_out,
-        norm=combination.norms.get(number) if combination else None,
-        screened=combination is not None and number in combination.screened,
+        norm=screening.norms.get(number) if screening else None,
+        screened=screening is not None and number in screening.screened,
     )

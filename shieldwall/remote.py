@@ -19,6 +19,7 @@ from fl_core.files import is_in_use
 from fl_core.job import Job
 from fl_server.folder import ServerFolder
 from fl_server.records import ENDED, RoundRecord
+from fl_server.reliability import Suspicion
 
 _WATCH_SECONDS = 0.5
 
@@ -78,6 +79,12 @@ class Remote:
             records += _ROUNDS.validate_python(page)
         return records
 
+    def suspicions(self, job_id: str) -> list[Suspicion]:
+        return list(map(Suspicion.model_validate, self.get(f"{_job_path(job_id)}/suspicions")))
+
+    def release(self, name: str) -> JobView:
+        return JobView.model_validate(self.post(f"/clients/{_segment(name)}/release"))
+
     def model(self, job_id: str, which: str = "latest") -> bytes:
         return self._request("GET", f"{_job_path(job_id)}/model", params={"round": which}).content
 
@@ -129,9 +136,13 @@ def _is_settled(view: JobView, record: RoundRecord) -> bool:
 
 
 def _job_path(job_id: str) -> str:
-    if not job_id.strip(". "):
-        raise InputError("Give a job's id. See `shieldwall job list`.")
-    return f"/jobs/{quote(job_id.strip(), safe='')}"
+    return f"/jobs/{_segment(job_id)}"
+
+
+def _segment(text: str) -> str:
+    if not text.strip(". ") or "/" in text:
+        raise InputError(f"'{text}' is not a job's id or a client's name.")
+    return quote(text.strip(), safe="")
 
 
 def _checked(response: httpx.Response) -> httpx.Response:

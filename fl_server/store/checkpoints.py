@@ -20,7 +20,11 @@ class Checkpoints:
     def write(self, job: Job, model: GlobalModel) -> dict[str, str]:
         """Returns the hashes for the row that will commit it. Until then the files mean nothing."""
         make_private_folder(self._folder)
-        history = {"activity": model.activity, "sent_at": model.sent_at, "scale": np.array([model.scale])}
+        history = {
+            "activity": model.activity,
+            "sent_at": model.sent_at,
+            "scales": np.array([model.scale, model.typical_norm]),
+        }
         contents = {
             "model": serialise_model(job, model.layout, model.weights),
             "history": safetensors.numpy.save(history, {"shieldwall_history": "1"}),
@@ -33,7 +37,7 @@ class Checkpoints:
         stored = read_model(self.verified("model", version, model_sha256))
         history = safetensors.numpy.load_file(self.verified("history", version, history_sha256))
         return GlobalModel(
-            stored.layout, stored.weights, version, history["activity"], history["sent_at"], float(history["scale"][0])
+            stored.layout, stored.weights, version, history["activity"], history["sent_at"], *history["scales"].tolist()
         )
 
     def verified(self, kind: str, version: int, sha256: str) -> Path:

@@ -18,10 +18,11 @@ from fl_server.coordinator import Progress
 from fl_server.effects import CloseRound, OpenRound
 from fl_server.global_model import GlobalModel
 from fl_server.records import ENDED, JobStatus, RoundRecord
+from fl_server.reliability import Reliability
 from fl_server.selection import Groups
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
-from fl_server.store.schema import checkpoints, jobs, rounds
+from fl_server.store.schema import checkpoints, jobs, releases, rounds
 
 
 @dataclass(frozen=True)
@@ -96,10 +97,27 @@ class JobStore:
             )
             row = db.execute(newest_first.limit(1)).one()
         model = self._files(job_id).read(row.version, model_sha256=row.model_sha256, history_sha256=row.history_sha256)
-        progress = Progress(model, _StoredGroups.model_validate_json(groups).groups)
+        progress = Progress(
+            model, _StoredGroups.model_validate_json(groups).groups, reliability=self.reliability(job_id)
+        )
         for record in self.rounds(job_id):
             progress.count(record)
         return progress
+
+    def reliability(self, job_id: str) -> Reliability:
+        job, found = self.get(job_id).job, Reliability()
+        with self._database.connect() as db:
+            released = db.execute(select(releases).where(releases.c.job_id == job_id)).all()
+        for record in self.rounds(job_id):
+            found.observe(record, job)
+            for row in released:
+                if row.after_round == record.round:
+                    found.release(row.client)
+        return found
+
+    def add_release(self, job_id: str, client: str, after_round: int) -> None:
+        with writing(self._database) as db:
+            db.execute(insert(releases).values(job_id=job_id, client=client, after_round=after_round))
 
     def open_round(self, job_id: str, opening: OpenRound) -> None:
         record, groups = opening.record, _StoredGroups(groups=opening.fixed_groups).model_dump_json()

@@ -69,3 +69,12 @@ checkpoints = Table(
     Column("clean_accuracy", Float),
     Column("robust_accuracy", Float),
 )
+
+# Releases from quarantine. The rest of a client's reliability is derived from the rounds.
+releases = Table(
+    "releases",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("client", Text, primary_key=True),
+    Column("after_round", Integer, primary_key=True),
+)

@@ -71,3 +71,13 @@ def list_clients(server_dir: MaybeServerDir = None, url: Url = None, as_json: Js
     else:
         rows = [(client["name"], "yes" if client["connected"] else "no", client["fingerprint"]) for client in clients]
         print_table(rows, ["Name", "Connected", "Fingerprint"])
+
+
+@app.command()
+def release(
+    name: Annotated[str, Argument(help="The client's name.")], server_dir: MaybeServerDir = None, url: Url = None
+) -> None:
+    """Let a client out of the running job's quarantine, with a clean record."""
+    from shieldwall.remote import Remote
+
+    remark(f"{name} takes part in job {Remote.find(server_dir, url).release(name).id} again.")

@@ -112,11 +112,14 @@ def submit(job_file: JobFile, server_dir: MaybeServerDir = None, url: Url = None
 @app.command()
 def show(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None, as_json: Json = False) -> None:
     """Show a job's status, and what it waits for."""
-    view = _remote(server_dir, url).job(job_id)
+    remote = _remote(server_dir, url)
+    view, suspicions = remote.job(job_id), remote.suspicions(job_id)
     if as_json:
-        print_json(view.model_dump())
-    else:
-        _print_job(view)
+        print_json(view.model_dump() | {"suspicions": [suspicion.model_dump() for suspicion in suspicions]})
+        return
+    _print_job(view)
+    for suspicion in suspicions:
+        print(suspicion.describe())
 
 
 def _print_job(view: JobView) -> None:

@@ -17,7 +17,6 @@ from fl_client.participant import Participant
 from fl_client.policy import Policy
 from fl_client.turn import Site
 from fl_core import identity
-from fl_core.errors import ShieldwallError
 from fl_core.job import Job
 from fl_core.messages import Member, Message, Plan, RoundMessage
 from fl_core.randomness import SecureRandom, derive_seed
@@ -94,7 +93,8 @@ class Network:
             if self._inbox:
                 yield from self._carry_out(self.coordinator.receive(*self._inbox.popleft(), self.now))
             elif self.coordinator.deadline == math.inf:
-                raise ShieldwallError(f"The job cannot go on. It waits for {self.coordinator.waiting_for}")
+                # Nobody will come, and no operator will step in.
+                yield from self._carry_out(self.coordinator.give_up())
             else:
                 self.now = max(self.now, self.coordinator.deadline)
                 yield from self._carry_out(self.coordinator.tick(self.now))

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fl_core import messages as m
-from fl_core.errors import Reason, ShieldwallError
+from fl_core.errors import Reason
 from fl_server.coordinator import GATHER_SECONDS, MAX_FAILURES_RUNNING, Coordinator, Progress
 from fl_server.effects import CloseRound, OpenRound, Send
 from fl_server.selection import select
@@ -148,8 +148,7 @@ def test_under_dp_turns_are_shared_evenly_and_each_spends_the_whole_epsilon():
 
 
 def test_a_job_says_what_it_waits_for():
-    with pytest.raises(ShieldwallError, match="waits for 12 clients; 5 available"):
-        run(make_job(aggregation=TRIM), 5)
+    assert run(make_job(aggregation=TRIM), 5).ending.detail.endswith("for 12 clients; 5 available")
 
 
 def gathered(present, enrolled):

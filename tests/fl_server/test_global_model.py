@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from fl_server.aggregation import Combination
 from tests.support import make_job, zero_model
 
 JOB = make_job(compression={"density": 0.25, "bits": 8})
@@ -10,7 +9,7 @@ JOB = make_job(compression={"density": 0.25, "bits": 8})
 def step(model, update):
     codec = model.next_codec(JOB)
     sent = np.asarray(update, np.float32)[codec.chosen]
-    return model.stepped(codec, Combination(sent, {0: float(np.linalg.norm(sent))}, frozenset(), 0))
+    return model.stepped(codec, sent, float(np.linalg.norm(sent)))
 
 
 def test_round_one_is_dense_and_then_the_largest_go_first():

@@ -61,3 +61,9 @@ def upgrade() -> None:
         Column("clean_accuracy", Float),
         Column("robust_accuracy", Float),
     )
+    op.create_table(
+        "releases",
+        Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+        Column("client", Text, primary_key=True),
+        Column("after_round", Integer, primary_key=True),
+    )
