@@ -55,3 +55,9 @@ class ProtocolError(ShieldwallError):
 def printable(text: str, limit: int = 400) -> str:
     """A peer's words, made safe for a log line or a terminal."""
     return "".join(character if character.isprintable() else " " for character in text[:limit])
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(
+        f'{what} needs an optional package. In Shieldwall\'s source folder, run: pip install ".[{extra}]"'
+    )

@@ -73,9 +73,12 @@ class Dataset:
         return np.array([place(label) for label in distinct], np.int64)[which]
 
     def labels_of_job(self, job: Job) -> Integers:
+        return self.known_labels(job.classes, job.model.input)
+
+    def known_labels(self, classes: int | tuple[str, ...], input_shape: tuple[int, ...]) -> Integers:
         """For data that the job's own author holds, where a misfit is an error."""
-        self.require_shape(job.model.input)
-        labels = self.labels(job.classes)
+        self.require_shape(input_shape)
+        labels = self.labels(classes)
         if (labels == UNKNOWN_LABEL).any():
             raise InputError(f"{self.describe_unknown(labels)} Correct the job's classes.")
         return labels
@@ -87,6 +90,19 @@ class Dataset:
 
     def _name_of(self, label: Any) -> str:
         return self.class_names[label] if self.class_names and self.y.dtype.kind == "i" else str(label)
+
+
+@dataclass(frozen=True)
+class Parts:
+    train: Dataset
+    test: Dataset | None
+
+    @classmethod
+    def of(cls, train: Dataset | None, test: Dataset | None) -> "Parts | None":
+        """A folder with only a test part gives that as its one part."""
+        if train:
+            return cls(train, test)
+        return cls(test, None) if test else None
 
 
 def _folded(name: str) -> str:

@@ -10,8 +10,7 @@ import numpy as np
 
 from fl_core.arrays import Integers
 from fl_core.errors import InputError
-from fl_core.learning.dataset import Dataset
-from fl_core.learning.readers import Parts
+from fl_core.learning.dataset import Dataset, Parts
 from fl_core.randomness import derive_seed
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,36 @@
+"""NumPy archives of `x`, `y` and, optionally, `class_names`."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from fl_core.errors import InputError
+from fl_core.learning.dataset import Dataset, Parts
+
+
+def read_folder(files: dict[str, Path]) -> Parts | None:
+    if "train.npz" not in files:
+        return None
+    return Parts(read_npz(files["train.npz"]).train, read_npz(files["test.npz"]).train if "test.npz" in files else None)
+
+
+def read_npz(path: Path) -> Parts:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            arrays = {name.lower(): archive[name] for name in archive.files}
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        fix = "Save names with .astype(str)." if "pickle" in str(error) else "Give an .npz file, or a folder."
+        raise InputError(f"{path} cannot be read as .npz ({error}). {fix}") from None
+
+    def part(suffix: str) -> Dataset | None:
+        if f"x{suffix}" not in arrays or f"y{suffix}" not in arrays:
+            return None
+        return Dataset.from_arrays(
+            arrays[f"x{suffix}"], arrays[f"y{suffix}"], arrays.get("class_names"), source=str(path)
+        )
+
+    if (train := part("") or part("_train")) is None:
+        raise InputError(f"{path} holds {', '.join(arrays) or 'nothing'}; it needs arrays named x and y.")
+    return Parts(train, part("_test"))
