@@ -4,8 +4,9 @@ Scalars stay text until the schema gives them a type. YAML's own guesses would t
 named `no` into False and leave `1e-5` a string.
 """
 
+import copy
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -114,6 +115,33 @@ def parse_yaml(content: bytes | str, source: str) -> Any:
         raise InputError(f"{source}{line}: {error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def parse_override(override: str) -> tuple[str, Any]:
+    path, equals, value = override.partition("=")
+    if not (equals and path.strip() and value.strip()):
+        raise InputError(f"--set {override}: write it as key.path=value, such as training.epochs=2 or privacy=null.")
+    return path.strip(), parse_yaml(value, f"--set {override}")
+
+
+def changed(document: Mapping[str, Any], changes: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A copy with a value set at each dotted path."""
+    result = copy.deepcopy(dict(document))
+    for path, value in changes:
+        section, (*names, key) = result, path.split(".")
+        for name in names:
+            name = _as_spelt(name, section)
+            if section.get(name) is None:
+                section[name] = {}
+            section = section[name]
+            if not isinstance(section, dict):
+                raise InputError(f"--set {path}: '{name}' is a value, and has no keys.")
+        section[_as_spelt(key, section)] = copy.deepcopy(value)
+    return result
+
+
+def _as_spelt(key: str, section: dict[str, Any]) -> str:
+    return next((name for name in section if str(name).lower() == key.lower()), key)
 
 
 class _TextLoader(yaml.BaseLoader):

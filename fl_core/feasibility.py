@@ -14,7 +14,12 @@ _RULE_NAMES = {"mean": "screening", "trimmed_mean": "a trimmed mean", "median": 
 
 def require_feasible(job: Job, *, clients: int | None = None, parameters: int | None = None) -> None:
     """Checks what can be known: the fleet's size and the model's add checks of their own."""
-    problems = [*_group_problems(job, clients), *_ring_problems(job, clients), *_privacy_problems(job)]
+    problems = [
+        *_group_problems(job, clients),
+        *_ring_problems(job, clients),
+        *_privacy_problems(job),
+        *_training_problems(job),
+    ]
     if parameters and not problems:
         problems += _noise_problems(job, clients, parameters)
     if problems:
@@ -71,6 +76,15 @@ def _ring_problems(job: Job, clients: int | None) -> Iterator[str]:
         yield (
             f"the sum of a group, which may reach {size} clients, could wrap the {codec.MAX_RING_BITS}-bit ring. "
             f"Lower compression.bits to {job.bits - excess} or less."
+        )
+
+
+def _training_problems(job: Job) -> Iterator[str]:
+    if job.images.augmentations and len(job.model.input) != 3:
+        yield "images.augment needs a model.input of [channels, height, width]. Remove it."
+    if job.privacy and job.adversarial and job.adversarial.step_size == "adaptive":
+        yield (
+            "step_size: adaptive reads each site's validation split, which DP does not charge for. Use step_size: auto."
         )
 
 

@@ -4,10 +4,10 @@ Jobs are stored and sent with only the keys that their author set, so a default 
 the format and may never change.
 """
 
-import copy
 import hashlib
 import json
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -25,7 +25,8 @@ SCHEDULE_RATIOS = {"constant": 1.0, "increasing": 2.0, "decreasing": 0.5}
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Positive = Annotated[float, Field(gt=0, le=1e6)]
-Radius = Annotated[float, Field(gt=0, le=1)]
+Steps = Annotated[int, Field(ge=1, le=1000)]
+Norm = Literal["linf", "l2", "l1"]
 Label = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
 
 
@@ -33,7 +34,7 @@ class Model(Section):
     name: Annotated[Label, AnyCase]
     input: tuple[Annotated[int, Field(ge=1, le=100_000)], ...] = Field(min_length=1, max_length=3)
     hidden: int | None = Field(default=None, ge=1, le=8192)
-    activation: Annotated[Literal["relu", "tanh"], AnyCase] = "tanh"
+    activation: Annotated[Literal["relu", "tanh"] | None, AnyCase] = None
 
 
 class Clients(Section):
@@ -62,19 +63,49 @@ class Training(Section):
         return self.steps or (self.epochs or 1) * -(-records // self.batch_size)
 
 
+class Images(Section):
+    augment: Annotated[
+        bool | tuple[Annotated[Literal["crop", "flip"], AnyCase], ...],
+        expecting("true, false, or a list of crop and flip"),
+    ] = False
+
+    @property
+    def augmentations(self) -> tuple[str, ...]:
+        return self.augment if isinstance(self.augment, tuple) else ("crop", "flip") * self.augment
+
+
 class Adversarial(Section):
-    radius_scale: float | None = Field(default=None, gt=0, le=10)
-    radius: Radius | None = None
-    steps: int = Field(default=3, ge=1, le=1000)
-    step_size: Annotated[Literal["auto"] | Radius, AnyCase, expecting("'auto' or a number in (0, 1]")] = "auto"
+    radius_scale: Positive | None = None
+    radius: Positive | None = None
+    steps: Annotated[Literal["adaptive"] | Steps, AnyCase, expecting("'adaptive', or 1 to 1000")] = 3
+    max_steps: Steps = 5
+    step_size: Annotated[
+        Literal["auto", "adaptive"] | Positive, AnyCase, expecting("'auto', 'adaptive' or a number")
+    ] = "auto"
     clean_fraction: float = Field(default=0.2, ge=0, lt=1)
-    norm: Annotated[Literal["linf"], AnyCase] = "linf"
+    norm: Annotated[Norm, AnyCase] = "linf"
+    momentum: float = Field(default=0, ge=0, le=1)
 
     @model_validator(mode="after")
     def _one_radius(self) -> "Adversarial":
         if (self.radius_scale is None) == (self.radius is None):
             raise ValueError("give either radius_scale (times each client's own σ) or a fixed radius")
+        if "max_steps" in self.model_fields_set and self.steps != "adaptive":
+            raise ValueError("max_steps applies only to steps: adaptive; remove it")
+        _check_radius(self.radius or 0, self.norm)
         return self
+
+    @property
+    def most_steps(self) -> int:
+        return self.max_steps if self.steps == "adaptive" else self.steps
+
+
+def _check_radius(radius: float, norm: Norm) -> None:
+    if norm == "linf" and radius > 1:
+        raise ValueError(
+            f"pixels run from 0 to 1, so a radius of {radius:g} is too wide; for {radius:g}/255, "
+            f"write {radius / 255:.4f}"
+        )
 
 
 class Compression(Section):
@@ -163,9 +194,19 @@ class Privacy(Section):
 
 
 class EvaluationAttack(Section):
-    radius: Radius = 0.1
-    steps: int = Field(default=20, ge=1, le=1000)
+    radius: Positive = 0.1
+    steps: Steps = 20
     samples: Count = 1000
+    norm: Annotated[Norm, AnyCase] = "linf"
+
+    @model_validator(mode="after")
+    def _radius_suits_the_norm(self) -> "EvaluationAttack":
+        if self.norm != "linf" and "radius" not in self.model_fields_set:
+            raise ValueError(
+                f"give a radius: the default of 0.1 is for linf, and would be a feeble attack in {self.norm}"
+            )
+        _check_radius(self.radius, self.norm)
+        return self
 
 
 class Evaluation(Section):
@@ -184,6 +225,7 @@ class Job(Section):
     model: Model
     rounds: Count
     seed: int = Field(default=0, ge=0, lt=2**63)
+    images: Images = Images()
     clients: Clients = Clients()
     training: Training = Training()
     adversarial: Adversarial | None = None
@@ -193,7 +235,7 @@ class Job(Section):
     privacy: Privacy | None = None
     evaluation: Evaluation = Evaluation()
 
-    @field_validator("clients", "training", "aggregation", "evaluation", mode="before")
+    @field_validator("images", "clients", "training", "aggregation", "evaluation", mode="before")
     @classmethod
     def _null_removes_a_section(cls, section: Any) -> Any:
         return {} if section is None else section
@@ -263,34 +305,24 @@ def spec_digest(spec: str) -> str:
 
 def job_from_json(spec: str | bytes) -> Job:
     try:
-        document = json.loads(spec)
+        document = json.loads(spec, object_pairs_hook=_without_repeats)
+    except InputError:
+        raise
     except (ValueError, RecursionError):
         raise InputError("The job is not valid JSON.") from None
     return documents.validate(Job, document, "The job")
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise InputError(
+            f"The job's key '{Counter(key for key, _ in pairs).most_common(1)[0][0]}' is repeated. Keep one."
+        )
+    return mapping
+
+
 def load_job(source: Path | Mapping[str, Any], overrides: Iterable[str] = ()) -> Job:
     """Reads a job, and applies overrides of the form `key.path=value`."""
-    document = documents.read_mapping(source) if isinstance(source, Path) else copy.deepcopy(dict(source))
-    for override in overrides:
-        _override(document, override)
+    document = documents.read_mapping(source) if isinstance(source, Path) else source
+    document = documents.changed(document, map(documents.parse_override, overrides))
     return documents.validate(Job, document, str(source) if isinstance(source, Path) else "The job")
-
-
-def _override(document: dict[str, Any], override: str) -> None:
-    path, equals, value = override.partition("=")
-    if not equals or not path.strip():
-        raise InputError(f"--set {override}: write it as key.path=value, such as training.epochs=2.")
-    *sections, key = path.strip().split(".")
-    for name in sections:
-        name = _as_spelt(name, document)
-        if document.get(name) is None:
-            document[name] = {}
-        document = document[name]
-        if not isinstance(document, dict):
-            raise InputError(f"--set {override}: '{name}' is a value, and has no keys.")
-    document[_as_spelt(key, document)] = documents.parse_yaml(value, f"--set {override}")
-
-
-def _as_spelt(key: str, section: dict[str, Any]) -> str:
-    return next((name for name in section if str(name).lower() == key.lower()), key)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import threading
 
 
@@ -15,3 +16,9 @@ def exit_with_parent() -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def start_worker() -> None:
+    """For a pool's processes. Ctrl-C is their parent's to handle."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    exit_with_parent()

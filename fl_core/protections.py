@@ -1,11 +1,14 @@
 """What a job protects against, in plain words. Every report uses the same ones."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from fl_core.job import Job
 from fl_core.secagg.group import threshold
 
 UNIT_WORDS = {"record": "per image (one record of a site's data)", "client": "per site (all of its records together)"}
+_NORMS = {"linf": "ℓ∞", "l2": "ℓ2", "l1": "ℓ1"}
 
 
 @dataclass(frozen=True)
@@ -13,6 +16,19 @@ class Protection:
     name: str
     on: bool
     words: str
+
+
+def attack_words(attack: Mapping[str, Any]) -> str:
+    """A robust accuracy means nothing without these."""
+    name = attack.get("name", "pgd")
+    method = {
+        "pgd": "PGD-{steps}",
+        "fgsm": "FGSM (1 step)",
+        "transfer": "PGD-{steps} on a surrogate",
+        "auto": "AutoAttack ({steps} steps a run)",
+    }
+    restarts = f" with {attack['restarts']} restarts" if attack.get("restarts", 1) > 1 else ""
+    return f"{method[name].format(**attack)}{restarts} at {_NORMS[attack['norm']]} radius {attack['radius']:g}"
 
 
 def protections(job: Job) -> list[Protection]:
@@ -29,9 +45,15 @@ def _adversarial(job: Job) -> str:
     if (adversarial := job.adversarial) is None:
         return "The model is not trained against crafted inputs."
     radius = f"{adversarial.radius:g}" if adversarial.radius else f"{adversarial.radius_scale:g} × its own pixel σ"
+    steps = f"{adversarial.steps} steps"
+    if adversarial.steps == "adaptive":
+        steps = (
+            f"1 to {adversarial.max_steps} steps (by its "
+            f"speed{' alone' if job.privacy else ' and its validation accuracy'})"
+        )
     return (
-        f"Each client attacks {1 - adversarial.clean_fraction:.0%} of its training inputs with "
-        f"{adversarial.steps} steps of PGD, at an ℓ∞ radius of {radius}."
+        f"Each client attacks {1 - adversarial.clean_fraction:.0%} of its training inputs with {steps} of PGD, "
+        f"at an {_NORMS[adversarial.norm]} radius of {radius}."
     )
 
 

@@ -108,8 +108,8 @@ def _consent_warnings(job: Job) -> Iterator[str]:
 
 
 def _training_warnings(job: Job, sizes: list[int], success: float) -> Iterator[str]:
-    if job.adversarial and job.adversarial.step_size != "auto":
-        reach = job.adversarial.steps * job.adversarial.step_size
+    if job.adversarial and not isinstance(job.adversarial.step_size, str):
+        reach = job.adversarial.most_steps * job.adversarial.step_size
         # No σ of pixels in [0, 1] is over a half.
         if reach < (job.adversarial.radius or (job.adversarial.radius_scale or 0) / 2):
             yield (

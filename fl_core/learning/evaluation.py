@@ -1,40 +1,80 @@
-"""Clean and robust accuracy."""
+"""A model's answers on held-out data, clean and under attack."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fl_core.arrays import Floats, Integers
 from fl_core.job import Job
 from fl_core.learning import attacks
+from fl_core.learning.attacks import Attack
 from fl_core.learning.dataset import Dataset
 from fl_core.learning.devices import suitable_threads
+
+Crafter = Callable[[Tensor, Tensor], Tensor]
+"""From inputs and their labels to attacked inputs."""
 
 _BATCH = 128
 
 
-def accuracies(model: nn.Module, data: Dataset, job: Job) -> tuple[float, float | None]:
-    """Clean on every record; robust on a fixed random sample, since files are often sorted by class."""
-    labels, wanted = data.labels_of_job(job), job.evaluation.attack
-    rng = np.random.default_rng(0)
-    order = rng.permutation(len(data))
-    attacked = min(len(data), wanted.samples) if wanted else 0
-    clean = robust = 0
+@dataclass(frozen=True)
+class HeldOut:
+    data: Dataset
+    labels: Integers
+    input_shape: tuple[int, ...]
+
+    def sample(self, count: int) -> "HeldOut":
+        """The same records each time, and at random, since files are often sorted by class."""
+        rows = np.random.default_rng(0).permutation(len(self.labels))[:count]
+        return HeldOut(self.data.take(rows), self.labels[rows], self.input_shape)
+
+    def batch(self, rows: Integers) -> tuple[Tensor, Tensor]:
+        return torch.from_numpy(self.data.pixels(rows)).reshape(-1, *self.input_shape), torch.from_numpy(
+            self.labels[rows]
+        )
+
+
+def logits_of(model: nn.Module, test: HeldOut, craft: Crafter | None = None, restarts: int = 1) -> Floats:
+    """Under attack, a record keeps the first answer that is wrong: the clean one, or that of any restart."""
+    answers = []
     model.eval()
     with suitable_threads(sum(parameter.numel() for parameter in model.parameters())):
-        for start in range(0, len(data), _BATCH):
-            rows = order[start : start + _BATCH]
-            inputs = torch.from_numpy(data.pixels(rows)).reshape(-1, *job.model.input)
-            targets = torch.from_numpy(labels[rows])
-            right = _is_right(model, inputs, targets)
-            clean += int(right.sum())
-            if wanted and (count := attacked - start) > 0:
-                attack = attacks.evaluation_attack(wanted.radius, wanted.steps)
-                crafted = attacks.pgd(model, inputs[:count], targets[:count], attack, rng.random)
-                robust += int((right[:count] & _is_right(model, crafted, targets[:count])).sum())
-    return clean / len(data), robust / attacked if attacked else None
+        for start in range(0, len(test.labels), _BATCH):
+            inputs, targets = test.batch(np.arange(start, min(start + _BATCH, len(test.labels))))
+            logits = _forward(model, inputs)
+            for _ in range(restarts):
+                standing = logits.argmax(dim=1) == targets
+                if craft and standing.any():
+                    logits[standing] = _forward(model, craft(inputs[standing], targets[standing]))
+            answers.append(logits.numpy())
+    return np.concatenate(answers)
+
+
+def by_gradient(model: nn.Module, attack: Attack, seed: int = 0) -> Crafter:
+    rng = np.random.default_rng(seed)
+    return lambda inputs, targets: attacks.pgd(model, inputs, targets, attack, rng.random)
+
+
+def accuracy(logits: Floats, labels: Integers) -> float:
+    return float(np.mean((logits.argmax(axis=1) == labels) & np.isfinite(logits).all(axis=1)))
+
+
+def accuracies(model: nn.Module, data: Dataset, job: Job) -> tuple[float, float | None]:
+    """Clean on every record, and robust on the job's sample."""
+    test = HeldOut(data, data.labels_of_job(job), job.model.input)
+    clean = accuracy(logits_of(model, test), test.labels)
+    if (wanted := job.evaluation.attack) is None:
+        return clean, None
+    test, craft = (
+        test.sample(wanted.samples),
+        by_gradient(model, attacks.evaluation_attack(wanted.radius, wanted.steps, wanted.norm)),
+    )
+    return clean, accuracy(logits_of(model, test, craft), test.labels)
 
 
 @torch.no_grad()
-def _is_right(model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-    logits = model(inputs)
-    return (logits.argmax(dim=1) == targets) & logits.isfinite().all(dim=1)
+def _forward(model: nn.Module, inputs: Tensor) -> Tensor:
+    return model(inputs)

@@ -1,0 +1,86 @@
+"""Sets one client's attack for a round, from its speed and its own validation split (Paper A, §3.1).
+
+Under DP the split is not used: what it says would shape the update, and the time taken, uncharged.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fl_core.arrays import Integers
+from fl_core.job import Adversarial, Job
+from fl_core.learning import attacks
+from fl_core.learning.attacks import Attack
+
+# Training is planned to take this share of the deadline. The rest is for the download, and for error.
+_DEADLINE_SHARE = 0.5
+# A training step, in passes of an attack.
+_PLAIN_STEP_PASSES, _PRIVATE_STEP_PASSES = 1.5, 4.0
+_HOLDING_UP, _DROPPED = 0.02, 0.05
+_REACHES = (attacks.AUTO_REACH, 1.0, 2.5)
+_MOST_HELD_OUT = 256
+
+Batch = tuple[Tensor, Tensor]
+
+
+def split_for_validation(job: Job, records: int) -> tuple[Integers, Integers]:
+    """The rows to train on and the rows to hold out: a tenth, and only if the job's attack adapts."""
+    adapts = job.adversarial and "adaptive" in (job.adversarial.steps, job.adversarial.step_size)
+    count = min(records // 10, _MOST_HELD_OUT) if adapts and job.privacy is None else 0
+    order = np.random.default_rng(0).permutation(records)
+    return np.sort(order[count:]), order[:count]
+
+
+@dataclass
+class AttackTuner:
+    """One for each job. It is kept in memory, so after a restart it starts from the middle again."""
+
+    job: Job
+    adversarial: Adversarial
+    clock: Callable[[], float] = time.perf_counter
+    _wanted_steps: int | None = None
+    _best_accuracy: float = 0.0
+
+    def tune(self, model: nn.Module, radius: float, records: int, validation: Batch | None) -> Attack:
+        steps = self.adversarial.steps
+        if steps == "adaptive":
+            wanted = self._steps_by_accuracy(model, validation) if validation else self.adversarial.max_steps
+            steps = self._wanted_steps = min(wanted, self._steps_affordable(model, radius, records))
+        if self.adversarial.step_size != "adaptive" or validation is None:
+            return attacks.training_attack(self.adversarial, radius, steps)
+        candidates = [attacks.training_attack(self.adversarial, radius, steps, reach) for reach in _REACHES]
+        return max(candidates, key=lambda attack: _loss_under(model, attack, validation))
+
+    def _steps_by_accuracy(self, model: nn.Module, validation: Batch) -> int:
+        """One more while clean accuracy holds up near its best; one fewer once it has dropped."""
+        with torch.no_grad():
+            accuracy = float((model(validation[0]).argmax(dim=1) == validation[1]).float().mean())
+        fall, self._best_accuracy = self._best_accuracy - accuracy, max(self._best_accuracy, accuracy)
+        if self._wanted_steps is None:
+            return -(-self.adversarial.max_steps // 2)
+        return max(1, min(self._wanted_steps + (fall <= _HOLDING_UP) - (fall > _DROPPED), self.adversarial.max_steps))
+
+    def _steps_affordable(self, model: nn.Module, radius: float, records: int) -> int:
+        """Timed on grey images, so that the figure says nothing of the data."""
+        training, device = self.job.training, next(model.parameters()).device
+        batch = min(training.batch_size, records)
+        inputs = torch.full((min(batch, 64), *self.job.model.input), 0.5, device=device)
+        targets, seconds = torch.zeros(len(inputs), dtype=torch.long, device=device), []
+        for _ in range(3):
+            started = self.clock()
+            attacks.pgd(model, inputs, targets, attacks.fgsm(radius, self.adversarial.norm), np.zeros).cpu()
+            seconds.append(self.clock() - started)
+        one_pass = float(np.median(seconds)) / len(inputs) * batch * training.steps_for(records)
+        passes = _DEADLINE_SHARE * self.job.clients.deadline_seconds / max(one_pass, 1e-9)
+        spare = passes - (_PRIVATE_STEP_PASSES if self.job.unit == "record" else _PLAIN_STEP_PASSES)
+        return max(1, int(spare / (1 - self.adversarial.clean_fraction)))
+
+
+def _loss_under(model: nn.Module, attack: Attack, validation: Batch) -> float:
+    crafted = attacks.pgd(model, *validation, attack, np.random.default_rng(0).random)
+    with torch.no_grad():
+        return float(nn.functional.cross_entropy(model(crafted), validation[1]))
