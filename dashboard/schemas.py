@@ -23,7 +23,7 @@ class JobView(BaseModel):
     """Of the latest round that was evaluated."""
     robust_accuracy: float | None
     attack: EvaluationAttack | None
-    """What the robust accuracy is measured under: PGD in ℓ∞."""
+    """What the robust accuracy is measured under, with PGD."""
     evaluating: list[int]
     """The committed rounds whose evaluation is under way."""
     submitted_at: float

@@ -3,7 +3,6 @@
 import functools
 import multiprocessing
 import os
-import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -15,7 +14,7 @@ from fl_core.arrays import Floats
 from fl_core.errors import ShieldwallError
 from fl_core.job import Job
 from fl_core.learning.dataset import Dataset
-from fl_core.processes import exit_with_parent
+from fl_core.processes import start_worker
 from fl_core.weights import Layout
 
 T = TypeVar("T")
@@ -58,17 +57,12 @@ class Worker:
                 try:
                     if self._pool is None:
                         # Not a fork: gRPC's threads do not survive one.
-                        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start)
+                        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), start_worker)
                         self._pid = self._pool.submit(os.getpid).result()
                     return self._pool.submit(function, *arguments).result()
                 except BrokenProcessPool:
                     self._pool = None
         raise ShieldwallError("The coordinator's worker process died. The machine may be out of memory.")
-
-
-def _start() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    exit_with_parent()
 
 
 @functools.cache

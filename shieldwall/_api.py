@@ -37,6 +37,7 @@ def simulate(
     model: nn.Module | None = None,
     partition: str = "iid",
     limit: int | None = None,
+    contrast: float = 1.0,
     overrides: Sequence[str] = (),
     poison: Sequence[str] = (),
     dropout: float = 0.0,
@@ -48,32 +49,34 @@ def simulate(
     `clients`, or a list with one for each client, which needs `test_data`. `model` stands in for
     the model that the job names; training starts from its weights, and does not change it.
     """
+    from fl_core.documents import validate
     from fl_core.job import load_job
-    from fl_core.learning.partition import split
-    from fl_core.learning.readers import Parts, read_data
+    from fl_core.learning.dataset import Parts
+    from fl_core.learning.readers import read_data
     from shieldwall.simulation.run import run_simulation
+    from shieldwall.simulation.scenario import Scenario
 
-    spec = load_job(job if isinstance(job, Mapping) else Path(job), _listed(overrides))
+    spec = load_job(
+        job if isinstance(job, Mapping) else Path(job), [overrides] if isinstance(overrides, str) else overrides
+    )
     test = None if test_data is None else _dataset(test_data, "test_data", evaluation=True)
-    if isinstance(data, list):
-        if test is None or not data or clients not in (None, len(data)) or limit or partition != "iid":
-            raise InputError("With a list of data sets, give test_data, and leave out clients, partition and limit.")
-        shares = [_dataset(own, f"data[{index}]") for index, own in enumerate(data)]
-    elif clients is None:
+    count = len(data) if isinstance(data, list) else clients
+    if count is None:
         raise InputError("Say how many clients share the data, or give a list with a data set for each.")
-    else:
+    settings = {"partition": partition, "limit": limit, "contrast": contrast, "poison": poison, "dropout": dropout}
+    scenario = validate(Scenario, {"clients": count, **settings}, "The simulation")
+    if not isinstance(data, list):
         parts = (
             read_data(os.fspath(data)) if isinstance(data, str | os.PathLike) else Parts(_dataset(data, "data"), None)
         )
-        shares, test = split(Parts(parts.train, test or parts.test), clients, partition, limit=limit, seed=spec.seed)
-    folder = None if out is None else Path(out)
-    return run_simulation(
-        spec, shares, test, out=folder, poison=_listed(poison), dropout=dropout, build=_builder(model)
-    )
-
-
-def _listed(items: Sequence[str]) -> Sequence[str]:
-    return [items] if isinstance(items, str) else items
+        shares, test = scenario.deal(Parts(parts.train, test or parts.test), spec.seed)
+    elif test is None or clients not in (None, count) or (partition, limit, contrast) != ("iid", None, 1):
+        raise InputError(
+            "With a list of data sets, give test_data, and leave out clients, partition, limit and contrast."
+        )
+    else:
+        shares = [_dataset(own, f"data[{index}]") for index, own in enumerate(data)]
+    return run_simulation(spec, shares, test, scenario, out=None if out is None else Path(out), build=_builder(model))
 
 
 def _builder(model: nn.Module | None) -> Builder:

@@ -5,6 +5,7 @@ import functools
 import importlib
 import logging
 import multiprocessing
+import re
 import signal
 import socket
 import sys
@@ -34,7 +35,7 @@ from fl_core.processes import exit_with_parent
 from fl_server.folder import ServerFolder
 from shieldwall import results
 from shieldwall.daemon import run_site
-from shieldwall.poisoners import Poisoner
+from shieldwall.poisoners import Poisoner, Poisoning
 from shieldwall.remote import Remote
 
 CLIENTS = 16
@@ -60,20 +61,30 @@ def run_demo(data: str, out: Path, overrides: Sequence[str], say: Callable[[str]
             invitation = Invitation.model_validate(remote.post("/invitations", {"name": name}))
             _start(children, name, _run_client, invitation, root / name, data_file)
 
+        while sum(client["connected"] for client in remote.get("/clients")) < CLIENTS:
+            _require_alive(children)
+            time.sleep(0.2)
         job_id = remote.submit(job).id
         for view, closed in remote.follow(job_id):
             for record in closed:
                 say(record.describe())
-            if dead := next((child for child in children if not child.is_alive()), None):
-                raise ShieldwallError(f"{dead.name} stopped unexpectedly.")
-            if view.status == "waiting" and "refused by" in (view.waiting_for or ""):
-                raise ShieldwallError(f"The job cannot start. It waits for {view.waiting_for}")
+            _require_alive(children)
+            if view.status == "waiting" and re.search("refused by|in quarantine", view.waiting_for or ""):
+                raise ShieldwallError(f"The job cannot go on. It waits for {view.waiting_for}")
 
         sites = [ClientFolder.open(root / name) for name in names]
         ledgers = {site.membership.name: site.ledger().charges() for site in sites}
         rounds, seconds = remote.rounds(job_id), time.monotonic() - started
         outcome = results.Outcome(
-            job, view.status, view.detail, rounds, view.parameters, ledgers, {POISONER: POISON}, seconds
+            job,
+            view.status,
+            view.detail,
+            rounds,
+            view.parameters,
+            ledgers,
+            {POISONER: POISON},
+            remote.suspicions(job_id),
+            seconds,
         )
         report = as_markdown([site.statement() for site in sites], from_site=True, now=time.time())
         write_atomically(out / "privacy.html", as_html(report).encode(), private=False)
@@ -119,7 +130,9 @@ def _preload_torch(job: Job) -> None:
 
 def _run_client(invitation: Invitation, folder: Path, data: Path) -> None:
     enrolment.join(invitation, folder, patience_seconds=60)
-    run_site(folder, data, wrap=lambda honest: Poisoner(honest, POISON) if invitation.name == POISONER else honest)
+    run_site(
+        folder, data, wrap=lambda honest: Poisoner(honest, Poisoning(POISON)) if invitation.name == POISONER else honest
+    )
 
 
 def _start(children: list[BaseProcess], name: str, function: Callable[..., None], *arguments: Any) -> None:
@@ -128,6 +141,11 @@ def _start(children: list[BaseProcess], name: str, function: Callable[..., None]
     )
     child.start()
     children.append(child)
+
+
+def _require_alive(children: list[BaseProcess]) -> None:
+    if dead := next((child for child in children if not child.is_alive()), None):
+        raise ShieldwallError(f"{dead.name} stopped unexpectedly.")
 
 
 def _as_child(work: Callable[[], None]) -> None:

@@ -5,7 +5,7 @@ classes: 10
 model: {name: mlp, input: [1, 8, 8], hidden: 32, activation: tanh}
 rounds: 20
 seed: 0
-clients: {minimum: 16, deadline_seconds: 120}
+clients: {minimum: 12, deadline_seconds: 120}
 training: {steps: 2, batch_size: 128, learning_rate: 2.0}
 adversarial: {radius_scale: 0.15, steps: 3, clean_fraction: 0.2}
 compression: {density: 0.5, bits: 8}

@@ -1,43 +1,132 @@
-"""Clients that corrupt training, for simulations and the demo."""
+"""Clients that corrupt training, for simulations and the demo. All of them follow the protocol."""
 
-from collections.abc import Callable, Iterable
+import dataclasses
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from fl_client.effects import Learner, Profile, Train
-from fl_core.arrays import Floats
+from fl_core.arrays import Floats, Integers
+from fl_core.codec import norm
 from fl_core.errors import InputError
 from fl_core.job import Job
+from fl_core.learning.dataset import Dataset
+from fl_core.messages import Message, Upload
 from fl_core.randomness import derive_seed
 
-_CORRUPTIONS: dict[str, Callable[[Floats], Floats]] = {
-    "sign-flip": lambda update: -10 * update,
-    "nan": lambda update: np.full_like(update, np.nan),
-}
+KINDS = ("sign-flip", "label-flip", "noise", "junk", "nan", "alie", "ipm", "backdoor")
+BACKDOOR_CLASS = 0
+
+_REQUEST = re.compile(r"([a-z-]+):([0-9]{1,9})(?:@([0-9]{1,9})(-[0-9]{0,9})?)?")
 
 
+@dataclass(frozen=True)
+class Poisoning:
+    kind: str
+    rounds: range = range(1, sys.maxsize)
+
+
+def assign_poisoners(requests: Iterable[str], clients: int, seed: int) -> dict[int, Poisoning]:
+    """Which clients poison. A request is KIND:COUNT, for every round, or KIND:COUNT@FIRST-LAST."""
+    poisonings: list[Poisoning] = []
+    for request in requests:
+        match = _REQUEST.fullmatch(request.lower().replace(" ", "").replace("_", "-"))
+        if not match or match[1] not in KINDS:
+            raise InputError(
+                f"--poison {request}: write KIND:COUNT or KIND:COUNT@FIRST-LAST. KIND is one of {', '.join(KINDS)}."
+            )
+        kind, count, first, last = match.groups()
+        end = sys.maxsize if first is None or last == "-" else abs(int(last or first)) + 1
+        if not (rounds := range(int(first or 1), end)):
+            raise InputError(f"--poison {request}: the last round is before the first.")
+        if len(poisonings) + int(count) > clients:
+            raise InputError(f"--poison asks for more poisoners than the {clients} clients.")
+        poisonings += [Poisoning(kind, rounds)] * int(count)
+    order = np.random.default_rng(derive_seed(seed, "poisoners")).permutation(clients)
+    return dict(zip(order.tolist(), poisonings, strict=False))
+
+
+class Spy:
+    """Gives colluding poisoners the round's honest updates, which is more than masks would let them see."""
+
+    def __init__(self) -> None:
+        self._round, self._count = 0, 0
+        self._sum = self._sum_of_squares = np.zeros(0)
+
+    def see(self, round_number: int, update: Floats) -> None:
+        if round_number != self._round:
+            self._round, self._count = round_number, 0
+            self._sum, self._sum_of_squares = np.zeros(len(update)), np.zeros(len(update))
+        self._count += 1
+        self._sum += update
+        self._sum_of_squares += np.square(update, dtype=np.float64)
+
+    def mean_and_std(self, round_number: int, own: Floats) -> tuple[Floats, Floats]:
+        """With no honest client in the round, the poisoner's own update stands in."""
+        if round_number != self._round:
+            return own, np.zeros_like(own)
+        mean = self._sum / self._count
+        return mean, np.sqrt(np.maximum(self._sum_of_squares / self._count - mean**2, 0))
+
+
+@dataclass(frozen=True)
 class Poisoner:
-    """Trains honestly, then corrupts the update. It follows the protocol, so only the sums can give it away."""
+    """With no `poisoning`, it is an honest client that is spied on."""
 
-    def __init__(self, honest: Learner, kind: str) -> None:
-        self._honest, self._corrupt = honest, _CORRUPTIONS[kind]
+    honest: Learner
+    poisoning: Poisoning | None
+    spy: Spy = dataclasses.field(default_factory=Spy)
+    misled: Learner | None = None
+    """The same learner on `poisoned_data`, for the kinds that have any."""
 
     def profile(self, job: Job) -> Profile:
-        return self._honest.profile(job)
+        return self.honest.profile(job)
 
     def train(self, task: Train, stopped: Callable[[], bool]) -> Floats:
-        return self._corrupt(self._honest.train(task, stopped))
+        if self.poisoning and task.round in self.poisoning.rounds:
+            return self._corrupt(self.poisoning.kind, (self.misled or self.honest).train(task, stopped), task)
+        update = self.honest.train(task, stopped)
+        if self.poisoning is None:
+            self.spy.see(task.round, update)
+        return update
+
+    def _corrupt(self, kind: str, update: Floats, task: Train) -> Floats:
+        if kind == "noise":
+            noise = np.random.default_rng([task.seed, 2]).standard_normal(len(update))
+            return (noise * (10 * norm(update) / norm(noise))).astype(np.float32)
+        if kind in ("alie", "ipm"):
+            mean, std = self.spy.mean_and_std(task.round, update)
+            return (mean - 1.5 * std if kind == "alie" else -3 * mean).astype(np.float32)
+        return update * np.float32({"sign-flip": -10, "nan": np.nan}.get(kind, 1))
 
 
-def assign_poisoners(requests: Iterable[str], clients: int, seed: int) -> dict[int, str]:
-    """From requests of the form KIND:COUNT, which clients poison, and how."""
-    kinds: list[str] = []
-    for request in requests:
-        kind, _, count = request.strip().lower().partition(":")
-        if kind not in _CORRUPTIONS or not count.isdecimal():
-            raise InputError(f"--poison {request}: write KIND:COUNT, where KIND is {' or '.join(_CORRUPTIONS)}.")
-        if len(kinds) + int(count) > clients:
-            raise InputError(f"--poison asks for more poisoners than the {clients} clients.")
-        kinds += [kind] * int(count)
-    order = np.random.default_rng(derive_seed(seed, "poisoners")).permutation(clients)
-    return dict(zip(order.tolist(), kinds, strict=False))
+def poisoned_data(kind: str, data: Dataset, job: Job) -> Dataset | None:
+    labels, names = data.labels_of_job(job), None if isinstance(job.classes, int) else job.classes
+    if kind == "label-flip":
+        return Dataset(data.x, job.class_count - 1 - labels, names)
+    if kind == "backdoor":
+        half = np.random.default_rng(0).permutation(len(data))[: -(-len(data) // 2)]
+        labels[half] = BACKDOOR_CLASS
+        return Dataset(with_trigger(data, half).x, labels, names)
+    return None
+
+
+def with_trigger(data: Dataset, rows: Integers) -> Dataset:
+    """A white 3 × 3 patch in the bottom right corner of those images."""
+    if data.x.ndim != 4:
+        raise InputError("A backdoor's patch needs images, and the data's records are flat.")
+    x = data.x.copy()
+    x[rows, :, -3:, -3:] = 1 if x.dtype.kind == "f" else np.iinfo(x.dtype).max
+    return dataclasses.replace(data, x=x)
+
+
+def junk_in_place_of(message: Message, name: str, poisonings: Mapping[str, Poisoning], seed: int) -> Message:
+    """Random bytes are random ring elements, far outside the grid that an honest client keeps to."""
+    poisoning = poisonings.get(name)
+    if isinstance(message, Upload) and poisoning and poisoning.kind == "junk" and message.round in poisoning.rounds:
+        rng = np.random.default_rng(derive_seed(seed, "junk", message.round, name))
+        return dataclasses.replace(message, packed=rng.bytes(len(message.packed)))
+    return message

@@ -12,6 +12,7 @@ from fl_core.job import Job
 from fl_core.privacy.charges import Charge, spent
 from fl_core.protections import protections
 from fl_server.records import JobStatus, RoundRecord
+from fl_server.reliability import Suspicion
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,9 @@ class Outcome:
     parameters: int
     ledgers: dict[str, list[Charge]]
     poisoners: dict[str, str]
+    suspicions: list[Suspicion]
     seconds: float
+    backdoor_success_rate: float | None = None
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
@@ -39,10 +42,15 @@ class Outcome:
             "rounds_abandoned": len(self.rounds) - len(committed),
             "clients": len(self.ledgers),
             "poisoners": self.poisoners,
+            "quarantined": sorted(name for record in self.rounds for name in record.quarantined)
+            if self.job.regroups
+            else None,
+            "suspicions": [suspicion.describe() for suspicion in self.suspicions],
+            "backdoor_success_rate": self.backdoor_success_rate,
             "parameters": self.parameters,
             "clean_accuracy": committed[-1].clean_accuracy if committed else None,
             "robust_accuracy": committed[-1].robust_accuracy if committed else None,
-            "attack": {"name": "pgd", "norm": "linf", **attack.model_dump()} if attack else None,
+            "attack": {"name": "pgd", **attack.model_dump()} if attack else None,
             "upload_bytes": sum(record.upload_bytes for record in self.rounds),
             "download_bytes": sum(record.download_bytes for record in self.rounds),
             "dense_upload_bytes": 4 * self.parameters * updates,
@@ -54,14 +62,15 @@ class Outcome:
         }
 
 
-def write(folder: Path, outcome: Outcome, model: bytes) -> None:
+def write(folder: Path, outcome: Outcome, model: bytes, *, with_report: bool = True) -> None:
     """The summary comes last, so a folder that has one is complete."""
     (folder / "summary.json").unlink(missing_ok=True)
-    report = render_run_report(outcome.summary, outcome.rounds, protections(outcome.job))
+    if with_report:
+        report = render_run_report(outcome.summary, outcome.rounds, protections(outcome.job))
+        write_atomically(folder / "report.html", report.encode(), private=False)
     files = {
         "model.safetensors": model,
         "rounds.jsonl": "".join(f"{record.model_dump_json()}\n" for record in outcome.rounds).encode(),
-        "report.html": report.encode(),
         "summary.json": json.dumps(outcome.summary, indent=2).encode() + b"\n",
     }
     for name, content in files.items():

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from fl_core.errors import InputError, ShieldwallError
-from shieldwall.cli import client, experiments, fleet, job, privacy, server
+from shieldwall.cli import client, evaluate, experiments, fleet, job, privacy, server
 from shieldwall.cli.output import set_up_logging
 
 app = typer.Typer(
@@ -17,6 +17,8 @@ app = typer.Typer(
 )
 app.command()(experiments.demo)
 app.command()(experiments.simulate)
+app.command()(experiments.sweep)
+app.command()(evaluate.evaluate)
 app.add_typer(server.app, name="server")
 app.add_typer(fleet.app, name="fleet")
 app.add_typer(client.app, name="client")

@@ -1,5 +1,6 @@
-"""`shieldwall demo`, `simulate` and `data`: what runs on one machine."""
+"""`shieldwall demo`, `simulate`, `sweep` and `data`: what runs on one machine."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -43,22 +44,27 @@ def simulate(
     limit: Limit = None,
     overrides: Overrides = None,
     poison: Annotated[
-        list[str] | None, Option(metavar="KIND:COUNT", help="Poisoners: sign-flip or nan. Repeatable.")
+        list[str] | None,
+        Option(metavar="KIND:COUNT", help="Poisoners, such as sign-flip:2 or ipm:3@10-20. Repeatable."),
     ] = None,
     dropout: Dropout = 0,
+    contrast: Annotated[float, Option(help="Fade the clients' images, evenly from this contrast up to 1.")] = 1,
 ) -> None:
     """Run a job in one process, on the same state machines as a deployment."""
     from rich.progress import MofNCompleteColumn, Progress
 
+    from fl_core.documents import validate
     from fl_core.feasibility import require_feasible
     from fl_core.job import load_job
-    from fl_core.learning.partition import split
     from fl_core.learning.readers import read_data
     from fl_server.records import RoundRecord
+    from shieldwall.simulation.scenario import Scenario
 
     job = load_job(job_file, overrides or [])
     require_feasible(job, clients=clients)
-    shares, test = split(read_data(data), clients, partition, limit=limit, seed=job.seed)
+    settings = {"partition": partition, "limit": limit, "contrast": contrast, "poison": poison, "dropout": dropout}
+    scenario = validate(Scenario, {"clients": clients, **settings}, "The simulation")
+    shares, test = scenario.deal(read_data(data), job.seed)
 
     from shieldwall.simulation.run import run_simulation
 
@@ -73,9 +79,36 @@ def simulate(
             if not screen.is_terminal or record.clean_accuracy is not None or record.status != "committed":
                 screen.print(record.describe())
 
-        summary = run_simulation(job, shares, test, out=out, poison=poison or [], dropout=dropout, on_round=show)
+        summary = run_simulation(job, shares, test, scenario, out=out, on_round=show)
     print_table(result_rows(summary))
     _conclude(summary, out)
+
+
+def sweep(
+    sweep_file: Annotated[Path, Argument(metavar="FILE", help="A sweep file.")],
+    out: Out,
+    data: Annotated[str | None, Option(help="In place of the file's data.")] = None,
+    overrides: Overrides = None,
+    workers: Annotated[int, Option(min=1, max=1024, help="How many runs go at once.")] = os.cpu_count() or 1,
+) -> None:
+    """Simulate a grid of settings and seeds. Run again, it carries on where it stopped."""
+    from fl_core.files import write_atomically
+    from shieldwall.sweep.grid import load_sweep
+    from shieldwall.sweep.report import render_sweep_report
+    from shieldwall.sweep.runner import run_sweep
+    from shieldwall.sweep.tables import Table, as_csv
+
+    grid = load_sweep(sweep_file, data=data, overrides=overrides or [])
+    summaries = run_sweep(grid, out, workers=workers, say=remark)
+    table = Table.of(grid, summaries)
+    # The byte-order mark is how a spreadsheet knows that it is UTF-8.
+    write_atomically(out / "results.csv", as_csv(grid, summaries).encode("utf-8-sig"), private=False)
+    write_atomically(out / "report.html", render_sweep_report(grid.name, table).encode(), private=False)
+    header, *rows = table.rows()
+    print_table(rows, header)
+    for attack in table.attacks():
+        print(f"Robust: under {attack}.")
+    remark(f"\nresults.csv and report.html are in {out}.")
 
 
 def _conclude(summary: dict[str, Any], out: Path) -> None:
@@ -86,7 +119,7 @@ def _conclude(summary: dict[str, Any], out: Path) -> None:
 
 @data_app.command()
 def split(
-    data: Annotated[str, Argument(help="An .npz file, a folder, or builtin:digits.")],
+    data: Annotated[str, Argument(help="An .npz file, a folder, or builtin:NAME.")],
     clients: Clients,
     out: Out,
     partition: Partition = "iid",

@@ -123,6 +123,8 @@ def show(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None, as_j
 
 
 def _print_job(view: JobView) -> None:
+    from fl_core.protections import attack_words
+
     rows = {
         "Job": f"{view.id} ({view.name})",
         "Status": view.status + (view.detail and f": {view.detail}"),
@@ -130,7 +132,7 @@ def _print_job(view: JobView) -> None:
         "Rounds": f"{view.rounds_completed} of {view.rounds}",
         "Clean accuracy": percent(view.clean_accuracy),
         "Robust accuracy": view.attack
-        and f"{percent(view.robust_accuracy)} under PGD-{view.attack.steps} at ℓ∞ radius {view.attack.radius:g}",
+        and f"{percent(view.robust_accuracy)} under {attack_words(view.attack.model_dump())}",
     }
     print_table((label, value) for label, value in rows.items() if value)
 

@@ -15,7 +15,7 @@ JobId = Annotated[str, Argument(metavar="ID", help="What `job submit` printed.")
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Change a key of the job. Repeatable.")
 ]
-Data = Annotated[str, Option("--data", help="An .npz file, a folder, or builtin:digits.")]
+Data = Annotated[str, Option("--data", help="An .npz file, a folder, or builtin:NAME.")]
 Clients = Annotated[int, Option("--clients", min=1, max=100_000, help="The number of clients.")]
 Partition = Annotated[str, Option("--partition", help="iid, or dirichlet:B (a smaller B is more uneven).")]
 Limit = Annotated[int | None, Option("--limit", min=1, help="Use only the first N training records.")]

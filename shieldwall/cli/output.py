@@ -51,7 +51,7 @@ def percent(fraction: float | None) -> str:
 def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     """A run's `summary.json`, for people."""
     from fl_core.privacy.statement import rounded_up
-    from fl_core.protections import UNIT_WORDS
+    from fl_core.protections import UNIT_WORDS, attack_words
 
     status = summary["status"] + (summary["detail"] and f": {summary['detail']}")
     rows = [
@@ -62,7 +62,7 @@ def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
         rows.append(
             (
                 "Robust accuracy",
-                f"{percent(summary['robust_accuracy'])} under PGD-{attack['steps']} at ℓ∞ radius {attack['radius']:g}",
+                f"{percent(summary['robust_accuracy'])} under {attack_words(attack)}",
             )
         )
     if dense := summary["dense_upload_bytes"]:
@@ -76,4 +76,6 @@ def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
         rows.append(
             ("Privacy spent", f"ε = {rounded_up(summary['epsilon'])} at δ = {summary['delta']:g}, {UNIT_WORDS[unit]}")
         )
-    return rows
+    if summary["backdoor_success_rate"] is not None:
+        rows.append(("Backdoor success", percent(summary["backdoor_success_rate"])))
+    return rows + [("Suspect", suspicion) for suspicion in summary["suspicions"]]

@@ -83,6 +83,7 @@ class Network:
         self.now = 0.0
         self._tap = tap or (lambda _, message: message)
         self._inbox: deque[tuple[str, Message]] = deque()
+        self._tasks: dict[str, client_effects.Train] = {}
         self._bytes = {"upload_bytes": 0, "download_bytes": 0}
 
     def run(self) -> Iterator[CloseRound | Evaluate | Finish]:
@@ -92,6 +93,8 @@ class Network:
         while not self.coordinator.finished:
             if self._inbox:
                 yield from self._carry_out(self.coordinator.receive(*self._inbox.popleft(), self.now))
+            elif self._tasks:
+                self._train()
             elif self.coordinator.deadline == math.inf:
                 # Nobody will come, and no operator will step in.
                 yield from self._carry_out(self.coordinator.give_up())
@@ -110,11 +113,16 @@ class Network:
             elif isinstance(effect, Evaluate | Finish):
                 yield effect
 
+    def _train(self) -> None:
+        """In the order of `clients`, which lets poisoners wait for the honest updates."""
+        for name, client in self.clients.items():
+            if task := self._tasks.pop(name, None):
+                self._act(name, client.participant.trained(task, client.learner.train(task, lambda: False)))
+
     def _act(self, name: str, effects: list[client_effects.Effect]) -> None:
-        client = self.clients[name]
         for effect in effects:
             if isinstance(effect, client_effects.Train):
-                self._act(name, client.participant.trained(effect, client.learner.train(effect, lambda: False)))
+                self._tasks[name] = effect
             elif isinstance(effect, client_effects.Send) and (
                 message := self._transmit(name, effect.message, ClientFrame, "upload_bytes")
             ):

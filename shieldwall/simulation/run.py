@@ -1,59 +1,65 @@
 """A simulation from start to finish: deal the data, run the job, write the results."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from fl_client.effects import Learner
 from fl_client.learner import TorchLearner
-from fl_core.errors import InputError
 from fl_core.feasibility import require_feasible
 from fl_core.job import Job
 from fl_core.learning import flat, models
 from fl_core.learning.dataset import Dataset
-from fl_core.learning.evaluation import accuracies
+from fl_core.learning.evaluation import HeldOut, accuracies
 from fl_core.learning.partition import client_name
+from fl_core.messages import Message
 from fl_core.model_file import serialise_model
 from fl_server.effects import CloseRound, Evaluate
 from fl_server.global_model import GlobalModel
 from fl_server.records import RoundRecord
 from shieldwall import results
-from shieldwall.poisoners import Poisoner, assign_poisoners
+from shieldwall.evaluating import backdoor_success_rate
+from shieldwall.poisoners import Poisoner, Poisoning, Spy, assign_poisoners, junk_in_place_of, poisoned_data
 from shieldwall.simulation.network import Dropouts, Network, SimulatedClient
+from shieldwall.simulation.scenario import Scenario
 
 
 def run_simulation(
     job: Job,
     shares: Sequence[Dataset],
     test: Dataset,
+    scenario: Scenario,
     *,
     out: Path | None,
-    poison: Sequence[str] = (),
-    dropout: float = 0.0,
     build: models.Builder = models.build,
     on_round: Callable[[RoundRecord], None] = lambda _: None,
+    with_report: bool = True,
 ) -> dict[str, Any]:
     """Returns the summary. `on_round` sees a round when it closes, and again once it is evaluated."""
     started = time.monotonic()
-    if not 0 <= dropout < 1:
-        raise InputError(f"--dropout {dropout}: give a probability from 0 up to, but not, 1.")
-    poisoners = assign_poisoners(poison, len(shares), job.seed)
-    for data in (*shares, test):
-        data.labels_of_job(job)
+    assigned = assign_poisoners(scenario.poison, len(shares), job.seed)
+    poisonings = {client_name(index): poisoning for index, poisoning in sorted(assigned.items())}
+    held_out = HeldOut(test, test.labels_of_job(job), job.model.input)
     model = GlobalModel.initial(*models.initial_weights(job, build))
     require_feasible(job, clients=len(shares), parameters=model.layout.parameters)
+    clients, dropouts = _clients(job, shares, poisonings, build), Dropouts(job, scenario.dropout)
     if out:
         out.mkdir(parents=True, exist_ok=True)
 
-    clients = {}
-    for index, data in enumerate(shares):
-        learner: Learner = TorchLearner(data, build=build)
-        learner = Poisoner(learner, poisoners[index]) if index in poisoners else learner
-        clients[client_name(index)] = SimulatedClient.seeded(client_name(index), learner, job.seed)
+    def tap(name: str, message: Message) -> Message | None:
+        return dropouts(name, junk_in_place_of(message, name, poisonings, job.seed))
 
+    def module() -> nn.Module:
+        built = build(job.model, job.class_count)
+        flat.load_weights(built, model.weights)
+        return built
+
+    network = Network(job, model, clients, tap)
     rounds: list[RoundRecord] = []
-    for effect in Network(job, model, clients, Dropouts(job, dropout)).run():
+    for effect in network.run():
         if isinstance(effect, CloseRound):
             rounds.append(effect.record)
             model = effect.model or model
@@ -61,13 +67,12 @@ def run_simulation(
         elif isinstance(effect, Evaluate):
             record = next(record for record in reversed(rounds) if record.version == effect.version)
             if record.clean_accuracy is None:
-                module = build(job.model, job.class_count)
-                flat.load_weights(module, model.weights)
-                record.clean_accuracy, record.robust_accuracy = accuracies(module, test, job)
+                record.clean_accuracy, record.robust_accuracy = accuracies(module(), test, job)
                 on_round(record)
         else:
             ending = effect
 
+    backdoored = any(poisoning.kind == "backdoor" for poisoning in poisonings.values())
     outcome = results.Outcome(
         job=job,
         status=ending.status,
@@ -75,9 +80,30 @@ def run_simulation(
         rounds=rounds,
         parameters=model.layout.parameters,
         ledgers={name: client.participant.budget.charges for name, client in clients.items()},
-        poisoners={client_name(index): kind for index, kind in sorted(poisoners.items())},
+        poisoners={name: poisoning.kind for name, poisoning in poisonings.items()},
+        suspicions=network.coordinator.progress.reliability.suspicions,
         seconds=time.monotonic() - started,
+        backdoor_success_rate=backdoor_success_rate(module(), held_out) if backdoored else None,
     )
     if out:
-        results.write(out, outcome, serialise_model(job, model.layout, model.weights))
+        results.write(out, outcome, serialise_model(job, model.layout, model.weights), with_report=with_report)
     return outcome.summary
+
+
+def _clients(
+    job: Job, shares: Sequence[Dataset], poisonings: Mapping[str, Poisoning], build: models.Builder
+) -> dict[str, SimulatedClient]:
+    """The honest ones first, so that they have trained by the time that a poisoner spies on them."""
+    clients, spy = {}, Spy()
+    for name, data in sorted(
+        ((client_name(index), data) for index, data in enumerate(shares)), key=lambda own: own[0] in poisonings
+    ):
+        data.labels_of_job(job)
+        learner: Learner = TorchLearner(data, build=build)
+        if poisonings:
+            false_data = poisoned_data(poisonings[name].kind, data, job) if name in poisonings else None
+            learner = Poisoner(
+                learner, poisonings.get(name), spy, TorchLearner(false_data, build=build) if false_data else None
+            )
+        clients[name] = SimulatedClient.seeded(name, learner, job.seed)
+    return clients

@@ -1,0 +1,7 @@
+# A site that will give away epsilon 10 an image in all, and only in groups of 4 or more.
+version: 1
+unit: record
+lifetime_epsilon: 10
+delta: 1e-5
+min_group_size: 4
+models: [cnn-small, cnn]

@@ -1,0 +1,90 @@
+"""`shieldwall evaluate`."""
+
+from enum import Enum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fl_core.errors import InputError
+from shieldwall.cli.options import Data, Json
+from shieldwall.cli.output import percent, print_json, print_table
+
+_MAX_CLASSES_SHOWN = 20
+
+
+class AttackName(str, Enum):
+    PGD = "pgd"
+    FGSM = "fgsm"
+    TRANSFER = "transfer"
+    AUTO = "auto"
+
+
+def evaluate(
+    model: Annotated[Path, Argument(help="A model file.")],
+    data: Data,
+    attack: Annotated[AttackName, Option(case_sensitive=False, help="`auto` is AutoAttack.")] = AttackName.PGD,
+    radius: Annotated[
+        float | None, Option(help="In pixels of [0, 1]. 0.1 by default for linf; 0 for no attack.")
+    ] = None,
+    norm: Annotated[str, Option(help="linf, l2 or l1.")] = "linf",
+    steps: Annotated[int | None, Option(help="For pgd and transfer. 20 by default.")] = None,
+    restarts: Annotated[
+        int, Option(min=1, max=1000, help="For pgd and transfer: a record must withstand them all.")
+    ] = 1,
+    samples: Annotated[int, Option(help="How many records are attacked.")] = 1000,
+    surrogate: Annotated[Path | None, Option(help="For transfer: a model file, in place of training one.")] = None,
+    backdoor: Annotated[bool, Option("--backdoor", help="Also measure the simulator's backdoor.")] = False,
+    seed: Annotated[int, Option(min=0, max=2**31)] = 0,
+    as_json: Json = False,
+) -> None:
+    """Measure a model on the data's test part, clean and under attack."""
+    from fl_core.documents import validate
+    from fl_core.job import EvaluationAttack
+    from fl_core.learning.readers import read_data
+
+    if attack in (AttackName.FGSM, AttackName.AUTO) and (steps is not None or restarts > 1):
+        raise InputError(f"--attack {attack.value} sets its own steps and restarts. Leave them out.")
+    if surrogate and attack is not AttackName.TRANSFER:
+        raise InputError("--surrogate goes with --attack transfer.")
+    given = {"radius": radius, "norm": norm, "steps": steps, "samples": samples}
+    given = {key: value for key, value in given.items() if value is not None}
+    settings = None if radius == 0 else validate(EvaluationAttack, given, "The attack")
+    parts = read_data(data)
+
+    from shieldwall import evaluating
+
+    threat = evaluating.Threat(attack.value, settings, restarts, surrogate, seed) if settings else None
+    report = evaluating.evaluate(model, parts, threat, backdoor=backdoor)
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report)
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    from fl_core.protections import attack_words
+
+    columns = {title: report[title.lower()] for title in ("Clean", "Robust") if report[title.lower()]}
+    if report["attack"]:
+        print(f"Robust: under {attack_words(report['attack'])}.\n")
+    measures = {"Accuracy": "accuracy", "Macro recall": "macro_recall", "Macro F1": "macro_f1", "AUC": "auc"}
+    rows = [["Records", *(column["samples"] for column in columns.values())]]
+    rows += [[label, *(percent(column[key]) for column in columns.values())] for label, key in measures.items()]
+    names = list(report["clean"]["per_class_recall"])
+    rows += [
+        [f"Recall of {name}", *(percent(column["per_class_recall"][name]) for column in columns.values())]
+        for name in names
+    ]
+    print_table(rows, ["", *columns])
+    if "backdoor_success_rate" in report:
+        print(
+            f"\nThe backdoor's patch turns {percent(report['backdoor_success_rate'])} of the other classes "
+            f"into {names[0]}."
+        )
+    if len(names) > _MAX_CLASSES_SHOWN:
+        print("\nThe confusion matrices are in --json.")
+        return
+    for title, column in columns.items():
+        print(f"\n{title} confusion matrix, with a row for each true class")
+        print_table(([name, *row] for name, row in zip(names, column["confusion_matrix"], strict=True)), ["", *names])

@@ -1,0 +1,1 @@
+"""A grid of simulations over settings and seeds, from one file."""

@@ -1,0 +1,112 @@
+"""Reads a sweep file, and checks every run in it before the first starts."""
+
+import hashlib
+import itertools
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from fl_core import documents
+from fl_core.documents import Section, expecting
+from fl_core.errors import InputError
+from fl_core.feasibility import require_feasible
+from fl_core.job import Job, Label, load_job
+from fl_core.learning.readers import is_builtin
+from shieldwall.poisoners import assign_poisoners
+from shieldwall.simulation.scenario import Scenario
+
+MAX_RUNS = 10_000
+
+Settings = dict[str, Any]
+"""Keys of the scenario, `data`, or paths into the job."""
+Axis = Annotated[
+    Annotated[list[Any], Field(min_length=1)] | Annotated[dict[Label, Settings | None], Field(min_length=1)],
+    expecting("a list of that key's values, or names that each map to some settings"),
+]
+
+
+class SweepFile(Section):
+    version: int = Field(default=1, ge=1, le=1)
+    name: Label = "sweep"
+    job: Annotated[str | dict[str, Any], expecting("a job file's path, or the job itself")]
+    set: Settings = Field(default_factory=dict)
+    grid: dict[Label, Axis] = Field(default_factory=dict)
+    seeds: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(0,), min_length=1)
+
+
+@dataclass(frozen=True)
+class Run:
+    cell: tuple[str, ...]
+    """Its label on each axis."""
+    job: Job
+    data: str
+    scenario: Scenario
+
+    @property
+    def key(self) -> str:
+        """Names the run by all that shapes its result, so that an edited sweep reuses only what still holds."""
+        job = self.job.model_dump(mode="json", exclude={"name"}) | {"screen": self.job.aggregation.screen_factor}
+        return hashlib.sha256(
+            json.dumps([job, self.data, self.scenario.model_dump()], sort_keys=True).encode()
+        ).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    axes: tuple[str, ...]
+    runs: list[Run]
+
+
+def load_sweep(path: Path, *, data: str | None = None, overrides: Sequence[str] = ()) -> Sweep:
+    """Paths in the file are relative to it. `data` and `overrides` stand in for what its `set` says."""
+    file = documents.validate(SweepFile, documents.read_mapping(path), str(path))
+    if len(set(file.seeds)) < len(file.seeds):
+        raise InputError(f"{path}: a seed is repeated, which would understate the deviation.")
+    axes = [_choices(name, axis) for name, axis in file.grid.items()]
+    if math.prod(map(len, axes)) * len(file.seeds) > MAX_RUNS:
+        raise InputError(f"{path} makes over {MAX_RUNS:,} runs. Split it.")
+    job = documents.read_mapping(path.parent / file.job) if isinstance(file.job, str) else file.job
+    base = [*file.set.items(), *map(documents.parse_override, overrides)]
+    base += [("data", data if is_builtin(data) else str(Path(data).absolute()))] if data else []
+    runs = []
+    for choices in itertools.product(*axes):
+        cell, settings = (
+            tuple(label for label, _ in choices),
+            base + [item for _, own in choices for item in own.items()],
+        )
+        try:
+            runs += [_run(cell, job, settings, seed, path.parent) for seed in file.seeds]
+        except InputError as error:
+            raise InputError(f"{path}, {' / '.join(cell) or 'its one setting'}: {error}") from None
+    return Sweep(file.name, tuple(file.grid), runs)
+
+
+def _choices(name: str, axis: list[Any] | dict[str, Settings | None]) -> list[tuple[str, Settings]]:
+    if isinstance(axis, dict):
+        return [(label, settings or {}) for label, settings in axis.items()]
+    labels = [value if isinstance(value, str) else json.dumps(value).replace('"', "") for value in axis]
+    if len(set(labels)) < len(labels):
+        raise InputError(f"grid.{name}: a value is repeated.")
+    return [(label, {name: value}) for label, value in zip(labels, axis, strict=True)]
+
+
+def _run(
+    cell: tuple[str, ...], document: dict[str, Any], settings: list[tuple[str, Any]], seed: int, folder: Path
+) -> Run:
+    own = {key.lower(): value for key, value in settings if key.lower() in ("data", *Scenario.model_fields)}
+    changes = [(key, value) for key, value in settings if key.lower() not in own]
+    if any(key.lower() == "seed" for key, _ in changes):
+        raise InputError("list the seeds under `seeds`.")
+    if not isinstance(data := own.pop("data", None), str):
+        raise InputError("no data is given. Put `data` under `set`, or use --data.")
+    job = load_job(documents.changed(document, [*changes, ("seed", seed)]))
+    scenario = documents.validate(Scenario, own, "The simulation")
+    require_feasible(job, clients=scenario.clients)
+    assign_poisoners(scenario.poison, scenario.clients, seed)
+    return Run(cell, job, data if is_builtin(data) else str((folder / Path(data).expanduser()).resolve()), scenario)

@@ -1,0 +1,60 @@
+"""Runs a sweep's simulations side by side. A run whose summary is on disk is not run again."""
+
+import functools
+import json
+import multiprocessing
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from typing import Any
+
+from fl_core.errors import ShieldwallError
+from fl_core.files import locked
+from fl_core.learning.readers import read_data
+from fl_core.processes import start_worker
+from shieldwall.sweep.grid import Run, Sweep
+
+_read_data = functools.lru_cache(maxsize=1)(read_data)
+
+
+def run_sweep(sweep: Sweep, out: Path, *, workers: int, say: Callable[[str], None]) -> list[dict[str, Any]]:
+    """Each run's summary, in the sweep's order."""
+    out.mkdir(parents=True, exist_ok=True)
+    with locked(out):
+        distinct = {run.key: run for run in sweep.runs}
+        missing = [run for run in distinct.values() if not _summary_path(out, run).exists()]
+        say(f"{len(missing)} of {len(distinct)} runs are still to do.")
+        others = set(multiprocessing.active_children())
+        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), start_worker)
+        try:
+            pending = {pool.submit(_simulate, run, _summary_path(out, run).parent): run for run in missing}
+            for count, done in enumerate(as_completed(pending), 1):
+                run = pending[done]
+                say(f"{count}/{len(missing)}: {' / '.join([*run.cell, f'seed {run.job.seed}'])}: {done.result()}")
+        except BrokenProcessPool:
+            raise ShieldwallError(
+                "A worker died, perhaps for lack of memory. Run it again with fewer --workers."
+            ) from None
+        finally:
+            # After an error or an interrupt, runs under way are not waited for.
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()
+            pool.shutdown(cancel_futures=True)
+        return [json.loads(_summary_path(out, run).read_bytes()) for run in sweep.runs]
+
+
+def _summary_path(out: Path, run: Run) -> Path:
+    return out / "runs" / run.key / "summary.json"
+
+
+def _simulate(run: Run, folder: Path) -> str:
+    from shieldwall.simulation.run import run_simulation
+
+    shares, test = run.scenario.deal(_read_data(run.data), run.job.seed)
+    summary = run_simulation(run.job, shares, test, run.scenario, out=folder, with_report=False)
+    return (
+        summary["status"]
+        if summary["clean_accuracy"] is None
+        else f"{summary['status']}, clean {summary['clean_accuracy']:.1%}"
+    )

@@ -1,0 +1,108 @@
+"""A sweep's results: mean ± standard deviation over the seeds, and a CSV with a row for each run."""
+
+import csv
+import io
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fl_core.protections import attack_words
+from shieldwall.sweep.grid import Sweep
+
+Summary = dict[str, Any]
+
+
+def _hundred_times(key: str) -> Callable[[Summary], float | None]:
+    return lambda summary: None if summary.get(key) is None else 100 * summary[key]
+
+
+def _quarantined(*, poisoners: bool) -> Callable[[Summary], float | None]:
+    return lambda summary: sum((name in summary["poisoners"]) == poisoners for name in summary["quarantined"])
+
+
+_MEASURES: dict[str, Callable[[Summary], float | None]] = {
+    "Clean %": _hundred_times("clean_accuracy"),
+    "Robust %": _hundred_times("robust_accuracy"),
+    "Backdoor %": _hundred_times("backdoor_success_rate"),
+    "Upload MB": lambda summary: summary["upload_bytes"] / 1e6,
+    "ε": lambda summary: summary["epsilon"],
+    "Poisoners quarantined": _quarantined(poisoners=True),
+    "Honest quarantined": _quarantined(poisoners=False),
+}
+_CSV_KEYS = (
+    *("status", "rounds_completed", "clean_accuracy", "robust_accuracy", "backdoor_success_rate"),
+    *("upload_bytes", "download_bytes", "epsilon", "seconds"),
+)
+
+
+@dataclass(frozen=True)
+class Spread:
+    mean: float
+    deviation: float | None
+    """The sample's standard deviation. None from a single seed."""
+
+    def __str__(self) -> str:
+        return f"{self.mean:.1f}" + ("" if self.deviation is None else f" ± {self.deviation:.1f}")
+
+
+@dataclass(frozen=True)
+class Table:
+    axes: tuple[str, ...]
+    cells: dict[tuple[str, ...], list[Summary]]
+
+    @classmethod
+    def of(cls, sweep: Sweep, summaries: Sequence[Summary]) -> "Table":
+        cells: dict[tuple[str, ...], list[Summary]] = {}
+        for run, summary in zip(sweep.runs, summaries, strict=True):
+            cells.setdefault(run.cell, []).append(summary)
+        return cls(sweep.axes, cells)
+
+    @property
+    def measures(self) -> list[str]:
+        """Those that any run has. Nobody in quarantine is a figure only where somebody could have been."""
+        runs = [summary for cell in self.cells.values() for summary in cell]
+        quarantines = any(summary["quarantined"] is not None for summary in runs)
+        return [name for name in _MEASURES if (quarantines if "quarantined" in name else self._values(runs, name))]
+
+    def spread(self, cell: tuple[str, ...], measure: str) -> Spread | None:
+        """None unless every seed has the figure: a mean of the runs that survived would flatter."""
+        values = self._values(self.cells[cell], measure)
+        if len(values) < len(self.cells[cell]):
+            return None
+        return Spread(statistics.mean(values), statistics.stdev(values) if len(values) > 1 else None)
+
+    def rows(self) -> list[list[str]]:
+        """The header first."""
+        rows, measures = [], self.measures
+        for cell, runs in self.cells.items():
+            completed = f"{sum(summary['status'] == 'completed' for summary in runs)} of {len(runs)}"
+            rows.append([*cell, *(str(self.spread(cell, measure) or "-") for measure in measures), completed])
+        return [[*self.axes, *measures, "Completed"], *rows]
+
+    def attacks(self) -> list[str]:
+        found = (summary["attack"] for runs in self.cells.values() for summary in runs)
+        return list(dict.fromkeys(attack_words(attack) for attack in found if attack))
+
+    @staticmethod
+    def _values(runs: Sequence[Summary], measure: str) -> list[float]:
+        known = [summary for summary in runs if "quarantined" not in measure or summary["quarantined"] is not None]
+        return [value for value in map(_MEASURES[measure], known) if value is not None]
+
+
+def as_csv(sweep: Sweep, summaries: Sequence[Summary]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow([*map(_as_text, sweep.axes), "seed", *_CSV_KEYS, "attack", "poisoners", "quarantined", "run"])
+    for run, summary in zip(sweep.runs, summaries, strict=True):
+        names = (" ".join(summary[key] or ()) for key in ("poisoners", "quarantined"))
+        attack = summary["attack"] and attack_words(summary["attack"])
+        writer.writerow(
+            [*map(_as_text, run.cell), run.job.seed, *map(summary.get, _CSV_KEYS), attack, *names, f"runs/{run.key}"]
+        )
+    return text.getvalue()
+
+
+def _as_text(label: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{label}" if label.lstrip().startswith(("=", "+", "-", "@")) else label

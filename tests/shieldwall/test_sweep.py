@@ -1,0 +1,89 @@
+import csv
+import statistics
+from pathlib import Path
+
+import pytest
+
+import shieldwall
+from fl_core.errors import InputError
+from shieldwall.sweep.grid import load_sweep
+from tests.shieldwall.commands import command
+
+SWEEP = """\
+job: {job}
+set: {{data: "builtin:digits", clients: 3, limit: 200}}
+grid:
+  rounds: [1, 2]
+  threat:
+    none: {{}}
+    "=<b>flip": {{poison: "label-flip:1"}}
+seeds: [0, 1]
+"""
+
+
+@pytest.fixture
+def write(job_file, tmp_path):
+    def write(*replacement):
+        text = SWEEP.format(job=job_file)
+        (tmp_path / "sweep.yaml").write_text(text.replace(*replacement) if replacement else text)
+        return tmp_path / "sweep.yaml"
+
+    return write
+
+
+def test_a_sweep_tabulates_its_simulations_and_resumes(write, job_file, tmp_path, capsys):
+    out = tmp_path / "out"
+    code, table, _ = command(capsys, "sweep", write(), "--out", out)
+    with (out / "results.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert (code, len(rows), rows[-1]["threat"]) == (0, 8, "'=<b>flip")
+    direct = [
+        shieldwall.simulate(
+            job_file,
+            data="builtin:digits",
+            clients=3,
+            limit=200,
+            poison="label-flip:1",
+            overrides=["rounds=2", f"seed={seed}"],
+        )["clean_accuracy"]
+        for seed in (0, 1)
+    ]
+    assert [float(row["clean_accuracy"]) for row in rows[-2:]] == direct
+    assert f"{100 * statistics.mean(direct):.1f} ± {100 * statistics.stdev(direct):.1f}" in table.splitlines()[4]
+    assert "PGD-20 at ℓ∞ radius 0.1" in table
+    assert "=<b>flip" not in (out / "report.html").read_text()
+
+    (out / rows[3]["run"] / "summary.json").unlink()
+    _, again, progress = command(capsys, "sweep", write(), "--out", out)
+    assert (again, "1 of 8 runs are still to do" in progress) == (table, True)
+
+
+def test_an_edit_changes_the_keys_of_only_the_runs_that_it_touches(write):
+    before, after = ([run.key for run in load_sweep(write(*edit)).runs] for edit in ([], ["flip:1", "flip:2"]))
+    assert [old == new for old, new in zip(before, after, strict=True)] == [True, True, False, False] * 2
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (["rounds:", "ruonds:"], "did you mean 'rounds'"),
+        (["flip:1", "flip:9"], "1 / =<b>flip: .*more poisoners"),
+        (["clients: 3", "clients: 2"], "needs 3 clients"),
+        (["[0, 1]", "[0, 0]"], "seed is repeated"),
+        (["rounds:", "seed:"], "under `seeds`"),
+        (["[1, 2]", "[]"], "grid.rounds"),
+        (["[1, 2]", str(list(range(1, 3000)))], "over 10,000 runs"),
+        (['data: "builtin:digits", ', ""], "no data"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_mistake_anywhere_is_refused_before_any_run(write, edit, words):
+    with pytest.raises(InputError, match=words):
+        load_sweep(write(*edit))
+
+
+@pytest.mark.parametrize(
+    "path", sorted((Path(__file__).parents[2] / "examples" / "sweeps").iterdir()), ids=lambda path: path.name
+)
+def test_each_example_is_a_valid_sweep_of_three_seeds(path):
+    assert {run.job.seed for run in load_sweep(path).runs} == {0, 1, 2}
