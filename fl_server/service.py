@@ -27,6 +27,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 _MAX_UNSENT = 256
 _POLL_SECONDS = 15
+_LAST_WRITE_SECONDS = 10
 
 
 class _SiteBudget(BaseModel):
@@ -47,6 +48,7 @@ class Connection:
         self._context, self._loop = context, asyncio.get_running_loop()
         self._assembler = Assembler()
         self._unsent: asyncio.Queue[Message] = asyncio.Queue()
+        self._writing: asyncio.Future[None] | None = None
         self.cut_off: asyncio.Future[_HungUpError] = self._loop.create_future()
 
     def send(self, message: Message) -> None:
@@ -71,7 +73,15 @@ class Connection:
     async def write_forever(self) -> NoReturn:
         while True:
             for frame in to_frames(await self._unsent.get(), CoordinatorFrame):
-                await self._context.write(frame)
+                self._writing = asyncio.ensure_future(self._context.write(frame))
+                await asyncio.shield(self._writing)
+
+    async def hang_up(self, code: grpc.StatusCode, detail: str) -> None:
+        """gRPC loses a status that is sent while a write is under way, and the client would never hear why."""
+        if self._writing:
+            self._writing.add_done_callback(_forget)
+            await asyncio.wait([self._writing], timeout=_LAST_WRITE_SECONDS)
+        await self._context.abort(code, detail)
 
     def _enqueue(self, message: Message) -> None:
         if self._unsent.qsize() >= _MAX_UNSENT:
@@ -141,12 +151,12 @@ class FederationService:
         finally:
             for task in tasks:
                 task.cancel()
-                task.add_done_callback(lambda task: task.cancelled() or task.exception())
+                task.add_done_callback(_forget)
             if self.connections.get(caller.name) is connection:
                 del self.connections[caller.name]
             self._engine.disconnect(connection, reason, detail)
             log.info("%s is gone: %s", caller.name, detail)
-        await context.abort(code, detail)
+        await connection.hang_up(code, detail)
 
     async def _enrol(self, caller: Caller, request: bytes) -> tuple[Member, bytes]:
         async with self._admission:
@@ -196,6 +206,12 @@ class FederationService:
             connection.send(Welcome(PROTOCOL, entries))
             self._engine.connect(connection)
         log.info("%s is connected.", member.name)
+
+
+def _forget(task: asyncio.Future[Any]) -> None:
+    """Once a connection has ended, how its other half failed is of no interest."""
+    if not task.cancelled():
+        task.exception()
 
 
 def _caller(context: Context) -> Caller:

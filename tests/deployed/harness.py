@@ -1,0 +1,106 @@
+"""Real coordinators and daemons on loopback."""
+
+import asyncio
+import contextlib
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from dashboard.serving import serve
+from fl_client import enrolment
+from fl_client.daemon import Daemon
+from fl_client.policy import Policy
+from fl_core.invitation import Invitation
+from fl_core.weights import Layout
+from fl_server.folder import ServerFolder
+from fl_server.worker import Worker
+from shieldwall.demo import free_addresses
+from shieldwall.remote import Remote
+from tests.support import PARAMETERS, ToyLearner, zero_model
+
+ROOT = Path(__file__).parents[2]
+
+
+def eventually(condition, seconds=90):
+    give_up = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < give_up, "it never came true"
+        time.sleep(0.05)
+    return result
+
+
+def all_gone(processes):
+    return not any(process.is_running() and process.status() != psutil.STATUS_ZOMBIE for process in processes)
+
+
+class ToyWorker(Worker):
+    """Saves each test the start of a process with torch. The tests of the command line use the real one."""
+
+    def __init__(self, parameters):
+        super().__init__(None)
+        self._parameters = parameters
+
+    def first_model(self, job):
+        return Layout((("w", (self._parameters,)),), self._parameters), zero_model(self._parameters).weights
+
+
+class Federation(contextlib.ExitStack):
+    """Stops, on leaving, all that it started."""
+
+    def __init__(self, root):
+        super().__init__()
+        self.root = root
+        port, http = free_addresses(2)
+        self.folder = ServerFolder.create(root / "coordinator", advertise=port, http=http)
+        self.remote = Remote(f"http://{http}", self.folder.operator_token(), patience_seconds=60)
+
+    def serve_in_thread(self, parameters=PARAMETERS):
+        loop, stop = asyncio.new_event_loop(), asyncio.Event()
+        thread = threading.Thread(
+            target=loop.run_until_complete, args=[serve(self.folder, ToyWorker(parameters), stop)]
+        )
+        thread.start()
+        self.callback(loop.close)
+        self.callback(thread.join)
+        self.callback(loop.call_soon_threadsafe, stop.set)
+        self.remote.get("/jobs")
+        return self
+
+    def spawn(self, module, *arguments):
+        process = subprocess.Popen([sys.executable, "-m", module, *map(str, arguments)], cwd=ROOT)
+        self.callback(process.wait)
+        self.callback(process.kill)
+        return process
+
+    def invite(self, name, **options):
+        return Invitation.model_validate(self.remote.post("/invitations", {"name": name, **options}))
+
+    def join(self, name):
+        return enrolment.join(self.invite(name), self.root / name)
+
+    def run_daemon(self, folder, *, policy=None, learner=None):
+        """Returns the daemon, and a list that gets the error which ends it, if any."""
+        daemon, errors = Daemon(folder, policy or Policy(), learner or ToyLearner(folder.membership.name)), []
+
+        def run():
+            try:
+                daemon.run()
+            except Exception as error:
+                errors.append(error)
+
+        thread = threading.Thread(target=run)
+        thread.start()
+        self.callback(thread.join)
+        self.callback(daemon.stop)
+        return daemon, errors
+
+    def wait_for_clients(self, count):
+        eventually(lambda: sum(client["connected"] for client in self.remote.get("/clients")) == count)
+
+    def finish(self, job_id):
+        eventually(lambda: self.remote.job(job_id).ended_at, 200)
+        return self.remote.job(job_id)
