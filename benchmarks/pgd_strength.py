@@ -1,0 +1,26 @@
+"""Robust accuracy under our PGD-20 and under ART's. Run it as `python -m benchmarks.pgd_strength MODEL DATA`."""
+
+import sys
+from pathlib import Path
+
+from fl_core.job import Norm
+from fl_core.learning import attacks, models
+from fl_core.learning.evaluation import HeldOut, accuracy, by_gradient, logits_of
+from fl_core.learning.readers import read_evaluation_data
+from tests.fl_core.learning.oracle import art_pgd
+
+RADII: dict[Norm, float] = {"linf": 0.1, "l2": 1.5, "l1": 15}
+
+
+def main(path: str, source: str) -> None:
+    model, data = models.load(Path(path)), read_evaluation_data(source)
+    test = HeldOut(data, data.y, data.x.shape[1:]).sample(1000)
+    for norm, radius in RADII.items():
+        attack = attacks.evaluation_attack(radius, 20, norm)
+        crafters = (by_gradient(model, attack), art_pgd(model, attack, int(data.y.max()) + 1))
+        ours, theirs = (accuracy(logits_of(model, test, craft), test.labels) for craft in crafters)
+        print(f"{norm} radius {radius}: ours leaves {ours:.1%}, and ART's {theirs:.1%}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
