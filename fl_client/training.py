@@ -57,10 +57,14 @@ class LocalTraining:
     def _plain_gradients(self, rows: Integers) -> Iterator[None]:
         """Leaves each step's gradient on the model's parameters."""
         training, rng = self.task.job.training, np.random.default_rng(self.task.seed)
-        batches = _shuffled_batches(rows, training.batch_size, rng)
+        batches, owed = _shuffled_batches(rows, training.batch_size, rng), 0.0
         for _ in range(training.steps_for(len(rows))):
             inputs, targets, counted = self._augmented(next(batches), rng.random)
-            if (clean := round(len(inputs) * self._clean_fraction)) < len(inputs):
+            # The remainder carries over, so that the share holds for batches of any size.
+            owed += len(inputs) * self._clean_fraction
+            clean = min(math.floor(owed + 0.5), len(inputs))
+            owed -= clean
+            if clean < len(inputs):
                 inputs[clean:] = self._craft(inputs[clean:], targets[clean:], rng.random)
             models.enter_training(self.model).zero_grad()
             losses = nn.functional.cross_entropy(self.model(inputs), targets, reduction="none")
@@ -74,7 +78,7 @@ class LocalTraining:
         event, privacy, rng, count = self.task.dp_sgd, self.task.job.privacy, self.task.rng, len(self.records.labels)
         if event is None or privacy is None:
             raise ValueError("record-level training without a charge")
-        gradient = PrivateGradient(self.model, clip=privacy.clip)
+        gradient = PrivateGradient(self.model, self.records.input_shape, clip=privacy.clip)
         # How much the attack draws depends on the batch, so it has a stream of its own.
         uniform = rng.fork().uniform
         for _ in range(event.steps):

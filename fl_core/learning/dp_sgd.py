@@ -4,6 +4,8 @@ Opacus's optimiser is not used. Its secure noise needs the unmaintained torchcsp
 one record's NaN through to the whole sum.
 """
 
+import copy
+import math
 from collections.abc import Iterator
 
 import torch
@@ -20,13 +22,14 @@ _CLIP_MARGIN = 1 - 1e-5
 
 
 class PrivateGradient:
-    def __init__(self, model: nn.Module, *, clip: float) -> None:
+    def __init__(self, model: nn.Module, input_shape: tuple[int, ...], *, clip: float) -> None:
         self._model, self._clip = model, clip
         trainable = (parameter for parameter in model.parameters() if parameter.requires_grad)
         self._sums: dict[Tensor, Tensor] = {
             parameter: parameter.new_zeros(parameter.numel(), dtype=torch.float64) for parameter in trainable
         }
-        self.records_at_once = max(1, min(_MAX_RECORDS_AT_ONCE, _VALUES_AT_ONCE // sum(map(len, self._sums.values()))))
+        wanted = max(1, min(_MAX_RECORDS_AT_ONCE, _VALUES_AT_ONCE // sum(map(len, self._sums.values()))))
+        self.records_at_once = wanted if _every_slot_rounds_alike(model, (wanted, *input_shape)) else 1
 
     def add(self, inputs: Tensor, targets: Tensor, counted: Tensor) -> None:
         """Clips each record's gradient as one vector, not a tensor at a time.
@@ -46,6 +49,37 @@ class PrivateGradient:
             total += torch.from_numpy(rng.normal(len(total), noise_multiplier * self._clip)).to(total.device)
             parameter.grad = (total / expected_batch).to(parameter.dtype).view(parameter.shape)
             total.zero_()
+
+
+def _every_slot_rounds_alike(model: nn.Module, shape: tuple[int, ...]) -> bool:
+    """Whether a record's gradients are the same, to the bit, wherever in a chunk it stands.
+
+    At some widths they are not, and sampling one record would move the gradients of those after it.
+    The trial uses weights of our own, since the coordinator's could be chosen to pass it.
+    """
+    trial, device, generator = (
+        copy.deepcopy(model).eval(),
+        next(model.parameters()).device,
+        torch.Generator().manual_seed(0),
+    )
+    with torch.no_grad():
+        for parameter in trial.parameters():
+            parameter.copy_(
+                torch.randn(parameter.shape, generator=generator) / math.sqrt(math.prod(parameter.shape[1:]))
+            )
+    records, targets = (
+        torch.rand(shape, generator=generator).to(device),
+        torch.zeros(shape[0], dtype=torch.long, device=device),
+    )
+
+    def gradients(shift: int) -> list[Tensor]:
+        inputs = records.roll(shift, 0).requires_grad_()
+        found = list(torch.autograd.grad(nn.functional.cross_entropy(trial(inputs), targets, reduction="sum"), inputs))
+        for gradient in record_gradients(trial, inputs.detach(), targets).values():
+            found += [part for part in (gradient.rows, gradient.factor) if part is not None]
+        return [part.roll(-shift, 0) for part in found]
+
+    return all(map(torch.equal, gradients(0), gradients(1)))
 
 
 def even_chunks(size: int, *tensors: Tensor) -> Iterator[tuple[int, list[Tensor]]]:

@@ -62,6 +62,11 @@ def test_each_batch_mixes_clean_and_attacked_records(attacked_counts, device):
     assert 0 < np.linalg.norm(update) < np.inf
 
 
+def test_the_clean_share_holds_for_batches_of_one(attacked_counts):
+    train(images(20), make_job(model=CNN, adversarial={**ATTACKS, "clean_fraction": 0.6}, training={"batch_size": 1}))
+    assert sum(attacked_counts) == 8
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_with_attacks_on_no_record_moves_a_step_by_more_than_the_clip(attacked_counts, device):
     privacy = {"unit": "record", "noise_multiplier": 0.1, "clip": 0.05}

@@ -31,7 +31,7 @@ def unusual():
 
 
 def released(model, inputs, targets, *, clip, noise=0.0, batch=1):
-    gradient = PrivateGradient(model, clip=clip)
+    gradient = PrivateGradient(model, inputs.shape[1:], clip=clip)
     if len(inputs):
         gradient.add(inputs, targets, torch.ones(len(inputs), dtype=torch.bool))
     gradient.release(noise, batch, SecureRandom(bytes(32)))
@@ -92,6 +92,18 @@ def test_weights_chosen_to_cancel_cannot_make_one_record_move_the_others():
         assert (with_first - without).double().norm() <= 1
 
 
+@pytest.mark.parametrize("hidden", [9, 33, 64, 127])
+def test_sampling_one_record_cannot_move_the_others_by_shifting_their_slots(hidden):
+    torch.manual_seed(0)
+    model, inputs = models.build(Model(name="mlp", input=(16,), hidden=hidden), 10), torch.rand(65, 16)
+    with torch.no_grad():
+        model[2].weight[:], model[2].bias[:] = model[2].weight[0].clone(), 0
+        large = 1e9 * torch.randn(10, hidden)
+        model[4].weight[:] = large - large.mean(dim=1, keepdim=True)
+    with_first, without = (released(model, inputs[start:], torch.arange(start, 65) % 10, clip=1) for start in (0, 1))
+    assert (with_first - without).double().norm() <= 1
+
+
 def test_a_huge_gradient_is_clipped_exactly():
     model = nn.Linear(1, 2, bias=False)
     model.weight.data = torch.tensor([[0.0], [-1e-37]])
@@ -100,7 +112,9 @@ def test_a_huge_gradient_is_clipped_exactly():
 
 
 def test_an_empty_batch_gets_the_whole_noise(cnn):
-    assert released(cnn, [], [], clip=0.5, noise=3, batch=10).std() == pytest.approx(0.15, rel=0.03)
+    assert released(cnn, torch.zeros(0, 1, 4, 4), [], clip=0.5, noise=3, batch=10).std() == pytest.approx(
+        0.15, rel=0.03
+    )
 
 
 class Centring(nn.Module):
