@@ -56,13 +56,9 @@ def _group_problems(job: Job, clients: int | None) -> Iterator[str]:
         return
     if clients < needed:
         yield f"too few groups: {need}, but there are {clients}. Add clients, or {lower}."
-    elif (dealt := len(group_sizes(job, job.selected_of(clients)))) >= groups:
-        wanted, most = job.aggregation.wanted_bad_groups(dealt), job.aggregation.bad_groups(dealt)
-        if wanted > most:
-            yield (
-                f"trim_fraction rounds up to {wanted} of the {dealt} groups, "
-                f"and {rule} withstands only {most}. Lower it."
-            )
+    elif not job.aggregation.can_withstand(dealt := len(group_sizes(job, job.selected_of(clients)))):
+        bad = job.aggregation.bad_groups(dealt)
+        yield f"trim_fraction rounds up to {bad} of the {dealt} groups, which {rule} cannot withstand. Lower it."
     if clients < job.clients.minimum:
         yield f"clients.minimum is {job.clients.minimum}, but there are {clients}. Add clients, or lower it."
     if _one_group(job) and job.selected_of(clients) > MAX_GROUP:
@@ -80,6 +76,11 @@ def _ring_problems(job: Job, clients: int | None) -> Iterator[str]:
 
 
 def _training_problems(job: Job) -> Iterator[str]:
+    if "quarantine" in job.aggregation.model_fields_set and job.aggregation.quarantine and not job.quarantine_rate:
+        yield (
+            "aggregation.quarantine needs a screen, and groups that are dealt afresh each round. Add them, "
+            "or remove it."
+        )
     if job.images.augmentations and len(job.model.input) != 3:
         yield "images.augment needs a model.input of [channels, height, width]. Remove it."
     if job.privacy and job.adversarial and job.adversarial.step_size == "adaptive":

@@ -5,6 +5,7 @@ the format and may never change.
 """
 
 import hashlib
+import itertools
 import json
 import math
 from collections import Counter
@@ -126,7 +127,7 @@ class SecureAggregation(Section):
 class Aggregation(Section):
     rule: Annotated[Literal["mean", "trimmed_mean", "median", "multi_krum"], AnyCase] = "mean"
     trim: Count | None = None
-    trim_fraction: float | None = Field(default=None, gt=0, lt=0.5)
+    trim_fraction: float | None = Field(default=None, gt=0, le=0.45)
     screen: float | None = Field(default=None, ge=1)
     quarantine: float | None = Field(default=0.01, gt=0, le=0.1)
     weighting: Annotated[Literal["uniform"], AnyCase] = "uniform"
@@ -152,17 +153,16 @@ class Aggregation(Section):
         if self.rule == "mean":
             # A screen compares norms with their median, which resists nothing in fewer than three.
             return 3 if self.screen_factor else 1
-        return 2 * (self.trim or 1) + self._spare_groups
-
-    def wanted_bad_groups(self, groups: int) -> int:
-        """How many of this many groups the rule is asked to withstand. A fraction rounds up."""
-        if self.rule == "median":
-            return (groups - 1) // 2
-        return self.trim or math.ceil(round((self.trim_fraction or 0) * groups, 9))
+        return next(filter(self.can_withstand, itertools.count(2 * (self.trim or 1) + self._spare_groups)))
 
     def bad_groups(self, groups: int) -> int:
-        """The same, but never more than the rule can withstand."""
-        return min(self.wanted_bad_groups(groups), (groups - self._spare_groups) // 2)
+        """How many of this many groups the rule is to withstand. A fraction rounds up."""
+        if self.rule == "median":
+            return max(self.trim or 1, (groups - 1) // 2)
+        return self.trim or math.ceil(round((self.trim_fraction or 0) * groups, 9))
+
+    def can_withstand(self, groups: int) -> bool:
+        return groups >= 2 * self.bad_groups(groups) + self._spare_groups
 
     @property
     def _spare_groups(self) -> int:
@@ -273,6 +273,11 @@ class Job(Section):
     @property
     def regroups(self) -> bool:
         return self.masked and not self.fixed_groups
+
+    @property
+    def quarantine_rate(self) -> float | None:
+        """None where nobody can be quarantined."""
+        return self.aggregation.quarantine if self.regroups and self.aggregation.screen_factor else None
 
     @property
     def smallest_group(self) -> int:

@@ -61,31 +61,34 @@ def _aggregation(job: Job) -> str:
     rule, what = job.aggregation, "group" if job.masked else "client"
     words = []
     if rule.screen_factor:
-        words.append(f"A {what} whose norm is over {rule.screen_factor:g} × the median is screened out.")
-    if rule.rule == "mean":
-        words.append(
-            "A plain mean: a poisoner " + ("under that norm still counts in full." if words else "can wreck the model.")
-        )
-        return " ".join(words)
-    if rule.rule == "median":
-        words.append(f"The median withstands any minority of bad {what}s.")
-    else:
-        count = (
-            f"{rule.trim} bad {what}{'s' * (rule.trim > 1)}"
-            if rule.trim
-            else f"{100 * (rule.trim_fraction or 0):g}% of the {what}s being bad"
-        )
-        words.append(
-            f"{'Multi-Krum' if rule.rule == 'multi_krum' else 'The trimmed mean'} withstands {count} in a round."
-        )
-    if job.masked:
+        reference = "the lesser of the median and the recent norm" if job.regroups else "the median"
+        words.append(f"A {what} whose norm is over {rule.screen_factor:g} × {reference} is screened out.")
+    words.append(_rule(job, what))
+    if job.masked and rule.rule != "mean":
         words.append("One bad client spoils its whole group.")
-    if job.regroups and rule.screen_factor and rule.quarantine:
+    if job.regroups and rule.screen_factor and rule.rule != "mean":
+        words.append("When most groups are screened out, the rest are bounded in norm but may go untrimmed.")
+    if job.quarantine_rate:
         words.append(
-            "A client whose groups keep failing is quarantined, "
-            f"wrongly with a chance of at most {100 * rule.quarantine:g}%."
+            "A client whose groups keep failing is quarantined. For each client that is like the others, and is not "
+            f"being framed, the chance of that is at most {100 * job.quarantine_rate:g}%."
         )
     return " ".join(words)
+
+
+def _rule(job: Job, what: str) -> str:
+    rule = job.aggregation
+    if rule.rule == "mean":
+        harm = "under that norm still counts in full" if rule.screen_factor else "can wreck the model"
+        return f"A plain mean: a poisoner {harm}."
+    if rule.rule == "median":
+        return f"The median withstands any minority of bad {what}s."
+    count = (
+        f"{rule.trim} bad {what}{'s' * (rule.trim > 1)}"
+        if rule.trim
+        else f"{100 * (rule.trim_fraction or 0):g}% of the {what}s being bad"
+    )
+    return f"{'Multi-Krum' if rule.rule == 'multi_krum' else 'The trimmed mean'} withstands {count} in a round."
 
 
 def _compression(job: Job) -> str:

@@ -115,6 +115,15 @@ def _training_warnings(job: Job, sizes: list[int], success: float) -> Iterator[s
             yield (
                 f"The attack's steps reach only {reach:g}, so a radius beyond that has no effect. Use step_size: auto."
             )
+    if (
+        job.adversarial
+        and job.adversarial.norm != "linf"
+        and (job.adversarial.radius or job.adversarial.radius_scale or 0) < 1
+    ):
+        yield (
+            f"In {job.adversarial.norm} the radius is shared among all the pixels, "
+            "so one this small is a feeble attack."
+        )
     if job.masked and len(sizes) == job.aggregation.groups_needed:
         yield "There is no spare group, so one client that spoils its group's sum can stop every round."
     if success < 0.9:
@@ -131,6 +140,16 @@ def _noise_warnings(job: Job, noise: list[NoiseCost], sizes: list[int], count: i
         yield f"An epsilon over {_WEAK_EPSILON} promises very little. Sites treat one over 100 as no DP."
     if any(cost.records and cost.records * job.privacy.delta >= 1 for cost in noise):
         yield "delta is not below one over the number of records, so it would allow a record to leak whole. Lower it."
+    if job.unit == "record" and (factor := job.aggregation.screen_factor):
+        quietest, *_, loudest = sorted([*noise, noise[0]], key=lambda cost: _noise_norm(job, cost))
+        ratio, size = _noise_norm(job, loudest) / _noise_norm(job, quietest), min(sizes)
+        if math.sqrt((ratio**2 + size - 1) / size) > factor:
+            yield (
+                f"A site of {loudest.records:,} records sends {ratio:.1f} times the noise of one of "
+                f"{quietest.records:,}. Among such "
+                "sites it would be screened out, and perhaps quarantined. Raise aggregation.screen, "
+                "or use larger groups."
+            )
     if job.unit == "client":
         variance = sum(size / (threshold(size) - job.privacy.colluders) for size in sizes)
         ratio = max(noise[0].first_multiplier, noise[0].last_multiplier) * math.sqrt(count * variance) / sum(sizes)
@@ -139,3 +158,9 @@ def _noise_warnings(job: Job, noise: list[NoiseCost], sizes: list[int], count: i
                 f"The noise will drown the signal: in the combined update it is {ratio:.0f} times the clip. "
                 "Use larger groups, more clients, a smaller model, or unit: record."
             )
+
+
+def _noise_norm(job: Job, cost: NoiseCost) -> float:
+    """In proportion to the noise in one round's update."""
+    records = cost.records or 1
+    return cost.first_multiplier * math.sqrt(job.training.steps_for(records)) / min(job.training.batch_size, records)

@@ -6,11 +6,13 @@ has a running bet on its failing, at odds that are fair for `p`. If the client i
 the others to spoil a group, the stake never grows on average, and by Ville's inequality the chance
 that it ever reaches 1/α is at most α. That is the job's `quarantine` rate.
 
+Poisoners could frame a client by striking only when it is in their group, so it must also have
+failed in nearly all of its recent rounds. That makes framing rare, though not impossible.
+
 The stake of 1 is paid in over time, so that a client which turns bad late still has some to bet.
 Fixed groups give no such evidence about one member, so there the group is only flagged.
 """
 
-import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -23,6 +25,8 @@ from fl_server.records import GroupRecord, RoundRecord
 
 # The bet is that a poisoner's group fails this often. Less than always, so that one escape does not clear it.
 _FAILURE_RATE_OF_A_POISONER = 0.97
+_QUARANTINE_WINDOW, _QUARANTINE_FAILURES = 8, 7
+_LARGEST_STAKE = 1e30
 _FLAG_WINDOW, _FLAG_FAILURES = 5, 3
 
 
@@ -47,15 +51,21 @@ class Record:
     expected_failures: float = 0.0
     bets: int = 0
     stake: float = 0.0
+    recent: deque[bool] = field(default_factory=lambda: deque(maxlen=_QUARANTINE_WINDOW))
 
     def note(self, failed: bool, chance: float) -> None:
         self.rounds += 1
         self.failures += failed
+        self.recent.append(failed)
         self.expected_failures += chance
         if 0 < chance < _FAILURE_RATE_OF_A_POISONER:
             self.bets += 1
             won, lost = _FAILURE_RATE_OF_A_POISONER / chance, (1 - _FAILURE_RATE_OF_A_POISONER) / (1 - chance)
-            self.stake = (self.stake + 1 / (self.bets * (self.bets + 1))) * (won if failed else lost)
+            staked = self.stake + 1 / (self.bets * (self.bets + 1))
+            self.stake = min(staked * (won if failed else lost), _LARGEST_STAKE)
+
+    def is_damning(self, rate: float) -> bool:
+        return self.stake * rate >= 1 and sum(self.recent) >= _QUARANTINE_FAILURES
 
 
 @dataclass
@@ -81,7 +91,7 @@ class Reliability:
         for name, failed in seats:
             own = self.records.setdefault(name, Record())
             own.note(failed, chance)
-            if own.stake >= (1 / job.aggregation.quarantine if job.aggregation.quarantine else math.inf):
+            if job.quarantine_rate and own.is_damning(job.quarantine_rate):
                 why = (
                     f"its group failed in {own.failures} of {own.rounds} rounds, "
                     f"where chance gives {own.expected_failures:.1f}; "

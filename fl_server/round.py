@@ -112,8 +112,9 @@ class Round:
         record.groups = [_group_record(group, screening) for group in sums.values()]
         record.faults = sorted(self._faults.values(), key=lambda fault: fault.client)
         record.status, record.seconds = "abandoned", now - self._opened
-        needed = self._job.aggregation.groups_needed
-        if screening is None or len(means) < needed:
+        rule = self._job.aggregation
+        if screening is None or len(means) < rule.groups_needed or not rule.can_withstand(len(means)):
+            needed = max(rule.groups_needed, len(means) + 1)
             record.reason, record.detail = (
                 Reason.TOO_FEW_GROUPS,
                 f"{len(means)} sums arrived, and the job needs {needed}",

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from fl_core.job import Job
 
 # How fast the reference norm may rise from round to round. Honest norms do grow at times.
-_GROWTH = 1.25
+_GROWTH, _RECOVERY = 1.25, 4.0
+# One group with a tiny norm must not set a limit that locks the honest ones out.
+_LARGEST_FALL = 2.0
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,14 @@ def screen(norms: Mapping[int, float], job: Job, last_typical: float) -> Screeni
         return Screening(norms, frozenset(), math.inf, reference)
     if job.regroups:
         reference = min(reference, _GROWTH * last_typical or min(filter(None, norms.values()), default=0))
-    limit = factor * reference
-    if passed := {number: norm for number, norm in norms.items() if norm <= limit}:
-        return Screening(norms, frozenset(norms.keys() - passed.keys()), limit, _low_median(passed.values()))
-    return Screening(norms, frozenset(norms.keys() - {min(norms, key=norms.__getitem__)}), limit, reference)
+    limit, smallest = factor * reference, min(norms, key=norms.__getitem__)
+    passed = {number: norm for number, norm in norms.items() if norm <= limit}
+    # If none passed, the reference itself may be too low, so it rises faster.
+    typical = (
+        _low_median(passed.values()) if passed else min(math.sqrt(reference * norms[smallest]), _RECOVERY * reference)
+    )
+    floor = last_typical / _LARGEST_FALL if job.regroups else 0
+    return Screening(norms, frozenset(norms.keys() - (passed.keys() or {smallest})), limit, max(typical, floor))
 
 
 def _low_median(values: Iterable[float]) -> float:

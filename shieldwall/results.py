@@ -43,7 +43,7 @@ class Outcome:
             "clients": len(self.ledgers),
             "poisoners": self.poisoners,
             "quarantined": sorted(name for record in self.rounds for name in record.quarantined)
-            if self.job.regroups
+            if self.job.quarantine_rate
             else None,
             "suspicions": [suspicion.describe() for suspicion in self.suspicions],
             "backdoor_success_rate": self.backdoor_success_rate,

@@ -44,13 +44,21 @@ def test_four_poisoners_among_twenty_are_singled_out_and_take_no_further_part():
     assert result.model.weights == pytest.approx(0.25, rel=0.01)
 
 
-@pytest.mark.parametrize("failure_rate", [0.1, 0.5])
+@pytest.mark.parametrize("failure_rate", [0.4, 0.7])
 def test_groups_that_fail_at_random_quarantine_no_more_than_the_stated_rate(failure_rate):
     job = make_job(aggregation={**TRIM, "quarantine": 0.1}, secure_aggregation=REGROUPED)
     held = [
         len(watch(job, lambda _, group, rng: rng.random() < failure_rate, 50, seed).quarantined) for seed in range(60)
     ]
     assert 0 < np.mean(held) / 20 <= 0.1
+
+
+def test_two_poisoners_can_seldom_frame_a_client_by_striking_only_beside_it():
+    framed = [
+        watch(JOB, lambda _, group, rng: "c00" in group and bool({"c01", "c02"} & set(group)), 30, seed)
+        for seed in range(100)
+    ]
+    assert sum("c00" in reliability.quarantined for reliability in framed) <= 5
 
 
 def test_a_client_that_turns_bad_late_is_still_caught():
@@ -66,7 +74,7 @@ def test_a_client_that_sends_false_shares_is_caught_though_its_peers_complain():
             shares.job_id, shares.round, tuple(m.Parcel(parcel.name, bytes(82)) for parcel in shares.sealed)
         )
 
-    assert quarantined(run(JOB, clients_with(), tamper(m.Shares, "c03", garble), stop_after=8)) == ["c03"]
+    assert quarantined(run(JOB, clients_with(), tamper(m.Shares, "c03", garble), stop_after=10)) == ["c03"]
 
 
 def test_a_flaky_link_is_no_evidence():
@@ -77,8 +85,8 @@ def test_a_flaky_link_is_no_evidence():
 
 
 def test_quarantine_can_be_switched_off():
-    job = make_job(rounds=10, aggregation={**TRIM, "quarantine": None}, secure_aggregation=REGROUPED)
-    assert quarantined(run(job, clients_with("c03"))) == []
+    job = make_job(aggregation={**TRIM, "quarantine": None}, secure_aggregation=REGROUPED)
+    assert watch(job, lambda _, group, rng: "c03" in group, 600, 0).quarantined == {}
 
 
 def test_a_fixed_group_is_flagged_and_nobody_is_quarantined():
