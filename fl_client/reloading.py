@@ -13,7 +13,10 @@ log = logging.getLogger(__name__)
 
 
 class ReloadingLearner:
-    """A job is profiled before each round is charged, so that is when a change takes effect."""
+    """A job is profiled before each round is charged, so a change takes effect by then.
+
+    Training runs the mechanism that was charged, whichever copy it meets.
+    """
 
     def __init__(self, path: Path, load: Callable[[], Learner]) -> None:
         self._path, self._load = path, load

@@ -40,11 +40,13 @@ def evaluate(path: Path, parts: Parts, threat: Threat | None, *, backdoor: bool 
     names = [str(label) for label in range(stored.classes)] if isinstance(stored.classes, int) else stored.classes
     clean = measure(logits_of(model, test), test.labels, names)
     report: dict[str, Any] = {"clean_accuracy": clean.accuracy, "robust_accuracy": None, "attack": None}
-    report |= {"clean": clean.model_dump(), "robust": None}
+    report |= {"part": "test" if parts.test else "all", "clean": clean.model_dump(), "robust": None}
     if threat:
         sample = test.sample(threat.settings.samples)
         craft, details = _crafter(threat, model, stored, parts, sample)
         robust = measure(logits_of(model, sample, craft, threat.restarts), sample.labels, names)
+        if threat.name == "auto":
+            robust.auc = None  # it leaves alone the records that it cannot turn, so their scores are clean ones
         attack = {
             "name": threat.name,
             **threat.settings.model_dump(),

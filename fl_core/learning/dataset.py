@@ -33,7 +33,7 @@ class Dataset:
         inputs, labels = _checked_inputs(np.asarray(x), source), _checked_labels(np.asarray(y), source)
         if len(inputs) != len(labels):
             raise InputError(f"{source}: x has {len(inputs)} records and y has {len(labels)}.")
-        names = None if class_names is None else tuple(np.asarray(class_names).astype(str).ravel().tolist())
+        names = None if class_names is None else tuple(_as_text(np.asarray(class_names)).ravel().tolist())
         if names and labels.dtype.kind == "i" and not 0 <= labels.min() <= labels.max() < len(names):
             raise InputError(f"{source}: y should run from 0 to {len(names) - 1}, one for each of class_names.")
         return cls(inputs, labels, names)
@@ -109,6 +109,10 @@ def _folded(name: str) -> str:
     return name.strip().casefold()
 
 
+def _as_text(names: NDArray[Any]) -> NDArray[Any]:
+    return np.char.decode(names, "utf-8", "replace") if names.dtype.kind == "S" else names.astype(str)
+
+
 def _checked_inputs(x: NDArray[Any], source: str) -> NDArray[Any]:
     if not 2 <= x.ndim <= 4 or x.size == 0 or x.dtype.kind not in "biuf":
         raise InputError(
@@ -136,7 +140,7 @@ def _checked_labels(y: NDArray[Any], source: str) -> NDArray[Any]:
             f"{source}: y is {y.shape}; it should be one label a record. If it is one-hot, save y.argmax(1)."
         )
     if y.dtype.kind in "SU":
-        return np.char.decode(y) if y.dtype.kind == "S" else y
+        return _as_text(y)
     if y.dtype.kind not in "biuf" or not (np.isfinite(y).all() and (y == np.round(y.astype(float))).all()):
         raise InputError(f"{source}: y should hold whole numbers or names.")
     return y.astype(np.int64)

@@ -38,7 +38,7 @@ class HeldOut:
 
 
 def logits_of(model: nn.Module, test: HeldOut, craft: Crafter | None = None, restarts: int = 1) -> Floats:
-    """Under attack, a record keeps the first answer that is wrong: the clean one, or that of any restart."""
+    """Under attack, a record keeps its worst answer: the clean one, or that of any restart."""
     answers = []
     model.eval()
     with suitable_threads(sum(parameter.numel() for parameter in model.parameters())):
@@ -46,9 +46,8 @@ def logits_of(model: nn.Module, test: HeldOut, craft: Crafter | None = None, res
             inputs, targets = test.batch(np.arange(start, min(start + _BATCH, len(test.labels))))
             logits = _forward(model, inputs)
             for _ in range(restarts):
-                standing = logits.argmax(dim=1) == targets
-                if craft and standing.any():
-                    logits[standing] = _forward(model, craft(inputs[standing], targets[standing]))
+                attacked = _forward(model, craft(inputs, targets)) if craft else logits
+                logits = torch.where(_margins(attacked, targets) < _margins(logits, targets), attacked, logits)
             answers.append(logits.numpy())
     return np.concatenate(answers)
 
@@ -73,6 +72,12 @@ def accuracies(model: nn.Module, data: Dataset, job: Job) -> tuple[float, float 
         by_gradient(model, attacks.evaluation_attack(wanted.radius, wanted.steps, wanted.norm)),
     )
     return clean, accuracy(logits_of(model, test, craft), test.labels)
+
+
+def _margins(logits: Tensor, targets: Tensor) -> Tensor:
+    """By how much the true class leads the best of the others."""
+    true = targets[:, None]
+    return logits.gather(1, true) - logits.scatter(1, true, -torch.inf).amax(dim=1, keepdim=True)
 
 
 @torch.no_grad()

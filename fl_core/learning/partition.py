@@ -31,10 +31,10 @@ def split(parts: Parts, clients: int, partition: str, *, limit: int | None, seed
     if len(train) < clients:
         raise InputError(f"{len(train)} training records cannot be shared among {clients} clients.")
     rng = np.random.default_rng(derive_seed(seed, "partition"))
-    if partition.strip().lower() == "iid":
+    if (concentration := concentration_of(partition)) is None:
         shares = np.array_split(rng.permutation(len(train)), clients)
     else:
-        shares = _dirichlet(train, clients, _concentration(partition), rng)
+        shares = _dirichlet(train, clients, concentration, rng)
     return [train.take(np.sort(rows)) for rows in shares], test
 
 
@@ -44,7 +44,10 @@ def _hold_out(data: Dataset) -> tuple[Dataset, Dataset]:
     return data.take(np.sort(order[count:])), data.take(np.sort(order[:count]))
 
 
-def _concentration(partition: str) -> float:
+def concentration_of(partition: str) -> float | None:
+    """None for iid."""
+    if partition.strip().lower() == "iid":
+        return None
     kind, _, value = partition.strip().lower().partition(":")
     try:
         if kind == "dirichlet" and 0 < float(value) < math.inf:

@@ -66,6 +66,8 @@ def _print_report(report: dict[str, Any]) -> None:
     from fl_core.protections import attack_words
 
     columns = {title: report[title.lower()] for title in ("Clean", "Robust") if report[title.lower()]}
+    if report["part"] == "all":
+        print("The data has one part, so all of it is scored. The model should not have been trained on it.")
     if report["attack"]:
         print(f"Robust: under {attack_words(report['attack'])}.\n")
     measures = {"Accuracy": "accuracy", "Macro recall": "macro_recall", "Macro F1": "macro_f1", "AUC": "auc"}

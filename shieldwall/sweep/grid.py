@@ -16,6 +16,7 @@ from fl_core.documents import Section, expecting
 from fl_core.errors import InputError
 from fl_core.feasibility import require_feasible
 from fl_core.job import Job, Label, load_job
+from fl_core.learning.partition import concentration_of
 from fl_core.learning.readers import is_builtin
 from shieldwall.poisoners import assign_poisoners
 from shieldwall.simulation.scenario import Scenario
@@ -74,6 +75,10 @@ def load_sweep(path: Path, *, data: str | None = None, overrides: Sequence[str] 
     job = documents.read_mapping(path.parent / file.job) if isinstance(file.job, str) else file.job
     base = [*file.set.items(), *map(documents.parse_override, overrides)]
     base += [("data", data if is_builtin(data) else str(Path(data).absolute()))] if data else []
+    varied = {key.lower() for axis in axes for _, own in axis for key in own}
+    given = [documents.parse_override(override)[0] for override in overrides] + ["data"] * bool(data)
+    if clash := next((key for key in given if key.lower() in varied), None):
+        raise InputError(f"{path} varies {clash} in its grid, so the command line cannot set it.")
     runs = []
     for choices in itertools.product(*axes):
         cell, settings = (
@@ -109,4 +114,7 @@ def _run(
     scenario = documents.validate(Scenario, own, "The simulation")
     require_feasible(job, clients=scenario.clients)
     assign_poisoners(scenario.poison, scenario.clients, seed)
-    return Run(cell, job, data if is_builtin(data) else str((folder / Path(data).expanduser()).resolve()), scenario)
+    concentration_of(scenario.partition)
+    if not is_builtin(data) and not Path(data := str((folder / Path(data).expanduser()).resolve())).exists():
+        raise InputError(f"there is no data at {data}.")
+    return Run(cell, job, data, scenario)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fl_core.privacy.statement import rounded_up
 from fl_core.protections import attack_words
 from shieldwall.sweep.grid import Sweep
 
@@ -26,7 +27,7 @@ _MEASURES: dict[str, Callable[[Summary], float | None]] = {
     "Robust %": _hundred_times("robust_accuracy"),
     "Backdoor %": _hundred_times("backdoor_success_rate"),
     "Upload MB": lambda summary: summary["upload_bytes"] / 1e6,
-    "ε": lambda summary: summary["epsilon"],
+    "ε": lambda summary: summary["epsilon"] and float(rounded_up(summary["epsilon"])),
     "Poisoners quarantined": _quarantined(poisoners=True),
     "Honest quarantined": _quarantined(poisoners=False),
 }
@@ -42,8 +43,10 @@ class Spread:
     deviation: float | None
     """The sample's standard deviation. None from a single seed."""
 
+    decimals: int
+
     def __str__(self) -> str:
-        return f"{self.mean:.1f}" + ("" if self.deviation is None else f" ± {self.deviation:.1f}")
+        return " ± ".join(f"{value:.{self.decimals}f}" for value in (self.mean, self.deviation) if value is not None)
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,9 @@ class Table:
         values = self._values(self.cells[cell], measure)
         if len(values) < len(self.cells[cell]):
             return None
-        return Spread(statistics.mean(values), statistics.stdev(values) if len(values) > 1 else None)
+        return Spread(
+            statistics.mean(values), statistics.stdev(values) if len(values) > 1 else None, 2 if measure == "ε" else 1
+        )
 
     def rows(self) -> list[list[str]]:
         """The header first."""

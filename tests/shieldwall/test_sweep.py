@@ -58,6 +58,11 @@ def test_a_sweep_tabulates_its_simulations_and_resumes(write, job_file, tmp_path
     assert (again, "1 of 8 runs are still to do" in progress) == (table, True)
 
 
+def test_the_command_line_cannot_set_what_the_grid_varies(write):
+    with pytest.raises(InputError, match="varies rounds"):
+        load_sweep(write(), overrides=["rounds=5"])
+
+
 def test_an_edit_changes_the_keys_of_only_the_runs_that_it_touches(write):
     before, after = ([run.key for run in load_sweep(write(*edit)).runs] for edit in ([], ["flip:1", "flip:2"]))
     assert [old == new for old, new in zip(before, after, strict=True)] == [True, True, False, False] * 2
@@ -69,6 +74,8 @@ def test_an_edit_changes_the_keys_of_only_the_runs_that_it_touches(write):
         (["rounds:", "ruonds:"], "did you mean 'rounds'"),
         (["flip:1", "flip:9"], "1 / =<b>flip: .*more poisoners"),
         (["clients: 3", "clients: 2"], "needs 3 clients"),
+        (["limit: 200", "partition: dirchlet:1"], "use iid"),
+        (["builtin:digits", "gone.npz"], "no data at"),
         (["[0, 1]", "[0, 0]"], "seed is repeated"),
         (["rounds:", "seed:"], "under `seeds`"),
         (["[1, 2]", "[]"], "grid.rounds"),

@@ -24,6 +24,10 @@ _VERSIONS = [
 def read_folder(files: dict[str, Path]) -> Parts | None:
     for *patterns, names_file, label_bytes in _VERSIONS:
         train, test = ([path for name, path in files.items() if re.fullmatch(pattern, name)] for pattern in patterns)
+        if "batch" in patterns[0] and len(train) not in (0, 5):
+            raise InputError(
+                f"{train[0].parent} holds {len(train)} of CIFAR-10's 5 training batches, from {train[0].name}."
+            )
         if train or test:
             names = _read_names(files[names_file], pickled=not label_bytes) if names_file in files else None
             return Parts.of(_read_part(train, label_bytes, names), _read_part(test, label_bytes, names))

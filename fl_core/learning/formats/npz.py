@@ -13,7 +13,8 @@ from fl_core.learning.dataset import Dataset, Parts
 def read_folder(files: dict[str, Path]) -> Parts | None:
     if "train.npz" not in files:
         return None
-    return Parts(read_npz(files["train.npz"]).train, read_npz(files["test.npz"]).train if "test.npz" in files else None)
+    parts = read_npz(files["train.npz"])
+    return Parts(parts.train, read_npz(files["test.npz"]).train) if "test.npz" in files else parts
 
 
 def read_npz(path: Path) -> Parts:
@@ -33,4 +34,6 @@ def read_npz(path: Path) -> Parts:
 
     if (train := part("") or part("_train")) is None:
         raise InputError(f"{path} holds {', '.join(arrays) or 'nothing'}; it needs arrays named x and y.")
+    if ("x_test" in arrays) != ("y_test" in arrays):
+        raise InputError(f"{path} holds only one of x_test and y_test. Give both, or neither.")
     return Parts(train, part("_test"))

@@ -21,6 +21,6 @@ def _read(path: Path | None) -> Dataset | None:
     try:
         content = loadmat(path)
         x, y = content["X"].transpose(3, 2, 0, 1), content["y"] % 10
-    except (MatReadError, KeyError, ValueError, TypeError, IndexError, OSError, zlib.error):
+    except (MatReadError, KeyError, ValueError, TypeError, IndexError, OSError, zlib.error, NotImplementedError):
         raise InputError(f"{path} is damaged, or is not SVHN's cropped digits.") from None
     return Dataset.from_arrays(x, y, source=str(path))

@@ -33,7 +33,10 @@ def records(rows, prefix=b""):
 
 
 def test_cifar10_binary(tmp_path):
-    for name, rows in [("data_batch_1.bin", [0, 1]), ("data_batch_2.bin", [2, 3]), ("test_batch.bin", [0])]:
+    for name, rows in [
+        *((f"data_batch_{row + 1}.bin", range(4)[row : row + 1]) for row in range(5)),
+        ("test_batch.bin", [0]),
+    ]:
         (tmp_path / name).write_bytes(records(rows))
     (tmp_path / "batches.meta.txt").write_text("\r\n".join("abcdefghij") + "\r\n\r\n")
     assert check(tmp_path, pictures(32)) == tuple("abcdefghij")
@@ -52,6 +55,10 @@ def test_cifar_python(tmp_path, files, kind):
     batches = [{"data": pictures(32)[:count].reshape(count, -1), f"{kind}labels": LABELS[:count]} for count in (4, 1)]
     for name, content in zip(files, [*batches, {f"{kind}label_names": list("abcdefghij")}], strict=True):
         (tmp_path / name).write_bytes(pickle.dumps(content, protocol=3))
+    for number in range(2, 6 if kind == "" else 0):
+        (tmp_path / f"data_batch_{number}").write_bytes(
+            pickle.dumps({"data": np.zeros((0, 3072), np.uint8), "labels": []}, protocol=3)
+        )
     assert check(tmp_path, pictures(32)) == tuple("abcdefghij")
 
 
@@ -60,7 +67,7 @@ def test_a_pickle_that_would_run_code_is_refused(tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "sprung"),)
 
-    (tmp_path / "data_batch_1").write_bytes(pickle.dumps(Trap()))
+    (tmp_path / "train").write_bytes(pickle.dumps(Trap()))
     with pytest.raises(InputError, match="asks for .*mkdir"):
         read_data(tmp_path)
     assert not (tmp_path / "sprung").exists()

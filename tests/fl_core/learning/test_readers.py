@@ -51,6 +51,7 @@ def test_the_usual_ways_of_saving_images_read_alike(npz, arrays):
         ({"x": IMAGES, "y": LABELS + 0.5}, "whole numbers"),
         ({"x": IMAGES, "y": LABELS.astype(object)}, "astype"),
         ({"x": IMAGES, "y": LABELS, "class_names": ["a", "b"]}, "from 0 to 1"),
+        ({"x": IMAGES, "y": LABELS, "x_test": IMAGES, "y_tset": LABELS}, "only one of x_test"),
         ({"images": IMAGES, "y": LABELS}, "needs arrays named x and y"),
         ({"x": IMAGES[:0], "y": LABELS[:0]}, "x should hold numbers"),
     ],
