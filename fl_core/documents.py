@@ -18,6 +18,10 @@ from fl_core.errors import InputError
 
 MAX_DOCUMENT_BYTES = 1 << 20
 MAX_NESTING = 16
+_HINTS = {
+    "'\\t'": "Indent with spaces, not tabs.",
+    "mapping values": "On this line or the one above, check the indent, and that a plain space follows the colon.",
+}
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
@@ -111,7 +115,7 @@ def parse_yaml(content: bytes | str, source: str) -> Any:
         return yaml.load(content, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        hint = next((f" {fix}" for sign, fix in _HINTS.items() if sign in str(error.problem)), "")
         raise InputError(f"{source}{line}: {error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None

@@ -18,7 +18,7 @@ def _checked_address(address: str) -> str:
 
 
 class Invitation(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     version: Literal[1] = 1
     name: str = Field(pattern=NAME_PATTERN)

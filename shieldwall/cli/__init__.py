@@ -6,7 +6,7 @@ import typer
 
 from fl_core.errors import InputError, ShieldwallError
 from shieldwall.cli import client, evaluate, experiments, fleet, job, privacy, server
-from shieldwall.cli.output import set_up_logging
+from shieldwall.cli.output import set_up_output
 
 app = typer.Typer(
     help="Federated learning whose protections all work in the same round.",
@@ -29,7 +29,7 @@ app.add_typer(experiments.data_app, name="data")
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 2 for bad input, and 1 for any other failure."""
-    set_up_logging()
+    set_up_output()
     try:
         app(arguments, prog_name="shieldwall")
     except ShieldwallError as error:

@@ -11,7 +11,9 @@ from rich.console import Console
 from rich.table import Table
 
 
-def set_up_logging() -> None:
+def set_up_output() -> None:
+    # A terminal that lacks ε or a user's letters should not lose the whole result.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING, stream=sys.stderr)
     for package in ("dashboard", "fl_client", "fl_core", "fl_server", "shieldwall"):

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -150,3 +151,9 @@ def test_the_command_line_and_the_coordinator_do_not_import_torch(module):
         subprocess.run([sys.executable, "-c", f"import sys, {module}; sys.exit('torch' in sys.modules)"]).returncode
         == 0
     )
+
+
+def test_a_terminal_without_unicode_still_gets_the_result():
+    arguments = [sys.executable, "-m", "shieldwall", "job", "check", EXAMPLES / "reference.yaml", "--clients", "20"]
+    result = subprocess.run(arguments, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (result.returncode, b"Secure aggregation" in result.stdout) == (0, True)
