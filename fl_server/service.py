@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, NoReturn
 
 import grpc
@@ -49,7 +49,7 @@ class Connection:
         self._assembler = Assembler()
         self._unsent: asyncio.Queue[Message] = asyncio.Queue()
         self._writing: asyncio.Future[None] | None = None
-        self.cut_off: asyncio.Future[_HungUpError] = self._loop.create_future()
+        self.cut_off: asyncio.Future[Exception] = self._loop.create_future()
 
     def send(self, message: Message) -> None:
         """From any thread."""
@@ -65,6 +65,9 @@ class Connection:
                 frame = await asyncio.wait_for(self._context.read(), SILENCE_SECONDS)
             except asyncio.TimeoutError:
                 raise _HungUpError(grpc.StatusCode.DEADLINE_EXCEEDED, f"nothing came for {SILENCE_SECONDS} s") from None
+            # `wait_for` can swallow a cancellation that comes together with a frame.
+            if self.cut_off.done():
+                raise self.cut_off.result()
             if frame is grpc.aio.EOF:  # type: ignore[attr-defined]
                 raise _HungUpError(grpc.StatusCode.CANCELLED, "the client hung up")
             if message := self._assembler.add(frame, limit_bytes=limit()):
@@ -74,12 +77,12 @@ class Connection:
         while True:
             for frame in to_frames(await self._unsent.get(), CoordinatorFrame):
                 self._writing = asyncio.ensure_future(self._context.write(frame))
+                self._writing.add_done_callback(_forget)
                 await asyncio.shield(self._writing)
 
     async def hang_up(self, code: grpc.StatusCode, detail: str) -> None:
         """gRPC loses a status that is sent while a write is under way, and the client would never hear why."""
         if self._writing:
-            self._writing.add_done_callback(_forget)
             await asyncio.wait([self._writing], timeout=_LAST_WRITE_SECONDS)
         await self._context.abort(code, detail)
 
@@ -130,10 +133,8 @@ class FederationService:
         if caller.role != "client":
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, "This certificate is not a client's. Join first.")
         connection = Connection(Member(caller.name, caller.public_key), context)
-        tasks: list[asyncio.Future[Any]] = [
-            asyncio.ensure_future(self._converse(connection)),
-            asyncio.ensure_future(connection.write_forever()),
-        ]
+        halves = (self._converse(connection), connection.write_forever())
+        tasks = [asyncio.ensure_future(_ending_of(half)) for half in halves]
         reason, code, detail = Reason.DISCONNECTED, grpc.StatusCode.UNAVAILABLE, "the connection broke"
         try:
             ended, _ = await asyncio.wait([*tasks, connection.cut_off], return_when=asyncio.FIRST_COMPLETED)
@@ -151,7 +152,7 @@ class FederationService:
         finally:
             for task in tasks:
                 task.cancel()
-                task.add_done_callback(_forget)
+            connection.cut(code, detail)
             if self.connections.get(caller.name) is connection:
                 del self.connections[caller.name]
             self._engine.disconnect(connection, reason, detail)
@@ -208,8 +209,16 @@ class FederationService:
         log.info("%s is connected.", member.name)
 
 
+async def _ending_of(half: Awaitable[NoReturn]) -> Exception:
+    """Returned and not raised: both halves of a connection end, and only the first to do so matters."""
+    try:
+        await half
+    except Exception as error:
+        return error
+
+
 def _forget(task: asyncio.Future[Any]) -> None:
-    """Once a connection has ended, how its other half failed is of no interest."""
+    """Once a connection has ended, how its last write failed is of no interest."""
     if not task.cancelled():
         task.exception()
 

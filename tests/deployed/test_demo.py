@@ -25,9 +25,10 @@ def demo(tmp_path):
 
 def test_the_demo_trains_privately_past_its_poisoner_and_leaves_no_process(demo, tmp_path):
     process, children = demo
-    out, _ = process.communicate()
+    out, err = process.communicate()
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (process.returncode, len(children) > 17, "OFF" in out) == (0, True, False)
+    assert "Traceback" not in err
     # Its noise is real, so its accuracy varies. This bound is many deviations under the figure in the docs.
     assert summary["clean_accuracy"] > 0.8
     assert (summary["epsilon"] <= 8, "client-15" in summary["quarantined"]) == (True, True)
