@@ -1,0 +1,1 @@
+"""Photos as sites keep them: finding, decoding and caching."""
