@@ -1,5 +1,5 @@
 PYTHON ?= python3
-# Name a build to choose it, for example: make demo TORCH=torch==2.13.0
+# Name a build to choose it, for example: make demo TORCH=torch==2.14.1
 TORCH ?= torch
 BIN := .venv/bin
 PROTO_OUT ?= .

@@ -6,14 +6,14 @@ from pathlib import Path
 from fl_core.job import Norm
 from fl_core.learning import attacks, models
 from fl_core.learning.evaluation import HeldOut, accuracy, by_gradient, logits_of
-from fl_core.learning.readers import read_evaluation_data
+from fl_core.learning.readers import read_data
 from tests.fl_core.learning.oracle import art_pgd
 
 RADII: dict[Norm, float] = {"linf": 0.1, "l2": 1.5, "l1": 15}
 
 
 def main(path: str, source: str) -> None:
-    model, data = models.load(Path(path)), read_evaluation_data(source)
+    model, data = models.load(Path(path)), read_data(source).test
     test = HeldOut(data, data.y, data.x.shape[1:]).sample(1000)
     for norm, radius in RADII.items():
         attack = attacks.evaluation_attack(radius, 20, norm)

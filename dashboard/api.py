@@ -4,7 +4,7 @@ import asyncio
 import json
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, FastAPI, Query, Request
+from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.security import HTTPBearer
 
@@ -15,10 +15,11 @@ from fl_core.identity import fingerprint
 from fl_core.invitation import Invitation
 from fl_core.job import job_from_json
 from fl_core.privacy.statement import Statement
-from fl_server.records import ENDED, RoundRecord
+from fl_server.records import ENDED, EvaluationRecord, RoundRecord
 from fl_server.reliability import Suspicion
 from fl_server.server import Server
 from fl_server.store.jobs import StoredJob
+from fl_server.store.uploads import SHA256_PATTERN
 
 ROUNDS_PER_PAGE = 1000
 
@@ -56,7 +57,8 @@ def _explain(_: Request, error: ShieldwallError) -> JSONResponse:
 )
 async def submit_job(request: Request, server: TheServer) -> Submission:
     """Queues a job, given as the job file's contents in JSON, and says which connected clients would refuse it."""
-    job_id, answers = await server.submit(job_from_json(await request.body()))
+    job = job_from_json(await request.body())
+    job_id, answers = await server.submit(job)
     refusals, notes = [], []
     for name, answer in answers.items():
         if answer is None:
@@ -65,7 +67,7 @@ async def submit_job(request: Request, server: TheServer) -> Submission:
             refusals.append(Objection(client=name, reason=answer.reason, detail=answer.detail))
         elif answer.detail:
             notes.append(f"{name} {answer.detail}.")
-    if not server.worker.evaluation_data:
+    if not (server.worker.evaluation_data or job.evaluates_at_clients):
         notes.append("The coordinator has no --eval-data, so no accuracy will be reported.")
     return Submission(id=job_id, refusals=refusals, notes=notes)
 
@@ -109,6 +111,22 @@ def download_model(
         raise InputError("The job has not committed a round. Round 0 is its untrained model.")
     version = latest if round == "latest" else server.jobs.best_version(id) if round == "best" else int(round)
     return FileResponse(server.jobs.model_path(id, version), media_type="application/octet-stream")
+
+
+@router.get("/jobs/{id}/evaluations")
+def list_evaluations(
+    id: str, server: TheServer, after: Annotated[int, Query(ge=0, le=2**53)] = 0
+) -> list[EvaluationRecord]:
+    return server.jobs.evaluations(server.jobs.get(id).id, after=after, limit=20)
+
+
+@router.put("/models/{sha256}", status_code=204)
+async def upload_model(
+    sha256: Annotated[str, Path(pattern=SHA256_PATTERN)], request: Request, server: TheServer
+) -> None:
+    with server.uploads.receiving(sha256) as add:
+        async for chunk in request.stream():
+            await asyncio.to_thread(add, chunk)
 
 
 @router.get("/clients")

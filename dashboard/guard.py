@@ -7,6 +7,7 @@ from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 
 from fl_core.documents import MAX_DOCUMENT_BYTES
+from fl_server.store import uploads
 
 # Every other path needs the token, so a route added later is closed unless it is listed here.
 _OPEN_PATHS = ("/healthz", "/readyz", "/openapi.json")
@@ -23,8 +24,9 @@ def guard(token: str) -> Callable[[Request, Next], Awaitable[Response]]:
             return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
         if "transfer-encoding" in request.headers:
             return JSONResponse({"detail": "Send the body with a Content-Length."}, 411)
-        if int(request.headers.get("content-length", 0)) > MAX_DOCUMENT_BYTES:
-            return JSONResponse({"detail": f"The body is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB."}, 413)
+        limit = uploads.MAX_BYTES if request.scope["path"].startswith("/api/v1/models/") else MAX_DOCUMENT_BYTES
+        if int(request.headers.get("content-length", 0)) > limit:
+            return JSONResponse({"detail": f"The body is over the limit of {limit >> 20} MiB."}, 413)
         return await proceed(request)
 
     return check

@@ -45,11 +45,13 @@ class AttackTuner:
     _wanted_steps: int | None = None
     _best_accuracy: float = 0.0
 
-    def tune(self, model: nn.Module, radius: float, records: int, validation: Batch | None) -> Attack:
+    def tune(
+        self, model: nn.Module, radius: float, records: int, validation: Batch | None, at_once: int | None = None
+    ) -> Attack:
         steps = self.adversarial.steps
         if steps == "adaptive":
             wanted = self._steps_by_accuracy(model, validation) if validation else self.adversarial.max_steps
-            steps = self._wanted_steps = min(wanted, self._steps_affordable(model, radius, records))
+            steps = self._wanted_steps = min(wanted, self._steps_affordable(model, radius, records, at_once or 64))
         if self.adversarial.step_size != "adaptive" or validation is None:
             return attacks.training_attack(self.adversarial, radius, steps)
         candidates = [attacks.training_attack(self.adversarial, radius, steps, reach) for reach in _REACHES]
@@ -64,11 +66,11 @@ class AttackTuner:
             return -(-self.adversarial.max_steps // 2)
         return max(1, min(self._wanted_steps + (fall <= _HOLDING_UP) - (fall > _DROPPED), self.adversarial.max_steps))
 
-    def _steps_affordable(self, model: nn.Module, radius: float, records: int) -> int:
+    def _steps_affordable(self, model: nn.Module, radius: float, records: int, at_once: int) -> int:
         """Timed on grey images, so that the figure says nothing of the data."""
         training, device = self.job.training, next(model.parameters()).device
         batch = min(training.batch_size, records)
-        inputs = torch.full((min(batch, 64), *self.job.model.input), 0.5, device=device)
+        inputs = torch.full((min(batch, at_once), *self.job.model.input), 0.5, device=device)
         targets, seconds = torch.zeros(len(inputs), dtype=torch.long, device=device), []
         for _ in range(3):
             started = self.clock()

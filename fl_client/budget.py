@@ -12,6 +12,7 @@ from typing import Literal
 from fl_client import contrast
 from fl_client.effects import Profile
 from fl_client.policy import MEANINGFUL_EPSILON, Policy
+from fl_core import tally
 from fl_core.errors import InputError, ProtocolError, Reason
 from fl_core.job import Job
 from fl_core.privacy.calibration import NoisePlan, calibrate
@@ -57,36 +58,53 @@ class Budget:
 
     def quote(self, engagement: Engagement, *, expected_turns: int, coordinates: int | None = None) -> Quote:
         """Raises ProtocolError if the round may not be spent."""
+        job, (plan, blank) = engagement.job, self._terms(engagement, expected_turns)
+        turn = sum(not charge.is_evaluation for charge in self.of_job(engagement.job_id))
+        events: list[Event] = [plan.round_event(turn, coordinates)] if plan else []
+        release = plan.contrast_event if plan and blank.pixel_std is None else None
+        paid = (*events, release) if release else tuple(events)
+        charge = blank.model_copy(update={"events": paid, "values": coordinates or engagement.profile.moving})
+        # Enough is kept back to evaluate the model that this round makes.
+        reserve = (plan.evaluation_event,) if plan and plan.evaluation_event else ()
+        self._check_round(job, charge.model_copy(update={"events": paid + reserve}))
+        if plan and job.unit == "client":
+            return Quote(charge, noise_multiplier=plan.multiplier(turn), whole_noise=self.adds_whole_noise(job))
+        return Quote(charge, next((event for event in events if isinstance(event, Gaussian)), None), release)
+
+    def quote_evaluation(self, engagement: Engagement, expected_turns: int) -> Quote:
+        """Held-out records are charged to the same account as the others. Nothing proves that they differ."""
+        job, (_, blank) = engagement.job, self._terms(engagement, expected_turns)
+        events = (tally.noise_event(job, job.privacy),) if job.privacy else ()
+        charge = blank.model_copy(update={"events": events, "values": tally.codec_of(job).length})
+        self._check_round(job, charge)
+        return Quote(charge, whole_noise=self.adds_whole_noise(job))
+
+    def _terms(self, engagement: Engagement, expected_turns: int) -> tuple[NoisePlan | None, Charge]:
+        """The job's noise at this site, and a charge that has yet to say what it is for."""
         job, earlier = engagement.job, self.of_job(engagement.job_id)
         if any(charge.spec_digest != engagement.spec_digest for charge in earlier):
             raise ProtocolError(Reason.POLICY, "the job has changed since this site first took part in it")
         turns = earlier[0].planned_turns if earlier else min(max(1, expected_turns), job.rounds)
         plan = _noise_plan(engagement, turns)
-        events: list[Event] = [plan.round_event(len(earlier), coordinates)] if plan else []
-        released_std = next((charge.pixel_std for charge in earlier if charge.pixel_std is not None), None)
-        release = plan.contrast_event if plan and released_std is None else None
-        charge = Charge(
+        blank = Charge(
             id="0" * 32,
             time=0,
             round=1,
             job_id=engagement.job_id,
             job_name=job.name,
             spec_digest=engagement.spec_digest,
-            values=coordinates or engagement.profile.parameters,
+            values=1,
             masked=job.masked,
             unit=job.unit,
-            events=(*events, release) if release else tuple(events),
+            events=(),
             planned_turns=turns,
-            pixel_std=released_std,
+            pixel_std=next((charge.pixel_std for charge in earlier if charge.pixel_std is not None), None),
             noise_from=self._noise_from(job),
             colluders=job.privacy.colluders if job.privacy else 0,
         )
         if plan and not earlier:
-            self._check_whole_job(job, charge.model_copy(update={"events": tuple(plan.events())}))
-        self._check_round(job, earlier, charge)
-        if plan and job.unit == "client":
-            return Quote(charge, noise_multiplier=plan.multiplier(len(earlier)), whole_noise=self.adds_whole_noise(job))
-        return Quote(charge, next((event for event in events if isinstance(event, Gaussian)), None), release)
+            self._check_whole_job(job, blank.model_copy(update={"events": tuple(plan.events())}))
+        return plan, blank
 
     def spend(self, quote: Quote, profile: Profile, *, round_number: int, now: float, rng: SecureRandom) -> Charge:
         details: dict[str, object] = {"id": rng.take(16).hex(), "time": now, "round": round_number}
@@ -110,7 +128,8 @@ class Budget:
             raise ProtocolError(Reason.POLICY, detail)
         self._check_noise_is_meaningful(job, [whole], Reason.POLICY)
 
-    def _check_round(self, job: Job, earlier: list[Charge], charge: Charge) -> None:
+    def _check_round(self, job: Job, charge: Charge) -> None:
+        earlier = self.of_job(charge.job_id)
         policy, cap, privacy = self._policy, self._policy.lifetime_epsilon, job.privacy
         if privacy and privacy.epsilon and spent([*earlier, charge], privacy.unit, privacy.delta) > privacy.epsilon:
             raise ProtocolError(

@@ -2,6 +2,8 @@
 
 import grpc
 
+from fl_client.folder import ClientFolder
+from fl_core import identity
 from fl_core.errors import printable
 from fl_core.wire.settings import CLIENT_OPTIONS
 
@@ -9,6 +11,11 @@ from fl_core.wire.settings import CLIENT_OPTIONS
 def open_channel(address: str, *, authority: str, certificate: str, key: bytes) -> grpc.Channel:
     credentials = grpc.ssl_channel_credentials(authority.encode(), key, certificate.encode())
     return grpc.secure_channel(f"dns:///{address}", credentials, CLIENT_OPTIONS)
+
+
+def channel_of(folder: ClientFolder) -> grpc.Channel:
+    own, key = folder.membership, identity.key_to_pem(folder.key())
+    return open_channel(own.address, authority=own.authority, certificate=own.certificate, key=key)
 
 
 def explain(error: grpc.RpcError, address: str) -> str:

@@ -2,13 +2,14 @@
 
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import grpc
 
-from fl_client.channel import open_channel
+from fl_client.channel import channel_of
 from fl_client.folder import ClientFolder
-from fl_core import identity
 from fl_core.errors import ProtocolError, ShieldwallError
 from fl_core.messages import Heartbeat, Message
 from fl_core.wire.federation_pb2 import ClientFrame
@@ -23,15 +24,14 @@ _MAX_DOWNLOAD_BYTES = 4_250_000_000
 class Connection:
     """`deliver` gets each message, and at last the error that ended the connection."""
 
-    def __init__(self, folder: ClientFolder, deliver: Callable[["Connection", Message | Exception], None]) -> None:
-        membership = folder.membership
-        self._channel = open_channel(
-            membership.address,
-            authority=membership.authority,
-            certificate=membership.certificate,
-            key=identity.key_to_pem(folder.key()),
-        )
-        self._deliver = deliver
+    def __init__(
+        self,
+        folder: ClientFolder,
+        deliver: Callable[["Connection", Message | Exception], None],
+        heartbeat: Callable[[], Heartbeat] = Heartbeat,
+    ) -> None:
+        self._channel = channel_of(folder)
+        self._deliver, self._heartbeat = deliver, heartbeat
         self._unsent: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self._call = FederationStub(self._channel).Attend(self._frames())
         threading.Thread(target=self._read, name="reader", daemon=True).start()
@@ -45,14 +45,15 @@ class Connection:
         self._channel.close()
 
     def _frames(self) -> Iterator[ClientFrame]:
-        while True:
-            try:
-                message = self._unsent.get(timeout=HEARTBEAT_SECONDS)
-            except queue.Empty:
-                message = Heartbeat()
-            if message is None:
-                return
+        """A heartbeat follows the first message, and then goes by the clock, however busy the connection is."""
+        message, due = self._unsent.get(), 0.0
+        while message is not None:
             yield from to_frames(message, ClientFrame)
+            if (wait := due - time.monotonic()) > 0:
+                with suppress(queue.Empty):
+                    message = self._unsent.get(timeout=wait)
+                    continue
+            message, due = self._heartbeat(), time.monotonic() + HEARTBEAT_SECONDS
 
     def _read(self) -> None:
         assembler = Assembler()

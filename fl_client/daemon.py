@@ -1,24 +1,43 @@
 """The client daemon: drives the participant, and keeps a connection to the coordinator for ever."""
 
+import functools
 import logging
 import math
 import queue
 import random
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import grpc
 
+from fl_client import kept_model
 from fl_client.channel import explain
 from fl_client.connection import Connection
-from fl_client.effects import Effect, Learner, Send, StopTraining, StoreCharge, StoreGroup, Train
+from fl_client.effects import (
+    Effect,
+    Learner,
+    Result,
+    Send,
+    StopTraining,
+    StoreCharge,
+    StoreGroup,
+    StoreModel,
+    Task,
+    Train,
+    perform,
+)
 from fl_client.folder import ClientFolder
 from fl_client.participant import Participant
 from fl_client.policy import Policy
+from fl_client.preparer import Preparer
+from fl_client.telemetry import Sensors, Thermostat
 from fl_client.turn import Site
-from fl_core.arrays import Floats
+from fl_core import release
 from fl_core.errors import ShieldwallError, printable
-from fl_core.messages import PROTOCOL, Answer, Hello, LedgerCopy, Message, Refusal, Welcome
+from fl_core.job import Job
+from fl_core.messages import PROTOCOL, Answer, Heartbeat, Hello, LedgerCopy, Message, Offer, Refusal, Welcome
 from fl_core.randomness import SecureRandom
 from fl_core.wire.settings import LEDGER_ENTRIES_PER_MESSAGE
 
@@ -29,26 +48,54 @@ _STEADY_SECONDS = 30
 _POLL_SECONDS = 0.25
 _HOPELESS = (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.FAILED_PRECONDITION)
 
-Event = tuple[Connection, Message | Exception] | tuple[Train, Floats | None]
+
+@dataclass(frozen=True)
+class _Prepared:
+    offer: Offer
+
+
+Event = tuple[Connection, Message | Exception | _Prepared] | tuple[Task, Result | None]
 
 
 class Daemon:
     """The caller holds the folder's lock, so that nothing else spends from the ledger."""
 
-    def __init__(self, folder: ClientFolder, policy: Policy, learner: Learner) -> None:
+    def __init__(
+        self,
+        folder: ClientFolder,
+        policy: Policy,
+        learner: Learner,
+        *,
+        prepare: Callable[[Job], None] | None = None,
+        device: str = "",
+        thermostat: Thermostat | None = None,
+    ) -> None:
+        self.connected = False
+        self._device, self._thermostat = device, thermostat or Thermostat(Sensors(), None)
+        self._preparer = Preparer(policy, prepare) if prepare else None
         self._folder, self._policy, self._learner = folder, policy, learner
         self._ledger = folder.ledger()
         self._ledger.set_policy(policy)
         site = Site(folder.membership.name, folder.key(), policy, SecureRandom(), self._ledger.fixed_groups())
-        self._participant = Participant(site, self._ledger.charges(), learner.profile)
+        self._participant = Participant(site, self._ledger.charges(), learner.profile, kept_model.kept(folder.cache))
         self._events: queue.Queue[Event] = queue.Queue(maxsize=8)
         self._trainer = ThreadPoolExecutor(1, "trainer")
-        self._task: Train | None = None
+        self._task: Task | None = None
         self._stopping = False
 
     def stop(self) -> None:
         """Safe in a signal handler."""
         self._stopping = True
+
+    def heartbeat(self) -> Heartbeat:
+        """From any thread."""
+        if self._thermostat.cooling:
+            phase = "cooling"
+        elif task := self._task:
+            phase = "training" if isinstance(task, Train) else "evaluating"
+        else:
+            phase = "preparing" if self._preparer and self._preparer.busy else "idle"
+        return self._thermostat.sensors.heartbeat(phase)
 
     def run(self) -> None:
         delay, last_complaint = _FIRST_RETRY_SECONDS, ""
@@ -74,26 +121,31 @@ class Daemon:
 
     def _attend(self) -> str:
         """One connection, from Hello to its end. Returns why it ended."""
-        connection, cap = Connection(self._folder, self._deliver), self._policy.lifetime_epsilon
+        connection, cap = Connection(self._folder, self._deliver, self.heartbeat), self._policy.lifetime_epsilon
         try:
-            connection.send(Hello(PROTOCOL, self._policy.unit, self._policy.delta, math.inf if cap is None else cap))
+            budget = (self._policy.unit, self._policy.delta, math.inf if cap is None else cap)
+            connection.send(Hello(PROTOCOL, *budget, release.version(), self._device))
             while not self._stopping:
                 try:
                     source, content = self._events.get(timeout=_POLL_SECONDS)
                 except queue.Empty:
                     continue
-                if isinstance(source, Train):
+                if isinstance(source, Task):
+                    self._task = None if self._task is source else self._task
                     self._carry_out(connection, self._participant.trained(source, content))  # type: ignore[arg-type]
                 elif source is connection and isinstance(content, Exception):
                     return self._complaint(content)
+                elif source is connection and isinstance(content, _Prepared):
+                    self._carry_out(connection, self._participant.receive(content.offer, time.time()))
                 elif source is connection and isinstance(content, Message):
                     self._receive(connection, content)
             return ""
         finally:
+            self.connected = False
             self._carry_out(connection, self._participant.leave_round())
             connection.close()
 
-    def _deliver(self, source: Connection | Train, content: object) -> None:
+    def _deliver(self, source: Connection | Task, content: object) -> None:
         while not self._stopping:
             try:
                 return self._events.put((source, content), timeout=_POLL_SECONDS)  # type: ignore[arg-type]
@@ -109,9 +161,15 @@ class Daemon:
         return words
 
     def _receive(self, connection: Connection, message: Message) -> None:
-        if not isinstance(message, Welcome):
+        if isinstance(message, Welcome):
+            self._send_ledger(connection, message)
+        elif isinstance(message, Offer) and self._preparer:
+            self._preparer.add(message, functools.partial(self._deliver, connection, _Prepared(message)))
+        else:
             self._carry_out(connection, self._participant.receive(message, time.time()))
-            return
+
+    def _send_ledger(self, connection: Connection, message: Welcome) -> None:
+        self.connected = True
         log.info("Connected to %s as %s.", self._folder.membership.address, self._folder.membership.name)
         charges = self._participant.budget.charges
         if message.ledger_entries > len(charges):
@@ -121,13 +179,8 @@ class Daemon:
             )
         if message.ledger_entries != len(charges):
             for start in range(0, len(charges), LEDGER_ENTRIES_PER_MESSAGE):
-                connection.send(
-                    LedgerCopy(
-                        tuple(
-                            charge.model_dump_json() for charge in charges[start : start + LEDGER_ENTRIES_PER_MESSAGE]
-                        )
-                    )
-                )
+                some = charges[start : start + LEDGER_ENTRIES_PER_MESSAGE]
+                connection.send(LedgerCopy(tuple(charge.model_dump_json() for charge in some)))
 
     def _carry_out(self, connection: Connection, effects: list[Effect]) -> None:
         """If storing fails, the error ends the daemon, and what would have followed is never sent."""
@@ -139,17 +192,27 @@ class Daemon:
                     self._ledger.add_fixed_group(job_id, fingerprints)
                 case StopTraining():
                     self._task = None
-                case Train():
-                    log.info("Training for round %d of '%s'.", effect.round, effect.job.name)
+                case StoreModel():
+                    kept_model.keep(self._folder.cache, effect)
+                case Task():
+                    work = f"Training for round {effect.round}" if isinstance(effect, Train) else "Evaluating the model"
+                    log.info("%s of '%s'.", work, effect.job.name)
                     self._task = effect
                     self._trainer.submit(self._train, effect)
                 case Send(message):
                     _log_refusal(message)
                     connection.send(message)
 
-    def _train(self, task: Train) -> None:
+    def _train(self, task: Task) -> None:
+        def cancelled() -> bool:
+            return self._stopping or self._task is not task
+
+        def between_steps() -> bool:
+            self._thermostat.wait_while_hot(cancelled)
+            return cancelled()
+
         try:
-            update = self._learner.train(task, lambda: self._stopping or self._task is not task)
+            update = perform(self._learner, task, between_steps)
         except Exception as error:  # the cause stays here: it may quote the data
             log.error("Training failed: %s", error, exc_info=not isinstance(error, ShieldwallError))
             update = None

@@ -6,9 +6,9 @@ begins. That is what makes "nothing leaves uncharged" true across a crash.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, cast
 
-from fl_core.arrays import Floats
+from fl_core.arrays import Floats, Integers
 from fl_core.job import Job
 from fl_core.messages import Message
 from fl_core.privacy.charges import Charge
@@ -35,14 +35,32 @@ class StoreGroup:
 
 
 @dataclass(frozen=True)
-class Train:
-    """The driver answers with `Participant.trained`."""
+class StoreModel:
+    """So that its frozen values need not be downloaded again after a restart. Losing it does no other harm."""
+
+    job_id: str
+    version: int
+    weights: Floats = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Task:
+    """The driver has it carried out by `perform`, and answers with `Participant.trained`."""
 
     job: Job
     round: int
     version: int
     weights: Floats = field(repr=False)
     seed: int
+
+
+@dataclass(frozen=True)
+class Score(Task):
+    """Evaluate the model on the site's held-out records."""
+
+
+@dataclass(frozen=True)
+class Train(Task):
     radius: float | None
     dp_sgd: Gaussian | None
     """Under record-level DP, the very event that was charged."""
@@ -54,7 +72,7 @@ class StopTraining:
     pass
 
 
-Effect = Send | StoreCharge | StoreGroup | Train | StopTraining
+Effect = Send | StoreCharge | StoreGroup | StoreModel | Task | StopTraining
 
 
 @dataclass(frozen=True)
@@ -66,6 +84,12 @@ class Profile:
     size: int
     pixel_moments: tuple[float, float] = field(repr=False)
     """Sums over the records of their `contrast.moments`. Private: only a charged release may use them."""
+    statistics: int = 0
+    layout_digest: bytes = b""
+
+    @property
+    def moving(self) -> int:
+        return self.parameters + self.statistics
 
 
 class Learner(Protocol):
@@ -73,4 +97,17 @@ class Learner(Protocol):
         """Raises InputError if the job does not suit the site. That may not depend on any record's content."""
 
     def train(self, task: Train, stopped: Callable[[], bool]) -> Floats:
-        """The trained parameters less the given ones. It may return anything once `stopped()` is true."""
+        """The trained parameters less the given ones, and then the change in any shared statistics.
+
+        It may return anything once `stopped()` is true.
+        """
+
+    def score(self, task: Score, stopped: Callable[[], bool]) -> Integers:
+        """A tally, as `fl_core.tally` lays it out."""
+
+
+Result = Floats | Integers
+
+
+def perform(learner: Learner, task: Task, stopped: Callable[[], bool]) -> Result:
+    return learner.train(task, stopped) if isinstance(task, Train) else learner.score(cast(Score, task), stopped)

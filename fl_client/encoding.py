@@ -15,9 +15,9 @@ from fl_core.privacy import client_level
 _STEP_RANGE = (1e-30, 1e30)
 
 
-def read_codec(plan: Plan, job: Job, parameters: int) -> Codec:
+def read_codec(plan: Plan, job: Job, parameters: int, statistics: int = 0) -> Codec:
     """The plan's codec, if it is one that the job allows."""
-    codec = Codec.from_bitmap(plan.coordinates, parameters, plan.bits, plan.step)
+    codec = Codec.from_bitmap(plan.coordinates, parameters, plan.bits, plan.step, statistics)
     allowed = codec.count in (parameters, job.sparse_count(parameters))
     if job.privacy and job.privacy.unit == "client":
         # The charge is in grid steps, so the grid must be the one that it assumes.
@@ -32,11 +32,11 @@ def read_codec(plan: Plan, job: Job, parameters: int) -> Codec:
     return codec
 
 
-def checked_update(update: Floats | None, job: Job, parameters: int) -> Floats:
+def checked_update(update: Floats | None, job: Job, length: int) -> Floats:
     """`update` is None if training raised an error."""
     if update is None:
         problem = ProtocolError(Reason.TRAINING_FAILED, "training failed; the site's log has the cause")
-    elif update.shape != (parameters,):
+    elif update.shape != (length,):
         problem = ProtocolError(Reason.WRONG_LENGTH, "the update is not the length of the model")
     elif not np.isfinite(update).all():
         problem = ProtocolError(Reason.NON_FINITE, "the update holds a NaN or an infinity; lower the learning rate")
@@ -44,7 +44,7 @@ def checked_update(update: Floats | None, job: Job, parameters: int) -> Floats:
         return update
     if job.unit == "client":
         # Whether training diverges depends on the data, and saying so would be an uncharged release.
-        return np.zeros(parameters, np.float32)
+        return np.zeros(length, np.float32)
     raise problem
 
 
@@ -52,6 +52,7 @@ def encode(
     update: Floats, residual: Floats | None, job: Job, codec: Codec, rng: np.random.Generator
 ) -> tuple[Integers, Floats]:
     """The integers to send, and the residual once they have gone. Sums are in doubles, and cannot overflow."""
+    update, statistics = np.split(update, [len(codec.chosen)])
     pending = update.astype(np.float64)
     if residual is not None:
         pending += residual
@@ -63,4 +64,4 @@ def encode(
         integers = grid.quantise(pending[codec.chosen], codec, rng)
     # The cap keeps every value of the residual within float32.
     left = grid.next_residual(pending, integers, codec, update_norm=min(update_norm, _STEP_RANGE[1]))
-    return integers, left.astype(np.float32)
+    return np.concatenate([integers, grid.quantise_statistics(statistics, codec, rng)]), left.astype(np.float32)

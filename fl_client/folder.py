@@ -36,6 +36,11 @@ class ClientFolder:
         except ValidationError:
             raise InputError(f"{path / MEMBERSHIP_FILE} is damaged, or from a later release.") from None
 
+    @property
+    def cache(self) -> Path:
+        """What can be made or fetched again."""
+        return self.path / "cache"
+
     def key(self) -> identity.PrivateKey:
         return identity.key_from_pem((self.path / KEY_FILE).read_bytes())
 

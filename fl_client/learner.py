@@ -1,8 +1,10 @@
 """The site's data and torch, as the participant sees them."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,8 +12,10 @@ from torch import nn
 
 from fl_client import contrast
 from fl_client.attack_tuning import AttackTuner, split_for_validation
-from fl_client.effects import Profile, Train
+from fl_client.effects import Profile, Score, Task, Train
+from fl_client.scoring import tally_of
 from fl_client.training import LocalTraining, Records
+from fl_core import batch_statistics
 from fl_core.arrays import Floats, Integers
 from fl_core.errors import InputError
 from fl_core.job import Job
@@ -19,53 +23,106 @@ from fl_core.learning import flat, models
 from fl_core.learning.attacks import Attack
 from fl_core.learning.dataset import UNKNOWN_LABEL, Dataset
 from fl_core.learning.devices import suitable_threads
+from fl_core.learning.readers import Source
 
 log = logging.getLogger(__name__)
 
-_RECORDS_AT_ONCE = 1024
+T = TypeVar("T")
+
+_MOST_AT_ONCE = 1024
+_VALUES_AT_ONCE = 1 << 24
 
 
 class TorchLearner:
+    """Without `held_out`, a job that evaluates at the sites takes a tenth of `data` for that."""
+
     def __init__(
         self,
-        data: Dataset,
+        data: Source,
         *,
+        held_out: Source | None = None,
         label_map: Mapping[str, str] | None = None,
         device: str = "cpu",
         build: models.Builder = models.build,
     ) -> None:
-        self._data, self._label_map, self._device, self._build = data, label_map or {}, device, build
+        self._data, self._held_out, self._label_map = data, held_out, label_map or {}
+        self._device, self._build = device, build
         self._tuner: AttackTuner | None = None
+        self._at_once: dict[Job, int] = {}
         self.profile = functools.lru_cache(maxsize=8)(self._profile)
+        self._records = functools.lru_cache(maxsize=2)(self._fit)
 
-    def _profile(self, job: Job) -> Profile:
-        self._data.require_shape(job.model.input)
-        labels = self._data.labels(job.classes, self._label_map)
-        layout = flat.layout_of(models.build_checked(job, self._build))
+    def _fit(self, job: Job) -> tuple[Records, Records]:
+        """The records to train on, and those to evaluate on."""
+        data = self._data.framed(job.framing)
+        if not job.evaluates_at_clients:
+            held_out = data.take(slice(0))
+        elif self._held_out:
+            held_out = self._held_out.framed(job.framing)
+        else:
+            data, held_out = data.with_a_tenth_held_out()
+        return self._labelled(data, job), self._labelled(held_out, job)
+
+    def _labelled(self, data: Dataset, job: Job) -> Records:
         # A record of an unknown class is worked on like any other, and given no weight. A refusal, or a
         # quicker answer, would tell the coordinator what classes this site holds, outside any charge.
-        known = labels != UNKNOWN_LABEL
-        if not known.all():
-            log.warning("%s They add nothing to '%s'.", self._data.describe_unknown(labels), job.name)
-        sums = np.zeros(2)
-        for rows in np.array_split(np.arange(len(labels)), -(-len(labels) // _RECORDS_AT_ONCE)):
-            sums += known[rows] @ contrast.moments(self._data.pixels(rows))
-        return Profile(len(labels), layout.parameters, layout.size, (float(sums[0]), float(sums[1])))
+        labels = data.labels(job.classes, self._label_map) if len(data) else np.zeros(0, np.int64)
+        if (labels == UNKNOWN_LABEL).any():
+            log.warning("%s They add nothing to '%s'.", data.describe_unknown(labels), job.name)
+        return Records(data, labels, job.model.input, self._device)
+
+    def _profile(self, job: Job) -> Profile:
+        layout = flat.layout_of(models.build_checked(job, self._build))
+        records, sums = self._records(job)[0], np.zeros(2)
+        if job.adversarial and job.adversarial.radius_scale:
+            for rows in records.chunks(_most_at_once(job)):
+                sums += (records.labels[rows] != UNKNOWN_LABEL) @ contrast.moments(records.data.pixels(rows))
+        moments = (float(sums[0]), float(sums[1]))
+        return Profile(len(records.labels), layout.parameters, layout.size, moments, layout.statistics, layout.digest)
 
     def train(self, task: Train, stopped: Callable[[], bool]) -> Floats:
-        job = task.job
-        records = Records(self._data, self._data.labels(job.classes, self._label_map), job.model.input, self._device)
+        job, records = task.job, self._records(task.job)[0]
         if job.privacy is None and (records.labels == UNKNOWN_LABEL).all():
             raise InputError("No record has a label that the job knows. Map them with the policy's label_map.")
-        model = self._build(job.model, job.class_count).to(self._device)
+        rows, held_out = split_for_validation(job, len(records.labels))
+
+        def attempt(model: nn.Module, at_once: int) -> Floats:
+            attack = self._attack(model.eval(), records, task, len(rows), held_out[:at_once])
+            # The same draws each time: a retry with new ones would favour the samples that fit in memory.
+            again = dataclasses.replace(task, rng=task.rng.twin())
+            LocalTraining(model, records, again, attack, at_once).run(rows, stopped)
+            layout, weights = flat.layout_of(model), flat.weights_of(model)
+            trained, shared = slice(layout.parameters), slice(layout.parameters, layout.moving)
+            change = batch_statistics.change_between(task.weights[shared], weights[shared])
+            return np.concatenate([weights[trained] - task.weights[trained], change])
+
+        return self._within_memory(task, attempt)
+
+    def score(self, task: Score, stopped: Callable[[], bool]) -> Integers:
+        records = self._records(task.job)[1]
+        return self._within_memory(task, lambda model, at_once: tally_of(model, records, task, at_once, stopped))
+
+    def _within_memory(self, task: Task, attempt: Callable[[nn.Module, int], T]) -> T:
+        """After running out of memory it starts again, with half as many records at a time for the rest of the job."""
+        job = task.job
+        while True:
+            at_once = self._at_once.get(job, _most_at_once(job))
+            try:
+                with suitable_threads(len(task.weights)):
+                    return attempt(self._model(task), at_once)
+            except torch.cuda.OutOfMemoryError:
+                if at_once == 1:
+                    raise InputError("The GPU runs out of memory on one record. Free some, or use the CPU.") from None
+            # Outside the handler, whose traceback holds the tensors.
+            torch.cuda.empty_cache()
+            self._at_once = {job: max(1, min(at_once, job.training.batch_size) // 2)}
+            log.warning("Out of memory. Starting the round again, %d records at a time.", self._at_once[job])
+
+    def _model(self, task: Task) -> nn.Module:
+        model = models.adapted(task.job.model, task.job.class_count, self._build).to(self._device)
         flat.load_weights(model, task.weights)
         torch.manual_seed(task.seed)
-        rows, held_out = split_for_validation(job, len(self._data))
-        with suitable_threads(len(task.weights)):
-            attack = self._attack(model.eval(), records, task, len(rows), held_out)
-            LocalTraining(model, records, task, attack).run(rows, stopped)
-        count = flat.layout_of(model).parameters
-        return flat.weights_of(model)[:count] - task.weights[:count]
+        return model
 
     def _attack(self, model: nn.Module, records: Records, task: Train, count: int, held_out: Integers) -> Attack | None:
         if task.job.adversarial is None or task.radius is None:
@@ -73,6 +130,12 @@ class TorchLearner:
         if self._tuner is None or self._tuner.job != task.job:
             self._tuner = AttackTuner(task.job, task.job.adversarial)
         held_out = held_out[records.labels[held_out] != UNKNOWN_LABEL]
-        attack = self._tuner.tune(model, task.radius, count, records.batch(held_out)[:2] if len(held_out) else None)
+        validation = records.batch(held_out) if len(held_out) else None
+        attack = self._tuner.tune(model, task.radius, count, validation, self._at_once.get(task.job))
         log.debug("Round %d is attacked with %s.", task.round, attack)
         return attack
+
+
+def _most_at_once(job: Job) -> int:
+    """The most records to hold at a time, until memory says otherwise."""
+    return max(1, min(_MOST_AT_ONCE, _VALUES_AT_ONCE // int(np.prod(job.model.input))))

@@ -7,11 +7,14 @@ it vets the job, prices each round itself, and has the charge stored before it s
 import re
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from fl_client import contrast, encoding
 from fl_client.budget import Budget, Engagement
-from fl_client.effects import Effect, Profile, Send, StopTraining, StoreCharge, Train
-from fl_client.turn import HeldModel, Site, Turn
-from fl_core.arrays import Floats
+from fl_client.contributions import Contribution, HeldModel, Tally, Update
+from fl_client.effects import Effect, Profile, Result, Score, Send, StopTraining, StoreCharge, StoreModel, Task, Train
+from fl_client.turn import Site, Turn
+from fl_core import tally
 from fl_core.errors import InputError, ProtocolError, Reason
 from fl_core.feasibility import require_feasible
 from fl_core.job import Job, job_from_json, spec_digest
@@ -36,11 +39,13 @@ _WHOLE_NOISE = "adds the whole noise itself, since it caps its epsilon and has n
 
 
 class Participant:
-    def __init__(self, site: Site, charges: Iterable[Charge], profile: Callable[[Job], Profile]) -> None:
+    def __init__(
+        self, site: Site, charges: Iterable[Charge], profile: Callable[[Job], Profile], held: HeldModel | None = None
+    ) -> None:
         self.site = site
         self.budget = Budget(site.policy, charges)
         self._profile = profile
-        self._held: HeldModel | None = None
+        self._held = held
         self._turn: Turn | None = None
 
     def receive(self, message: Message, now: float) -> list[Effect]:
@@ -58,11 +63,11 @@ class Participant:
         except ProtocolError as error:
             return self._refuse(address, error, ends_the_job=isinstance(message, Plan))
 
-    def trained(self, task: Train, update: Floats | None) -> list[Effect]:
+    def trained(self, task: Task, result: Result | None) -> list[Effect]:
         if self._turn is None or self._turn.task is not task:
             return []
         try:
-            return self._turn.trained(update)
+            return self._turn.trained(result)
         except ProtocolError as error:
             return self._refuse(self._turn.address, error, ends_the_job=False)
 
@@ -74,18 +79,18 @@ class Participant:
     def _refuse(self, address: tuple[str, int], error: ProtocolError, *, ends_the_job: bool) -> list[Effect]:
         effects = self.leave_round()
         if ends_the_job and error.reason in _ENDS_THE_JOB:
-            effects.append(Send(Answer(address[0], error.reason, str(error))))
+            effects.append(Send(Answer(address[0], error.reason, str(error), self._version_held(address[0]))))
         return [*effects, Send(Refusal(*address, error.reason, str(error)))]
 
     def _answer(self, job_id: str, spec: str) -> Answer:
+        version = self._version_held(job_id)
         try:
             engagement = self._vet(job_id, spec)
             self.budget.quote(engagement, expected_turns=engagement.job.rounds)
         except ProtocolError as error:
-            return Answer(job_id, error.reason, str(error))
+            return Answer(job_id, error.reason, str(error), version)
         remark = _WHOLE_NOISE if engagement.job.masked and self.budget.adds_whole_noise(engagement.job) else ""
-        held = self._held_of(job_id)
-        return Answer(job_id, None, remark, held.version if held else NO_VERSION)
+        return Answer(job_id, None, remark, version)
 
     def _vet(self, job_id: str, spec: str) -> Engagement:
         if not re.fullmatch(JOB_ID_PATTERN, job_id):
@@ -99,45 +104,73 @@ class Participant:
         except InputError as error:
             raise ProtocolError(Reason.UNSUITABLE_JOB, str(error)) from None
 
+    def _version_held(self, job_id: str) -> int:
+        return held.version if (held := self._held_of(job_id)) else NO_VERSION
+
     def _held_of(self, job_id: str) -> HeldModel | None:
         return self._held if self._held and self._held.job_id == job_id else None
 
     def _accept(self, plan: Plan, now: float) -> list[Effect]:
-        engagement = self._vet(plan.job_id, plan.spec)
+        engagement, evaluation = self._vet(plan.job_id, plan.spec), tally.is_evaluation(plan.round)
         job, profile = engagement.job, engagement.profile
-        last_round = max((charge.round for charge in self.budget.of_job(plan.job_id)), default=0)
-        if not last_round < plan.round <= MAX_ROUND or plan.version >= job.rounds:
-            raise ProtocolError(
-                Reason.WRONG_ROUND, f"round {plan.round} is past the job's end, or not after round {last_round}"
-            )
-        codec = encoding.read_codec(plan, job, profile.parameters)
-        quote = self.budget.quote(engagement, expected_turns=plan.expected_rounds, coordinates=codec.count)
-        if (held := self._download(plan, profile.size)) is None:
+        self._check_plan(plan, job, profile)
+        if evaluation:
+            codec, quote = tally.codec_of(job), self.budget.quote_evaluation(engagement, plan.expected_rounds)
+        else:
+            codec = encoding.read_codec(plan, job, profile.parameters, profile.statistics)
+            quote = self.budget.quote(engagement, expected_turns=plan.expected_rounds, coordinates=codec.length)
+        if (held := self._download(plan, profile)) is None:
             return [Send(ModelRequest(plan.job_id, plan.round))]
         charge = self.budget.spend(quote, profile, round_number=plan.round, now=now, rng=self.site.rng)
         rng = self.site.rng.fork()
         seed = derive_seed(rng.take(32).hex()) if job.privacy else derive_seed(job.seed, plan.round, self.site.name)
-        task = Train(
-            job, plan.round, plan.version, held.weights, seed, _radius(job, profile, charge), quote.dp_sgd, rng
-        )
-        self._turn = Turn(self.site, engagement, quote, task, held, codec, plan.model_hash)
+        work = (job, plan.round, plan.version, held.weights, seed)
+        if evaluation:
+            contribution: Contribution = Tally(Score(*work), codec, quote, self.site.rng)
+        else:
+            task = Train(*work, _radius(job, profile, charge), quote.dp_sgd, rng)
+            contribution = Update(task, codec, quote, self.site.rng, held)
+        self._turn = Turn(self.site, engagement, contribution, plan.model_hash)
         effects: list[Effect] = [StoreCharge(charge), Send(LedgerCopy((charge.model_dump_json(),)))]
+        if plan.base_version == NO_VERSION and profile.size > profile.moving:
+            effects.append(StoreModel(plan.job_id, plan.version, held.weights))
         # Said ahead of time, so that no round is planned around a client that would refuse it.
         if job.privacy and (outlook := self._answer(plan.job_id, plan.spec)).reason:
             effects.append(Send(outlook))
-        return [*effects, task]
+        return [*effects, contribution.task]
 
-    def _download(self, plan: Plan, size: int) -> HeldModel | None:
+    def _check_plan(self, plan: Plan, job: Job, profile: Profile) -> None:
+        evaluation = tally.is_evaluation(plan.round)
+        if evaluation and not job.evaluates_at_clients:
+            raise ProtocolError(Reason.WRONG_ROUND, "the job does not evaluate at the sites")
+        alike = (charge.round for charge in self.budget.of_job(plan.job_id) if charge.is_evaluation == evaluation)
+        last_round = max(alike, default=0)
+        if not last_round < plan.round <= MAX_ROUND or plan.version >= job.rounds + evaluation:
+            raise ProtocolError(
+                Reason.WRONG_ROUND, f"round {plan.round} is past the job's end, or not after round {last_round}"
+            )
+        if profile.layout_digest not in (b"", plan.layout_digest):
+            raise ProtocolError(
+                Reason.UNSUITABLE_JOB,
+                f"'{job.model.name}' has other tensors here than at the coordinator; install the same release of it",
+            )
+
+    def _download(self, plan: Plan, profile: Profile) -> HeldModel | None:
         """None if the changes do not give the announced model, and the whole one is needed."""
-        held = self._held_of(plan.job_id)
+        held, whole = self._held_of(plan.job_id), plan.base_version == NO_VERSION
         try:
-            weights = apply_changes(held.weights if held else None, plan.changed, plan.values, size)
+            if whole:
+                weights = apply_changes(np.zeros(profile.size, np.float32), b"", plan.values, profile.size)
+            elif held is None or len(held.weights) != profile.size:
+                return None
+            else:
+                weights = apply_changes(held.weights, plan.changed, plan.values, profile.moving)
             if model_hash(weights) != plan.model_hash:
                 raise ProtocolError(Reason.WRONG_MODEL, "the model does not match its hash")
         except ProtocolError:
-            if plan.changed:
-                return None
-            raise
+            if whole:
+                raise
+            return None
         self._held = HeldModel(plan.job_id, plan.version, weights, held.residual if held else None)
         return self._held
 

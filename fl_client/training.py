@@ -1,5 +1,6 @@
 """One round of local training: plain SGD or DP-SGD, on mixed clean and attacked batches."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,14 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from fl_client.effects import Train
-from fl_core.arrays import Integers
-from fl_core.job import Training
-from fl_core.learning import attacks, models
+from fl_core.arrays import Floats, Integers
+from fl_core.job import Job, Training
+from fl_core.learning import attacks
 from fl_core.learning.attacks import Attack, Uniform
 from fl_core.learning.augmentation import augment
+from fl_core.learning.batch_norm import enter_training
 from fl_core.learning.dataset import UNKNOWN_LABEL, Dataset
-
-_RECORDS_AT_ONCE = 1024
+from fl_core.learning.devices import mixed_precision
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,14 @@ class Records:
     input_shape: tuple[int, ...]
     device: str
 
-    def batch(self, rows: Integers) -> tuple[Tensor, Tensor, Tensor]:
-        """Inputs, targets, and which of the records count. One of an unknown class is given class 0."""
+    def chunks(self, size: int) -> list[Integers]:
+        return np.array_split(np.arange(len(self.labels)), -(-len(self.labels) // size))
+
+    def batch(self, rows: Integers) -> tuple[Tensor, Tensor]:
+        """Inputs and targets. A record of an unknown class is given class 0."""
         inputs = torch.from_numpy(self.data.pixels(rows)).reshape(-1, *self.input_shape).to(self.device)
         targets = torch.from_numpy(self.labels[rows]).to(self.device)
-        return inputs, targets.clamp(min=0), targets != UNKNOWN_LABEL
+        return inputs, targets.clamp(min=0)
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class LocalTraining:
     records: Records
     task: Train
     attack: Attack | None
+    at_once: int
+    """A larger batch is taken in parts, whose gradients add up."""
 
     def run(self, rows: Integers, stopped: Callable[[], bool]) -> None:
         job = self.task.job
@@ -50,6 +56,10 @@ class LocalTraining:
                 return
             optimizer.step()
 
+    @functools.cached_property
+    def _weights(self) -> Floats:
+        return record_weights(self.task.job, self.records.labels)
+
     @property
     def _clean_fraction(self) -> float:
         return self.task.job.adversarial.clean_fraction if self.task.job.adversarial else 1.0
@@ -59,48 +69,65 @@ class LocalTraining:
         training, rng = self.task.job.training, np.random.default_rng(self.task.seed)
         batches, owed = _shuffled_batches(rows, training.batch_size, rng), 0.0
         for _ in range(training.steps_for(len(rows))):
-            inputs, targets, counted = self._augmented(next(batches), rng.random)
-            # The remainder carries over, so that the share holds for batches of any size.
-            owed += len(inputs) * self._clean_fraction
-            clean = min(math.floor(owed + 0.5), len(inputs))
-            owed -= clean
-            if clean < len(inputs):
-                inputs[clean:] = self._craft(inputs[clean:], targets[clean:], rng.random)
-            models.enter_training(self.model).zero_grad()
-            losses = nn.functional.cross_entropy(self.model(inputs), targets, reduction="none")
-            ((losses * counted).sum() / counted.sum().clamp(min=1)).backward()
+            batch = next(batches)
+            whole_weight = float(self._weights[batch].sum()) or 1.0
+            self.model.zero_grad()
+            for some in np.array_split(batch, -(-len(batch) // self.at_once)):
+                inputs, targets, weights = self._augmented(some, rng.random)
+                # The remainder carries over, so that the share holds for batches of any size.
+                owed += len(inputs) * self._clean_fraction
+                clean = min(math.floor(owed + 0.5), len(inputs))
+                owed -= clean
+                with mixed_precision(self.records.device):
+                    if clean < len(inputs):
+                        inputs[clean:] = self._craft(inputs[clean:], targets[clean:], rng.random)
+                    outputs = enter_training(self.model, len(inputs))(inputs)
+                    losses = nn.functional.cross_entropy(outputs, targets, reduction="none")
+                ((losses * weights).sum() / whole_weight).backward()
             yield
 
     def _private_gradients(self) -> Iterator[None]:
-        """Runs exactly the mechanism that was charged: its sample rate, its noise and its steps."""
+        """Runs exactly the mechanism that was charged: its sample rate, its noise and its steps. In full precision."""
         from fl_core.learning.dp_sgd import PrivateGradient, even_chunks  # Opacus takes a second to import
 
         event, privacy, rng, count = self.task.dp_sgd, self.task.job.privacy, self.task.rng, len(self.records.labels)
         if event is None or privacy is None:
             raise ValueError("record-level training without a charge")
-        gradient = PrivateGradient(self.model, self.records.input_shape, clip=privacy.clip)
+        gradient = PrivateGradient(self.model, self.records.input_shape, clip=privacy.clip, most_at_once=self.at_once)
         # How much the attack draws depends on the batch, so it has a stream of its own.
         uniform = rng.fork().uniform
         for _ in range(event.steps):
             sampled = np.flatnonzero(rng.uniform(count) < event.sample_rate)
-            for start in range(0, len(sampled), _RECORDS_AT_ONCE):
-                inputs, targets, counted = self._augmented(sampled[start : start + _RECORDS_AT_ONCE], uniform)
+            for start in range(0, len(sampled), self.at_once):
+                inputs, targets, counted = self._augmented(sampled[start : start + self.at_once], uniform)
                 # A coin for each record. A share of the batch would make one record's fate depend on the others.
                 attacked = torch.from_numpy(uniform(len(inputs)) >= self._clean_fraction)
                 chunks = even_chunks(gradient.records_at_once, inputs[attacked], targets[attacked])
                 if crafted := [self._craft(chunk[0], chunk[1], uniform)[:real] for real, chunk in chunks]:
                     inputs[attacked] = torch.cat(crafted)
-                models.enter_training(self.model)
+                enter_training(self.model)
                 gradient.add(inputs, targets, counted)
             gradient.release(event.noise_multiplier, event.sample_rate * count, rng)
             yield
 
     def _augmented(self, rows: Integers, uniform: Uniform) -> tuple[Tensor, Tensor, Tensor]:
-        inputs, targets, counted = self.records.batch(rows)
-        return augment(inputs, self.task.job.images.augmentations, uniform), targets, counted
+        """Inputs, targets and weights."""
+        inputs, targets = self.records.batch(rows)
+        weights = torch.from_numpy(self._weights[rows]).to(inputs.device)
+        return augment(inputs, self.task.job.images.augmentations, uniform), targets, weights
 
     def _craft(self, inputs: Tensor, targets: Tensor, uniform: Uniform) -> Tensor:
         return attacks.pgd(self.model.eval(), inputs, targets, self.attack, uniform) if self.attack else inputs
+
+
+def record_weights(job: Job, labels: Integers) -> Floats:
+    """At most 1, so that no weight takes a clipped gradient over its bound. A record of an unknown class has none."""
+    known, given = labels != UNKNOWN_LABEL, job.training.class_weights
+    if given == "balanced":
+        by_class = 1 / np.bincount(labels[known], minlength=job.class_count).clip(min=1)
+    else:
+        by_class = np.array(given or np.ones(job.class_count))
+    return (known * (by_class / by_class.max())[labels]).astype(np.float32)
 
 
 def learning_rate(training: Training, version: int, rounds: int) -> float:

@@ -5,16 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-import numpy as np
-
-from fl_client import encoding
-from fl_client.budget import Engagement, Quote
-from fl_client.effects import Effect, Send, StoreGroup, Train
+from fl_client.budget import Engagement
+from fl_client.contributions import Contribution
+from fl_client.effects import Effect, Result, Send, StoreGroup
 from fl_client.masking import Masking
 from fl_client.policy import Policy
 from fl_core import codec, identity, packing
-from fl_core.arrays import Floats, RingElements
-from fl_core.codec import Codec
+from fl_core.arrays import RingElements
 from fl_core.errors import ProtocolError, Reason
 from fl_core.job import MAX_GROUP
 from fl_core.messages import (
@@ -31,7 +28,6 @@ from fl_core.messages import (
     UnmaskRequest,
     Upload,
 )
-from fl_core.privacy import client_level
 from fl_core.randomness import SecureRandom
 from fl_core.secagg.group import Group
 
@@ -47,42 +43,23 @@ class Site:
     fixed_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-@dataclass
-class HeldModel:
-    """What a client keeps of its current job, in memory only: losing it costs a download."""
-
-    job_id: str
-    version: int
-    weights: Floats = field(repr=False)
-    residual: Floats | None = field(default=None, repr=False)
-
-
 class Turn:
     _masking: Masking
-    _update: Floats
 
-    def __init__(
-        self,
-        site: Site,
-        engagement: Engagement,
-        quote: Quote,
-        task: Train,
-        held: HeldModel,
-        round_codec: Codec,
-        model_hash: bytes,
-    ) -> None:
-        self.task = task
-        self.address = (engagement.job_id, task.round)
-        self._site, self._engagement, self._job, self._quote = site, engagement, engagement.job, quote
-        self._held, self._codec, self._model_hash = held, round_codec, model_hash
+    def __init__(self, site: Site, engagement: Engagement, contribution: Contribution, model_hash: bytes) -> None:
+        self.task = contribution.task
+        self.address = (engagement.job_id, self.task.round)
+        self._site, self._engagement, self._job = site, engagement, engagement.job
+        self._contribution, self._quote, self._model_hash = contribution, contribution.quote, model_hash
         self._expected: type[RoundMessage] | None = None
+        self._ready = False
         self._group_size = 1
 
-    def trained(self, update: Floats | None) -> list[Effect]:
-        if hasattr(self, "_update"):
+    def trained(self, result: Result | None) -> list[Effect]:
+        if self._ready:
             return []
-        self._update = encoding.checked_update(update, self._job, self._engagement.profile.parameters)
-        self._expected = Assignment
+        self._contribution.accept(result)
+        self._ready, self._expected = True, Assignment
         return [Send(Ready(*self.address))]
 
     def receive(self, message: RoundMessage) -> list[Effect]:
@@ -100,7 +77,7 @@ class Turn:
             return [Send(Upload(*self.address, self._quote.noise_multiplier, packing.pack(values, width)))]
         self._check_members(members)
         self._group_size = len(members)
-        setting = (self._engagement.spec_digest, self._model_hash, self._codec.digest)
+        setting = (self._engagement.spec_digest, self._model_hash, self._contribution.codec.digest)
         group = Group(assignment.job_id, assignment.round, assignment.group, members, *setting)
         self._masking = Masking(group, site.name, site.key, self._quote.noise_multiplier, site.rng)
         return [*self._hold_to_first_group(members), Send(self._masking.advert)]
@@ -145,19 +122,7 @@ class Turn:
         return [Send(Upload(*self.address, self._masking.noise_multiplier, packing.pack(values, width)))]
 
     def _encode(self, noise_multiplier: float) -> tuple[RingElements, int]:
-        """The residual is spent here: from now on the group may be unmasked, whether we hear of it or not."""
-        job, used = self._job, self._codec
-        width = client_level.ring_width(job, used.count, used.bits, self._group_size, noise_multiplier)
-        # Under DP nothing that touches the data may be foreseeable from the job's seed.
-        seed = int.from_bytes(self._site.rng.take(16), "big") if job.privacy else self.task.seed
-        integers, self._held.residual = encoding.encode(
-            self._update, self._held.residual, job, used, np.random.default_rng([seed, 1])
-        )
-        if job.privacy and job.privacy.unit == "client":
-            variance = client_level.mechanism(job.privacy.clip, used.count, used.bits, noise_multiplier).variance
-            if not self._quote.whole_noise:
-                variance = client_level.share_variance(variance, self._group_size, job.privacy.colluders)
-            integers = integers + self._site.rng.skellam(used.count, variance)
+        integers, width = self._contribution.encode(self._group_size, noise_multiplier)
         return codec.to_ring(integers), width
 
     def _confirm(self, survivors: Survivors) -> list[Effect]:

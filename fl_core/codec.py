@@ -3,6 +3,7 @@
 Masked vectors only add up if all clients agree on both, so the coordinator sets them.
 """
 
+import dataclasses
 import functools
 import hashlib
 import struct
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_core import packing
+from fl_core import batch_statistics, packing
 from fl_core.arrays import Flags, Floats, Integers, RingElements
 
 MAX_RING_BITS = 32
@@ -25,6 +26,16 @@ class Codec:
     chosen: Flags
     bits: int
     step: float
+    statistics: int = 0
+    """How many of BatchNorm's statistics follow the coordinates. All are sent, on a grid of their own."""
+
+    @property
+    def length(self) -> int:
+        return self.count + self.statistics
+
+    @property
+    def statistics_step(self) -> float:
+        return batch_statistics.RANGE / levels(self.bits)
 
     @functools.cached_property
     def count(self) -> int:
@@ -36,13 +47,13 @@ class Codec:
 
     @functools.cached_property
     def digest(self) -> str:
-        grid = struct.pack("<QId", len(self.chosen), self.bits, self.step)
+        grid = struct.pack("<QIdQ", len(self.chosen), self.bits, self.step, self.statistics)
         return hashlib.sha256(grid + self.bitmap).hexdigest()
 
     @classmethod
-    def from_bitmap(cls, bitmap: bytes, parameters: int, bits: int, step: float) -> "Codec":
+    def from_bitmap(cls, bitmap: bytes, parameters: int, bits: int, step: float, statistics: int = 0) -> "Codec":
         chosen = packing.unpack_flags(bitmap, parameters) if bitmap else np.ones(parameters, np.bool_)
-        return cls(chosen, bits, step)
+        return cls(chosen, bits, step, statistics)
 
 
 def levels(bits: int) -> int:
@@ -65,6 +76,17 @@ def quantise(values: Floats, codec: Codec, rng: np.random.Generator) -> Integers
     limit = levels(codec.bits)
     scaled = values.astype(np.float64) / codec.step
     return np.clip(np.floor(scaled + rng.random(len(values))), -limit, limit).astype(np.int64)
+
+
+def quantise_statistics(change: Floats, codec: Codec, rng: np.random.Generator) -> Integers:
+    return quantise(change, dataclasses.replace(codec, step=codec.statistics_step), rng)
+
+
+def from_grid(total: Integers, codec: Codec, members: int) -> tuple[Floats, Floats]:
+    """A group's mean update, and its mean change to the statistics. Junk cannot take that off its grid."""
+    update, statistics = total[: codec.count] * (codec.step / members), total[codec.count :] / members
+    limit = batch_statistics.RANGE
+    return update.astype(np.float32), (statistics * codec.statistics_step).clip(-limit, limit).astype(np.float32)
 
 
 def to_ring(integers: Integers) -> RingElements:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fl_core import codec, documents
+from fl_core import codec, documents, tally
 from fl_core.errors import ProtocolError
 from fl_core.job import MAX_GROUP, Job
 from fl_core.privacy import client_level
@@ -19,6 +19,7 @@ def require_feasible(job: Job, *, clients: int | None = None, parameters: int | 
         *_ring_problems(job, clients),
         *_privacy_problems(job),
         *_training_problems(job),
+        *_evaluation_problems(job),
     ]
     if parameters and not problems:
         problems += _noise_problems(job, clients, parameters)
@@ -81,12 +82,27 @@ def _training_problems(job: Job) -> Iterator[str]:
             "aggregation.quarantine needs a screen, and groups that are dealt afresh each round. Add them, "
             "or remove it."
         )
+    if job.unit == "record" and job.training.class_weights == "balanced":
+        yield "class_weights: balanced counts each site's labels, which DP does not charge for. Give the weights."
+    if job.model.batch_norm == "frozen" and not job.model.init:
+        yield "model.batch_norm: frozen would keep unlearnt statistics. Add model.init, or use group_norm."
+    if job.model.trainable != ("all",) and not job.model.init and job.model.library:
+        yield "model.trainable would freeze layers at random weights. Add model.init: pretrained, or remove it."
     if job.images.augmentations and len(job.model.input) != 3:
         yield "images.augment needs a model.input of [channels, height, width]. Remove it."
     if job.privacy and job.adversarial and job.adversarial.step_size == "adaptive":
         yield (
             "step_size: adaptive reads each site's validation split, which DP does not charge for. Use step_size: auto."
         )
+
+
+def _evaluation_problems(job: Job) -> Iterator[str]:
+    if not job.evaluates_at_clients:
+        return
+    if job.class_count > tally.MAX_CLASSES:
+        yield f"evaluation.where: clients sends a confusion matrix, of at most {tally.MAX_CLASSES} classes."
+    if tally.noise_variance(job) > client_level.MAX_NOISE_STEPS**2:
+        yield "the noise on the sites' evaluations does not fit the ring. Evaluate less often, or ask for less noise."
 
 
 def _privacy_problems(job: Job) -> Iterator[str]:

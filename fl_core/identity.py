@@ -2,6 +2,7 @@
 
 import hashlib
 
+from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, utils
@@ -35,6 +36,12 @@ def key_from_pem(pem: bytes) -> PrivateKey:
 
 def public_bytes(key: PublicKeyTypes) -> bytes:
     return key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+
+def validity(certificate_pem: bytes) -> tuple[float, float]:
+    """From and until, in seconds since 1970."""
+    certificate = x509.load_pem_x509_certificate(certificate_pem)
+    return certificate.not_valid_before_utc.timestamp(), certificate.not_valid_after_utc.timestamp()
 
 
 def fingerprint(public_key: bytes) -> str:

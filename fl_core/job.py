@@ -8,27 +8,42 @@ import hashlib
 import itertools
 import json
 import math
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from fl_core import documents
 from fl_core.documents import AnyCase, Section, expecting
 from fl_core.errors import InputError
+from fl_core.framing import MAX_SIDE, Framing
 from fl_core.privacy.events import MAX_NOISE, MIN_NOISE, Delta, Unit
 
 MIN_GROUP, MAX_GROUP = 3, 128
 UNCOMPRESSED_BITS = 22
 SCHEDULE_RATIOS = {"constant": 1.0, "increasing": 2.0, "decreasing": 0.5}
+_NOT_A_FILE = re.compile(r"pretrained$|job:|sha256:", re.IGNORECASE)
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Positive = Annotated[float, Field(gt=0, le=1e6)]
 Steps = Annotated[int, Field(ge=1, le=1000)]
 Norm = Literal["linf", "l2", "l1"]
 Label = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
+Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
+Size = Annotated[Side | tuple[Side, Side], expecting(f"a number of pixels up to {MAX_SIDE}, or [height, width]")]
+
+
+def folded(name: str) -> str:
+    """How names of classes are compared. macOS spells accents in file names with separate marks."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def class_names(classes: int | tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(str, range(classes))) if isinstance(classes, int) else classes
 
 
 class Model(Section):
@@ -36,6 +51,33 @@ class Model(Section):
     input: tuple[Annotated[int, Field(ge=1, le=100_000)], ...] = Field(min_length=1, max_length=3)
     hidden: int | None = Field(default=None, ge=1, le=8192)
     activation: Annotated[Literal["relu", "tanh"] | None, AnyCase] = None
+    init: Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]+$")] | None = None
+    trainable: tuple[Label, ...] = Field(default=("all",), min_length=1, max_length=1000)
+    batch_norm: Annotated[Literal["frozen", "shared", "group_norm"] | None, AnyCase] = None
+
+    @field_validator("init")
+    @classmethod
+    def _words_in_any_case(cls, init: str | None) -> str | None:
+        return init.lower().replace(" ", "") if init and _NOT_A_FILE.match(init.strip()) else init
+
+    @field_validator("trainable", mode="before")
+    @classmethod
+    def _one_name_is_a_list(cls, names: Any) -> Any:
+        return ("all",) if names is None else (names,) if isinstance(names, str) else names
+
+    @property
+    def library(self) -> str | None:
+        prefix, slash, _ = self.name.partition("/")
+        return prefix if slash and prefix in ("timm", "torchvision") else None
+
+    @property
+    def init_file(self) -> Path | None:
+        return Path(self.init) if self.init and not _NOT_A_FILE.match(self.init) else None
+
+    @property
+    def batch_norm_mode(self) -> str:
+        """Statistics that were never learnt are not worth freezing."""
+        return self.batch_norm or ("frozen" if self.init else "shared")
 
 
 class Clients(Section):
@@ -53,6 +95,11 @@ class Training(Section):
     learning_rate: Positive = 0.05
     momentum: float = Field(default=0, ge=0, lt=1)
     schedule: Annotated[Literal["constant", "cosine"], AnyCase] = "constant"
+    class_weights: Annotated[
+        Literal["balanced"] | tuple[Positive, ...] | None,
+        AnyCase,
+        expecting("'balanced', or a weight above 0 for each class"),
+    ] = None
 
     @model_validator(mode="after")
     def _one_length(self) -> "Training":
@@ -65,6 +112,8 @@ class Training(Section):
 
 
 class Images(Section):
+    resize: Size | None = None
+    crop: Size | None = None
     augment: Annotated[
         bool | tuple[Annotated[Literal["crop", "flip"], AnyCase], ...],
         expecting("true, false, or a list of crop and flip"),
@@ -73,6 +122,13 @@ class Images(Section):
     @property
     def augmentations(self) -> tuple[str, ...]:
         return self.augment if isinstance(self.augment, tuple) else ("crop", "flip") * self.augment
+
+    def framing(self, model: Model) -> Framing:
+        return Framing(model.input, self.resize, bool(self.resize or self.crop or model.library))
+
+
+def _sides(size: int | tuple[int, int]) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
 
 
 class Adversarial(Section):
@@ -210,7 +266,7 @@ class EvaluationAttack(Section):
 
 
 class Evaluation(Section):
-    where: Annotated[Literal["coordinator"], AnyCase] = "coordinator"
+    where: Annotated[Literal["coordinator", "clients"], AnyCase] = "coordinator"
     every: Count | None = None
     attack: EvaluationAttack | None = EvaluationAttack()
 
@@ -222,10 +278,10 @@ class Job(Section):
         Annotated[int, Field(ge=2, le=100_000)] | Annotated[tuple[Label, ...], Field(min_length=2)],
         expecting("a list of at least two names, or a count"),
     ]
+    images: Images = Images()
     model: Model
     rounds: Count
     seed: int = Field(default=0, ge=0, lt=2**63)
-    images: Images = Images()
     clients: Clients = Clients()
     training: Training = Training()
     adversarial: Adversarial | None = None
@@ -240,16 +296,60 @@ class Job(Section):
     def _null_removes_a_section(cls, section: Any) -> Any:
         return {} if section is None else section
 
+    @field_validator("model", mode="before")
+    @classmethod
+    def _input_follows_the_images(cls, model: Any, info: ValidationInfo) -> Any:
+        images = info.data.get("images", Images())
+        if (size := images.crop or images.resize) and isinstance(model, Mapping) and _key(model, "input") is None:
+            return {**model, "input": (3, *_sides(size))}
+        return model
+
+    @field_validator("training", mode="before")
+    @classmethod
+    def _weights_by_name(cls, training: Any, info: ValidationInfo) -> Any:
+        """A mapping becomes a list in the order of the classes. Those that it leaves out weigh 1."""
+        key = _key(training, "class_weights") if isinstance(training, Mapping) else None
+        if key is None or not isinstance(training[key], Mapping) or "classes" not in info.data:
+            return training
+        given = {folded(str(name)): weight for name, weight in training[key].items()}
+        names = list(map(folded, class_names(info.data["classes"])))
+        if unknown := sorted(given.keys() - set(names)):
+            raise ValueError(f"class_weights names '{unknown[0]}', which is not among the classes")
+        if len(given) < len(training[key]):
+            raise ValueError("class_weights names a class twice; keep one")
+        return {**training, key: [given.get(name, 1) for name in names]}
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> "Job":
+        images, shape, weights = self.images, self.model.input, self.training.class_weights
+        if (images.resize or images.crop) and not self.framing.takes_images:
+            raise ValueError("images.resize and images.crop need a model.input of [1 or 3, height, width]")
+        if images.crop and _sides(images.crop) != shape[1:]:
+            raise ValueError(f"images.crop must be the size of model.input, {list(shape[1:])}; remove one of them")
+        if images.resize and any(side < wanted for side, wanted in zip(_sides(images.resize), shape[1:], strict=True)):
+            raise ValueError(f"images.resize is smaller than the input of {list(shape[1:])}; raise it")
+        if isinstance(weights, tuple) and len(weights) != self.class_count:
+            raise ValueError(f"training.class_weights has {len(weights)} weights for {self.class_count} classes")
+        return self
+
     @field_validator("classes")
     @classmethod
     def _distinct_names(cls, classes: int | tuple[str, ...]) -> int | tuple[str, ...]:
-        if isinstance(classes, tuple) and len({name.strip().casefold() for name in classes}) < len(classes):
+        if isinstance(classes, tuple) and len(set(map(folded, classes))) < len(classes):
             raise ValueError("two classes have the same name (letter case is ignored); keep one")
         return classes
 
     @property
     def class_count(self) -> int:
         return self.classes if isinstance(self.classes, int) else len(self.classes)
+
+    @property
+    def framing(self) -> Framing:
+        return self.images.framing(self.model)
+
+    @property
+    def evaluates_at_clients(self) -> bool:
+        return self.evaluation.where == "clients"
 
     @property
     def bits(self) -> int:
@@ -304,6 +404,11 @@ class Job(Section):
         return self.model_dump_json(exclude_unset=True)
 
 
+def _key(section: Mapping[Any, Any], name: str) -> Any:
+    """As it is spelt there."""
+    return next((key for key in section if str(key).lower() == name), None)
+
+
 def spec_digest(spec: str) -> str:
     return hashlib.sha256(spec.encode()).hexdigest()
 
@@ -326,8 +431,18 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
+def read_job_file(path: Path) -> dict[str, Any]:
+    """A file that it names is found from its own folder."""
+    document = documents.read_mapping(path)
+    model = document.get(_key(document, "model"))
+    key = _key(model, "init") if isinstance(model, dict) else None
+    if isinstance(model, dict) and isinstance(init := model.get(key), str) and not _NOT_A_FILE.match(init.strip()):
+        model[key] = str(path.absolute().parent / Path(init).expanduser())
+    return document
+
+
 def load_job(source: Path | Mapping[str, Any], overrides: Iterable[str] = ()) -> Job:
     """Reads a job, and applies overrides of the form `key.path=value`."""
-    document = documents.read_mapping(source) if isinstance(source, Path) else source
+    document = read_job_file(source) if isinstance(source, Path) else source
     document = documents.changed(document, map(documents.parse_override, overrides))
     return documents.validate(Job, document, str(source) if isinstance(source, Path) else "The job")

@@ -24,6 +24,8 @@ class Hello(Message):
     unit: str
     delta: float
     lifetime_epsilon: float
+    version: str = ""
+    device: str = ""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,11 @@ class Welcome(Message):
 
 @dataclass(frozen=True)
 class Heartbeat(Message):
-    pass
+    phase: str = ""
+    temperature_celsius: float | None = None
+    power_watts: float | None = None
+    memory_used_bytes: float | None = None
+    memory_total_bytes: float | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,7 @@ class Plan(RoundMessage):
     coordinates: bytes = _attachment()
     changed: bytes = _attachment()
     values: bytes = _attachment()
+    layout_digest: bytes = b""
 
 
 @dataclass(frozen=True)

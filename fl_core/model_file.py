@@ -11,13 +11,17 @@ from pydantic import BaseModel
 
 from fl_core.arrays import Floats
 from fl_core.errors import InputError
-from fl_core.job import Job, Model
+from fl_core.framing import Framing
+from fl_core.job import Images, Job, Model
 from fl_core.weights import Layout
+
+METADATA_KEY = "shieldwall"
 
 
 class _Metadata(BaseModel):
     version: Literal[1]
     model: Model
+    images: Images
     classes: int | tuple[str, ...]
     layout: Layout
 
@@ -28,20 +32,24 @@ class ModelFile:
     classes: int | tuple[str, ...]
     layout: Layout
     weights: Floats
+    framing: Framing
 
 
 def serialise_model(job: Job, layout: Layout, weights: Floats) -> bytes:
-    metadata = _Metadata(version=1, model=job.model, classes=job.classes, layout=layout)
-    return safetensors.numpy.save(layout.split(weights), {"shieldwall": metadata.model_dump_json()})
+    # Where the first weights came from may be a path on its author's machine.
+    model = job.model.model_copy(update={"init": None, "batch_norm": job.model.batch_norm_mode})
+    metadata = _Metadata(version=1, model=model, images=job.images, classes=job.classes, layout=layout)
+    return safetensors.numpy.save(layout.split(weights), {METADATA_KEY: metadata.model_dump_json()})
 
 
 def read_model(path: Path) -> ModelFile:
     try:
         with safetensors.safe_open(path, "np") as file:
-            metadata = _Metadata.model_validate_json((file.metadata() or {})["shieldwall"])
+            metadata = _Metadata.model_validate_json((file.metadata() or {})[METADATA_KEY])
             tensors = [file.get_tensor(name).reshape(shape).ravel() for name, shape in metadata.layout.tensors]
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error}.") from None
     except (safetensors.SafetensorError, KeyError, ValueError):
         raise InputError(f"{path} is damaged, from a later release, or not a Shieldwall model.") from None
-    return ModelFile(metadata.model, metadata.classes, metadata.layout, np.concatenate(tensors))
+    framing = metadata.images.framing(metadata.model)
+    return ModelFile(metadata.model, metadata.classes, metadata.layout, np.concatenate(tensors), framing)

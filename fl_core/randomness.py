@@ -28,10 +28,18 @@ class SecureRandom:
     """Keyed by the operating system. Only the simulator and the tests give a key of their own."""
 
     def __init__(self, key: bytes | None = None) -> None:
-        self._stream = keystream(os.urandom(32) if key is None else key)
+        self._key = os.urandom(32) if key is None else key
+        self._stream, self._taken = keystream(self._key), 0
 
     def take(self, count: int) -> bytes:
+        self._taken += count
         return self._stream.update(bytes(count))
+
+    def twin(self) -> "SecureRandom":
+        """One that will make the same draws as this one. Only for doing again work whose result was thrown away."""
+        other = SecureRandom(self._key)
+        other.take(self._taken)
+        return other
 
     def fork(self) -> "SecureRandom":
         """An independent generator, for another thread."""

@@ -1,6 +1,7 @@
 """A model as one float32 vector, and the changed values that bring an older copy up to date."""
 
 import hashlib
+import json
 import math
 from dataclasses import dataclass
 
@@ -13,14 +14,23 @@ from fl_core.errors import ProtocolError, Reason
 
 @dataclass(frozen=True)
 class Layout:
-    """The tensors in the vector's order. Trainable ones come first; the rest never change."""
+    """The tensors in the vector's order: trainable parameters, shared statistics, and then those that never change."""
 
     tensors: tuple[tuple[str, tuple[int, ...]], ...]
     parameters: int
+    statistics: int = 0
+
+    @property
+    def moving(self) -> int:
+        return self.parameters + self.statistics
 
     @property
     def size(self) -> int:
         return sum(math.prod(shape) for _, shape in self.tensors)
+
+    @property
+    def digest(self) -> bytes:
+        return hashlib.sha256(json.dumps([self.tensors, self.parameters, self.statistics]).encode()).digest()
 
     def split(self, weights: Floats) -> dict[str, Floats]:
         ends = np.cumsum([math.prod(shape) for _, shape in self.tensors])
@@ -32,19 +42,18 @@ def model_hash(weights: Floats) -> bytes:
     return hashlib.sha256(np.ascontiguousarray(weights, "<f4").data).digest()
 
 
-def encode_changes(weights: Floats, changed: Flags | None) -> tuple[bytes, bytes]:
-    """A bitmap and the values that it marks. With no bitmap, the values are the whole model."""
+def encode_changes(values: Floats, changed: Flags | None) -> tuple[bytes, bytes]:
+    """A bitmap and the values that it marks. With no bitmap, it is all of them."""
     if changed is None:
-        return b"", weights.astype("<f4", copy=False).tobytes()
-    return packing.pack_flags(changed), weights[changed].astype("<f4", copy=False).tobytes()
+        return b"", values.astype("<f4", copy=False).tobytes()
+    return packing.pack_flags(changed), values[changed].astype("<f4", copy=False).tobytes()
 
 
-def apply_changes(base: Floats | None, bitmap: bytes, values: bytes, size: int) -> Floats:
-    if bitmap and base is None:
-        raise ProtocolError(Reason.WRONG_MODEL, "the changes are to a model that this client does not hold")
-    changed = packing.unpack_flags(bitmap, size) if bitmap else np.ones(size, np.bool_)
+def apply_changes(base: Floats, bitmap: bytes, values: bytes, count: int) -> Floats:
+    """A copy of `base`, with the changes made to its first `count` values."""
+    changed = packing.unpack_flags(bitmap, count) if bitmap else np.ones(count, np.bool_)
     if len(values) != 4 * np.count_nonzero(changed):
         raise ProtocolError(Reason.WRONG_MODEL, "the model is not the size of the one that the job names")
-    weights = np.empty(size, np.float32) if base is None else base.copy()
-    weights[changed] = np.frombuffer(values, "<f4")
+    weights = base.copy()
+    weights[:count][changed] = np.frombuffer(values, "<f4")
     return weights

@@ -44,6 +44,16 @@ def combine(
     return Combination(trimmed_mean(list(kept.values()), trim), trim)
 
 
+def combine_alike(
+    means: Mapping[int, Floats], sizes: Mapping[int, int], rule: Aggregation, screening: Screening, done: Combination
+) -> Floats:
+    """What came with the updates, from the same groups and under the same trim."""
+    kept = sorted(means.keys() - screening.screened - done.outvoted)
+    if rule.rule == "mean":
+        return weighted_mean([means[number] for number in kept], [sizes[number] for number in kept])
+    return trimmed_mean([means[number] for number in kept], done.trimmed)
+
+
 def weighted_mean(vectors: Sequence[Floats], weights: Sequence[int]) -> Floats:
     total, whole = np.zeros_like(vectors[0]), sum(weights)
     for vector, weight in zip(vectors, weights, strict=True):

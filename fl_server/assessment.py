@@ -3,16 +3,18 @@
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 from pydantic import BaseModel
-from scipy.special import bdtr
 
+from fl_core import tally
+from fl_core.feasibility import require_feasible
 from fl_core.job import Job
 from fl_core.packing import packed_size
 from fl_core.privacy.calibration import calibrate, expected_turns
 from fl_core.privacy.client_level import ring_width
 from fl_core.protections import Protection, protections
 from fl_core.secagg.group import group_sizes, threshold
+from fl_core.weights import Layout
+from fl_server.advice import Advice, advise, round_success
 
 TYPICAL_RECORDS = (500, 3000, 20_000)
 # The norm of the noise in the combined update, over the clip. An image model of 100k parameters
@@ -41,39 +43,51 @@ class Assessment(BaseModel):
     round_success: float
     noise: list[NoiseCost]
     warnings: list[str]
+    recommendation: Advice | None
+
+
+def assess_layout(job: Job, layout: Layout, *, clients: int, dropout: float, records: Sequence[int]) -> Assessment:
+    require_feasible(job, clients=clients, parameters=layout.parameters)
+    return assess(
+        job,
+        clients=clients,
+        parameters=layout.parameters,
+        statistics=layout.statistics,
+        dropout=dropout,
+        records=records,
+    )
 
 
 def assess(
-    job: Job, *, clients: int, parameters: int, dropout: float = 0, records: Sequence[int] = TYPICAL_RECORDS
+    job: Job,
+    *,
+    clients: int,
+    parameters: int,
+    statistics: int = 0,
+    dropout: float = 0,
+    records: Sequence[int] = TYPICAL_RECORDS,
 ) -> Assessment:
     sizes = group_sizes(job, job.selected_of(clients))
     noise = list(_noise_costs(job, clients, parameters, records))
     count = job.sparse_count(parameters)
     multiplier = noise[0].first_multiplier if job.unit == "client" else 0
-    success = _round_success(sizes, dropout, job.aggregation.groups_needed)
+    success = round_success(job, clients, dropout)
     return Assessment(
         protections=protections(job),
         parameters=parameters,
         group_sizes=sizes,
         absences_tolerated=min(size - threshold(size) for size in sizes),
-        upload_bytes=packed_size(count, ring_width(job, count, job.bits, max(sizes), multiplier)),
+        upload_bytes=packed_size(count + statistics, ring_width(job, count, job.bits, max(sizes), multiplier)),
         round_success=success,
         noise=noise,
         warnings=[
             *_consent_warnings(job),
             *_training_warnings(job, sizes, success),
             *_noise_warnings(job, noise, sizes, count),
+            *_evaluation_warnings(job, clients),
         ],
+        recommendation=advise(job, clients, dropout),
     )
-
-
-def _round_success(sizes: list[int], dropout: float, needed: int) -> float:
-    """The chance that enough groups reach their thresholds, if clients drop out independently."""
-    sums = np.ones(1)
-    for size in sizes:
-        survives = float(bdtr(size - threshold(size), size, dropout))
-        sums = np.convolve(sums, [1 - survives, survives])
-    return float(sums[needed:].sum())
 
 
 def _noise_costs(job: Job, clients: int, parameters: int, records: Sequence[int]) -> Iterator[NoiseCost]:
@@ -124,6 +138,8 @@ def _training_warnings(job: Job, sizes: list[int], success: float) -> Iterator[s
             f"In {job.adversarial.norm} the radius is shared among all the pixels, "
             "so one this small is a feeble attack."
         )
+    if job.model.library and not job.model.init:
+        yield f"{job.model.name} starts from random weights. To fine-tune it, add model.init: pretrained."
     if job.masked and len(sizes) == job.aggregation.groups_needed:
         yield "There is no spare group, so one client that spoils its group's sum can stop every round."
     if success < 0.9:
@@ -158,6 +174,16 @@ def _noise_warnings(job: Job, noise: list[NoiseCost], sizes: list[int], count: i
                 f"The noise will drown the signal: in the combined update it is {ratio:.0f} times the clip. "
                 "Use larger groups, more clients, a smaller model, or unit: record."
             )
+
+
+def _evaluation_warnings(job: Job, clients: int) -> Iterator[str]:
+    if job.evaluates_at_clients and job.privacy:
+        deviation = math.sqrt(tally.noise_variance(job) * clients)
+        scale = f", where each site weighs {tally.SITE_WEIGHT}" if job.unit == "client" else " records"
+        yield (
+            f"Each of the {tally.planned(job)} evaluations at the sites is charged, and its counts are off by up to "
+            f"about {deviation:,.0f}{scale}. Evaluating less often lowers that."
+        )
 
 
 def _noise_norm(job: Job, cost: NoiseCost) -> float:

@@ -5,46 +5,26 @@ reaches `deadline`; rounds only ever open from there.
 """
 
 import math
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
+from fl_core import tally
 from fl_core.errors import Reason
 from fl_core.job import Job
 from fl_core.messages import Answer, Member, Message, Offer, RoundClosed, RoundMessage, Upload
 from fl_core.randomness import derive_seed
-from fl_server.effects import Effect, Evaluate, Finish, OpenRound, Send
-from fl_server.global_model import GlobalModel
-from fl_server.records import RoundRecord
-from fl_server.reliability import Reliability, Suspicion
+from fl_server.closing import close_evaluation, close_round, evaluation_record
+from fl_server.effects import Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
+from fl_server.progress import Progress
+from fl_server.reliability import Suspicion
 from fl_server.round import Round
-from fl_server.selection import Groups, Selection, select
+from fl_server.selection import Selection, select, select_evaluators
 
 MAX_FAILURES_RUNNING = 10
 # Once a job could start, it gives enrolled clients this long to arrive. Groups and noise are set from who is there.
 GATHER_SECONDS = 30
-
-
-@dataclass
-class Progress:
-    """All that a job needs in order to carry on after a restart."""
-
-    model: GlobalModel
-    fixed_groups: Groups = ()
-    last_round: int = 0
-    failures_running: int = 0
-    turns: Counter[str] = field(default_factory=Counter)
-    reliability: Reliability = field(default_factory=Reliability)
-
-    def count(self, record: RoundRecord) -> None:
-        self.last_round = record.round
-        self.turns.update(record.selected)
-        if record.status == "committed":
-            self.failures_running = 0
-        elif record.reason is not Reason.INTERRUPTED:
-            self.failures_running += 1
+_EVALUATION_TRIES = 3
 
 
 class Coordinator:
@@ -57,7 +37,8 @@ class Coordinator:
         self._answers: dict[str, Answer] = {}
         self._held_versions: dict[str, int] = {}
         self._next_look = -math.inf
-        self._gather_until: float | None = None
+        self._gathering_since: float | None = None
+        self._last_call = math.inf
         self._last_failure = ""
 
     @property
@@ -70,8 +51,13 @@ class Coordinator:
     def waiting_for(self) -> str:
         if self.round:
             phase, names = self.round.awaited
-            return f"round {self.round.number}: {_some(names)} still {phase}"
+            what = "the sites' evaluation" if self.round.evaluates else f"round {self.round.number}"
+            return f"{what}: {_some(names)} still {phase}"
         available = len(self._available())
+        if preparing := self._connected - self._answers.keys():
+            return f"{_some(preparing)} to prepare their data ({available} are ready)"
+        if self._last_call < math.inf:
+            return "enough sites to evaluate the last model"
         if self._select(self._available()):
             return f"the other enrolled clients, for up to {GATHER_SECONDS} s ({available} are here)"
         if available >= self.job.quorum:
@@ -85,6 +71,13 @@ class Coordinator:
         refusals = [f"refused by {_some(names)}: {detail}" for detail, names in sorted(refusers.items())[:3]]
         held = [f"in quarantine: {_some(self._quarantined)}"] if self._quarantined else []
         return "; ".join([f"{need}; {available} available", *refusals, *held])
+
+    @property
+    def awaits_evaluation(self) -> bool:
+        """Whether the sites have yet to evaluate the latest model. May be read from any thread."""
+        return self._evaluation_is_due(
+            Finish("completed", "") if self.progress.model.version >= self.job.rounds else None
+        )
 
     @property
     def _quarantined(self) -> dict[str, Suspicion]:
@@ -126,19 +119,38 @@ class Coordinator:
             return []
         if self.round:
             return self._settle(self.round.tick(now), now)
-        self._next_look = math.inf
-        if ending := self._ending():
+        self._next_look, ending = math.inf, self._ending()
+        evaluates = self._evaluation_is_due(ending)
+        if ending and not evaluates:
             return self._finish(ending)
-        if (selection := self._select(self._available())) is None:
-            self._gather_until = None
+        if (selection := self._select_evaluators() if evaluates else self._select(self._available())) is None:
+            self._gathering_since = None
+            return self._wait_for_evaluators(ending, now) if ending else []
+        self._gathering_since = now if self._gathering_since is None else self._gathering_since
+        if now < (until := self._gathering_since + self._patience()):
+            self._next_look = until
             return []
-        if self._gather_until is None:
-            self._gather_until = now + min(GATHER_SECONDS, self.job.clients.deadline_seconds)
-        if now < self._gather_until and self._enrolled.keys() - (self._answers.keys() & self._connected):
-            self._next_look = self._gather_until
-            return []
-        self._gather_until = -math.inf
-        return self._open(selection, now)
+        self._gathering_since = -math.inf
+        return self._open(selection, now, evaluates=evaluates)
+
+    def _patience(self) -> float:
+        """A client that is connected but has not answered is decoding its photos, which takes longer."""
+        if self._connected - self._answers.keys():
+            return self.job.clients.deadline_seconds
+        return min(GATHER_SECONDS, self.job.clients.deadline_seconds) if self._enrolled.keys() - self._connected else 0
+
+    def _evaluation_is_due(self, ending: Finish | None) -> bool:
+        version = self.progress.model.version
+        if not (self.job.evaluates_at_clients and version) or version in self.progress.evaluated:
+            return False
+        # Under DP a second try would be paid for out of the rounds still to come.
+        allowed = 1 if self.job.privacy and not ending else _EVALUATION_TRIES
+        return bool(ending or is_evaluated(self.job, version)) and self.progress.evaluation_tries[version] < allowed
+
+    def _wait_for_evaluators(self, ending: Finish, now: float) -> list[Effect]:
+        self._last_call = min(self._last_call, now + self.job.clients.deadline_seconds)
+        self._next_look = self._last_call
+        return self._finish(ending) if now >= self._last_call else []
 
     def give_up(self) -> list[Effect]:
         return self._finish(Finish("failed", f"it would wait for ever for {self.waiting_for}"))
@@ -146,7 +158,10 @@ class Coordinator:
     def _finish(self, ending: Finish) -> list[Effect]:
         self.finished = True
         version = self.progress.model.version
-        return [Evaluate(version), ending] if version else [ending]
+        if version and self.job.evaluates_at_clients and version not in self.progress.evaluated:
+            detail = "; ".join(filter(None, [ending.detail, "the sites could not evaluate the last model"]))
+            return [Finish(ending.status, detail)]
+        return [Evaluate(version), ending] if version and not self.job.evaluates_at_clients else [ending]
 
     def _available(self) -> set[Member]:
         answered = (self._connected & self._answers.keys()) - self._quarantined.keys()
@@ -156,13 +171,23 @@ class Coordinator:
         rng = np.random.default_rng(derive_seed(self.job.seed, "selection", self.progress.last_round + 1))
         return select(self.job, available, self.progress.fixed_groups, self.progress.turns, rng)
 
+    def _select_evaluators(self) -> Selection | None:
+        """A site that can afford no more training has kept enough for this."""
+        spent = (self._connected & self._spent()) - self._quarantined.keys()
+        available = self._available() | {self._enrolled[name] for name in spent}
+        rng = np.random.default_rng(derive_seed(self.job.seed, "evaluators", self.progress.last_evaluation))
+        return select_evaluators(self.job, available, self.progress.fixed_groups, rng)
+
+    def _spent(self) -> set[str]:
+        return {name for name, answer in self._answers.items() if answer.reason is Reason.BUDGET_SPENT}
+
     def _ending(self) -> Finish | None:
         version = self.progress.model.version
         if version >= self.job.rounds:
             return Finish("completed", "")
         if self.progress.failures_running >= MAX_FAILURES_RUNNING:
             return Finish("failed", f"{MAX_FAILURES_RUNNING} rounds running were abandoned{self._last_failure}")
-        spent = {name for name, answer in self._answers.items() if answer.reason is Reason.BUDGET_SPENT}
+        spent = self._spent()
         # Clients that are away may come back, but a spent budget does not.
         hopeful = {
             member for name, member in self._enrolled.items() if not (self._refuses(name) or name in self._quarantined)
@@ -177,20 +202,32 @@ class Coordinator:
     def _refuses(self, name: str) -> bool:
         return name in self._answers and self._answers[name].reason is not None
 
-    def _open(self, selection: Selection, now: float) -> list[Effect]:
+    def _open(self, selection: Selection, now: float, *, evaluates: bool) -> list[Effect]:
         progress = self.progress
         progress.fixed_groups = selection.fixed_groups
-        self.round = Round(self.job_id, self.job, progress.last_round + 1, progress.model, selection, now)
+        last = tally.BEFORE_FIRST_ROUND + progress.last_evaluation if evaluates else progress.last_round
+        self.round = Round(self.job_id, self.job, last + 1, progress.model, selection, now)
         plans = self.round.plan(self._held_versions)
         self._held_versions |= dict.fromkeys(self.round.record.selected, progress.model.version)
+        if evaluates:
+            return [OpenEvaluation(evaluation_record(self.round), selection.fixed_groups), *plans]
         return [OpenRound(self.round.record, selection.fixed_groups), *plans]
 
     def _settle(self, sends: Sequence[Send], now: float) -> list[Effect]:
         if self.round is None or not self.round.done:
             return list(sends)
-        closing = self.round.close(now)
+        done, self.round, self._next_look = self.round, None, -math.inf
+        return self._conclude_evaluation(done) if done.evaluates else self._conclude_round(done, now)
+
+    def _conclude_evaluation(self, done: Round) -> list[Effect]:
+        closing = close_evaluation(done)
+        self.progress.count_evaluation(closing.record)
+        news = RoundClosed(self.job_id, done.number, committed=closing.record.status == "committed")
+        return [closing, *(Send(name, news) for name in closing.record.selected)]
+
+    def _conclude_round(self, done: Round, now: float) -> list[Effect]:
+        closing = close_round(done, now)
         record, model = closing.record, closing.model
-        self.round, self._next_look = None, -math.inf
         held_before = set(self._quarantined)
         self.progress.count(record)
         self.progress.reliability.observe(record, self.job)
@@ -201,7 +238,11 @@ class Coordinator:
             self._last_failure = f"; the last was {record.describe()}"
             return effects
         self.progress.model = model
-        if is_evaluated(self.job, model.version) and model.version < self.job.rounds:
+        if (
+            not self.job.evaluates_at_clients
+            and is_evaluated(self.job, model.version)
+            and model.version < self.job.rounds
+        ):
             effects.append(Evaluate(model.version))
         return effects
 

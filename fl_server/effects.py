@@ -8,7 +8,7 @@ from typing import Literal
 
 from fl_core.messages import Message
 from fl_server.global_model import GlobalModel
-from fl_server.records import RoundRecord
+from fl_server.records import EvaluationRecord, RoundRecord
 from fl_server.selection import Groups
 
 
@@ -35,7 +35,22 @@ class CloseRound:
 
 
 @dataclass(frozen=True)
+class OpenEvaluation:
+    """As for a round."""
+
+    record: EvaluationRecord
+    fixed_groups: Groups
+
+
+@dataclass(frozen=True)
+class CloseEvaluation:
+    record: EvaluationRecord
+
+
+@dataclass(frozen=True)
 class Evaluate:
+    """On the coordinator's own data."""
+
     version: int
 
 
@@ -45,4 +60,4 @@ class Finish:
     detail: str
 
 
-Effect = Send | OpenRound | CloseRound | Evaluate | Finish
+Effect = Send | OpenRound | CloseRound | OpenEvaluation | CloseEvaluation | Evaluate | Finish

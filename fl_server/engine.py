@@ -14,15 +14,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol
 
+from fl_core import tally
 from fl_core.errors import Reason, ShieldwallError
 from fl_core.job import Job
 from fl_core.messages import Member, Message, RoundClosed
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import wire_size
 from fl_server.coordinator import Coordinator, is_evaluated
-from fl_server.effects import CloseRound, Effect, Evaluate, Finish, OpenRound, Send
-from fl_server.records import JobStatus
-from fl_server.store.jobs import JobStore, Score
+from fl_server.effects import CloseEvaluation, CloseRound, Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
+from fl_server.records import JobStatus, Score
+from fl_server.store.jobs import JobStore
 from fl_server.store.registry import Registry
 from fl_server.worker import Worker
 
@@ -84,7 +85,10 @@ class Engine:
         return self._post(lambda: self._release(name))
 
     def evaluating(self, job_id: str) -> list[int]:
-        return sorted(version for job, version in self._unscored.copy() if job == job_id)
+        versions = {version for job, version in self._unscored.copy() if job == job_id}
+        if (current := self._current) and current.job_id == job_id and current.awaits_evaluation:
+            versions.add(current.progress.model.version)
+        return sorted(versions)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -184,9 +188,10 @@ class Engine:
             self._end(stored.id, "failed", str(error))
             return
         log.info("Job %s starts from round %d of %d.", stored.id, progress.model.version, stored.job.rounds)
-        self.upload_limit_bytes = max(self.upload_limit_bytes, 4 * stored.parameters)
+        counts = tally.codec_of(stored.job).length if stored.job.evaluates_at_clients else 0
+        self.upload_limit_bytes = max(self.upload_limit_bytes, 4 * progress.model.layout.moving, 4 * counts)
         self._current = current = Coordinator(stored.id, stored.job, progress, self._registry.members())
-        self._bytes = dict.fromkeys(self._bytes, 0)
+        self._take_bytes()
         effects: list[Effect] = [
             Evaluate(version) for version in range(1, progress.model.version + 1) if is_evaluated(stored.job, version)
         ]
@@ -203,15 +208,24 @@ class Engine:
                 case OpenRound():
                     self._jobs.open_round(current.job_id, effect)
                 case CloseRound(record, model):
-                    record, self._bytes = record.model_copy(update=self._bytes), dict.fromkeys(self._bytes, 0)
+                    record = record.model_copy(update=self._take_bytes())
                     self._jobs.close_round(current.job_id, current.job, CloseRound(record, model))
                     log.info("Job %s, %s", current.job_id, record.describe())
-                case Evaluate(version) if self._worker.evaluation_data:
+                case OpenEvaluation():
+                    self._jobs.open_evaluation(current.job_id, effect)
+                case CloseEvaluation(evaluation):
+                    self._jobs.close_evaluation(current.job_id, evaluation.model_copy(update=self._take_bytes()))
+                    log.info("Job %s, %s", current.job_id, evaluation.describe())
+                case Evaluate(version) if self._worker.evaluation_data and not current.job.evaluates_at_clients:
                     self._unscored.add((current.job_id, version))
                     self._evaluations.submit(self._evaluate, current.job_id, current.job, version)
                 case Finish(status, detail):
                     # Behind the evaluations, so that a job which has ended has its figures.
                     self._evaluations.submit(self._post, functools.partial(self._end, current.job_id, status, detail))
+
+    def _take_bytes(self) -> dict[str, int]:
+        counted, self._bytes = self._bytes, dict.fromkeys(self._bytes, 0)
+        return counted
 
     def _evaluate(self, job_id: str, job: Job, version: int) -> None:
         """On the evaluation thread. Training goes on whatever happens here."""

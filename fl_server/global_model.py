@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_core import codec
+from fl_core import batch_statistics, codec
 from fl_core.arrays import Flags, Floats, Integers
 from fl_core.codec import Codec
 from fl_core.job import Job
@@ -48,8 +48,8 @@ class GlobalModel:
         return model_hash(self.weights)
 
     def changed_since(self, version: int) -> Flags | None:
-        """None where the whole model is no larger than its changes."""
-        changed = np.zeros(len(self.weights), np.bool_)
+        """Among the values that can move. None where all of those take no more room than the changes."""
+        changed = np.full(self.layout.moving, self.version > version)
         changed[: self.layout.parameters] = self.sent_at > version
         return changed if np.count_nonzero(changed) < len(changed) * 31 / 32 else None
 
@@ -60,14 +60,19 @@ class GlobalModel:
             return Codec(chosen, job.bits, private_step(job.privacy.clip, count, job.bits))
         if self.version == 0:
             bits = max(job.bits, codec.OPENING_BITS)
-            return Codec(chosen, bits, codec.OPENING_RANGE / codec.levels(bits))
-        return Codec(chosen, job.bits, codec.grid_step(self.scale, job.bits))
+            return Codec(chosen, bits, codec.OPENING_RANGE / codec.levels(bits), self.layout.statistics)
+        return Codec(chosen, job.bits, codec.grid_step(self.scale, job.bits), self.layout.statistics)
 
-    def stepped(self, used: Codec, update: Floats, typical_norm: float) -> "GlobalModel":
+    def stepped(
+        self, used: Codec, update: Floats, typical_norm: float, statistics: Floats | None = None
+    ) -> "GlobalModel":
         """Eq. 6: the next model is this one plus the combined update."""
         chosen, version = used.chosen, self.version + 1
         weights, activity, sent_at = self.weights.copy(), self.activity.copy(), self.sent_at.copy()
         weights[: self.layout.parameters][chosen] += update
+        if statistics is not None:
+            shared = slice(self.layout.parameters, self.layout.moving)
+            weights[shared] = batch_statistics.changed(weights[shared], statistics)
         rate = np.abs(update) / (version - sent_at[chosen])
         scale = typical_norm / math.sqrt(used.count)
         if self.version:

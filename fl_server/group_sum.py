@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fl_core import codec, packing
+from fl_core import codec, packing, tally
 from fl_core.arrays import Integers
 from fl_core.codec import Codec
 from fl_core.errors import ProtocolError, Reason
@@ -56,7 +56,7 @@ class GroupSum:
         self._adverts: dict[str, Advert] = {}
         self._sharers: list[str] = []
         self._survivors_statement = b""
-        self._accumulator = np.zeros(round_codec.count, np.uint32)
+        self._accumulator = np.zeros(round_codec.length, np.uint32)
         self._width = 0
 
     @property
@@ -109,6 +109,8 @@ class GroupSum:
         return []
 
     def _width_for(self, noise_multiplier: float) -> int:
+        if tally.is_evaluation(self.group.round):
+            return self._codec.bits
         size = len(self.group.members)
         return ring_width(self._job, self._codec.count, self._codec.bits, size, noise_multiplier)
 
@@ -142,7 +144,7 @@ class GroupSum:
             self._width = self._width_for(max(advert.noise_multiplier for advert in self._adverts.values()))
         else:
             self._width = self._width_for(upload.noise_multiplier)
-        self._accumulator += packing.unpack(upload.packed, self._codec.count, self._width)
+        self._accumulator += packing.unpack(upload.packed, self._codec.length, self._width)
 
     def _freeze_survivors(self, uploads: dict[str, None], now: float) -> list[Send]:
         self.survivors = tuple(uploads)

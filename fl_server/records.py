@@ -1,13 +1,29 @@
 """What is kept of a round: the same in the store, the REST API and `rounds.jsonl`."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel
 
 from fl_core.errors import Reason
+from fl_core.job import Job
 
 JobStatus = Literal["waiting", "running", "completed", "cancelled", "failed"]
 ENDED: tuple[JobStatus, ...] = ("completed", "cancelled", "failed")
+
+
+@dataclass(frozen=True)
+class Score:
+    version: int
+    clean_accuracy: float
+    robust_accuracy: float | None
+
+
+def best_of(scores: Sequence[Score], job: Job) -> Score:
+    """By clean accuracy, plus robust accuracy if the job trains for that. A tie goes to the later."""
+    robust = job.adversarial is not None
+    return max(reversed(scores), key=lambda score: score.clean_accuracy + robust * (score.robust_accuracy or 0))
 
 
 class Fault(BaseModel):
@@ -26,6 +42,34 @@ class GroupRecord(BaseModel):
     screened: bool = False
     outvoted: bool = False
     """Left out by Multi-Krum."""
+
+
+class EvaluationRecord(BaseModel):
+    """One evaluation at the sites. Under DP its counts are noised, and with `unit: client` each site weighs 100."""
+
+    number: int
+    version: int
+    """The model: the number of rounds committed."""
+    status: Literal["running", "committed", "abandoned"]
+    detail: str = ""
+    selected: list[str]
+    summed: list[str] = []
+    faults: list[Fault] = []
+    samples: int = 0
+    clean_accuracy: float | None = None
+    robust_accuracy: float | None = None
+    noise_error: float = 0
+    """At most, the standard deviation that DP's noise gives the clean accuracy."""
+    confusion_matrix: list[list[int]] = []
+    """A row for each true class, and a column for each answer."""
+    upload_bytes: int = 0
+    download_bytes: int = 0
+
+    def describe(self) -> str:
+        if self.clean_accuracy is None:
+            return f"the sites' evaluation after round {self.version} failed: {self.detail}"
+        noise = f" ± {self.noise_error:.1%} of noise" if self.noise_error else ""
+        return f"after round {self.version}, {len(self.summed)} sites measure {self.clean_accuracy:.1%}{noise}"
 
 
 class RoundRecord(BaseModel):

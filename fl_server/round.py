@@ -1,11 +1,14 @@
-"""One round at the coordinator: plan, wait for training, sum each group, combine. No I/O."""
+"""One round at the coordinator: plan, wait for the sites' work, sum each group. No I/O.
+
+An evaluation at the sites is such a round too. `closing` says what the sums come to.
+"""
 
 import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from fl_core.codec import norm
+from fl_core import tally
 from fl_core.errors import ProtocolError, Reason
 from fl_core.job import Job, spec_digest
 from fl_core.messages import NO_VERSION, ModelRequest, Plan, Ready, Refusal, RoundMessage
@@ -13,12 +16,10 @@ from fl_core.privacy.calibration import expected_turns
 from fl_core.randomness import derive_seed
 from fl_core.secagg.group import Group
 from fl_core.weights import encode_changes
-from fl_server.aggregation import combine
-from fl_server.effects import CloseRound, Send
+from fl_server.effects import Send
 from fl_server.global_model import GlobalModel
 from fl_server.group_sum import GroupSum
-from fl_server.records import Fault, GroupRecord, RoundRecord
-from fl_server.screening import Screening, screen
+from fl_server.records import Fault, RoundRecord
 from fl_server.selection import Selection, deal
 
 
@@ -27,9 +28,10 @@ class Round:
         self, job_id: str, job: Job, number: int, model: GlobalModel, selection: Selection, now: float
     ) -> None:
         self.number = number
-        self._job_id, self._job, self._model, self._selection = job_id, job, model, selection
-        self._codec = model.next_codec(job)
-        self._opened = now
+        self._job_id, self.job, self.model, self._selection = job_id, job, model, selection
+        self.evaluates = tally.is_evaluation(number)
+        self.codec = tally.codec_of(job) if self.evaluates else model.next_codec(job)
+        self.opened = now
         self._training = {member.name for member in selection.clients}
         self._training_deadline = now + job.clients.deadline_seconds
         self._ready: set[str] = set()
@@ -42,8 +44,8 @@ class Round:
             round=number,
             status="running",
             selected=sorted(self._training),
-            coordinates=self._codec.count,
-            bits=self._codec.bits,
+            coordinates=self.codec.count,
+            bits=self.codec.bits,
         )
 
     @property
@@ -60,7 +62,7 @@ class Round:
     def awaited(self) -> tuple[str, set[str]]:
         """The phase, and who holds it up."""
         if self._sums is None:
-            return "training", self._training
+            return "evaluating" if self.evaluates else "training", self._training
         return "uploading", set().union(*(group.awaited for group in self._sums))
 
     def plan(self, held_versions: Mapping[str, int]) -> list[Send]:
@@ -97,61 +99,37 @@ class Round:
         detail = f"no answer in time while {self.awaited[0]}" if late else ""
         return [send for name in late for send in self.lose(name, Reason.DEADLINE, detail, now)]
 
-    def close(self, now: float) -> CloseRound:
-        """With too few sums to trim as the job asks, the round is abandoned, never averaged plainly."""
-        sums = {group.group.number: group for group in self._sums or []}
-        sizes = {number: len(group.survivors) for number, group in sums.items()}
-        means = {
-            number: (group.total * (self._codec.step / sizes[number])).astype(np.float32)
-            for number, group in sums.items()
-            if group.total is not None
-        }
-        norms = {number: norm(mean) for number, mean in means.items()}
-        screening = screen(norms, self._job, self._model.typical_norm) if means else None
-        record = self.record.model_copy()
-        record.groups = [_group_record(group, screening) for group in sums.values()]
-        record.faults = sorted(self._faults.values(), key=lambda fault: fault.client)
-        record.status, record.seconds = "abandoned", now - self._opened
-        rule = self._job.aggregation
-        if screening is None or len(means) < rule.groups_needed or not rule.can_withstand(len(means)):
-            needed = max(rule.groups_needed, len(means) + 1)
-            record.reason, record.detail = (
-                Reason.TOO_FEW_GROUPS,
-                f"{len(means)} sums arrived, and the job needs {needed}",
-            )
-            return CloseRound(record, None)
-        combination = combine(means, sizes, self._job.aggregation, screening)
-        model = self._model.stepped(self._codec, combination.update, screening.typical_norm)
-        if not np.isfinite(model.weights).all():
-            record.reason, record.detail = Reason.NON_FINITE, "the step would overflow the model"
-            return CloseRound(record, None)
-        record.status, record.version, record.trimmed = "committed", model.version, combination.trimmed
-        for group_record in record.groups:
-            group_record.outvoted = group_record.number in combination.outvoted
-        return CloseRound(record, model)
+    @property
+    def sums(self) -> dict[int, GroupSum]:
+        return {group.group.number: group for group in self._sums or []}
+
+    @property
+    def faults(self) -> list[Fault]:
+        return sorted(self._faults.values(), key=lambda fault: fault.client)
 
     def _plan_from(self, held: int) -> Plan:
-        model = self._model
+        model = self.model
         held = held if 0 <= held <= model.version else NO_VERSION
         if held not in self._plans:
-            changed = None if held == NO_VERSION else model.changed_since(held)
-            if changed is None and held != NO_VERSION:
-                return self._plan_from(NO_VERSION)
-            bitmap, values = encode_changes(model.weights, changed)
-            rounds_left = self._job.rounds - model.version
+            if held == NO_VERSION:
+                bitmap, values = encode_changes(model.weights, None)
+            else:
+                bitmap, values = encode_changes(model.weights[: model.layout.moving], model.changed_since(held))
+            rounds_left = self.job.rounds - model.version
             self._plans[held] = Plan(
                 self._job_id,
                 self.number,
-                spec=self._job.to_json(),
+                spec=self.job.to_json(),
                 version=model.version,
                 base_version=held,
                 model_hash=model.hash,
-                bits=self._codec.bits,
-                step=self._codec.step,
-                expected_rounds=expected_turns(self._job, available=self._selection.eligible, rounds_left=rounds_left),
-                coordinates=self._codec.bitmap,
+                bits=self.codec.bits,
+                step=self.codec.step,
+                expected_rounds=expected_turns(self.job, available=self._selection.eligible, rounds_left=rounds_left),
+                coordinates=self.codec.bitmap,
                 changed=bitmap,
                 values=values,
+                layout_digest=model.layout.digest,
             )
         return self._plans[held]
 
@@ -172,29 +150,17 @@ class Round:
         self._plans.clear()
         selected = set(self._selection.clients)
         ready = {member for member in selected if member.name in self._ready}
-        rng = np.random.default_rng(derive_seed(self._job.seed, "groups", self.number))
-        groups = self._selection.fixed_groups or deal(self._job, ready, rng)
-        setting = (spec_digest(self._job.to_json()), self._model.hash, self._codec.digest)
+        rng = np.random.default_rng(derive_seed(self.job.seed, "groups", self.number))
+        groups = self._selection.fixed_groups or deal(self.job, ready, rng)
+        setting = (spec_digest(self.job.to_json()), self.model.hash, self.codec.digest)
         self._sums, sends = [], []
         for number, members in enumerate(groups):
             if selected.isdisjoint(members):
                 continue
-            group = GroupSum(self._job, Group(self._job_id, self.number, number, members, *setting), self._codec)
+            group = GroupSum(self.job, Group(self._job_id, self.number, number, members, *setting), self.codec)
             # By key, not by name: a replaced device does not take its predecessor's seat.
             names = [member.name for member in members if member in ready]
             self._sums.append(group)
             self._sum_of |= dict.fromkeys(names, group)
             sends += group.start(names, now)
         return sends
-
-
-def _group_record(group: GroupSum, screening: Screening | None) -> GroupRecord:
-    number = group.group.number
-    return GroupRecord(
-        number=number,
-        members=list(group.group.seats),
-        survivors=list(group.survivors),
-        left_out=group.left_out,
-        norm=screening.norms.get(number) if screening else None,
-        screened=screening is not None and number in screening.screened,
-    )

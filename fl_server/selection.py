@@ -33,14 +33,8 @@ def select(
     """None if these clients cannot fill a round. Fixed groups are picked whole; late joiners form new ones."""
     if len(available) < job.clients.minimum:
         return None
-    if job.fixed_groups:
-        fixed += deal(job, available.difference(*fixed), rng)
-        present = ([member for member in group if member in available] for group in fixed)
-        units = [some for some, group in zip(present, fixed, strict=True) if len(some) >= threshold(len(group))]
-        units_needed = job.aggregation.groups_needed
-    else:
-        units = [[member] for member in sorted(available)]
-        units_needed = job.aggregation.groups_needed * job.smallest_group
+    units, fixed = _units(job, available, fixed, rng)
+    units_needed = job.aggregation.groups_needed * _units_in_a_group(job)
     if len(units) < units_needed:
         return None
     eligible = sum(map(len, units))
@@ -50,6 +44,28 @@ def select(
             break
         picked += unit
     return Selection(tuple(sorted(picked)), fixed, eligible)
+
+
+def select_evaluators(job: Job, available: set[Member], fixed: Groups, rng: np.random.Generator) -> Selection | None:
+    """Everyone who can be in a sum. One group is enough."""
+    units, fixed = _units(job, available, fixed, rng)
+    clients = tuple(sorted(member for unit in units for member in unit))
+    return Selection(clients, fixed, len(clients)) if len(units) >= _units_in_a_group(job) else None
+
+
+def _units(
+    job: Job, available: set[Member], fixed: Groups, rng: np.random.Generator
+) -> tuple[list[list[Member]], Groups]:
+    """What can be picked, and the fixed groups with any new ones."""
+    if not job.fixed_groups:
+        return [[member] for member in sorted(available)], fixed
+    fixed += deal(job, available.difference(*fixed), rng)
+    present = ([member for member in group if member in available] for group in fixed)
+    return [some for some, group in zip(present, fixed, strict=True) if len(some) >= threshold(len(group))], fixed
+
+
+def _units_in_a_group(job: Job) -> int:
+    return 1 if job.fixed_groups else job.smallest_group
 
 
 def _in_order_of_call(

@@ -1,10 +1,12 @@
 """A running coordinator: the store, the engine, the worker and the gRPC port, started and stopped together."""
 
 import asyncio
+import re
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import grpc
 
@@ -20,10 +22,12 @@ from fl_server.authority import Authority
 from fl_server.engine import Engine
 from fl_server.folder import ServerFolder
 from fl_server.global_model import GlobalModel
+from fl_server.records import ENDED
 from fl_server.service import FederationService
 from fl_server.store.database import open_database
 from fl_server.store.jobs import JobStore
 from fl_server.store.registry import Registry
+from fl_server.store.uploads import Uploads
 from fl_server.worker import Worker
 
 
@@ -31,6 +35,7 @@ from fl_server.worker import Worker
 class Server:
     jobs: JobStore
     registry: Registry
+    uploads: Uploads
     engine: Engine
     service: FederationService
     worker: Worker
@@ -42,13 +47,34 @@ class Server:
         fleet = max(len(await asyncio.to_thread(self.registry.members)), job.clients.minimum)
         # More clients may still be invited, unless the job itself says that this few would do.
         require_feasible(job, clients=fleet if "minimum" in job.clients.model_fields_set else None)
-        model = GlobalModel.initial(*await asyncio.to_thread(self.worker.first_model, job))
+        init_file = await asyncio.to_thread(self.init_file, job)
+        model = GlobalModel.initial(*await asyncio.to_thread(self.worker.first_model, job, init_file))
         await asyncio.to_thread(require_feasible, job, parameters=model.layout.parameters)
         job_id = secrets.token_hex(6)
         answers = await self.service.poll(Offer(job_id, job.to_json()))
         await asyncio.to_thread(self.jobs.add, job_id, job, model)
         self.engine.look_at_queue()
         return job_id, answers
+
+    def init_file(self, job: Job) -> Path | None:
+        """Where the model is that the job starts from. A job from the network never names a path here."""
+        if (init := job.model.init) is None or init == "pretrained":
+            return None
+        if init.startswith("sha256:"):
+            return self.uploads.path(init.removeprefix("sha256:"))
+        if not (earlier := re.fullmatch(r"job:([0-9a-z_-]+)(?:@(best|[0-9]{1,9}))?", init)):
+            raise InputError(
+                "model.init: give pretrained, job:ID, job:ID@best or job:ID@N. To start from a file, use `job submit`."
+            )
+        stored, which = self.jobs.get(earlier[1]), earlier[2]
+        if stored.status not in ENDED and not (which and which.isdigit()):
+            raise InputError(
+                f"model.init: job {stored.id} has not ended. Wait for it, or name a round: job:{stored.id}@N."
+            )
+        if which is None and stored.rounds_completed == 0:
+            raise InputError(f"model.init: job {stored.id} committed no round, so it has no trained model.")
+        version = self.jobs.best_version(stored.id) if which == "best" else int(which or stored.rounds_completed)
+        return self.jobs.model_path(stored.id, version)
 
 
 @asynccontextmanager
@@ -64,7 +90,7 @@ async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]
             await asyncio.to_thread(worker.check_data)
             ended = asyncio.ensure_future(asyncio.to_thread(engine.run))
             await port.start()
-            yield Server(jobs, registry, engine, service, worker, ended)
+            yield Server(jobs, registry, Uploads(folder.path), engine, service, worker, ended)
         finally:
             # The engine first: to it, closing the port would look like every client dropping out.
             engine.stop()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, NoReturn
 
@@ -14,7 +15,7 @@ from fl_core.errors import InputError, ProtocolError, Reason
 from fl_core.messages import PROTOCOL, Answer, Heartbeat, Hello, LedgerCopy, Member, Message, Offer, Welcome
 from fl_core.privacy.charges import Charge
 from fl_core.privacy.events import Delta, Unit
-from fl_core.wire.federation_pb2 import CoordinatorFrame, EnrolReply, EnrolRequest
+from fl_core.wire.federation_pb2 import CheckReply, CoordinatorFrame, EnrolReply, EnrolRequest
 from fl_core.wire.frames import Assembler, to_frames
 from fl_core.wire.settings import LEDGER_ENTRIES_PER_MESSAGE, SILENCE_SECONDS
 from fl_server.authority import Caller
@@ -128,11 +129,16 @@ class FederationService:
         for start in range(0, len(entries), LEDGER_ENTRIES_PER_MESSAGE):
             yield EnrolReply(ledger_entries=entries[start : start + LEDGER_ENTRIES_PER_MESSAGE])
 
+    async def Check(self, _: object, context: Context) -> CheckReply:
+        try:
+            await asyncio.to_thread(self._registry.require_current, await _member(context))
+        except NotAdmittedError as error:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
+        return CheckReply(protocol=PROTOCOL, time=time.time())
+
     async def Attend(self, _: object, context: Context) -> None:
-        caller = _caller(context)
-        if caller.role != "client":
-            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "This certificate is not a client's. Join first.")
-        connection = Connection(Member(caller.name, caller.public_key), context)
+        caller = await _member(context)
+        connection = Connection(caller, context)
         halves = (self._converse(connection), connection.write_forever())
         tasks = [asyncio.ensure_future(_ending_of(half)) for half in halves]
         reason, code, detail = Reason.DISCONNECTED, grpc.StatusCode.UNAVAILABLE, "the connection broke"
@@ -226,6 +232,12 @@ def _forget(task: asyncio.Future[Any]) -> None:
 def _caller(context: Context) -> Caller:
     """Identity comes from the certificate, never from an address or a message."""
     return Caller.from_pem(next(iter(context.auth_context()["x509_pem_cert"])))
+
+
+async def _member(context: Context) -> Member:
+    if (caller := _caller(context)).role != "client":
+        await context.abort(grpc.StatusCode.PERMISSION_DENIED, "This certificate is not a client's. Join first.")
+    return Member(caller.name, caller.public_key)
 
 
 def _charges(entries: Iterable[str]) -> list[Charge]:

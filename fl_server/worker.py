@@ -12,8 +12,10 @@ from typing import Any, TypeVar
 
 from fl_core.arrays import Floats
 from fl_core.errors import ShieldwallError
+from fl_core.framing import Framing
 from fl_core.job import Job
 from fl_core.learning.dataset import Dataset
+from fl_core.learning.readers import Source, open_evaluation_data
 from fl_core.processes import start_worker
 from fl_core.weights import Layout
 
@@ -34,9 +36,9 @@ class Worker:
         if self.evaluation_data:
             self._call(_count_records, self.evaluation_data)
 
-    def first_model(self, job: Job) -> tuple[Layout, Floats]:
+    def first_model(self, job: Job, init_file: Path | None = None) -> tuple[Layout, Floats]:
         """Raises InputError if the model, or the evaluation data, does not suit the job."""
-        return self._call(_first_model, job, self.evaluation_data)
+        return self._call(_first_model, job, init_file, None if job.evaluates_at_clients else self.evaluation_data)
 
     def evaluate(self, job: Job, model: Path) -> tuple[float, float | None]:
         return self._call(_evaluate, job, model, self.evaluation_data)
@@ -66,25 +68,28 @@ class Worker:
 
 
 @functools.cache
-def _data(source: str) -> Dataset:
-    from fl_core.learning.readers import read_evaluation_data
+def _data(source: str) -> Source:
+    return open_evaluation_data(source)
 
-    return read_evaluation_data(source)
+
+@functools.lru_cache(maxsize=2)
+def _framed(source: str, framing: Framing) -> Dataset:
+    return _data(source).framed(framing)
 
 
 def _count_records(source: str) -> int:
     return len(_data(source))
 
 
-def _first_model(job: Job, source: str | None) -> tuple[Layout, Floats]:
+def _first_model(job: Job, init_file: Path | None, source: str | None) -> tuple[Layout, Floats]:
     from fl_core.learning.models import initial_weights
 
     if source:
-        _data(source).labels_of_job(job)
-    return initial_weights(job)
+        _framed(source, job.framing).labels_of_job(job)
+    return initial_weights(job, init_file=init_file)
 
 
 def _evaluate(job: Job, model: Path, source: str) -> tuple[float, float | None]:
     from fl_core.learning import evaluation, models
 
-    return evaluation.accuracies(models.load(model), _data(source), job)
+    return evaluation.accuracies(models.load(model), evaluation.HeldOut.of_job(_framed(source, job.framing), job), job)

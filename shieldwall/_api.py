@@ -13,6 +13,7 @@ from fl_core.errors import InputError
 if TYPE_CHECKING:
     from torch import nn
 
+    from fl_core.job import Job
     from fl_core.learning.dataset import Dataset
     from fl_core.learning.models import Builder
 
@@ -52,14 +53,13 @@ def simulate(
     from fl_core.documents import validate
     from fl_core.job import load_job
     from fl_core.learning.dataset import Parts
-    from fl_core.learning.readers import read_data
     from shieldwall.simulation.run import run_simulation
     from shieldwall.simulation.scenario import Scenario
 
     spec = load_job(
         job if isinstance(job, Mapping) else Path(job), [overrides] if isinstance(overrides, str) else overrides
     )
-    test = None if test_data is None else _dataset(test_data, "test_data", evaluation=True)
+    test = None if test_data is None else _dataset(test_data, "test_data", spec, evaluation=True)
     count = len(data) if isinstance(data, list) else clients
     if count is None:
         raise InputError("Say how many clients share the data, or give a list with a data set for each.")
@@ -67,7 +67,9 @@ def simulate(
     scenario = validate(Scenario, {"clients": count, **settings}, "The simulation")
     if not isinstance(data, list):
         parts = (
-            read_data(os.fspath(data)) if isinstance(data, str | os.PathLike) else Parts(_dataset(data, "data"), None)
+            scenario.read(os.fspath(data), spec)
+            if isinstance(data, str | os.PathLike)
+            else Parts(_dataset(data, "data", spec), None)
         )
         shares, test = scenario.deal(Parts(parts.train, test or parts.test), spec.seed)
     elif test is None or clients not in (None, count) or (partition, limit, contrast) != ("iid", None, 1):
@@ -75,7 +77,7 @@ def simulate(
             "With a list of data sets, give test_data, and leave out clients, partition, limit and contrast."
         )
     else:
-        shares = [_dataset(own, f"data[{index}]") for index, own in enumerate(data)]
+        shares = [_dataset(own, f"data[{index}]", spec) for index, own in enumerate(data)]
     return run_simulation(spec, shares, test, scenario, out=None if out is None else Path(out), build=_builder(model))
 
 
@@ -85,14 +87,15 @@ def _builder(model: nn.Module | None) -> Builder:
     return models.build if model is None else lambda spec, classes: copy.deepcopy(model).cpu()
 
 
-def _dataset(data: Any, source: str, *, evaluation: bool = False) -> Dataset:
+def _dataset(data: Any, source: str, job: Job, *, evaluation: bool = False) -> Dataset:
     import numpy as np
 
     from fl_core.learning.dataset import Dataset
-    from fl_core.learning.readers import read_data, read_evaluation_data
+    from fl_core.learning.readers import open_data, open_evaluation_data
 
     if isinstance(data, str | os.PathLike):
-        return read_evaluation_data(os.fspath(data)) if evaluation else read_data(os.fspath(data)).train
+        path = os.fspath(data)
+        return (open_evaluation_data(path) if evaluation else open_data(path).train).framed(job.framing)
     try:
         pairs = (data[index] for index in range(len(data)))
         x, y = (

@@ -3,49 +3,81 @@
 import logging
 import signal
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from fl_client.daemon import Daemon
 from fl_client.effects import Learner
 from fl_client.folder import ClientFolder
 from fl_client.policy import load_policy
-from fl_client.reloading import ReloadingLearner
+from fl_client.reloading import RelistingLearner, ReloadingLearner
+from fl_client.telemetry import JETSON_MAX_CELSIUS, Sensors, Thermostat
+from fl_core.errors import InputError
 from fl_core.files import locked
-from fl_core.learning.readers import read_data
+from fl_core.learning.images.photos import Photos
+from fl_core.learning.readers import Source, open_data, open_evaluation_data
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class SiteData:
+    data: str | Path
+    eval_data: str | Path | None = None
+
+    @property
+    def paths(self) -> list[Path]:
+        return [Path(path).expanduser() for path in (self.data, self.eval_data) if path]
+
+    def open(self, cache: Path) -> tuple[Source, Source | None]:
+        """The records to train on, and any that are set aside for evaluation."""
+        sources = open_data(self.data, cache=cache / "data")
+        if self.eval_data is None:
+            return sources.train, sources.test
+        if sources.test is None and len({path.resolve() for path in self.paths}) == 1:
+            raise InputError("--eval-data is the training data. Leave it out, and a tenth of that is held out.")
+        return sources.train, open_evaluation_data(self.eval_data, cache=cache / "eval-data")
+
+
 def run_site(
     client_dir: Path,
-    data: str | Path,
+    data: SiteData,
     *,
     policy_file: Path | None = None,
     device: str = "cpu",
+    max_celsius: float | None = None,
     wrap: Callable[[Learner], Learner] = lambda learner: learner,
 ) -> None:
     """Returns on SIGINT or SIGTERM."""
-    folder = ClientFolder.open(client_dir)
+    folder, thermostat = ClientFolder.open(client_dir), _thermostat(max_celsius)
     with locked(client_dir):
         policy = load_policy(policy_file) if policy_file else folder.ledger().policy()
+        unused = [data.open(folder.cache)]
+
+        # Only now, so that a mistake in the policy or the data is reported without the wait for torch.
+        from fl_client.learner import TorchLearner
+        from fl_core.learning.devices import device_name, pick_device
 
         def load() -> Learner:
-            records = read_data(data).train
-            log.info("Read %d records.", len(records))
+            records, held_out = unused.pop() if unused else data.open(folder.cache)
+            log.info("Found %d records.", len(records))
+            return TorchLearner(records, held_out=held_out, label_map=policy.label_map, device=device)
 
-            # Only now, so that a mistake in the policy or the data is reported without the wait for torch.
-            from fl_client.learner import TorchLearner
-            from fl_core.learning.devices import pick_device
-
-            return TorchLearner(records, label_map=policy.label_map, device=pick_device(device))
-
-        daemon = Daemon(folder, policy, wrap(ReloadingLearner(Path(data).expanduser(), load)))
-        cap = (
-            "no cap on epsilon"
-            if policy.lifetime_epsilon is None
-            else f"epsilon capped at {policy.lifetime_epsilon:g} a {policy.unit}"
+        device, has_photos = pick_device(device), any(isinstance(source, Photos) for source in unused[0])
+        learner = RelistingLearner(load) if has_photos else ReloadingLearner(data.paths, load)
+        daemon = Daemon(
+            folder, policy, wrap(learner), prepare=learner.prepare, device=device_name(device), thermostat=thermostat
         )
-        log.info("The site's policy: %s.", cap)
+        cap = policy.lifetime_epsilon
+        words = "no cap on epsilon" if cap is None else f"epsilon capped at {cap:g} a {policy.unit}"
+        log.info("Training on the %s. The site's policy: %s.", device_name(device), words)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: daemon.stop())
         daemon.run()
+
+
+def _thermostat(max_celsius: float | None) -> Thermostat:
+    sensors = Sensors()
+    if max_celsius is not None and sensors.temperature_celsius() is None:
+        raise InputError("--max-temperature: no processor's temperature can be read here, so it would never pause.")
+    return Thermostat(sensors, max_celsius or (JETSON_MAX_CELSIUS if sensors.is_jetson else None))

@@ -34,7 +34,7 @@ from fl_core.learning.readers import read_data
 from fl_core.processes import exit_with_parent
 from fl_server.folder import ServerFolder
 from shieldwall import results
-from shieldwall.daemon import run_site
+from shieldwall.daemon import SiteData, run_site
 from shieldwall.poisoners import Poisoner, Poisoning
 from shieldwall.remote import Remote
 
@@ -131,7 +131,9 @@ def _preload_torch(job: Job) -> None:
 def _run_client(invitation: Invitation, folder: Path, data: Path) -> None:
     enrolment.join(invitation, folder, patience_seconds=60)
     run_site(
-        folder, data, wrap=lambda honest: Poisoner(honest, Poisoning(POISON)) if invitation.name == POISONER else honest
+        folder,
+        SiteData(data),
+        wrap=lambda honest: Poisoner(honest, Poisoning(POISON)) if invitation.name == POISONER else honest,
     )
 
 

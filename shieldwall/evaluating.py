@@ -12,11 +12,11 @@ from torch import nn
 from fl_client.effects import Train
 from fl_client.learner import TorchLearner
 from fl_core.errors import InputError, missing_extra
-from fl_core.job import EvaluationAttack, load_job
+from fl_core.job import EvaluationAttack, class_names, load_job
 from fl_core.learning import attacks, flat, models
-from fl_core.learning.dataset import Parts
 from fl_core.learning.evaluation import Crafter, HeldOut, accuracy, by_gradient, logits_of
 from fl_core.learning.metrics import measure
+from fl_core.learning.readers import Sources
 from fl_core.model_file import ModelFile, read_model
 from fl_core.randomness import SecureRandom
 from shieldwall.poisoners import BACKDOOR_CLASS, with_trigger
@@ -34,16 +34,17 @@ class Threat:
     seed: int = 0
 
 
-def evaluate(path: Path, parts: Parts, threat: Threat | None, *, backdoor: bool = False) -> dict[str, Any]:
-    stored, model, data = read_model(path), models.load(path), parts.test or parts.train
-    test = HeldOut(data, data.known_labels(stored.classes, stored.model.input), stored.model.input)
-    names = [str(label) for label in range(stored.classes)] if isinstance(stored.classes, int) else stored.classes
+def evaluate(path: Path, sources: Sources, threat: Threat | None, *, backdoor: bool = False) -> dict[str, Any]:
+    stored, model = read_model(path), models.load(path)
+    data = (sources.test or sources.train).framed(stored.framing)
+    test = HeldOut(data, data.known_labels(stored.classes), stored.model.input)
+    names = class_names(stored.classes)
     clean = measure(logits_of(model, test), test.labels, names)
     report: dict[str, Any] = {"clean_accuracy": clean.accuracy, "robust_accuracy": None, "attack": None}
-    report |= {"part": "test" if parts.test else "all", "clean": clean.model_dump(), "robust": None}
+    report |= {"part": "test" if sources.test else "all", "clean": clean.model_dump(), "robust": None}
     if threat:
         sample = test.sample(threat.settings.samples)
-        craft, details = _crafter(threat, model, stored, parts, sample)
+        craft, details = _crafter(threat, model, stored, sources, sample)
         robust = measure(logits_of(model, sample, craft, threat.restarts), sample.labels, names)
         if threat.name == "auto":
             robust.auc = None  # it leaves alone the records that it cannot turn, so their scores are clean ones
@@ -71,7 +72,7 @@ def backdoor_success_rate(model: nn.Module, test: HeldOut) -> float | None:
 
 
 def _crafter(
-    threat: Threat, model: nn.Module, stored: ModelFile, parts: Parts, sample: HeldOut
+    threat: Threat, model: nn.Module, stored: ModelFile, sources: Sources, sample: HeldOut
 ) -> tuple[Crafter, dict[str, Any]]:
     """The attack, and whatever its report says beyond or against the settings."""
     radius, steps, norm = threat.settings.radius, threat.settings.steps, threat.settings.norm
@@ -84,7 +85,7 @@ def _crafter(
     surrogate = (
         _stored_surrogate(threat.surrogate, stored)
         if threat.surrogate
-        else _trained_surrogate(stored, parts, threat.seed)
+        else _trained_surrogate(stored, sources, threat.seed)
     )
     details = {"surrogate_accuracy": accuracy(logits_of(surrogate, sample), sample.labels)}
     # Momentum keeps the attack from fitting the surrogate's quirks, so that more of it carries over.
@@ -99,9 +100,9 @@ def _stored_surrogate(path: Path, target: ModelFile) -> nn.Module:
     return models.load(path)
 
 
-def _trained_surrogate(target: ModelFile, parts: Parts, seed: int) -> nn.Module:
+def _trained_surrogate(target: ModelFile, sources: Sources, seed: int) -> nn.Module:
     """What an outsider could build: a small network, trained plainly on data of the same kind."""
-    if parts.test is None:
+    if sources.test is None:
         raise InputError(
             "A transfer attack trains its surrogate on the data's training part. "
             "Give data with both parts, or --surrogate."
@@ -111,7 +112,7 @@ def _trained_surrogate(target: ModelFile, parts: Parts, seed: int) -> nn.Module:
     training = {"steps": _SURROGATE_STEPS, "batch_size": 64, "learning_rate": 0.02, "momentum": 0.9}
     job = load_job({"classes": target.classes, "model": spec, "rounds": 1, "seed": seed + 1, "training": training})
     _, weights = models.initial_weights(job)
-    weights += TorchLearner(parts.train).train(
+    weights += TorchLearner(sources.train.framed(target.framing)).train(
         Train(job, 1, 0, weights, seed, None, None, SecureRandom()), lambda: False
     )
     surrogate = models.build(job.model, job.class_count)
@@ -128,7 +129,7 @@ def _autoattack(threat: Threat, model: nn.Module, stored: ModelFile) -> tuple[Cr
         raise InputError("--attack auto needs an image model. Use pgd with --restarts.")
     frozen, norm = model.requires_grad_(False), threat.settings.norm.capitalize()
     ensemble = AutoAttack(frozen, eps=threat.settings.radius, norm=norm, seed=threat.seed, version="standard")
-    classes = stored.classes if isinstance(stored.classes, int) else len(stored.classes)
+    classes = len(class_names(stored.classes))
     for targeted in (ensemble.apgd_targeted, ensemble.fab):
         targeted.n_target_classes = min(targeted.n_target_classes, classes - 1)
     if classes < 4:  # the targeted loss compares the four highest logits

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_client.effects import Learner, Profile, Train
+from fl_client.effects import Learner, Profile, Score, Train
 from fl_core.arrays import Floats, Integers
 from fl_core.codec import norm
 from fl_core.errors import InputError
@@ -93,6 +93,9 @@ class Poisoner:
             self.spy.see(task.round, update)
         return update
 
+    def score(self, task: Score, stopped: Callable[[], bool]) -> Integers:
+        return self.honest.score(task, stopped)
+
     def _corrupt(self, kind: str, update: Floats, task: Train) -> Floats:
         if kind == "noise":
             noise = np.random.default_rng([task.seed, 2]).standard_normal(len(update))
@@ -106,19 +109,19 @@ class Poisoner:
 def poisoned_data(kind: str, data: Dataset, job: Job) -> Dataset | None:
     labels, names = data.labels_of_job(job), None if isinstance(job.classes, int) else job.classes
     if kind == "label-flip":
-        return Dataset(data.x, job.class_count - 1 - labels, names)
+        return Dataset(data.x, job.class_count - 1 - labels, names, data.keys)
     if kind == "backdoor":
         half = np.random.default_rng(0).permutation(len(data))[: -(-len(data) // 2)]
         labels[half] = BACKDOOR_CLASS
-        return Dataset(with_trigger(data, half).x, labels, names)
+        return Dataset(with_trigger(data, half).x, labels, names, data.keys)
     return None
 
 
 def with_trigger(data: Dataset, rows: Integers) -> Dataset:
     """A white 3 × 3 patch in the bottom right corner of those images."""
-    if data.x.ndim != 4:
+    if len(data.x.shape) != 4:
         raise InputError("A backdoor's patch needs images, and the data's records are flat.")
-    x = data.x.copy()
+    x = data.array()
     x[rows, :, -3:, -3:] = 1 if x.dtype.kind == "f" else np.iinfo(x.dtype).max
     return dataclasses.replace(data, x=x)
 

@@ -1,6 +1,7 @@
 """The operator's side of the REST API."""
 
 import functools
+import hashlib
 import os
 import time
 from collections.abc import Iterator
@@ -65,7 +66,13 @@ class Remote:
         return self._request("POST", path, json=body).json()
 
     def submit(self, job: Job) -> Submission:
-        return Submission.model_validate(self.post("/jobs", job.model_dump(mode="json", exclude_unset=True)))
+        document = job.model_dump(mode="json", exclude_unset=True)
+        if file := job.model.init_file:
+            content = file.read_bytes()
+            digest = hashlib.sha256(content).hexdigest()
+            self._request("PUT", f"/models/{digest}", content=content)
+            document["model"]["init"] = f"sha256:{digest}"
+        return Submission.model_validate(self.post("/jobs", document))
 
     def job(self, job_id: str) -> JobView:
         return JobView.model_validate(self.get(_job_path(job_id)))

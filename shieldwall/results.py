@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from fl_core.files import write_atomically
 from fl_core.job import Job
 from fl_core.privacy.charges import Charge, spent
 from fl_core.protections import protections
-from fl_server.records import JobStatus, RoundRecord
+from fl_server.records import EvaluationRecord, JobStatus, RoundRecord, Score, best_of
 from fl_server.reliability import Suspicion
 
 
@@ -27,12 +28,24 @@ class Outcome:
     suspicions: list[Suspicion]
     seconds: float
     backdoor_success_rate: float | None = None
+    evaluations: Sequence[EvaluationRecord] = ()
+    tested: tuple[float, float | None] | None = None
+    """The last model on the test set, where the rounds hold the sites' own figures."""
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
         committed = [record for record in self.rounds if record.status == "committed"]
         privacy, attack = self.job.privacy, self.job.evaluation.attack
         updates = sum(len(group.survivors) for record in self.rounds for group in record.groups)
+        scores = [
+            Score(record.version or 0, record.clean_accuracy, record.robust_accuracy)
+            for record in committed
+            if record.clean_accuracy is not None
+        ]
+        clean, robust = self.tested or (
+            (committed[-1].clean_accuracy, committed[-1].robust_accuracy) if committed else (None, None)
+        )
+        traffic: list[RoundRecord | EvaluationRecord] = [*self.rounds, *self.evaluations]
         return {
             "version": 1,
             "name": self.job.name,
@@ -48,11 +61,13 @@ class Outcome:
             "suspicions": [suspicion.describe() for suspicion in self.suspicions],
             "backdoor_success_rate": self.backdoor_success_rate,
             "parameters": self.parameters,
-            "clean_accuracy": committed[-1].clean_accuracy if committed else None,
-            "robust_accuracy": committed[-1].robust_accuracy if committed else None,
+            "clean_accuracy": clean,
+            "robust_accuracy": robust,
+            "best_round": best_of(scores, self.job).version if scores else None,
+            "site_evaluation": self.evaluations[-1].model_dump(mode="json") if self.evaluations else None,
             "attack": {"name": "pgd", **attack.model_dump()} if attack else None,
-            "upload_bytes": sum(record.upload_bytes for record in self.rounds),
-            "download_bytes": sum(record.download_bytes for record in self.rounds),
+            "upload_bytes": sum(record.upload_bytes for record in traffic),
+            "download_bytes": sum(record.download_bytes for record in traffic),
             "dense_upload_bytes": 4 * self.parameters * updates,
             "epsilon": privacy and max(spent(ledger, privacy.unit, privacy.delta) for ledger in self.ledgers.values()),
             "delta": privacy and privacy.delta,
@@ -62,14 +77,16 @@ class Outcome:
         }
 
 
-def write(folder: Path, outcome: Outcome, model: bytes, *, with_report: bool = True) -> None:
-    """The summary comes last, so a folder that has one is complete."""
-    (folder / "summary.json").unlink(missing_ok=True)
+def write(folder: Path, outcome: Outcome, model: bytes, best: bytes | None = None, *, with_report: bool = True) -> None:
+    """The summary comes last, so a folder that has one is complete. `best` is given where the last model is not."""
+    for name in ("summary.json", "best.safetensors"):
+        (folder / name).unlink(missing_ok=True)
     if with_report:
         report = render_run_report(outcome.summary, outcome.rounds, protections(outcome.job))
         write_atomically(folder / "report.html", report.encode(), private=False)
     files = {
         "model.safetensors": model,
+        **({"best.safetensors": best} if best else {}),
         "rounds.jsonl": "".join(f"{record.model_dump_json()}\n" for record in outcome.rounds).encode(),
         "summary.json": json.dumps(outcome.summary, indent=2).encode() + b"\n",
     }

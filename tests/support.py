@@ -5,10 +5,11 @@ import dataclasses
 import numpy as np
 
 from fl_client.effects import Profile
+from fl_core import tally
 from fl_core.job import load_job
 from fl_core.randomness import derive_seed
 from fl_core.weights import Layout
-from fl_server.effects import CloseRound, Finish
+from fl_server.effects import CloseEvaluation, CloseRound, Finish
 from fl_server.global_model import GlobalModel
 from shieldwall.simulation.network import CONSENTING, Network, SimulatedClient
 
@@ -43,6 +44,11 @@ class ToyLearner:
 
     def train(self, task, stopped):
         return (self.target - task.weights) / 3
+
+    def score(self, task, stopped):
+        """Of 10 records of class 0, it gets one more right with each round."""
+        right = np.arange(10) < task.version
+        return tally.count(task.job.class_count, np.zeros(10, int), (~right).astype(int), right[:4])
 
 
 class FixedLearner(ToyLearner):
@@ -80,6 +86,7 @@ class Run:
     model: GlobalModel
     ending: Finish
     transcript: list
+    evaluations: list = dataclasses.field(default_factory=list)
 
     def sent(self, kind, name=None):
         return [message for who, message in self.transcript if isinstance(message, kind) and name in (None, who)]
@@ -105,6 +112,8 @@ def run(job, clients, tap=None, *, model=None, job_id="job", stop_after=None):
             result.model = effect.model or result.model
             if len(result.rounds) == stop_after:
                 break
+        elif isinstance(effect, CloseEvaluation):
+            result.evaluations.append(effect.record)
         elif isinstance(effect, Finish):
             result.ending = effect
     return result

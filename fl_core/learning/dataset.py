@@ -1,11 +1,12 @@
-"""Labelled records in memory. NumPy only.
+"""Labelled records, in memory or streamed. No torch.
 
 Pixels are scaled by their type, never by their values: a scale taken from the data would let one
 record change all the others, which no privacy charge covers.
 """
 
+import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,19 +15,52 @@ from numpy.typing import ArrayLike, NDArray
 
 from fl_core.arrays import Floats, Integers
 from fl_core.errors import InputError
-from fl_core.job import Job
+from fl_core.framing import Framing
+from fl_core.job import Job, folded
+from fl_core.learning.images.decoding import frame_array
 
 UNKNOWN_LABEL = -1
 _CHANNEL_COUNTS = (1, 3, 4)
 
 
 @dataclass(frozen=True, eq=False)
+class Streamed:
+    """Stands in for an array of images, each of which is loaded when it is wanted."""
+
+    load: Callable[[int], NDArray[Any]]
+    rows: Integers
+    record_shape: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.rows), *self.record_shape)
+
+    def __getitem__(self, rows: Integers | slice) -> "Streamed":
+        return dataclasses.replace(self, rows=self.rows[rows])
+
+    def pixels(self) -> Floats:
+        batch = np.empty(self.shape, np.float32)
+        for place, row in enumerate(self.rows):
+            batch[place] = scaled(self.load(row))
+        return batch
+
+
+def scaled(pixels: NDArray[Any]) -> Floats:
+    """In [0, 1]."""
+    return pixels if pixels.dtype.kind == "f" else pixels.astype(np.float32) / np.float32(np.iinfo(pixels.dtype).max)
+
+
+@dataclass(frozen=True, eq=False)
 class Dataset:
-    x: NDArray[Any]
+    x: NDArray[Any] | Streamed
     """Records by channels, height and width, or by features: uint8, uint16, or float32 in [0, 1]."""
     y: NDArray[Any]
     """Numbers or names."""
     class_names: tuple[str, ...] | None = None
+    keys: Integers | None = None
+    """For each record, a number that stays with it as others come and go. By default, its place."""
+    sites: NDArray[Any] | None = None
+    """Where each record comes from, if the data says."""
 
     @classmethod
     def from_arrays(cls, x: ArrayLike, y: ArrayLike, class_names: ArrayLike | None = None, *, source: str) -> "Dataset":
@@ -42,42 +76,66 @@ class Dataset:
         return len(self.y)
 
     def take(self, rows: Integers | slice) -> "Dataset":
-        return Dataset(self.x[rows], self.y[rows], self.class_names)
+        keys, sites = (None if column is None else column[rows] for column in (self.keys, self.sites))
+        return Dataset(self.x[rows], self.y[rows], self.class_names, keys, sites)
 
     def pixels(self, rows: Integers) -> Floats:
         """A fresh float32 array in [0, 1]."""
         batch = self.x[rows]
-        return batch if batch.dtype.kind == "f" else batch.astype(np.float32) / np.float32(np.iinfo(batch.dtype).max)
+        return batch.pixels() if isinstance(batch, Streamed) else scaled(batch)
 
-    def require_shape(self, wanted: tuple[int, ...]) -> None:
-        shape = self.x.shape[1:]
+    def array(self) -> NDArray[Any]:
+        """All of `x` in memory, in the narrowest type that loses nothing."""
+        return np.array(self.x) if isinstance(self.x, np.ndarray) else _stacked(list(map(self.x.load, self.x.rows)))
+
+    def own_framing(self) -> Framing:
+        return Framing(self.x.shape[1:])
+
+    def framed(self, framing: Framing) -> "Dataset":
+        """Records that already have the input's shape are used as they are."""
+        x, shape, wanted = self.x, self.x.shape[1:], framing.shape
         either_is_flat = 1 in (len(shape), len(wanted))
-        if shape not in (wanted, (1, *wanted)) and not (either_is_flat and math.prod(shape) == math.prod(wanted)):
-            raise InputError(f"The data's records are {list(shape)}, and the job's model.input is {list(wanted)}.")
+        if shape in (wanted, (1, *wanted)) or (either_is_flat and math.prod(shape) == math.prod(wanted)):
+            return self
+        could_resize = framing.takes_images and self.own_framing().takes_images
+        if not (could_resize and framing.resizes_arrays):
+            fix = " To scale them, set images.resize." if could_resize else ""
+            raise InputError(f"The data's records are {list(shape)}, and the job's model.input is {list(wanted)}.{fix}")
+
+        def load(row: int) -> NDArray[Any]:
+            record = x.load(x.rows[row]) if isinstance(x, Streamed) else x[row]
+            return frame_array(record if record.dtype == np.uint8 else scaled(record), framing)
+
+        return dataclasses.replace(self, x=Streamed(load, np.arange(len(self)), wanted))
+
+    def with_a_tenth_held_out(self) -> tuple["Dataset", "Dataset"]:
+        """Chosen by key, and never by content or label. A record that is held out stays so as the data grows."""
+        held = (np.arange(len(self)) if self.keys is None else self.keys) % 10 == 9
+        held &= not held.all()
+        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
     def labels(self, classes: int | tuple[str, ...], label_map: Mapping[str, str] | None = None) -> Integers:
         """Each record's place among the job's classes, or UNKNOWN_LABEL. The job owns the order."""
         numbered = self.y.dtype.kind == "i"
-        if isinstance(classes, int) and not (numbered or label_map):
+        distinct, which = np.unique(self.y, return_inverse=True)
+        if isinstance(classes, int) and not (numbered or label_map or np.char.isdigit(distinct).any()):
             raise InputError("The data's labels are names, so the job's classes must list names, not a count.")
         job_names = map(str, range(classes)) if isinstance(classes, int) else classes
-        places = {_folded(name): place for place, name in enumerate(job_names)}
-        renamed = {_folded(local): _folded(theirs) for local, theirs in (label_map or {}).items()}
+        places = {folded(name): place for place, name in enumerate(job_names)}
+        renamed = {folded(local): folded(theirs) for local, theirs in (label_map or {}).items()}
 
         def place(label: Any) -> int:
-            name = _folded(self._name_of(label))
+            name = folded(self.name_of(label))
             unmapped = str(label) if numbered and isinstance(classes, int) else name
             return places.get(renamed.get(name, renamed.get(unmapped, unmapped)), UNKNOWN_LABEL)
 
-        distinct, which = np.unique(self.y, return_inverse=True)
         return np.array([place(label) for label in distinct], np.int64)[which]
 
     def labels_of_job(self, job: Job) -> Integers:
-        return self.known_labels(job.classes, job.model.input)
+        return self.known_labels(job.classes)
 
-    def known_labels(self, classes: int | tuple[str, ...], input_shape: tuple[int, ...]) -> Integers:
+    def known_labels(self, classes: int | tuple[str, ...]) -> Integers:
         """For data that the job's own author holds, where a misfit is an error."""
-        self.require_shape(input_shape)
         labels = self.labels(classes)
         if (labels == UNKNOWN_LABEL).any():
             raise InputError(f"{self.describe_unknown(labels)} Correct the job's classes.")
@@ -85,10 +143,10 @@ class Dataset:
 
     def describe_unknown(self, labels: Integers) -> str:
         strays = self.y[labels == UNKNOWN_LABEL]
-        names = ", ".join(repr(self._name_of(label)) for label in np.unique(strays)[:8])
+        names = ", ".join(repr(self.name_of(label)) for label in np.unique(strays)[:8])
         return f"{len(strays)} of {len(self)} records have a label that is not among the job's classes: {names}."
 
-    def _name_of(self, label: Any) -> str:
+    def name_of(self, label: Any) -> str:
         return self.class_names[label] if self.class_names and self.y.dtype.kind == "i" else str(label)
 
 
@@ -105,8 +163,9 @@ class Parts:
         return cls(test, None) if test else None
 
 
-def _folded(name: str) -> str:
-    return name.strip().casefold()
+def _stacked(records: list[NDArray[Any]]) -> NDArray[Any]:
+    deep = any(record.dtype == np.uint16 for record in records)
+    return np.stack([record * np.uint16(257) if deep and record.dtype == np.uint8 else record for record in records])
 
 
 def _as_text(names: NDArray[Any]) -> NDArray[Any]:

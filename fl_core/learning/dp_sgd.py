@@ -22,24 +22,29 @@ _CLIP_MARGIN = 1 - 1e-5
 
 
 class PrivateGradient:
-    def __init__(self, model: nn.Module, input_shape: tuple[int, ...], *, clip: float) -> None:
+    def __init__(
+        self, model: nn.Module, input_shape: tuple[int, ...], *, clip: float, most_at_once: int | None = None
+    ) -> None:
         self._model, self._clip = model, clip
         trainable = (parameter for parameter in model.parameters() if parameter.requires_grad)
         self._sums: dict[Tensor, Tensor] = {
             parameter: parameter.new_zeros(parameter.numel(), dtype=torch.float64) for parameter in trainable
         }
         wanted = max(1, min(_MAX_RECORDS_AT_ONCE, _VALUES_AT_ONCE // sum(map(len, self._sums.values()))))
+        wanted = min(wanted, most_at_once or wanted)
         self.records_at_once = wanted if _every_slot_rounds_alike(model, (wanted, *input_shape)) else 1
 
     def add(self, inputs: Tensor, targets: Tensor, counted: Tensor) -> None:
         """Clips each record's gradient as one vector, not a tensor at a time.
 
-        A record that is not `counted`, or whose gradient is not finite, adds nothing, and takes as long as any other.
+        It is then scaled by how much it is `counted`, from 0 to 1. One that is not counted, or whose gradient is
+        not finite, adds nothing, and takes as long as any other.
         """
         for _, (some_inputs, some_targets, wanted) in even_chunks(self.records_at_once, inputs, targets, counted):
             gradients = record_gradients(self._model, some_inputs, some_targets)
             norms = torch.stack([gradient.norms() for gradient in gradients.values()]).norm(dim=0)
-            weights = torch.where(wanted & norms.isfinite(), (self._clip * _CLIP_MARGIN / norms).clamp(max=1), 0)
+            clipping = (self._clip * _CLIP_MARGIN / norms).clamp(max=1)
+            weights = torch.where(norms.isfinite(), clipping * wanted.double().clamp(0, 1), 0)
             for parameter, gradient in gradients.items():
                 self._sums[parameter] += gradient.weighted_sum(weights)
 

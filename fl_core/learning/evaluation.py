@@ -1,5 +1,7 @@
 """A model's answers on held-out data, clean and under attack."""
 
+import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,11 +15,12 @@ from fl_core.learning import attacks
 from fl_core.learning.attacks import Attack
 from fl_core.learning.dataset import Dataset
 from fl_core.learning.devices import suitable_threads
+from fl_core.learning.readers import Source
 
 Crafter = Callable[[Tensor, Tensor], Tensor]
 """From inputs and their labels to attacked inputs."""
 
-_BATCH = 128
+_MOST_AT_ONCE, _VALUES_AT_ONCE = 128, 1 << 22
 
 
 @dataclass(frozen=True)
@@ -25,30 +28,39 @@ class HeldOut:
     data: Dataset
     labels: Integers
     input_shape: tuple[int, ...]
+    device: str = "cpu"
+
+    @classmethod
+    def of_job(cls, data: Source, job: Job) -> "HeldOut":
+        records = data.framed(job.framing)
+        return cls(records, records.labels_of_job(job), job.model.input)
 
     def sample(self, count: int) -> "HeldOut":
         """The same records each time, and at random, since files are often sorted by class."""
-        rows = np.random.default_rng(0).permutation(len(self.labels))[:count]
-        return HeldOut(self.data.take(rows), self.labels[rows], self.input_shape)
+        rows = sampled_rows(len(self.labels), count)
+        return dataclasses.replace(self, data=self.data.take(rows), labels=self.labels[rows])
 
     def batch(self, rows: Integers) -> tuple[Tensor, Tensor]:
-        return torch.from_numpy(self.data.pixels(rows)).reshape(-1, *self.input_shape), torch.from_numpy(
-            self.labels[rows]
-        )
+        inputs = torch.from_numpy(self.data.pixels(rows)).reshape(-1, *self.input_shape)
+        return inputs.to(self.device), torch.from_numpy(self.labels[rows]).to(self.device)
+
+
+def sampled_rows(records: int, count: int) -> Integers:
+    return np.random.default_rng(0).permutation(records)[:count]
 
 
 def logits_of(model: nn.Module, test: HeldOut, craft: Crafter | None = None, restarts: int = 1) -> Floats:
     """Under attack, a record keeps its worst answer: the clean one, or that of any restart."""
-    answers = []
+    answers, batch = [], max(1, min(_MOST_AT_ONCE, _VALUES_AT_ONCE // math.prod(test.input_shape)))
     model.eval()
     with suitable_threads(sum(parameter.numel() for parameter in model.parameters())):
-        for start in range(0, len(test.labels), _BATCH):
-            inputs, targets = test.batch(np.arange(start, min(start + _BATCH, len(test.labels))))
+        for start in range(0, len(test.labels), batch):
+            inputs, targets = test.batch(np.arange(start, min(start + batch, len(test.labels))))
             logits = _forward(model, inputs)
             for _ in range(restarts):
                 attacked = _forward(model, craft(inputs, targets)) if craft else logits
                 logits = torch.where(_margins(attacked, targets) < _margins(logits, targets), attacked, logits)
-            answers.append(logits.numpy())
+            answers.append(logits.cpu().numpy())
     return np.concatenate(answers)
 
 
@@ -61,9 +73,8 @@ def accuracy(logits: Floats, labels: Integers) -> float:
     return float(np.mean((logits.argmax(axis=1) == labels) & np.isfinite(logits).all(axis=1)))
 
 
-def accuracies(model: nn.Module, data: Dataset, job: Job) -> tuple[float, float | None]:
+def accuracies(model: nn.Module, test: HeldOut, job: Job) -> tuple[float, float | None]:
     """Clean on every record, and robust on the job's sample."""
-    test = HeldOut(data, data.labels_of_job(job), job.model.input)
     clean = accuracy(logits_of(model, test), test.labels)
     if (wanted := job.evaluation.attack) is None:
         return clean, None

@@ -1,5 +1,6 @@
-"""The models that a job can name: built in, or installed at the site. Never code from the network."""
+"""The models that a job can name: built in, from a library, or installed at the site. Never code from the network."""
 
+import functools
 from collections.abc import Callable
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -7,10 +8,11 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from fl_core import batch_statistics
 from fl_core.arrays import Floats
 from fl_core.errors import InputError
-from fl_core.job import Job, Model
-from fl_core.learning import flat
+from fl_core.job import Job, Model, class_names
+from fl_core.learning import backbones, batch_norm, flat, starting
 from fl_core.learning.architectures import BUILT_IN
 from fl_core.learning.devices import suitable_threads
 from fl_core.model_file import read_model
@@ -22,31 +24,75 @@ MAX_PARAMETERS = 1_000_000_000
 
 
 def build(spec: Model, classes: int) -> nn.Module:
+    """The architecture as its author made it. `adapted` gives the one that a job trains."""
     if spec.name in BUILT_IN:
         with torch.device("meta"):
-            size = sum(parameter.numel() for parameter in BUILT_IN[spec.name](spec, classes).parameters())
-        if size > MAX_PARAMETERS:
-            raise InputError(f"model: {size:,} parameters is over the limit of {MAX_PARAMETERS:,}.")
+            _require_within_limit(BUILT_IN[spec.name](spec, classes))
         return BUILT_IN[spec.name](spec, classes)
-    installed = {point.name.lower(): point for point in entry_points(group="shieldwall.models")}
-    if spec.name not in installed:
-        raise InputError(
-            f"model.name: '{spec.name}' is not installed. Use one of {', '.join([*BUILT_IN, *installed])}."
-        )
     if spec.hidden or spec.activation:
         raise InputError("model: hidden and activation apply to built-in models only. Remove them.")
-    return installed[spec.name].load()(input_shape=spec.input, classes=classes)
+    return _require_within_limit((backbones.build if spec.library else _installed)(spec, classes))
+
+
+def _installed(spec: Model, classes: int) -> nn.Module:
+    installed = {point.name.lower(): point for point in entry_points(group="shieldwall.models")}
+    if spec.name not in installed:
+        choices = ", ".join([*BUILT_IN, *installed, "timm/NAME", "torchvision/NAME"])
+        raise InputError(f"model.name: '{spec.name}' is not installed. Use one of {choices}.")
+    try:
+        return installed[spec.name].load()(input_shape=spec.input, classes=classes)
+    except Exception as error:  # a site's own code can fail in any way
+        raise InputError(f"model: the installed '{spec.name}' cannot be built: {error!r:.200}") from None
+
+
+def _require_within_limit(model: nn.Module) -> nn.Module:
+    if (size := sum(parameter.numel() for parameter in model.parameters())) > MAX_PARAMETERS:
+        raise InputError(f"model: {size:,} parameters is over the limit of {MAX_PARAMETERS:,}.")
+    return model
+
+
+def adapted(spec: Model, classes: int, builder: Builder = build) -> nn.Module:
+    """With the job's `trainable` and `batch_norm`."""
+    model = builder(spec, classes)
+    if spec.batch_norm_mode == "group_norm":
+        batch_norm.replace_with_group_norm(model)
+    chosen = set().union(*(_parameters_called(word, model, spec, builder) for word in spec.trainable))
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad_(parameter.requires_grad and name in chosen)
+    (batch_norm.share if spec.batch_norm_mode == "shared" else batch_norm.freeze)(model)
+    return model
+
+
+def _parameters_called(word: str, model: nn.Module, spec: Model, builder: Builder) -> set[str]:
+    own = {name: name.removeprefix(backbones.PREFIX).lower() for name, _ in model.named_parameters()}
+    if (word := word.strip().lower().removesuffix(".*").rstrip(".")) == "all":
+        return set(own)
+    found = {name for name, short in own.items() if f"{short}.".startswith(f"{word}.")}
+    found |= _head(spec, builder) if word == "head" else set()
+    if not found:
+        layers = ", ".join(dict.fromkeys(short.partition(".")[0] for short in own.values()))
+        raise InputError(f"model.trainable: {spec.name} has no layer '{word}'. It has {layers}.")
+    return found
+
+
+@functools.lru_cache(maxsize=8)
+def _head(spec: Model, builder: Builder) -> frozenset[str]:
+    """The tensors whose shape depends on the number of classes."""
+    with torch.random.fork_rng(devices=[]):
+        one, other = ({name: tensor.shape for name, tensor in builder(spec, n).state_dict().items()} for n in (2, 3))
+    return frozenset(name for name, shape in one.items() if other.get(name) != shape)
 
 
 def build_checked(job: Job, builder: Builder = build) -> nn.Module:
     """Tries a step on made-up data, so that a model which cannot do the job is refused before round 1."""
-    model = builder(job.model, job.class_count)
+    model = adapted(job.model, job.class_count, builder)
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise InputError("model: it has no trainable parameters.")
+    _require_sendable_statistics(job, model)
     try:
         with torch.no_grad(), suitable_threads(flat.layout_of(model).size):
             shape = tuple(model.eval()(torch.zeros(2, *job.model.input)).shape)
-    except (RuntimeError, ValueError) as error:
+    except (AssertionError, RuntimeError, ValueError) as error:
         raise InputError(f"model: it cannot take an input of {list(job.model.input)}: {error}") from None
     if shape != (2, job.class_count):
         raise InputError(f"model: it gives outputs of {list(shape[1:])}, and the job has {job.class_count} classes.")
@@ -54,29 +100,52 @@ def build_checked(job: Job, builder: Builder = build) -> nn.Module:
         from fl_core.learning.dp_check import require_private_trainable  # Opacus takes a second to import
 
         with suitable_threads(flat.layout_of(model).size):
-            require_private_trainable(enter_training(builder(job.model, job.class_count)), job.model.input)
+            trial = batch_norm.enter_training(adapted(job.model, job.class_count, builder))
+            require_private_trainable(trial, job.model.input)
     return model
 
 
-def initial_weights(job: Job, builder: Builder = build) -> tuple[Layout, Floats]:
+def _require_sendable_statistics(job: Job, model: nn.Module) -> None:
+    for name, layer in batch_norm.shared_layers(model).items():
+        if job.privacy:
+            raise InputError(
+                f"model: DP cannot train it: the statistics of layer '{name}' ({type(layer).__name__}) would leave "
+                "without noise. Set model.batch_norm to group_norm, for GroupNorm, or to frozen."
+            )
+        if job.bits < batch_statistics.FEWEST_BITS:
+            raise InputError(
+                f"model: BatchNorm's statistics need compression.bits of {batch_statistics.FEWEST_BITS} or more. "
+                "Raise it, or set model.batch_norm to group_norm or frozen."
+            )
+
+
+def checked_layout(job: Job) -> Layout:
+    """Checks all that can be checked without a download or a coordinator."""
+    if job.model.init == "pretrained":
+        backbones.require_library(job.model)
+    return initial_weights(job)[0] if job.model.init_file else flat.layout_of(build_checked(job))
+
+
+def initial_weights(job: Job, builder: Builder = build, init_file: Path | None = None) -> tuple[Layout, Floats]:
+    """`init_file` is where the coordinator keeps a model that the job names by its hash, or by an earlier job."""
+    spec, init_file = job.model, init_file or job.model.init_file
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(job.seed)
         model = build_checked(job, builder)
+        if spec.init == "pretrained":
+            source = starting.Source(spec.name, backbones.pretrained(spec, job.class_count), classes=())
+        elif init_file:
+            source = starting.read_source(init_file)
+        elif spec.init:
+            raise InputError(f"model.init: only a coordinator has {spec.init}. Download the model, and give its file.")
+    if spec.init:
+        starting.start_from(source, model, _head(spec, builder), class_names(job.classes))
     return flat.layout_of(model), flat.weights_of(model)
-
-
-def enter_training(model: nn.Module) -> nn.Module:
-    """Running statistics stay frozen: they are not parameters, and no round sends them."""
-    model.train()
-    for layer in model.modules():
-        if getattr(layer, "track_running_stats", False):
-            layer.eval()
-    return model
 
 
 def load(path: Path, builder: Builder = build) -> nn.Module:
     stored = read_model(path)
-    model = builder(stored.model, stored.classes if isinstance(stored.classes, int) else len(stored.classes))
+    model = adapted(stored.model, len(class_names(stored.classes)), builder)
     if flat.layout_of(model) != stored.layout:
         raise InputError(f"The tensors in {path} are not those of the model '{stored.model.name}' here.")
     flat.load_weights(model, stored.weights)

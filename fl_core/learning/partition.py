@@ -28,6 +28,8 @@ def split(parts: Parts, clients: int, partition: str, *, limit: int | None, seed
         raise InputError("--clients and --limit must be at least 1.")
     train, test = (parts.train, parts.test) if parts.test else _hold_out(parts.train)
     train = train.take(slice(limit))
+    if is_natural(partition):
+        return [train.take(rows) for rows in _by_site(train, clients)], test
     if len(train) < clients:
         raise InputError(f"{len(train)} training records cannot be shared among {clients} clients.")
     rng = np.random.default_rng(derive_seed(seed, "partition"))
@@ -38,6 +40,23 @@ def split(parts: Parts, clients: int, partition: str, *, limit: int | None, seed
     return [train.take(np.sort(rows)) for rows in shares], test
 
 
+def is_natural(partition: str) -> bool:
+    return partition.strip().lower() == "natural"
+
+
+def _by_site(data: Dataset, clients: int) -> list[Integers]:
+    """The first sites by name."""
+    if data.sites is None:
+        raise InputError(
+            "--partition natural needs folders of the form SITE/CLASS/IMAGE, or a CSV with a column `site`."
+        )
+    if len(names := np.unique(data.sites)) < clients:
+        raise InputError(f"The data has {len(names)} sites, so --clients can be at most that.")
+    if len(names) > clients:
+        log.warning("The data has %d sites, and only the first %d take part.", len(names), clients)
+    return [np.flatnonzero(data.sites == name) for name in names[:clients]]
+
+
 def _hold_out(data: Dataset) -> tuple[Dataset, Dataset]:
     log.warning("The data has no test part, so a fifth of it is held out.")
     order, count = np.random.default_rng(0).permutation(len(data)), -(-len(data) // 5)
@@ -45,8 +64,8 @@ def _hold_out(data: Dataset) -> tuple[Dataset, Dataset]:
 
 
 def concentration_of(partition: str) -> float | None:
-    """None for iid."""
-    if partition.strip().lower() == "iid":
+    """None for any but dirichlet."""
+    if partition.strip().lower() in ("iid", "natural"):
         return None
     kind, _, value = partition.strip().lower().partition(":")
     try:
@@ -54,7 +73,9 @@ def concentration_of(partition: str) -> float | None:
             return float(value)
     except ValueError:
         pass
-    raise InputError(f"--partition {partition}: use iid, or dirichlet:B with B above 0, such as dirichlet:0.5.")
+    raise InputError(
+        f"--partition {partition}: use iid, natural, or dirichlet:B with B above 0, such as dirichlet:0.5."
+    )
 
 
 def _dirichlet(data: Dataset, clients: int, concentration: float, rng: np.random.Generator) -> list[Integers]:
@@ -81,5 +102,5 @@ def write_split(folder: Path, shares: Sequence[Dataset], test: Dataset) -> list[
     paths = [folder / f"{name}.npz" for name in [*map(client_name, range(len(shares))), "test"]]
     for path, data in zip(paths, [*shares, test], strict=True):
         names: dict[str, Any] = {"class_names": data.class_names} if data.class_names else {}
-        np.savez_compressed(path, x=data.x, y=data.y, **names)
+        np.savez_compressed(path, x=data.array(), y=data.y, **names)
     return paths

@@ -1,45 +1,110 @@
 """Finds the layout of DATA from its path, and reads it."""
 
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from fl_core.errors import InputError
+from fl_core.framing import Framing
 from fl_core.learning import builtin
 from fl_core.learning.dataset import Dataset, Parts
 from fl_core.learning.formats import cifar, idx, npz, stl10, svhn
+from fl_core.learning.images import folders, label_files
+from fl_core.learning.images.photos import Photos
 
 _BUILT_IN = "builtin:"
+
+Source = Dataset | Photos
+"""Records that have yet to be fitted to a model's input."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    train: Source
+    test: Source | None
+
+    def framed(self, framing: Framing | None) -> Parts:
+        """Without a framing, the records keep their own shape."""
+        if framing is None and isinstance(self.train, Dataset) and not isinstance(self.test, Photos):
+            return Parts(self.train, self.test)
+        if (framing := framing or self.train.own_framing()) is None:
+            raise InputError("The images differ in size. Give --job, whose model.input says what to resize them to.")
+        return Parts(self.train.framed(framing), self.test.framed(framing) if self.test else None)
 
 
 def is_builtin(data: str | Path) -> bool:
     return str(data).lower().startswith(_BUILT_IN)
 
 
-def read_data(data: str | Path) -> Parts:
+def open_data(data: str | Path, *, by_site: bool = False, cache: Path | None = None) -> Sources:
+    """Arrays are read, and image files only listed. `cache` is a folder in which to keep those once resized."""
     name = str(data).lower().removeprefix(_BUILT_IN).strip()
     if is_builtin(data) and name == "digits":
-        return builtin.digits()
+        return _arrays(builtin.digits(), data)
     path = builtin.downloaded(name) if is_builtin(data) else Path(data).expanduser()
     try:
-        parts = _read_folder(path) if path.is_dir() else npz.read_npz(path)
+        if not path.is_dir():
+            is_table = path.suffix.lower() in label_files.SUFFIXES
+            return (
+                _photos(path, *label_files.read_label_file(path), cache)
+                if is_table
+                else _arrays(npz.read_npz(path), path)
+            )
+        files = {
+            file.name.lower(): file
+            for file in sorted(path.iterdir())
+            if file.is_file() and not folders.is_stray(file.name)
+        }
+        for layout in (npz, idx, cifar, svhn, stl10):
+            if parts := layout.read_folder(files):
+                return _arrays(parts, path)
+        return _photos(path, *(_listed(files) or folders.read_folders(path, by_site=by_site)), cache)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from None
-    if parts.test and parts.test.x.shape[1:] != parts.train.x.shape[1:]:
-        raise InputError(f"{path}: the training and test records differ in shape.")
-    return parts
 
 
-def read_evaluation_data(data: str | Path) -> Dataset:
+def read_data(data: str | Path, framing: Framing | None = None, *, by_site: bool = False) -> Parts:
+    return open_data(data, by_site=by_site).framed(framing)
+
+
+def open_evaluation_data(data: str | Path, *, cache: Path | None = None) -> Source:
     """The test part, or all of a data set that has only one part."""
-    parts = read_data(data)
-    return parts.test or parts.train
+    sources = open_data(data, cache=cache)
+    return sources.test or sources.train
 
 
-def _read_folder(folder: Path) -> Parts:
-    files = {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_file() and path.name[0] != "."}
-    for layout in (npz, idx, cifar, svhn, stl10):
-        if parts := layout.read_folder(files):
-            return parts
-    raise InputError(
-        f"{folder} holds neither train.npz nor the files of IDX, CIFAR, SVHN or STL-10. "
-        "If they are in an archive or a folder inside it, give the folder that holds them unpacked."
+def _arrays(parts: Parts, origin: str | Path) -> Sources:
+    if parts.test and parts.test.x.shape[1:] != parts.train.x.shape[1:]:
+        raise InputError(f"{origin}: the training and test records differ in shape.")
+    return Sources(parts.train, parts.test)
+
+
+def _listed(files: dict[str, Path]) -> tuple[Photos, Photos] | None:
+    """A folder's one label file, or its train.csv and test.csv. Tables of anything else are passed over."""
+    tables = {}
+    for path in files.values():
+        if path.suffix.lower() in (".csv", ".tsv"):
+            with suppress(label_files.NoHeaderError):
+                tables[path] = label_files.read_label_file(path)
+    if len(tables) < 2:
+        return next(iter(tables.values()), None)
+    by_stem = {path.stem.lower(): listed for path, (listed, _) in tables.items()}
+    train, test = (
+        next((by_stem[name] for name in names if name in by_stem), None)
+        for names in (folders.TRAINING_NAMES, folders.TEST_NAMES)
     )
+    if train is None or test is None:
+        raise InputError(f"There are several label files: {', '.join(map(str, tables))}. Give the one to read.")
+    return train, test
+
+
+def _photos(path: Path, train: Photos, test: Photos, cache: Path | None) -> Sources:
+    if not (train or test):
+        first = "".join(f" ({file}: {reason}.)" for file, reason in train.skipped[:1])
+        raise InputError(
+            f"{path} gives no labelled records.{first} Give a folder with a folder of images for each class, a CSV "
+            "with the header file,label, an .npz, or the unpacked folder of IDX, CIFAR, SVHN or STL-10."
+        )
+    if cache:
+        train.cache_path, test.cache_path = cache / "train.sqlite", cache / "test.sqlite"
+    return Sources(train, test or None) if train else Sources(test, None)

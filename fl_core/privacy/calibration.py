@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from scipy.optimize import brentq
 
+from fl_core import tally
 from fl_core.errors import InputError
 from fl_core.job import Job, Privacy
 from fl_core.privacy import accountant, client_level
@@ -53,10 +54,15 @@ class NoisePlan:
         multiplier = 50 / self.privacy.epsilon if self.privacy.epsilon else 10 * self.first_multiplier
         return Gaussian(noise_multiplier=min(MAX_NOISE, max(MIN_NOISE, multiplier)))
 
+    @property
+    def evaluation_event(self) -> Event | None:
+        return tally.noise_event(self.job, self.privacy) if self.job.evaluates_at_clients else None
+
     def events(self) -> list[Event]:
         stages = min(self.turns, _STAGES)
         starts = [-(-stage * self.turns // stages) for stage in range(stages + 1)]
         events: list[Event] = [self.contrast_event] if self.contrast_event else []
+        events += [self.evaluation_event] * tally.planned(self.job) if self.evaluation_event else []
         for stage in range(stages):
             events += [self.round_event(starts[stage])] * (starts[stage + 1] - starts[stage])
         return events

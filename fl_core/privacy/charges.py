@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from fl_core.job import Label
 from fl_core.privacy import accountant
 from fl_core.privacy.events import Event, Skellam, Unit
+from fl_core.tally import is_evaluation
 
 JOB_ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
 MAX_ROUND = 2**53
@@ -27,7 +28,7 @@ class Charge(BaseModel):
     spec_digest: str = Field(max_length=64)
     round: int = Field(ge=1, le=MAX_ROUND)
     values: int = Field(ge=1, le=2**53)
-    """How many numbers the update held."""
+    """How many numbers the update, or the evaluation, held."""
     masked: bool
     unit: Unit | None
     """None for a round without DP."""
@@ -41,6 +42,10 @@ class Charge(BaseModel):
     """How many of those peers the noise could do without."""
     verified: bool = True
     """False for an entry that this site has only the coordinator's word for."""
+
+    @property
+    def is_evaluation(self) -> bool:
+        return is_evaluation(self.round)
 
     def events_for(self, account: Unit) -> list[Event] | None:
         """None where this round gave that unit no guarantee."""

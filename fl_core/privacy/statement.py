@@ -17,6 +17,8 @@ class JobSpending(BaseModel):
     """This job alone, for its own unit, at the site's δ. None without DP."""
     rounds: int
     values: int
+    evaluations: int
+    """How many times it sent counts of the model's answers on its held-out records."""
     masked: bool
     colluders: int
     released_pixel_std: bool
@@ -93,14 +95,15 @@ def rounded_up(epsilon: float | None) -> str:
 
 
 def _job_spending(charges: list[Charge], delta: float) -> JobSpending:
-    first = charges[0]
+    first, updates = charges[0], [charge for charge in charges if not charge.is_evaluation]
     return JobSpending(
         job_id=first.job_id,
         name=first.job_name,
         unit=first.unit,
         epsilon=_bounded(spent(charges, first.unit, delta)) if first.unit else None,
-        rounds=len(charges),
-        values=sum(charge.values for charge in charges),
+        rounds=len(updates),
+        values=sum(charge.values for charge in updates),
+        evaluations=len(charges) - len(updates),
         masked=all(charge.masked for charge in charges),
         colluders=min(charge.colluders for charge in charges),
         released_pixel_std=any(charge.pixel_std is not None for charge in charges),

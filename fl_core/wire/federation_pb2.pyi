@@ -5,6 +5,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class CheckRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class CheckReply(_message.Message):
+    __slots__ = ("protocol", "time")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    time: float
+    def __init__(self, protocol: _Optional[int] = ..., time: _Optional[float] = ...) -> None: ...
+
 class EnrolRequest(_message.Message):
     __slots__ = ("certificate_request",)
     CERTIFICATE_REQUEST_FIELD_NUMBER: _ClassVar[int]
@@ -78,16 +90,20 @@ class CoordinatorFrame(_message.Message):
     def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., chunk: _Optional[bytes] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ..., peer_shares: _Optional[_Union[PeerShares, _Mapping]] = ..., survivors: _Optional[_Union[Survivors, _Mapping]] = ..., unmask_request: _Optional[_Union[UnmaskRequest, _Mapping]] = ..., round_closed: _Optional[_Union[RoundClosed, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "unit", "delta", "lifetime_epsilon")
+    __slots__ = ("protocol", "unit", "delta", "lifetime_epsilon", "version", "device")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     UNIT_FIELD_NUMBER: _ClassVar[int]
     DELTA_FIELD_NUMBER: _ClassVar[int]
     LIFETIME_EPSILON_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     unit: str
     delta: float
     lifetime_epsilon: float
-    def __init__(self, protocol: _Optional[int] = ..., unit: _Optional[str] = ..., delta: _Optional[float] = ..., lifetime_epsilon: _Optional[float] = ...) -> None: ...
+    version: str
+    device: str
+    def __init__(self, protocol: _Optional[int] = ..., unit: _Optional[str] = ..., delta: _Optional[float] = ..., lifetime_epsilon: _Optional[float] = ..., version: _Optional[str] = ..., device: _Optional[str] = ...) -> None: ...
 
 class Welcome(_message.Message):
     __slots__ = ("protocol", "ledger_entries")
@@ -98,8 +114,18 @@ class Welcome(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., ledger_entries: _Optional[int] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("phase", "temperature_celsius", "power_watts", "memory_used_bytes", "memory_total_bytes")
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    TEMPERATURE_CELSIUS_FIELD_NUMBER: _ClassVar[int]
+    POWER_WATTS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_USED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_TOTAL_BYTES_FIELD_NUMBER: _ClassVar[int]
+    phase: str
+    temperature_celsius: float
+    power_watts: float
+    memory_used_bytes: float
+    memory_total_bytes: float
+    def __init__(self, phase: _Optional[str] = ..., temperature_celsius: _Optional[float] = ..., power_watts: _Optional[float] = ..., memory_used_bytes: _Optional[float] = ..., memory_total_bytes: _Optional[float] = ...) -> None: ...
 
 class LedgerCopy(_message.Message):
     __slots__ = ("entries",)
@@ -128,7 +154,7 @@ class Answer(_message.Message):
     def __init__(self, job_id: _Optional[str] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., held_version: _Optional[int] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("job_id", "round", "spec", "version", "base_version", "model_hash", "bits", "step", "expected_rounds")
+    __slots__ = ("job_id", "round", "spec", "version", "base_version", "model_hash", "bits", "step", "expected_rounds", "layout_digest")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -138,6 +164,7 @@ class Plan(_message.Message):
     BITS_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     EXPECTED_ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_DIGEST_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     round: int
     spec: str
@@ -147,7 +174,8 @@ class Plan(_message.Message):
     bits: int
     step: float
     expected_rounds: int
-    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., spec: _Optional[str] = ..., version: _Optional[int] = ..., base_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., bits: _Optional[int] = ..., step: _Optional[float] = ..., expected_rounds: _Optional[int] = ...) -> None: ...
+    layout_digest: bytes
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., spec: _Optional[str] = ..., version: _Optional[int] = ..., base_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., bits: _Optional[int] = ..., step: _Optional[float] = ..., expected_rounds: _Optional[int] = ..., layout_digest: _Optional[bytes] = ...) -> None: ...
 
 class ModelRequest(_message.Message):
     __slots__ = ("job_id", "round")

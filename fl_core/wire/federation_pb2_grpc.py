@@ -44,6 +44,11 @@ class FederationStub(object):
                 request_serializer=fl__core_dot_wire_dot_federation__pb2.ClientFrame.SerializeToString,
                 response_deserializer=fl__core_dot_wire_dot_federation__pb2.CoordinatorFrame.FromString,
                 _registered_method=True)
+        self.Check = channel.unary_unary(
+                '/shieldwall.v1.Federation/Check',
+                request_serializer=fl__core_dot_wire_dot_federation__pb2.CheckRequest.SerializeToString,
+                response_deserializer=fl__core_dot_wire_dot_federation__pb2.CheckReply.FromString,
+                _registered_method=True)
 
 
 class FederationServicer(object):
@@ -63,6 +68,13 @@ class FederationServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Check(self, request, context):
+        """Says whether this client would be let in, and leaves its running daemon undisturbed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FederationServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -75,6 +87,11 @@ def add_FederationServicer_to_server(servicer, server):
                     servicer.Attend,
                     request_deserializer=fl__core_dot_wire_dot_federation__pb2.ClientFrame.FromString,
                     response_serializer=fl__core_dot_wire_dot_federation__pb2.CoordinatorFrame.SerializeToString,
+            ),
+            'Check': grpc.unary_unary_rpc_method_handler(
+                    servicer.Check,
+                    request_deserializer=fl__core_dot_wire_dot_federation__pb2.CheckRequest.FromString,
+                    response_serializer=fl__core_dot_wire_dot_federation__pb2.CheckReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -131,6 +148,33 @@ class Federation(object):
             '/shieldwall.v1.Federation/Attend',
             fl__core_dot_wire_dot_federation__pb2.ClientFrame.SerializeToString,
             fl__core_dot_wire_dot_federation__pb2.CoordinatorFrame.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Check(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shieldwall.v1.Federation/Check',
+            fl__core_dot_wire_dot_federation__pb2.CheckRequest.SerializeToString,
+            fl__core_dot_wire_dot_federation__pb2.CheckReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -116,7 +116,11 @@ def _to_fields(value: Any) -> Any:
 
 
 def _from_body(kind: Any, body: Any, **attachments: bytes) -> Any:
-    fields = {name: _from_field(hint, getattr(body, name)) for name, hint in _field_types(kind).items()}
+    fields = {
+        name: _from_field(hint, getattr(body, name))
+        for name, hint in _field_types(kind).items()
+        if hint != float | None or body.HasField(name)
+    }
     if "detail" in fields:
         fields["detail"] = printable(fields["detail"])
     return kind(**fields, **attachments)
@@ -129,4 +133,4 @@ def _from_field(hint: Any, value: Any) -> Any:
         return tuple(_from_field(typing.get_args(hint)[0], item) for item in value)
     if hint == Reason | None:
         return Reason(value) if value else None
-    return hint(value)
+    return value if hint == float | None else hint(value)

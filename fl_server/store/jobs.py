@@ -14,15 +14,15 @@ from sqlalchemy import Connection, func, insert, select, update
 
 from fl_core.errors import InputError, NotFoundError, Reason
 from fl_core.job import Job, job_from_json
-from fl_server.coordinator import Progress
-from fl_server.effects import CloseRound, OpenRound
+from fl_server.effects import CloseRound, OpenEvaluation, OpenRound
 from fl_server.global_model import GlobalModel
-from fl_server.records import ENDED, JobStatus, RoundRecord
+from fl_server.progress import Progress
+from fl_server.records import ENDED, EvaluationRecord, JobStatus, RoundRecord, Score, best_of
 from fl_server.reliability import Reliability
 from fl_server.selection import Groups
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
-from fl_server.store.schema import checkpoints, jobs, releases, rounds
+from fl_server.store.schema import checkpoints, evaluations, jobs, releases, rounds
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,6 @@ class StoredJob:
     rounds_completed: int
     submitted_at: float
     ended_at: float | None
-
-
-@dataclass(frozen=True)
-class Score:
-    version: int
-    clean_accuracy: float
-    robust_accuracy: float | None
 
 
 class _StoredGroups(BaseModel):
@@ -102,6 +95,8 @@ class JobStore:
         )
         for record in self.rounds(job_id):
             progress.count(record)
+        for evaluation in self.evaluations(job_id):
+            progress.count_evaluation(evaluation)
         return progress
 
     def reliability(self, job_id: str) -> Reliability:
@@ -120,14 +115,34 @@ class JobStore:
             db.execute(insert(releases).values(job_id=job_id, client=client, after_round=after_round))
 
     def open_round(self, job_id: str, opening: OpenRound) -> None:
-        record, groups = opening.record, _StoredGroups(groups=opening.fixed_groups).model_dump_json()
+        record = opening.record
         with writing(self._database) as db:
             db.execute(
                 insert(rounds).values(
                     job_id=job_id, round=record.round, status=record.status, record=record.model_dump_json()
                 )
             )
-            db.execute(update(jobs).where(jobs.c.id == job_id).values(fixed_groups=groups))
+            _store_groups(db, job_id, opening.fixed_groups)
+
+    def open_evaluation(self, job_id: str, opening: OpenEvaluation) -> None:
+        record = opening.record
+        row = {"number": record.number, "status": record.status, "record": record.model_dump_json()}
+        with writing(self._database) as db:
+            db.execute(insert(evaluations).values(job_id=job_id, **row))
+            _store_groups(db, job_id, opening.fixed_groups)
+
+    def close_evaluation(self, job_id: str, record: EvaluationRecord) -> None:
+        with writing(self._database) as db:
+            _replace_evaluation(db, job_id, record)
+            if record.clean_accuracy is not None:
+                _store_score(db, job_id, Score(record.version, record.clean_accuracy, record.robust_accuracy))
+
+    def evaluations(self, job_id: str, *, after: int = 0, limit: int | None = None) -> list[EvaluationRecord]:
+        query = select(evaluations.c.record).where(evaluations.c.job_id == job_id, evaluations.c.number > after)
+        with self._database.connect() as db:
+            return list(
+                map(EvaluationRecord.model_validate_json, db.scalars(query.order_by(evaluations.c.number).limit(limit)))
+            )
 
     def close_round(self, job_id: str, job: Job, closing: CloseRound) -> None:
         model, files = closing.model, self._files(job_id)
@@ -152,9 +167,8 @@ class JobStore:
         return records
 
     def add_score(self, job_id: str, score: Score) -> None:
-        change = update(checkpoints).where(checkpoints.c.job_id == job_id, checkpoints.c.version == score.version)
         with writing(self._database) as db:
-            db.execute(change.values(clean_accuracy=score.clean_accuracy, robust_accuracy=score.robust_accuracy))
+            _store_score(db, job_id, score)
 
     def scores(self, job_id: str) -> list[Score]:
         row = checkpoints.c
@@ -176,13 +190,12 @@ class JobStore:
         return self._files(job_id).verified("model", version, sha256)
 
     def best_version(self, job_id: str) -> int:
-        """By clean accuracy or, for a job that trains for robustness, by the sum of clean and robust."""
-        robust = self.get(job_id).job.adversarial is not None
         if not (scores := self.scores(job_id)):
-            raise InputError("No round has been evaluated, so none is the best. Give the coordinator --eval-data.")
-        return max(
-            reversed(scores), key=lambda score: score.clean_accuracy + robust * (score.robust_accuracy or 0)
-        ).version
+            raise InputError(
+                "No round has been evaluated, so none is the best. Give the coordinator --eval-data, "
+                "or set evaluation.where: clients."
+            )
+        return best_of(scores, self.get(job_id).job).version
 
     def _files(self, job_id: str) -> Checkpoints:
         return Checkpoints(self._folder / "checkpoints" / job_id)
@@ -212,6 +225,26 @@ class JobStore:
             select(rounds.c.record).where(rounds.c.job_id == job_id, rounds.c.status == "running")
         ).all():
             _replace_record(db, job_id, RoundRecord.model_validate_json(stored).model_copy(update=outcome))
+        running = select(evaluations.c.record).where(evaluations.c.job_id == job_id, evaluations.c.status == "running")
+        for stored in db.scalars(running).all():
+            record = EvaluationRecord.model_validate_json(stored)
+            _replace_evaluation(db, job_id, record.model_copy(update={"status": "abandoned", "detail": detail}))
+
+
+def _store_groups(db: Connection, job_id: str, groups: Groups) -> None:
+    db.execute(
+        update(jobs).where(jobs.c.id == job_id).values(fixed_groups=_StoredGroups(groups=groups).model_dump_json())
+    )
+
+
+def _store_score(db: Connection, job_id: str, score: Score) -> None:
+    change = update(checkpoints).where(checkpoints.c.job_id == job_id, checkpoints.c.version == score.version)
+    db.execute(change.values(clean_accuracy=score.clean_accuracy, robust_accuracy=score.robust_accuracy))
+
+
+def _replace_evaluation(db: Connection, job_id: str, record: EvaluationRecord) -> None:
+    change = update(evaluations).where(evaluations.c.job_id == job_id, evaluations.c.number == record.number)
+    db.execute(change.values(status=record.status, record=record.model_dump_json()))
 
 
 def _replace_record(db: Connection, job_id: str, record: RoundRecord) -> None:

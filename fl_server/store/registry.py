@@ -94,6 +94,10 @@ class Registry:
                 for row in db.execute(select(clients.c.name, clients.c.public_key).order_by(clients.c.name))
             ]
 
+    def require_current(self, member: Member) -> None:
+        with self._database.connect() as db:
+            _require_current(db, member)
+
     def greet(self, member: Member, *, unit: Unit, delta: float, cap: float | None) -> int:
         """Notes the site's budget, and returns how many of its ledger's entries are here."""
         with writing(self._database) as db:

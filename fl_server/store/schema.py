@@ -59,6 +59,15 @@ rounds = Table(
     Column("record", Text, nullable=False),
 )
 
+evaluations = Table(
+    "evaluations",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("record", Text, nullable=False),
+)
+
 checkpoints = Table(
     "checkpoints",
     metadata,

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from fl_core.errors import InputError, ShieldwallError
-from shieldwall.cli import client, evaluate, experiments, fleet, job, privacy, server
+from shieldwall.cli import client, data, evaluate, experiments, fleet, job, privacy, server, shipping
 from shieldwall.cli.output import set_up_output
 
 app = typer.Typer(
@@ -19,12 +19,14 @@ app.command()(experiments.demo)
 app.command()(experiments.simulate)
 app.command()(experiments.sweep)
 app.command()(evaluate.evaluate)
+app.command()(shipping.predict)
+app.command()(shipping.export)
 app.add_typer(server.app, name="server")
 app.add_typer(fleet.app, name="fleet")
 app.add_typer(client.app, name="client")
 app.add_typer(job.app, name="job")
 app.add_typer(privacy.app, name="privacy")
-app.add_typer(experiments.data_app, name="data")
+app.add_typer(data.app, name="data")
 
 
 def main(arguments: list[str] | None = None) -> None:

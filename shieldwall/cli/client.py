@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from shieldwall.cli.options import ClientDir, Data, Json
+from fl_core.errors import ShieldwallError
+from shieldwall.cli.options import DATA_HELP, ClientDir, Data, Json
 from shieldwall.cli.output import print_json, print_table, remark
 
 app = Typer(help="Join a federation and take part in it, at a site.", no_args_is_help=True)
@@ -16,6 +17,13 @@ class Device(str, Enum):
     AUTO = "auto"
     CPU = "cpu"
     CUDA = "cuda"
+
+
+WhichDevice = Annotated[Device, Option("--device", case_sensitive=False, help="Where to train.")]
+EvalData = Annotated[
+    str | None,
+    Option(metavar="DATA", help="Records to evaluate on. By default the data's test part, or a tenth of it."),
+]
 
 
 @app.command()
@@ -45,13 +53,49 @@ def join(
 def run(
     client_dir: ClientDir,
     data: Data,
+    eval_data: EvalData = None,
     policy: Annotated[Path | None, Option(help="The site's policy. It stays in force until another is given.")] = None,
-    device: Annotated[Device, Option(case_sensitive=False, help="Where to train.")] = Device.AUTO,
+    device: WhichDevice = Device.AUTO,
+    max_temperature: Annotated[
+        float | None, Option(min=30, max=150, metavar="CELSIUS", help="Pause when this hot. 90 on a Jetson.")
+    ] = None,
 ) -> None:
     """Run the daemon. It dials out, and reconnects by itself."""
-    from shieldwall.daemon import run_site
+    from shieldwall.daemon import SiteData, run_site
 
-    run_site(client_dir, data, policy_file=policy, device=device.value)
+    run_site(
+        client_dir, SiteData(data, eval_data), policy_file=policy, device=device.value, max_celsius=max_temperature
+    )
+
+
+@app.command()
+def check(
+    client_dir: ClientDir,
+    data: Annotated[str | None, Option(help=DATA_HELP)] = None,
+    eval_data: EvalData = None,
+    job: Annotated[Path | None, Option(help="A job file to check the data, the policy and the speed against.")] = None,
+    policy: Annotated[Path | None, Option(help="A policy to try, in place of the one in force.")] = None,
+    device: WhichDevice = Device.AUTO,
+    as_json: Json = False,
+) -> None:
+    """Check the device, the clock, TLS, the data and the seconds a step. Exits with 1 if any fails."""
+    from fl_client.policy import load_policy
+    from fl_core.job import load_job
+    from shieldwall.checkup import Checkup
+    from shieldwall.daemon import SiteData
+
+    given = (
+        SiteData(data, eval_data) if data else None,
+        load_job(job) if job else None,
+        load_policy(policy) if policy else None,
+    )
+    findings = list(Checkup(client_dir, *given, device.value).findings())
+    if as_json:
+        print_json([finding.model_dump() for finding in findings])
+    else:
+        print_table((finding.check, finding.status, finding.detail) for finding in findings)
+    if failed := [finding.check for finding in findings if finding.status == "failed"]:
+        raise ShieldwallError(f"This site is not ready: {', '.join(failed)}.")
 
 
 @app.command()

@@ -4,10 +4,10 @@ from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from fl_core.errors import InputError
-from shieldwall.cli.options import Data, Json
+from shieldwall.cli.options import Data, Json, ModelFile
 from shieldwall.cli.output import percent, print_json, print_table
 
 _MAX_CLASSES_SHOWN = 20
@@ -21,7 +21,7 @@ class AttackName(str, Enum):
 
 
 def evaluate(
-    model: Annotated[Path, Argument(help="A model file.")],
+    model: ModelFile,
     data: Data,
     attack: Annotated[AttackName, Option(case_sensitive=False, help="`auto` is AutoAttack.")] = AttackName.PGD,
     radius: Annotated[
@@ -41,7 +41,7 @@ def evaluate(
     """Measure a model on the data's test part, clean and under attack."""
     from fl_core.documents import validate
     from fl_core.job import EvaluationAttack
-    from fl_core.learning.readers import read_data
+    from fl_core.learning.readers import open_data
 
     if attack in (AttackName.FGSM, AttackName.AUTO) and (steps is not None or restarts > 1):
         raise InputError(f"--attack {attack.value} sets its own steps and restarts. Leave them out.")
@@ -50,12 +50,12 @@ def evaluate(
     given = {"radius": radius, "norm": norm, "steps": steps, "samples": samples}
     given = {key: value for key, value in given.items() if value is not None}
     settings = None if radius == 0 else validate(EvaluationAttack, given, "The attack")
-    parts = read_data(data)
+    sources = open_data(data)
 
     from shieldwall import evaluating
 
     threat = evaluating.Threat(attack.value, settings, restarts, surrogate, seed) if settings else None
-    report = evaluating.evaluate(model, parts, threat, backdoor=backdoor)
+    report = evaluating.evaluate(model, sources, threat, backdoor=backdoor)
     if as_json:
         print_json(report)
     else:

@@ -1,18 +1,14 @@
-"""`shieldwall demo`, `simulate`, `sweep` and `data`: what runs on one machine."""
+"""`shieldwall demo`, `simulate` and `sweep`: what runs on one machine."""
 
 import os
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from fl_core.errors import ShieldwallError
-from shieldwall.cli.options import Clients, Data, Dropout, JobFile, Limit, Overrides, Partition
+from shieldwall.cli.options import Clients, Data, Dropout, JobFile, Limit, Out, Overrides, Partition
 from shieldwall.cli.output import console, print_table, remark, result_rows
-
-data_app = Typer(help="Prepare data.", no_args_is_help=True)
-
-Out = Annotated[Path, Option("--out", help="The folder for the results.")]
 
 
 def demo(data: Data = "builtin:digits", out: Out = Path("shieldwall-demo"), overrides: Overrides = None) -> None:
@@ -56,7 +52,6 @@ def simulate(
     from fl_core.documents import validate
     from fl_core.feasibility import require_feasible
     from fl_core.job import load_job
-    from fl_core.learning.readers import read_data
     from fl_server.records import RoundRecord
     from shieldwall.simulation.scenario import Scenario
 
@@ -64,7 +59,7 @@ def simulate(
     require_feasible(job, clients=clients)
     settings = {"partition": partition, "limit": limit, "contrast": contrast, "poison": poison, "dropout": dropout}
     scenario = validate(Scenario, {"clients": clients, **settings}, "The simulation")
-    shares, test = scenario.deal(read_data(data), job.seed)
+    shares, test = scenario.deal(scenario.read(data, job), job.seed)
 
     from shieldwall.simulation.run import run_simulation
 
@@ -115,21 +110,3 @@ def _conclude(summary: dict[str, Any], out: Path) -> None:
     remark(f"\nThe model and report.html are in {out}.")
     if summary["status"] != "completed":
         raise ShieldwallError(f"The job is {summary['status']}: {summary['detail']}")
-
-
-@data_app.command()
-def split(
-    data: Annotated[str, Argument(help="An .npz file, a folder, or builtin:NAME.")],
-    clients: Clients,
-    out: Out,
-    partition: Partition = "iid",
-    limit: Limit = None,
-    seed: Annotated[int, Option(help="With the job's seed, the shares are those that `simulate` deals.")] = 0,
-) -> None:
-    """Share one data set out as client-0.npz, client-1.npz, ... and test.npz."""
-    from fl_core.learning import partition as dealing
-    from fl_core.learning.readers import read_data
-
-    shares, test = dealing.split(read_data(data), clients, partition, limit=limit, seed=seed)
-    paths = dealing.write_split(out, shares, test)
-    print_table(zip(paths, map(len, [*shares, test]), strict=True), ["File", "Records"])

@@ -39,18 +39,18 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Say what a job protects, costs and withstands, or why it is refused."""
-    from fl_core.feasibility import require_feasible
     from fl_core.job import load_job
-    from fl_server.assessment import TYPICAL_RECORDS, assess
+    from fl_server.advice import require_workable
+    from fl_server.assessment import TYPICAL_RECORDS, assess_layout
 
     job = load_job(job_file, overrides or [])
-    require_feasible(job, clients=clients)
+    require_workable(job, clients, dropout)
 
-    from fl_core.learning.models import initial_weights
+    from fl_core.learning.models import checked_layout
 
-    parameters = initial_weights(job)[0].parameters
-    require_feasible(job, clients=clients, parameters=parameters)
-    found = assess(job, clients=clients, parameters=parameters, dropout=dropout, records=records or TYPICAL_RECORDS)
+    found = assess_layout(
+        job, checked_layout(job), clients=clients, dropout=dropout, records=records or TYPICAL_RECORDS
+    )
     if as_json:
         print_json(found.model_dump())
     else:
@@ -91,6 +91,8 @@ def _findings(found: Assessment, dropout: float, *, masked: bool) -> Iterator[tu
         )
     for warning in found.warnings:
         yield "Warning", warning
+    if found.recommendation:
+        yield "Recommended", found.recommendation.describe()
 
 
 @app.command()

@@ -15,8 +15,11 @@ JobId = Annotated[str, Argument(metavar="ID", help="What `job submit` printed.")
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Change a key of the job. Repeatable.")
 ]
-Data = Annotated[str, Option("--data", help="An .npz file, a folder, or builtin:NAME.")]
+DATA_HELP = "A folder of photos or of a data set, a CSV of files and labels, an .npz, or builtin:NAME."
+Data = Annotated[str, Option("--data", help=DATA_HELP)]
+Out = Annotated[Path, Option("--out", help="The folder for the results.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 Clients = Annotated[int, Option("--clients", min=1, max=100_000, help="The number of clients.")]
-Partition = Annotated[str, Option("--partition", help="iid, or dirichlet:B (a smaller B is more uneven).")]
+Partition = Annotated[str, Option("--partition", help="iid, dirichlet:B (a smaller B is more uneven), or natural.")]
 Limit = Annotated[int | None, Option("--limit", min=1, help="Use only the first N training records.")]
 Dropout = Annotated[float, Option("--dropout", min=0, max=0.999, help="Each client's chance of vanishing in a round.")]

@@ -3,6 +3,7 @@
 Every message goes through the real wire format, which is how its bytes are counted.
 """
 
+import dataclasses
 import math
 import sys
 from collections import deque
@@ -23,12 +24,14 @@ from fl_core.randomness import SecureRandom, derive_seed
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import Assembler, Frame, to_frames
 from fl_server import effects as server_effects
-from fl_server.coordinator import Coordinator, Progress
-from fl_server.effects import CloseRound, Evaluate, Finish
+from fl_server.coordinator import Coordinator
+from fl_server.effects import CloseEvaluation, CloseRound, Evaluate, Finish
 from fl_server.global_model import GlobalModel
+from fl_server.progress import Progress
 
 CONSENTING = Policy(allow_unprotected=True, allow_regrouping_without_dp=True)
 
+Kept = CloseRound | CloseEvaluation | Evaluate | Finish
 Tap = Callable[[str, Message], Message | None]
 """Sees a client's name and a message to or from it. Returns what arrives, if anything."""
 
@@ -83,10 +86,10 @@ class Network:
         self.now = 0.0
         self._tap = tap or (lambda _, message: message)
         self._inbox: deque[tuple[str, Message]] = deque()
-        self._tasks: dict[str, client_effects.Train] = {}
+        self._tasks: dict[str, client_effects.Task] = {}
         self._bytes = {"upload_bytes": 0, "download_bytes": 0}
 
-    def run(self) -> Iterator[CloseRound | Evaluate | Finish]:
+    def run(self) -> Iterator[Kept]:
         """Yields what a deployed coordinator would store or compute."""
         for member in self._members:
             yield from self._carry_out(self.coordinator.connect(member))
@@ -102,13 +105,13 @@ class Network:
                 self.now = max(self.now, self.coordinator.deadline)
                 yield from self._carry_out(self.coordinator.tick(self.now))
 
-    def _carry_out(self, effects: list[server_effects.Effect]) -> Iterator[CloseRound | Evaluate | Finish]:
+    def _carry_out(self, effects: list[server_effects.Effect]) -> Iterator[Kept]:
         for effect in effects:
             if isinstance(effect, server_effects.Send):
                 if message := self._transmit(effect.client, effect.message, CoordinatorFrame, "download_bytes"):
                     self._act(effect.client, self.clients[effect.client].participant.receive(message, self.now))
-            elif isinstance(effect, CloseRound):
-                yield CloseRound(effect.record.model_copy(update=self._bytes), effect.model)
+            elif isinstance(effect, CloseRound | CloseEvaluation):
+                yield dataclasses.replace(effect, record=effect.record.model_copy(update=self._bytes))  # type: ignore[arg-type]
                 self._bytes = dict.fromkeys(self._bytes, 0)
             elif isinstance(effect, Evaluate | Finish):
                 yield effect
@@ -117,11 +120,13 @@ class Network:
         """In the order of `clients`, which lets poisoners wait for the honest updates."""
         for name, client in self.clients.items():
             if task := self._tasks.pop(name, None):
-                self._act(name, client.participant.trained(task, client.learner.train(task, lambda: False)))
+                self._act(
+                    name, client.participant.trained(task, client_effects.perform(client.learner, task, lambda: False))
+                )
 
     def _act(self, name: str, effects: list[client_effects.Effect]) -> None:
         for effect in effects:
-            if isinstance(effect, client_effects.Train):
+            if isinstance(effect, client_effects.Task):
                 self._tasks[name] = effect
             elif isinstance(effect, client_effects.Send) and (
                 message := self._transmit(name, effect.message, ClientFrame, "upload_bytes")

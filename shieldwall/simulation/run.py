@@ -17,9 +17,9 @@ from fl_core.learning.evaluation import HeldOut, accuracies
 from fl_core.learning.partition import client_name
 from fl_core.messages import Message
 from fl_core.model_file import serialise_model
-from fl_server.effects import CloseRound, Evaluate
+from fl_server.effects import CloseEvaluation, CloseRound, Evaluate, Finish
 from fl_server.global_model import GlobalModel
-from fl_server.records import RoundRecord
+from fl_server.records import EvaluationRecord, RoundRecord, Score, best_of
 from shieldwall import results
 from shieldwall.evaluating import backdoor_success_rate
 from shieldwall.poisoners import Poisoner, Poisoning, Spy, assign_poisoners, junk_in_place_of, poisoned_data
@@ -42,10 +42,13 @@ def run_simulation(
     started = time.monotonic()
     assigned = assign_poisoners(scenario.poison, len(shares), job.seed)
     poisonings = {client_name(index): poisoning for index, poisoning in sorted(assigned.items())}
-    held_out = HeldOut(test, test.labels_of_job(job), job.model.input)
+    held_out = HeldOut.of_job(test, job)
     model = GlobalModel.initial(*models.initial_weights(job, build))
     require_feasible(job, clients=len(shares), parameters=model.layout.parameters)
-    clients, dropouts = _clients(job, shares, poisonings, build), Dropouts(job, scenario.dropout)
+    clients, dropouts = (
+        _clients(job, [share.framed(job.framing) for share in shares], poisonings, build),
+        Dropouts(job, scenario.dropout),
+    )
     if out:
         out.mkdir(parents=True, exist_ok=True)
 
@@ -53,24 +56,38 @@ def run_simulation(
         return dropouts(name, junk_in_place_of(message, name, poisonings, job.seed))
 
     def module() -> nn.Module:
-        built = build(job.model, job.class_count)
+        built = models.adapted(job.model, job.class_count, build)
         flat.load_weights(built, model.weights)
         return built
 
     network = Network(job, model, clients, tap)
     rounds: list[RoundRecord] = []
+    evaluations: list[EvaluationRecord] = []
+    scores: list[Score] = []
+    best = model
+
+    def note(score: Score) -> None:
+        nonlocal best
+        record = next(record for record in reversed(rounds) if record.version == score.version)
+        record.clean_accuracy, record.robust_accuracy = score.clean_accuracy, score.robust_accuracy
+        scores.append(score)
+        best = model if best_of(scores, job) is score else best
+        on_round(record)
+
     for effect in network.run():
-        if isinstance(effect, CloseRound):
-            rounds.append(effect.record)
-            model = effect.model or model
-            on_round(effect.record)
-        elif isinstance(effect, Evaluate):
-            record = next(record for record in reversed(rounds) if record.version == effect.version)
-            if record.clean_accuracy is None:
-                record.clean_accuracy, record.robust_accuracy = accuracies(module(), test, job)
+        match effect:
+            case CloseRound(record, committed):
+                rounds.append(record)
+                model = committed or model
                 on_round(record)
-        else:
-            ending = effect
+            case CloseEvaluation(evaluation):
+                evaluations.append(evaluation)
+                if evaluation.clean_accuracy is not None:
+                    note(Score(evaluation.version, evaluation.clean_accuracy, evaluation.robust_accuracy))
+            case Evaluate(version) if not (scores and scores[-1].version == version):
+                note(Score(version, *accuracies(module(), held_out, job)))
+            case Finish():
+                ending = effect
 
     backdoored = any(poisoning.kind == "backdoor" for poisoning in poisonings.values())
     outcome = results.Outcome(
@@ -84,9 +101,12 @@ def run_simulation(
         suspicions=network.coordinator.progress.reliability.suspicions,
         seconds=time.monotonic() - started,
         backdoor_success_rate=backdoor_success_rate(module(), held_out) if backdoored else None,
+        evaluations=evaluations,
+        tested=accuracies(module(), held_out, job) if job.evaluates_at_clients and model.version else None,
     )
     if out:
-        results.write(out, outcome, serialise_model(job, model.layout, model.weights), with_report=with_report)
+        last, kept = (serialise_model(job, own.layout, own.weights) for own in (model, best))
+        results.write(out, outcome, last, kept if 0 < best.version < model.version else None, with_report=with_report)
     return outcome.summary
 
 

@@ -1,6 +1,7 @@
 """All that a simulation takes besides its job: the data, how it is dealt, and what goes wrong."""
 
 import dataclasses
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -8,9 +9,10 @@ from pydantic import BeforeValidator, Field
 
 from fl_core.arrays import Floats
 from fl_core.documents import Section
-from fl_core.job import Count
+from fl_core.job import Count, Job
 from fl_core.learning.dataset import Dataset, Parts
-from fl_core.learning.partition import split
+from fl_core.learning.partition import is_natural, split
+from fl_core.learning.readers import read_data
 
 
 def _listed(value: Any) -> Any:
@@ -24,6 +26,9 @@ class Scenario(Section):
     contrast: float = Field(default=1, gt=0, le=1)
     poison: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     dropout: float = Field(default=0, ge=0, lt=1)
+
+    def read(self, data: str | Path, job: Job) -> Parts:
+        return read_data(data, job.framing, by_site=is_natural(self.partition))
 
     def deal(self, parts: Parts, seed: int) -> tuple[list[Dataset], Dataset]:
         """Each client's records, and the test set.

@@ -15,7 +15,7 @@ from fl_core import documents
 from fl_core.documents import Section, expecting
 from fl_core.errors import InputError
 from fl_core.feasibility import require_feasible
-from fl_core.job import Job, Label, load_job
+from fl_core.job import Job, Label, load_job, read_job_file
 from fl_core.learning.partition import concentration_of
 from fl_core.learning.readers import is_builtin
 from shieldwall.poisoners import assign_poisoners
@@ -72,7 +72,7 @@ def load_sweep(path: Path, *, data: str | None = None, overrides: Sequence[str] 
     axes = [_choices(name, axis) for name, axis in file.grid.items()]
     if math.prod(map(len, axes)) * len(file.seeds) > MAX_RUNS:
         raise InputError(f"{path} makes over {MAX_RUNS:,} runs. Split it.")
-    job = documents.read_mapping(path.parent / file.job) if isinstance(file.job, str) else file.job
+    job = read_job_file(path.parent / file.job) if isinstance(file.job, str) else file.job
     base = [*file.set.items(), *map(documents.parse_override, overrides)]
     base += [("data", data if is_builtin(data) else str(Path(data).absolute()))] if data else []
     varied = {key.lower() for axis in axes for _, own in axis for key in own}

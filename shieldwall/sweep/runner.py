@@ -11,6 +11,7 @@ from typing import Any
 
 from fl_core.errors import ShieldwallError
 from fl_core.files import locked
+from fl_core.learning.partition import is_natural
 from fl_core.learning.readers import read_data
 from fl_core.processes import start_worker
 from shieldwall.sweep.grid import Run, Sweep
@@ -51,7 +52,9 @@ def _summary_path(out: Path, run: Run) -> Path:
 def _simulate(run: Run, folder: Path) -> str:
     from shieldwall.simulation.run import run_simulation
 
-    shares, test = run.scenario.deal(_read_data(run.data), run.job.seed)
+    shares, test = run.scenario.deal(
+        _read_data(run.data, run.job.framing, by_site=is_natural(run.scenario.partition)), run.job.seed
+    )
     summary = run_simulation(run.job, shares, test, run.scenario, out=folder, with_report=False)
     return (
         summary["status"]

@@ -44,7 +44,7 @@ class ToyWorker(Worker):
         super().__init__(None)
         self._parameters = parameters
 
-    def first_model(self, job):
+    def first_model(self, job, init_file=None):
         return Layout((("w", (self._parameters,)),), self._parameters), zero_model(self._parameters).weights
 
 

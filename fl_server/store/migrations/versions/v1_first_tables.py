@@ -53,6 +53,13 @@ def upgrade() -> None:
         Column("record", Text, nullable=False),
     )
     op.create_table(
+        "evaluations",
+        Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+        Column("number", Integer, primary_key=True),
+        Column("status", Text, nullable=False),
+        Column("record", Text, nullable=False),
+    )
+    op.create_table(
         "checkpoints",
         Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
         Column("version", Integer, primary_key=True),

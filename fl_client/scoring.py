@@ -1,0 +1,43 @@
+"""Counts a model's answers on the site's held-out records, clean and under the job's attack."""
+
+from collections.abc import Callable
+
+import numpy as np
+from torch import nn
+
+from fl_client.effects import Score
+from fl_client.training import Records
+from fl_core import tally
+from fl_core.arrays import Integers
+from fl_core.learning import attacks
+from fl_core.learning.dataset import UNKNOWN_LABEL
+from fl_core.learning.evaluation import Crafter, HeldOut, by_gradient, logits_of, sampled_rows
+
+_MOST_AT_ONCE = 64
+
+
+def tally_of(model: nn.Module, records: Records, task: Score, at_once: int, stopped: Callable[[], bool]) -> Integers:
+    """A record of an unknown class takes as long as any other, and is not counted."""
+    classes, wanted, at_once = task.job.class_count, task.job.evaluation.attack, min(at_once, _MOST_AT_ONCE)
+    known, labels = records.labels != UNKNOWN_LABEL, records.labels.clip(min=0)
+
+    def answers(rows: Integers, craft: Crafter | None) -> Integers:
+        found = (labels[rows] + 1) % classes  # an output that is not finite is a wrong answer
+        for start in range(0, len(rows), at_once):
+            if stopped():
+                break
+            some, place = rows[start : start + at_once], slice(start, start + at_once)
+            logits = logits_of(
+                model, HeldOut(records.data.take(some), labels[some], records.input_shape, records.device), craft
+            )
+            found[place] = np.where(np.isfinite(logits).all(axis=1), logits.argmax(axis=1), found[place])
+        return found
+
+    clean, withstood = answers(np.arange(len(labels)), None), np.zeros(0, np.bool_)
+    if wanted:
+        rows, attack = (
+            sampled_rows(len(labels), wanted.samples),
+            attacks.evaluation_attack(wanted.radius, wanted.steps, wanted.norm),
+        )
+        withstood = (answers(rows, by_gradient(model, attack, task.seed)) == labels[rows])[known[rows]]
+    return tally.count(classes, labels[known], clean[known], withstood)

@@ -1,0 +1,37 @@
+"""All that a job needs in order to carry on after a restart. It is rebuilt from the stored records."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from fl_core.errors import Reason
+from fl_server.global_model import GlobalModel
+from fl_server.records import EvaluationRecord, RoundRecord
+from fl_server.reliability import Reliability
+from fl_server.selection import Groups
+
+
+@dataclass
+class Progress:
+    model: GlobalModel
+    fixed_groups: Groups = ()
+    last_round: int = 0
+    failures_running: int = 0
+    turns: Counter[str] = field(default_factory=Counter)
+    reliability: Reliability = field(default_factory=Reliability)
+    last_evaluation: int = 0
+    evaluation_tries: Counter[int] = field(default_factory=Counter)
+    evaluated: set[int] = field(default_factory=set)
+
+    def count(self, record: RoundRecord) -> None:
+        self.last_round = record.round
+        self.turns.update(record.selected)
+        if record.status == "committed":
+            self.failures_running = 0
+        elif record.reason is not Reason.INTERRUPTED:
+            self.failures_running += 1
+
+    def count_evaluation(self, record: EvaluationRecord) -> None:
+        self.last_evaluation = record.number
+        self.evaluation_tries[record.version] += 1
+        if record.status == "committed":
+            self.evaluated.add(record.version)

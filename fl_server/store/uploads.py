@@ -1,0 +1,42 @@
+"""The models that operators have sent for jobs to start from. Each is known by its hash, and by no path."""
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fl_core.errors import InputError, NotFoundError
+from fl_core.files import make_private_folder
+
+MAX_BYTES = 4_250_000_000
+SHA256_PATTERN = r"^[0-9a-f]{64}$"
+
+
+class Uploads:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / "uploads"
+
+    def path(self, sha256: str) -> Path:
+        if not re.fullmatch(SHA256_PATTERN, sha256) or not (path := self._folder / f"{sha256}.safetensors").exists():
+            raise NotFoundError("model.init: no model with that hash is here. Name its file, and use `job submit`.")
+        return path
+
+    @contextmanager
+    def receiving(self, sha256: str) -> Iterator[Callable[[bytes], None]]:
+        """Gives a function that takes the chunks. The file counts only once it is whole, and has that hash."""
+        make_private_folder(self._folder)
+        digest = hashlib.sha256()
+        with tempfile.TemporaryDirectory(".partial", dir=self._folder) as staging:
+            with (staged := Path(staging) / "model").open("wb") as file:
+
+                def add(chunk: bytes) -> None:
+                    digest.update(chunk)
+                    file.write(chunk)
+
+                yield add
+            if digest.hexdigest() != sha256:
+                raise InputError("The model that arrived does not have that hash. Send it again.")
+            os.replace(staged, self._folder / f"{sha256}.safetensors")

@@ -1,0 +1,160 @@
+"""`client check`: whether this site is ready to train. Nothing about its data is sent."""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Literal
+
+import grpc
+import numpy as np
+from pydantic import BaseModel
+
+from fl_client.channel import channel_of, explain
+from fl_client.effects import Train
+from fl_client.folder import ClientFolder
+from fl_client.learner import TorchLearner
+from fl_client.policy import Policy
+from fl_client.telemetry import Sensors
+from fl_core import identity
+from fl_core.errors import InputError, ShieldwallError
+from fl_core.job import Job, load_job
+from fl_core.learning import flat, models
+from fl_core.learning.dataset import Dataset
+from fl_core.learning.devices import device_name, pick_device
+from fl_core.learning.readers import Sources
+from fl_core.learning.survey import survey
+from fl_core.messages import PROTOCOL
+from fl_core.privacy.events import Gaussian
+from fl_core.randomness import SecureRandom
+from fl_core.wire.federation_pb2 import CheckRequest
+from fl_core.wire.federation_pb2_grpc import FederationStub
+from shieldwall.daemon import SiteData
+
+Verdict = tuple[Literal["ok", "warning", "failed"], str]
+
+_TIMEOUT_SECONDS = 15
+_CLOCK_SECONDS = 300
+_TIMED_STEPS = 4
+_STAND_IN = {"classes": 10, "model": {"name": "resnet20", "input": [3, 32, 32]}, "rounds": 1}
+
+
+class Finding(BaseModel):
+    check: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+class Checkup:
+    def __init__(
+        self, client_dir: Path, data: SiteData | None, job: Job | None, policy: Policy | None, device: str
+    ) -> None:
+        self._folder, self._data, self._job, self._wanted_device = ClientFolder.open(client_dir), data, job, device
+        self._policy = policy or self._folder.ledger().policy()
+        self._device: str | None = None
+        self._clock_gap: float | None = None
+        self._records: int | None = None
+
+    def findings(self) -> Iterator[Finding]:
+        """One failure does not hide the others."""
+        checks: dict[str, Callable[[], Verdict]] = {
+            "device": self._check_device,
+            "sensors": self._check_sensors,
+            "tls": self._check_tls,
+            "clock": self._check_clock,
+            "data": self._check_data,
+            **({"policy": self._check_policy} if self._job else {}),
+            "speed": self._check_speed,
+        }
+        for name, check in checks.items():
+            try:
+                status, detail = check()
+            except ShieldwallError as error:
+                status, detail = "failed", str(error)
+            yield Finding(check=name, status=status, detail=detail)
+
+    def _check_device(self) -> Verdict:
+        self._device = pick_device(self._wanted_device)
+        if self._device == "cpu" and self._wanted_device == "auto" and Sensors().is_jetson:
+            return "warning", "This is a Jetson, and torch cannot use its GPU. Install NVIDIA's build of torch."
+        return "ok", device_name(self._device)
+
+    def _check_sensors(self) -> Verdict:
+        now = Sensors().heartbeat("")
+        readings = [
+            "no temperature" if now.temperature_celsius is None else f"{now.temperature_celsius:g} °C",
+            "no power reading" if now.power_watts is None else f"{now.power_watts:g} W",
+            "no memory reading"
+            if now.memory_total_bytes is None
+            else f"{now.memory_total_bytes / 2**30:.1f} GiB of memory",
+        ]
+        return "warning" if Sensors().is_jetson and now.temperature_celsius is None else "ok", ", ".join(readings)
+
+    def _check_tls(self) -> Verdict:
+        own = self._folder.membership
+        try:
+            with channel_of(self._folder) as channel:
+                reply = FederationStub(channel).Check(CheckRequest(), timeout=_TIMEOUT_SECONDS)
+        except grpc.RpcError as error:
+            return "failed", explain(error, own.address)
+        self._clock_gap = time.time() - reply.time
+        if reply.protocol != PROTOCOL:
+            return "failed", f"The coordinator speaks protocol {reply.protocol}, and this client {PROTOCOL}."
+        until = time.strftime("%Y-%m-%d", time.gmtime(identity.validity(own.certificate.encode())[1]))
+        return "ok", f"{own.address} admits {own.name}. Its certificate lasts until {until}."
+
+    def _check_clock(self) -> Verdict:
+        start, end = identity.validity(self._folder.membership.certificate.encode())
+        if not start <= time.time() <= end:
+            return "failed", "By this clock the site's certificate is not valid. Set the clock, or join again."
+        if self._clock_gap is None:
+            return "warning", "It cannot be compared without the coordinator."
+        words = f"{abs(self._clock_gap):.0f} s from the coordinator's."
+        return ("ok", words) if abs(self._clock_gap) <= _CLOCK_SECONDS else ("warning", f"{words} Turn on NTP.")
+
+    def _check_data(self) -> Verdict:
+        if self._data is None:
+            return "warning", "Not checked. Give --data."
+        found = survey(Sources(*self._data.open(self._folder.cache)), self._job, self._policy.label_map)
+        self._records, unknown = found.samples, sum(found.unknown_classes.values())
+        words = f"{found.samples} records in {len(found.classes)} classes, {len(found.skipped)} skipped"
+        words += f", {unknown} of classes that the job lacks" if unknown else ""
+        if not (found.skipped or unknown or found.warnings):
+            return "ok", f"{words}."
+        return "warning" if found.samples > unknown else "failed", f"{words}. See `shieldwall data check`."
+
+    def _check_policy(self) -> Verdict:
+        job = self._job or load_job(_STAND_IN)
+        objections = [*self._policy.objections(job), *(() if job.privacy else self._policy.objections_without_dp(job))]
+        return (
+            ("failed", f"It refuses the job: {'; '.join(objections)}.") if objections else ("ok", "It allows the job.")
+        )
+
+    def _check_speed(self) -> Verdict:
+        if self._device is None:
+            raise InputError("There is no device to time.")
+        job = self._job or load_job(_STAND_IN)
+        seconds = seconds_a_step(job, self._device)
+        words = f"{seconds:.3g} s a step of {job.model.name}, at a batch of {job.training.batch_size}"
+        if not (self._job and self._records):
+            return "ok", f"{words}."
+        whole, deadline = seconds * job.training.steps_for(self._records), job.clients.deadline_seconds
+        return "ok" if whole < deadline else "failed", f"{words}: {whole:,.0f} s a round, of {deadline:,.0f} s allowed."
+
+
+def seconds_a_step(job: Job, device: str) -> float:
+    """The job's own training, with its attack and its DP, on random images. The first step only warms up."""
+    size = job.training.batch_size
+    steps = {"training": job.training.model_copy(update={"epochs": None, "steps": _TIMED_STEPS + 1})}
+    short = job.model_copy(update=steps | {"evaluation": job.evaluation.model_copy(update={"where": "coordinator"})})
+    pixels = np.random.default_rng(0).integers(256, size=(size, *job.model.input), dtype=np.uint8)
+    names = None if isinstance(job.classes, int) else job.classes
+    learner = TorchLearner(Dataset(pixels, np.arange(size) % job.class_count, names), device=device)
+    event = Gaussian(noise_multiplier=1, steps=_TIMED_STEPS + 1) if job.unit == "record" else None
+    weights, times = flat.weights_of(models.build_checked(short)), []
+
+    def note_time() -> bool:
+        times.append(time.perf_counter())
+        return False
+
+    learner.train(Train(short, 1, 0, weights, 0, 0.03, event, SecureRandom()), note_time)
+    return float(np.median(np.diff(times)))

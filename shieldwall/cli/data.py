@@ -1,0 +1,69 @@
+"""`shieldwall data`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from fl_core.errors import InputError, printable
+from shieldwall.cli.options import DATA_HELP, Clients, Json, Limit, Out, Partition
+from shieldwall.cli.output import print_json, print_table
+
+app = Typer(help="Check and prepare data.", no_args_is_help=True)
+
+DataPath = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
+
+_MOST_SHOWN = 50
+
+
+@app.command()
+def check(
+    data: DataPath,
+    job: Annotated[Path | None, Option(help="A job file, whose classes and input the data should fit.")] = None,
+    policy: Annotated[Path | None, Option(help="The site's policy, for its label_map.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Read every record, count the classes, and name the files that training would skip. Nothing is sent."""
+    from fl_client.policy import load_policy
+    from fl_core.job import load_job
+    from fl_core.learning.readers import open_data
+    from fl_core.learning.survey import survey
+
+    if policy and not job:
+        raise InputError("--policy maps labels to a job's classes, so give --job too.")
+    spec, label_map = load_job(job) if job else None, load_policy(policy).label_map if policy else None
+    found = survey(open_data(data), spec, label_map)
+    if as_json:
+        print_json(found.model_dump())
+    else:
+        rows: list[tuple[str, object]] = [("Records", found.samples), ("Test records", found.test_samples or "")]
+        rows += [(f"  {name}", count) for name, count in found.classes.items()]
+        rows += [("Unknown to the job", f"{name} ({count} records)") for name, count in found.unknown_classes.items()]
+        rows += [("Not here", ", ".join(found.missing_classes))]
+        rows += [("Skipped", f"{entry['file']}: {entry['reason']}") for entry in found.skipped[:_MOST_SHOWN]]
+        rows += [("Skipped", f"{len(found.skipped)} in all. --json lists them.")] * (len(found.skipped) > _MOST_SHOWN)
+        rows += [("Warning", warning) for warning in found.warnings]
+        print_table((printable(label), printable(str(value))) for label, value in rows if value != "")
+    if not found.samples:
+        raise InputError(f"{data} has no record that can be read.")
+
+
+@app.command()
+def split(
+    data: DataPath,
+    clients: Clients,
+    out: Out,
+    partition: Partition = "iid",
+    limit: Limit = None,
+    seed: Annotated[int, Option(help="With the job's seed, the shares are those that `simulate` deals.")] = 0,
+    job: Annotated[Path | None, Option(help="A job file, to whose input the images are resized.")] = None,
+) -> None:
+    """Share one data set out as client-0.npz, client-1.npz, ... and test.npz."""
+    from fl_core.job import load_job
+    from fl_core.learning import partition as dealing
+    from fl_core.learning.readers import read_data
+
+    parts = read_data(data, load_job(job).framing if job else None, by_site=dealing.is_natural(partition))
+    shares, test = dealing.split(parts, clients, partition, limit=limit, seed=seed)
+    paths = dealing.write_split(out, shares, test)
+    print_table(zip(paths, map(len, [*shares, test]), strict=True), ["File", "Records"])

@@ -1,0 +1,95 @@
+"""`export`: a stored model as one ONNX file, written only once ONNX Runtime agrees with torch."""
+
+import json
+import logging
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from fl_core.errors import InputError, ShieldwallError, missing_extra
+from fl_core.files import write_atomically
+from fl_core.job import class_names
+from fl_core.learning import models
+from fl_core.model_file import ModelFile, read_model
+
+TOLERANCE = 1e-4
+
+_OPSET = 18
+_MAX_BYTES = 2**31 - 2**24
+
+
+def export_onnx(path: Path, out: Path) -> tuple[Path, float]:
+    """Returns the JSON file beside it, and the largest difference in a logit."""
+    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise missing_extra("export", "onnx")
+    if out.resolve() == path.resolve():
+        raise InputError("--out would overwrite the model. Choose another name.")
+    stored, model = read_model(path), models.load(path)
+    if stored.weights.nbytes > _MAX_BYTES:
+        raise InputError("The model is over the 2 GiB that one ONNX file can hold.")
+    description, graph = _describe(stored), _graph(model, stored.model.input)
+    for key, value in description.items():
+        graph.metadata_props.add(key=key, value=json.dumps(value))
+    content = graph.SerializeToString()
+    if not (difference := _largest_difference(content, model, stored.model.input)) <= TOLERANCE:
+        raise ShieldwallError(f"ONNX Runtime's logits differ from torch's by {difference:.2g}, so nothing was written.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, content, private=False)
+    # TensorRT drops a graph's metadata.
+    beside = out.with_name(f"{out.name}.json")
+    write_atomically(beside, json.dumps(description, indent=2).encode() + b"\n", private=False)
+    return beside, difference
+
+
+def _describe(stored: ModelFile) -> dict[str, Any]:
+    shape, resize = stored.model.input, stored.framing.resize
+    steps: dict[str, Any] = {"version": 1, "input_shape": shape, "range": [0, 1], "normalised_in_the_model": True}
+    if stored.framing.takes_images:
+        steps |= {
+            "layout": "NCHW",
+            "colour": "RGB" if shape[0] == 3 else "grey",
+            "apply_exif_orientation": True,
+            "background": "white",
+            "resize": {"size" if isinstance(resize, tuple) else "shorter_side": resize}
+            if resize
+            else {"cover": shape[1:]},
+            "interpolation": "bilinear, antialiased",
+            "centre_crop": shape[1:],
+        }
+    return {"labels": class_names(stored.classes), "preprocessing": steps}
+
+
+def _graph(model: nn.Module, shape: tuple[int, ...]) -> Any:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            program: Any = torch.onnx.export(
+                model,
+                (torch.zeros(2, *shape),),
+                input_names=["pixels"],
+                output_names=["logits"],
+                dynamic_shapes=({0: torch.export.Dim("batch", max=65_535)},),
+                opset_version=_OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except Exception as error:  # a site's own model can fail in any way
+        raise ShieldwallError(f"torch cannot export this model: {error.__cause__ or error!s:.400}") from None
+    return program.model_proto
+
+
+@torch.no_grad()
+def _largest_difference(content: bytes, model: nn.Module, shape: tuple[int, ...]) -> float:
+    """At batch sizes other than the one that was traced."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    batches = [np.random.default_rng(count).random((count, *shape), np.float32) for count in (1, 5)]
+    gaps = (session.run(None, {"pixels": batch})[0] - model(torch.from_numpy(batch)).numpy() for batch in batches)
+    return float(np.abs(np.concatenate(list(gaps))).max())
