@@ -78,7 +78,8 @@ def close_evaluation(done: Round) -> CloseEvaluation:
     clean, robust, confusion = tally.parts(total)
     record.detail = f"the counts of {impossible} groups cannot be true, and are left out" if impossible else ""
     if (accuracy := _share_right(clean)) is None:
-        record.detail = record.detail or ("no record was counted" if record.summed else "no sum arrived")
+        nothing = "the noise drowned the counts" if variance else "no record was counted"
+        record.detail = record.detail or (nothing if record.summed else "no sum arrived")
         return CloseEvaluation(record)
     record.status, record.samples, record.clean_accuracy = "committed", int(clean.sum()), accuracy
     record.robust_accuracy = _share_right(robust) if done.job.evaluation.attack else None

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fl_core.errors import InputError, ShieldwallError, missing_extra
+from fl_core.errors import InputError, ShieldwallError, missing_extra, printable
 from fl_core.files import write_atomically
 from fl_core.job import class_names
 from fl_core.learning import models
@@ -80,7 +80,7 @@ def _graph(model: nn.Module, shape: tuple[int, ...]) -> Any:
                 verbose=False,
             )
     except Exception as error:  # a site's own model can fail in any way
-        raise ShieldwallError(f"torch cannot export this model: {error.__cause__ or error!s:.400}") from None
+        raise ShieldwallError(f"torch cannot export this model: {printable(str(error.__cause__ or error))}") from None
     return program.model_proto
 
 

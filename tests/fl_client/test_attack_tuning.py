@@ -12,7 +12,9 @@ from fl_client.learner import TorchLearner
 from fl_client.reloading import ReloadingLearner
 from fl_core.errors import InputError
 from fl_core.feasibility import require_feasible
+from fl_core.learning.models import initial_weights
 from fl_core.learning.readers import read_data
+from fl_server.global_model import GlobalModel
 from tests.support import RECORD_DP, make_clients, make_job, run
 
 ADAPTIVE = {"radius": 0.1, "steps": "adaptive", "max_steps": 5, "clean_fraction": 0.5}
@@ -75,12 +77,14 @@ def test_adaptive_attacks_and_augmentation_train_in_a_real_round(privacy, attack
         privacy=privacy,
         secure_aggregation=None,
     )
-    result = run(job, make_clients(1, learners={"c00": TorchLearner(read_data("builtin:digits").test)}))
-    assert (result.model.version, result.faults(), result.model.weights.any()) == (2, {}, True)
+    clients = make_clients(1, learners={"c00": TorchLearner(read_data("builtin:digits").test)})
+    first = GlobalModel.initial(*initial_weights(job))
+    result = run(job, clients, model=first)
+    assert (result.model.version, result.faults(), (result.model.weights != first.weights).any()) == (2, {}, True)
 
 
 def test_sigma_follows_the_data_on_disk_and_outlasts_a_half_written_file(tmp_path):
-    path, job = tmp_path / "site.npz", make_job()
+    path, job = tmp_path / "site.npz", make_job(adversarial={"radius_scale": 0.3})
 
     def std_after(write, stamp):
         write()

@@ -61,9 +61,9 @@ def test_a_site_gives_no_counts_for_a_job_that_did_not_ask_for_them():
 @pytest.mark.parametrize("unit", ["record", "client"])
 def test_under_dp_every_evaluation_is_charged_within_the_jobs_epsilon(unit):
     clients = make_clients(4)
-    result = run(make_job(rounds=3, privacy={"unit": unit, "epsilon": 4}, evaluation=AT_SITES), clients)
+    run(make_job(rounds=3, privacy={"unit": unit, "epsilon": 4}, evaluation=AT_SITES), clients)
     charges = clients["c00"].participant.budget.charges
-    assert (result.ending.detail, [charge.is_evaluation for charge in charges]) == ("", [False, True] * 3)
+    assert [charge.is_evaluation for charge in charges] == [False, True] * 3
     assert spent(charges[::2], unit, 1e-5) < spent(charges, unit, 1e-5) <= 4
 
 

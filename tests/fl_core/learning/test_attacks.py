@@ -116,4 +116,5 @@ def test_robust_accuracy_counts_the_records_beyond_the_radius():
     model = nn.Linear(1, 2)
     model.weight.data, model.bias.data = torch.tensor([[-1.0], [1.0]]), torch.tensor([0.5, -0.5])
     data = Dataset.from_arrays([[0.1], [0.45], [0.55], [0.9], [0.8]], [0, 0, 1, 1, 0], source="")
-    assert accuracies(model, data, make_job(model={"name": "mlp", "input": [1]})) == (0.8, 0.4)
+    job = make_job(model={"name": "mlp", "input": [1]})
+    assert accuracies(model, HeldOut.of_job(data, job), job) == (0.8, 0.4)

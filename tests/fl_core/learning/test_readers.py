@@ -62,10 +62,10 @@ def test_bad_arrays_are_refused_with_the_cause(npz, arrays, message):
 
 
 def test_a_missing_or_foreign_file_is_named(tmp_path):
-    (tmp_path / "notes.txt").write_text("hello")
+    (tmp_path / "notes.bin").write_text("hello")
     for name, message in [
         ("gone.npz", "No such file"),
-        ("notes.txt", "cannot be read as .npz"),
+        ("notes.bin", "cannot be read as .npz"),
         ("", "neither train.npz"),
     ]:
         with pytest.raises(InputError, match=message):
