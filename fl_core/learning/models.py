@@ -29,9 +29,10 @@ def build(spec: Model, classes: int) -> nn.Module:
         with torch.device("meta"):
             _require_within_limit(BUILT_IN[spec.name](spec, classes))
         return BUILT_IN[spec.name](spec, classes)
+    model = (backbones.build if spec.library else _installed)(spec, classes)
     if spec.hidden or spec.activation:
         raise InputError("model: hidden and activation apply to built-in models only. Remove them.")
-    return _require_within_limit((backbones.build if spec.library else _installed)(spec, classes))
+    return _require_within_limit(model)
 
 
 def _installed(spec: Model, classes: int) -> nn.Module:

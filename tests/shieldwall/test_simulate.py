@@ -98,6 +98,8 @@ def test_a_users_own_module_and_data_sets(job_file, tmp_path):
     assert [name for name in before if not torch.equal(trained[name], before[name])] == [
         "2.weight",
         "2.bias",
+        "2.running_mean",
+        "2.running_var",
         "3.weight",
         "3.bias",
     ]

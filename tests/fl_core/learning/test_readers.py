@@ -66,7 +66,7 @@ def test_a_missing_or_foreign_file_is_named(tmp_path):
     for name, message in [
         ("gone.npz", "No such file"),
         ("notes.bin", "cannot be read as .npz"),
-        ("", "neither train.npz"),
+        ("", "gives no labelled records"),
     ]:
         with pytest.raises(InputError, match=message):
             read_data(tmp_path / name)
