@@ -44,6 +44,10 @@ class NotFoundError(InputError):
     """The user named something that does not exist."""
 
 
+class ConflictError(InputError):
+    """The request is well formed, but the thing is in no state for it."""
+
+
 class ProtocolError(ShieldwallError):
     """The other side asked for, or sent, something that it must not."""
 

@@ -31,6 +31,7 @@ def close_round(done: Round, now: float) -> CloseRound:
     record = done.record.model_copy()
     record.groups = [_group_record(group, screening) for group in done.sums.values()]
     record.status, record.faults, record.seconds = "abandoned", done.faults, now - done.opened
+    record.phase_seconds = done.phase_seconds
     if screening is None or len(means) < rule.groups_needed or not rule.can_withstand(len(means)):
         needed = max(rule.groups_needed, len(means) + 1)
         record.reason, record.detail = Reason.TOO_FEW_GROUPS, f"{len(means)} sums arrived, and the job needs {needed}"

@@ -16,6 +16,7 @@ from fl_core.messages import Answer, Member, Message, Offer, RoundClosed, RoundM
 from fl_core.randomness import derive_seed
 from fl_server.closing import close_evaluation, close_round, evaluation_record
 from fl_server.effects import Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
+from fl_server.pacing import Pacing
 from fl_server.progress import Progress
 from fl_server.reliability import Suspicion
 from fl_server.round import Round
@@ -30,6 +31,7 @@ _EVALUATION_TRIES = 3
 class Coordinator:
     def __init__(self, job_id: str, job: Job, progress: Progress, enrolled: Iterable[Member]) -> None:
         self.job_id, self.job, self.progress = job_id, job, progress
+        self.pacing = Pacing.of(job)
         self.round: Round | None = None
         self.finished = False
         self._enrolled = {member.name: member for member in enrolled}
@@ -53,6 +55,8 @@ class Coordinator:
             phase, names = self.round.awaited
             what = "the sites' evaluation" if self.round.evaluates else f"round {self.round.number}"
             return f"{what}: {_some(names)} still {phase}"
+        if self.pacing.paused:
+            return "an operator to resume it"
         available = len(self._available())
         if preparing := self._connected - self._answers.keys():
             return f"{_some(preparing)} to prepare their data ({available} are ready)"
@@ -60,10 +64,10 @@ class Coordinator:
             return "enough sites to evaluate the last model"
         if self._select(self._available()):
             return f"the other enrolled clients, for up to {GATHER_SECONDS} s ({available} are here)"
-        if available >= self.job.quorum:
+        if available >= self.pacing.quorum(self.job):
             need = f"{self.job.aggregation.groups_needed} of its fixed groups to have enough members present"
         else:
-            need = f"{self.job.quorum} clients"
+            need = f"{self.pacing.quorum(self.job)} clients"
         refusers: dict[str, list[str]] = {}
         for name, answer in self._answers.items():
             if answer.reason:
@@ -80,6 +84,10 @@ class Coordinator:
         )
 
     @property
+    def refusals(self) -> dict[str, str]:
+        return {name: answer.detail or answer.reason.value for name, answer in self._answers.items() if answer.reason}
+
+    @property
     def _quarantined(self) -> dict[str, Suspicion]:
         return self.progress.reliability.quarantined
 
@@ -87,6 +95,16 @@ class Coordinator:
         """The driver stores the release first."""
         self.progress.reliability.release(name)
         self._next_look = -math.inf
+
+    def pace(self, pacing: Pacing) -> None:
+        """A pause lets the round in progress finish, as its sites have paid for it."""
+        vars(self.pacing).update(vars(pacing))
+        self._next_look, self._last_call = -math.inf, math.inf
+
+    def expel(self, name: str, now: float) -> list[Effect]:
+        self._enrolled.pop(name, None)
+        self._answers.pop(name, None)
+        return self.disconnect(name, now, detail="it was revoked")
 
     def enrol(self, member: Member) -> None:
         self._enrolled[member.name] = member
@@ -123,6 +141,8 @@ class Coordinator:
         evaluates = self._evaluation_is_due(ending)
         if ending and not evaluates:
             return self._finish(ending)
+        if self.pacing.paused:
+            return []
         if (selection := self._select_evaluators() if evaluates else self._select(self._available())) is None:
             self._gathering_since = None
             return self._wait_for_evaluators(ending, now) if ending else []
@@ -136,8 +156,8 @@ class Coordinator:
     def _patience(self) -> float:
         """A client that is connected but has not answered is decoding its photos, which takes longer."""
         if self._connected - self._answers.keys():
-            return self.job.clients.deadline_seconds
-        return min(GATHER_SECONDS, self.job.clients.deadline_seconds) if self._enrolled.keys() - self._connected else 0
+            return self.pacing.deadline_seconds
+        return min(GATHER_SECONDS, self.pacing.deadline_seconds) if self._enrolled.keys() - self._connected else 0
 
     def _evaluation_is_due(self, ending: Finish | None) -> bool:
         version = self.progress.model.version
@@ -148,7 +168,7 @@ class Coordinator:
         return bool(ending or is_evaluated(self.job, version)) and self.progress.evaluation_tries[version] < allowed
 
     def _wait_for_evaluators(self, ending: Finish, now: float) -> list[Effect]:
-        self._last_call = min(self._last_call, now + self.job.clients.deadline_seconds)
+        self._last_call = min(self._last_call, now + self.pacing.deadline_seconds)
         self._next_look = self._last_call
         return self._finish(ending) if now >= self._last_call else []
 
@@ -168,6 +188,8 @@ class Coordinator:
         return {self._enrolled[name] for name in answered if not self._refuses(name)}
 
     def _select(self, available: set[Member]) -> Selection | None:
+        if len(available) < self.pacing.minimum:
+            return None
         rng = np.random.default_rng(derive_seed(self.job.seed, "selection", self.progress.last_round + 1))
         return select(self.job, available, self.progress.fixed_groups, self.progress.turns, rng)
 
@@ -206,7 +228,7 @@ class Coordinator:
         progress = self.progress
         progress.fixed_groups = selection.fixed_groups
         last = tally.BEFORE_FIRST_ROUND + progress.last_evaluation if evaluates else progress.last_round
-        self.round = Round(self.job_id, self.job, last + 1, progress.model, selection, now)
+        self.round = Round(self.job_id, self.job, last + 1, progress.model, selection, self.pacing, now)
         plans = self.round.plan(self._held_versions)
         self._held_versions |= dict.fromkeys(self.round.record.selected, progress.model.version)
         if evaluates:

@@ -9,10 +9,10 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
 
 from fl_core import tally
 from fl_core.errors import Reason, ShieldwallError
@@ -22,7 +22,7 @@ from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import wire_size
 from fl_server.coordinator import Coordinator, is_evaluated
 from fl_server.effects import CloseEvaluation, CloseRound, Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
-from fl_server.records import JobStatus, Score
+from fl_server.records import JobStatus, Phase, Score
 from fl_server.store.jobs import JobStore
 from fl_server.store.registry import Registry
 from fl_server.worker import Worker
@@ -44,6 +44,11 @@ class Activity:
     job_id: str
     running: bool
     waiting_for: str
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    round: int | None = None
+    phase: Phase | Literal["evaluating"] | None = None
+    deadline: float | None = None
+    """On the monotonic clock."""
 
 
 class Engine:
@@ -79,6 +84,13 @@ class Engine:
 
     def cancel(self, job_id: str) -> Future[None]:
         return self._post(lambda: self._end(job_id, "cancelled", ""))
+
+    def repace(self, job_id: str) -> Future[None]:
+        """Takes up the job's stored pacing."""
+        return self._post(lambda: self._repace(job_id))
+
+    def expel(self, name: str) -> Future[None]:
+        return self._post(lambda: self._expel(name))
 
     def release(self, name: str) -> Future[None]:
         """Does nothing unless the running job has that client in quarantine."""
@@ -134,8 +146,18 @@ class Engine:
             self.activity = None
         elif current.finished:
             self.activity = Activity(current.job_id, True, "the last evaluation")
+        elif (active := current.round) is None:
+            self.activity = Activity(current.job_id, False, current.waiting_for, current.refusals)
         else:
-            self.activity = Activity(current.job_id, current.round is not None, current.waiting_for)
+            self.activity = Activity(
+                current.job_id,
+                True,
+                current.waiting_for,
+                current.refusals,
+                round=None if active.evaluates else active.number,
+                phase="evaluating" if active.evaluates else active.phase,
+                deadline=active.deadline,
+            )
 
     def _connect(self, link: Link) -> None:
         if earlier := self._links.get(link.member.name):
@@ -162,6 +184,16 @@ class Engine:
             self._disconnect(link, Reason.DISCONNECTED, "another device replaced it")
         if self._current:
             self._current.enrol(member)
+
+    def _repace(self, job_id: str) -> None:
+        if self._current and self._current.job_id == job_id:
+            self._current.pace(self._jobs.get(job_id).pacing)
+            self._publish()
+
+    def _expel(self, name: str) -> None:
+        self._links.pop(name, None)
+        if self._current:
+            self._carry_out(self._current, self._current.expel(name, time.monotonic()))
 
     def _release(self, name: str) -> None:
         if (current := self._current) and name in current.progress.reliability.quarantined:
@@ -191,6 +223,7 @@ class Engine:
         counts = tally.codec_of(stored.job).length if stored.job.evaluates_at_clients else 0
         self.upload_limit_bytes = max(self.upload_limit_bytes, 4 * progress.model.layout.moving, 4 * counts)
         self._current = current = Coordinator(stored.id, stored.job, progress, self._registry.members())
+        current.pace(stored.pacing)
         self._take_bytes()
         effects: list[Effect] = [
             Evaluate(version) for version in range(1, progress.model.version + 1) if is_evaluated(stored.job, version)
@@ -209,7 +242,7 @@ class Engine:
                     self._jobs.open_round(current.job_id, effect)
                 case CloseRound(record, model):
                     record = record.model_copy(update=self._take_bytes())
-                    self._jobs.close_round(current.job_id, current.job, CloseRound(record, model))
+                    self._jobs.close_round(current.job_id, current.job, CloseRound(record, model), current.progress.reliability.suspicions)
                     log.info("Job %s, %s", current.job_id, record.describe())
                 case OpenEvaluation():
                     self._jobs.open_evaluation(current.job_id, effect)
@@ -230,7 +263,7 @@ class Engine:
     def _evaluate(self, job_id: str, job: Job, version: int) -> None:
         """On the evaluation thread. Training goes on whatever happens here."""
         try:
-            if all(score.version != version for score in self._jobs.scores(job_id)):
+            if not self._jobs.scores(job_id, between=(version, version)):
                 self._jobs.add_score(
                     job_id, Score(version, *self._worker.evaluate(job, self._jobs.model_path(job_id, version)))
                 )

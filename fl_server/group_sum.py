@@ -34,17 +34,21 @@ from fl_core.secagg.group import Group, survivors_statement
 from fl_core.secagg.sealing import SEALED_BYTES
 from fl_core.secagg.shamir import SHARE_BYTES
 from fl_server.effects import Send
+from fl_server.pacing import Pacing
+from fl_server.records import Phase
 from fl_server.unmasking import unmask
 
 # An upload may take as long as the job's deadline. The other steps carry a few kilobytes.
 SHORT_STEP_SECONDS = 60
+_PHASES: dict[type[RoundMessage], Phase] = {Advert: "keys", Shares: "shares", Upload: "uploading"}
 
 
 class GroupSum:
-    def __init__(self, job: Job, group: Group, round_codec: Codec) -> None:
+    def __init__(self, job: Job, group: Group, round_codec: Codec, pacing: Pacing) -> None:
         self.group = group
         self.awaited: set[str] = set()
-        self.deadline = 0.0
+        self.phase_ends: dict[Phase, float] = {}
+        self._pacing, self._asked_at = pacing, 0.0
         self.survivors: tuple[str, ...] = ()
         self.total: Integers | None = None
         self.left_out: Reason | None = None
@@ -58,6 +62,15 @@ class GroupSum:
         self._survivors_statement = b""
         self._accumulator = np.zeros(round_codec.length, np.uint32)
         self._width = 0
+
+    @property
+    def phase(self) -> Phase:
+        return _PHASES.get(self._expected, "unmasking")
+
+    @property
+    def deadline(self) -> float:
+        allowed = self._pacing.deadline_seconds
+        return self._asked_at + (allowed if self._expected is Upload else min(allowed, SHORT_STEP_SECONDS))
 
     @property
     def done(self) -> bool:
@@ -93,14 +106,14 @@ class GroupSum:
             return self._leave_out(Reason.BELOW_THRESHOLD)
         if self.awaited:
             return []
+        self.phase_ends[self.phase] = now
         _, conclude = self._STEPS[self._expected]
         return conclude(self, dict(sorted(self._answers.items())), now)
 
     def _ask(self, answer: type[RoundMessage], question: Callable[[str], RoundMessage], now: float) -> list[Send]:
         if len(self._present) < self.group.threshold:
             return self._leave_out(Reason.BELOW_THRESHOLD)
-        allowed = self._job.clients.deadline_seconds
-        self.deadline = now + (allowed if answer is Upload else min(allowed, SHORT_STEP_SECONDS))
+        self._asked_at = now
         self._expected, self._answers, self.awaited = answer, {}, set(self._present)
         return [Send(name, question(name)) for name in sorted(self._present)]
 

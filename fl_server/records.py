@@ -9,8 +9,9 @@ from pydantic import BaseModel
 from fl_core.errors import Reason
 from fl_core.job import Job
 
-JobStatus = Literal["waiting", "running", "completed", "cancelled", "failed"]
+JobStatus = Literal["waiting", "running", "paused", "completed", "cancelled", "failed"]
 ENDED: tuple[JobStatus, ...] = ("completed", "cancelled", "failed")
+Phase = Literal["training", "keys", "shares", "uploading", "unmasking"]
 
 
 @dataclass(frozen=True)
@@ -88,10 +89,16 @@ class RoundRecord(BaseModel):
     coordinates: int
     bits: int
     seconds: float = 0
+    phase_seconds: dict[Phase, float] = {}
+    """Groups move on their own. A phase ends when the last of them has left it."""
     upload_bytes: int = 0
     download_bytes: int = 0
     clean_accuracy: float | None = None
     robust_accuracy: float | None = None
+
+    @property
+    def summed(self) -> list[str]:
+        return [name for group in self.groups for name in group.survivors]
 
     def describe(self) -> str:
         if self.status != "committed":

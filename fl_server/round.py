@@ -5,6 +5,7 @@ An evaluation at the sites is such a round too. `closing` says what the sums com
 
 import math
 from collections.abc import Mapping
+from typing import get_args
 
 import numpy as np
 
@@ -19,13 +20,14 @@ from fl_core.weights import encode_changes
 from fl_server.effects import Send
 from fl_server.global_model import GlobalModel
 from fl_server.group_sum import GroupSum
-from fl_server.records import Fault, RoundRecord
+from fl_server.records import Fault, Phase, RoundRecord
+from fl_server.pacing import Pacing
 from fl_server.selection import Selection, deal
 
 
 class Round:
     def __init__(
-        self, job_id: str, job: Job, number: int, model: GlobalModel, selection: Selection, now: float
+        self, job_id: str, job: Job, number: int, model: GlobalModel, selection: Selection, pacing: Pacing, now: float
     ) -> None:
         self.number = number
         self._job_id, self.job, self.model, self._selection = job_id, job, model, selection
@@ -33,7 +35,7 @@ class Round:
         self.codec = tally.codec_of(job) if self.evaluates else model.next_codec(job)
         self.opened = now
         self._training = {member.name for member in selection.clients}
-        self._training_deadline = now + job.clients.deadline_seconds
+        self._pacing, self._trained_at = pacing, now
         self._ready: set[str] = set()
         self._sums: list[GroupSum] | None = None
         self._sum_of: dict[str, GroupSum] = {}
@@ -55,7 +57,7 @@ class Round:
     @property
     def deadline(self) -> float:
         if self._sums is None:
-            return self._training_deadline
+            return self.opened + self._pacing.deadline_seconds
         return min((group.deadline for group in self._sums if not group.done), default=math.inf)
 
     @property
@@ -64,6 +66,22 @@ class Round:
         if self._sums is None:
             return "evaluating" if self.evaluates else "training", self._training
         return "uploading", set().union(*(group.awaited for group in self._sums))
+
+    @property
+    def phase(self) -> Phase:
+        """That of the group which is furthest behind."""
+        phases: list[Phase] = [group.phase for group in self._sums or [] if not group.done]
+        return min(phases, key=get_args(Phase).index) if phases else "training"
+
+    @property
+    def phase_seconds(self) -> dict[Phase, float]:
+        seconds: dict[Phase, float] = {"training": self._trained_at - self.opened}
+        began = self._trained_at
+        for phase in get_args(Phase):
+            if ends := [group.phase_ends[phase] for group in self._sums or [] if phase in group.phase_ends]:
+                ended = max(began, *ends)
+                seconds[phase], began = ended - began, ended
+        return seconds
 
     def plan(self, held_versions: Mapping[str, int]) -> list[Send]:
         return [Send(name, self._plan_from(held_versions.get(name, NO_VERSION))) for name in self.record.selected]
@@ -93,7 +111,7 @@ class Round:
 
     def tick(self, now: float) -> list[Send]:
         if self._sums is None:
-            late = sorted(self._training) if now >= self._training_deadline else []
+            late = sorted(self._training) if now >= self.deadline else []
         else:
             late = [name for group in self._sums if now >= group.deadline for name in sorted(group.awaited)]
         detail = f"no answer in time while {self.awaited[0]}" if late else ""
@@ -148,6 +166,7 @@ class Round:
         if self._training:
             return []
         self._plans.clear()
+        self._trained_at = now
         selected = set(self._selection.clients)
         ready = {member for member in selected if member.name in self._ready}
         rng = np.random.default_rng(derive_seed(self.job.seed, "groups", self.number))
@@ -157,7 +176,7 @@ class Round:
         for number, members in enumerate(groups):
             if selected.isdisjoint(members):
                 continue
-            group = GroupSum(self.job, Group(self._job_id, self.number, number, members, *setting), self.codec)
+            group = GroupSum(self.job, Group(self._job_id, self.number, number, members, *setting), self.codec, self._pacing)
             # By key, not by name: a replaced device does not take its predecessor's seat.
             names = [member.name for member in members if member in ready]
             self._sums.append(group)

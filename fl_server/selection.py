@@ -31,8 +31,6 @@ def select(
     job: Job, available: set[Member], fixed: Groups, turns: Mapping[str, int], rng: np.random.Generator
 ) -> Selection | None:
     """None if these clients cannot fill a round. Fixed groups are picked whole; late joiners form new ones."""
-    if len(available) < job.clients.minimum:
-        return None
     units, fixed = _units(job, available, fixed, rng)
     units_needed = job.aggregation.groups_needed * _units_in_a_group(job)
     if len(units) < units_needed:

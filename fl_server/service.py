@@ -20,7 +20,8 @@ from fl_core.wire.frames import Assembler, to_frames
 from fl_core.wire.settings import LEDGER_ENTRIES_PER_MESSAGE, SILENCE_SECONDS
 from fl_server.authority import Caller
 from fl_server.engine import Engine
-from fl_server.store.registry import NotAdmittedError, Registry
+from fl_server.presence import Presence
+from fl_server.store.registry import REVOKED, NotAdmittedError, Registry
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class _HungUpError(Exception):
 class Connection:
     def __init__(self, member: Member, context: Context) -> None:
         self.member = member
+        self.presence = Presence()
         self._context, self._loop = context, asyncio.get_running_loop()
         self._assembler = Assembler()
         self._unsent: asyncio.Queue[Message] = asyncio.Queue()
@@ -71,7 +73,9 @@ class Connection:
                 raise self.cut_off.result()
             if frame is grpc.aio.EOF:  # type: ignore[attr-defined]
                 raise _HungUpError(grpc.StatusCode.CANCELLED, "the client hung up")
+            self.presence.last_contact = time.time()
             if message := self._assembler.add(frame, limit_bytes=limit()):
+                self.presence.note(message)
                 return message
 
     async def write_forever(self) -> NoReturn:
@@ -115,6 +119,15 @@ class FederationService:
         finally:
             for name in answers:
                 self._polls.pop((offer.job_id, name), None)
+
+    async def revoke(self, name: str) -> None:
+        async with self._admission:
+            await asyncio.to_thread(self._registry.revoke, name)
+            if connection := self.connections.pop(name, None):
+                connection.cut(grpc.StatusCode.PERMISSION_DENIED, REVOKED)
+                self._note_contact(connection)
+            expelled = self._engine.expel(name)
+        await asyncio.wrap_future(expelled)
 
     async def Enrol(self, request: EnrolRequest, context: Context) -> AsyncIterator[EnrolReply]:
         try:
@@ -161,6 +174,7 @@ class FederationService:
             connection.cut(code, detail)
             if self.connections.get(caller.name) is connection:
                 del self.connections[caller.name]
+                self._note_contact(connection)
             self._engine.disconnect(connection, reason, detail)
             log.info("%s is gone: %s", caller.name, detail)
         await connection.hang_up(code, detail)
@@ -212,7 +226,16 @@ class FederationService:
             self.connections[member.name] = connection
             connection.send(Welcome(PROTOCOL, entries))
             self._engine.connect(connection)
+        self._note_contact(connection)
         log.info("%s is connected.", member.name)
+
+    def _note_contact(self, connection: Connection) -> None:
+        """Not awaited: nothing depends on it."""
+        seen = connection.presence
+        noting = asyncio.to_thread(
+            self._registry.note_contact, connection.member, seen.last_contact, version=seen.version, device=seen.device
+        )
+        asyncio.ensure_future(noting).add_done_callback(_forget)
 
 
 async def _ending_of(half: Awaitable[NoReturn]) -> Exception:

@@ -5,20 +5,23 @@ either the whole round, or a round that is still `running` and is abandoned on t
 """
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, TypeAdapter
 from sqlalchemy import Connection, func, insert, select, update
 
-from fl_core.errors import InputError, NotFoundError, Reason
+from fl_core.errors import ConflictError, InputError, NotFoundError, Reason
 from fl_core.job import Job, job_from_json
 from fl_server.effects import CloseRound, OpenEvaluation, OpenRound
 from fl_server.global_model import GlobalModel
 from fl_server.progress import Progress
 from fl_server.records import ENDED, EvaluationRecord, JobStatus, RoundRecord, Score, best_of
-from fl_server.reliability import Reliability
+from fl_server.reliability import Reliability, Suspicion
+from fl_server.pacing import Pacing
+from fl_server.store.history import count_attendance
 from fl_server.selection import Groups
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
@@ -35,6 +38,11 @@ class StoredJob:
     rounds_completed: int
     submitted_at: float
     ended_at: float | None
+    pacing: Pacing
+    suspicions: list[Suspicion]
+
+
+_SUSPICIONS = TypeAdapter(list[Suspicion])
 
 
 class _StoredGroups(BaseModel):
@@ -59,6 +67,7 @@ class JobStore:
                     parameters=model.layout.parameters,
                     fixed_groups=_StoredGroups().model_dump_json(),
                     submitted_at=time.time(),
+ deadline_seconds=job.clients.deadline_seconds, minimum=job.clients.minimum,
                 )
             )
             db.execute(insert(checkpoints).values(job_id=job_id, version=0, **hashes))
@@ -71,8 +80,22 @@ class JobStore:
     def all(self) -> list[StoredJob]:
         return self._select()
 
+    def page(self, *, offset: int, limit: int, newest_first: bool = False) -> list[StoredJob]:
+        return self._select(offset=offset, limit=limit, newest_first=newest_first)
+
+    def counts(self) -> dict[JobStatus, int]:
+        """The job that is running is stored as `waiting`."""
+        with self._database.connect() as db:
+            return {row[0]: row[1] for row in db.execute(select(jobs.c.status, func.count()).group_by(jobs.c.status))}
+
     def first_in_queue(self) -> StoredJob | None:
-        return next(iter(self._select(jobs.c.status.not_in(ENDED))), None)
+        return next(iter(self._select(jobs.c.status.not_in(ENDED), limit=1)), None)
+
+    def change(self, job_id: str, **columns: float | JobStatus) -> None:
+        with writing(self._database) as db:
+            changed = db.execute(update(jobs).where(jobs.c.id == job_id, jobs.c.status.not_in(ENDED)).values(columns))
+        if not changed.rowcount:
+            raise ConflictError(f"Job {job_id} is {self.get(job_id).status} already.")
 
     def end(self, job_id: str, status: JobStatus, detail: str) -> bool:
         """False if the job had ended already."""
@@ -113,14 +136,14 @@ class JobStore:
     def add_release(self, job_id: str, client: str, after_round: int) -> None:
         with writing(self._database) as db:
             db.execute(insert(releases).values(job_id=job_id, client=client, after_round=after_round))
+            held = _SUSPICIONS.validate_json(db.execute(select(jobs.c.suspicions).where(jobs.c.id == job_id)).scalar_one())
+            _store_suspicions(db, job_id, [one for one in held if not (one.quarantined and client in one.clients)])
 
     def open_round(self, job_id: str, opening: OpenRound) -> None:
         record = opening.record
         with writing(self._database) as db:
             db.execute(
-                insert(rounds).values(
-                    job_id=job_id, round=record.round, status=record.status, record=record.model_dump_json()
-                )
+                insert(rounds).values(job_id=job_id, round=record.round, **_round_columns(record))
             )
             _store_groups(db, job_id, opening.fixed_groups)
 
@@ -144,11 +167,13 @@ class JobStore:
                 map(EvaluationRecord.model_validate_json, db.scalars(query.order_by(evaluations.c.number).limit(limit)))
             )
 
-    def close_round(self, job_id: str, job: Job, closing: CloseRound) -> None:
+    def close_round(self, job_id: str, job: Job, closing: CloseRound, suspicions: Sequence[Suspicion] = ()) -> None:
         model, files = closing.model, self._files(job_id)
         hashes = files.write(job, model) if model else {}
         with writing(self._database) as db:
             _replace_record(db, job_id, closing.record)
+            _store_suspicions(db, job_id, suspicions)
+            count_attendance(db, closing.record)
             if model:
                 db.execute(insert(checkpoints).values(job_id=job_id, version=model.version, **hashes))
         if model:
@@ -160,7 +185,8 @@ class JobStore:
             records = list(
                 map(RoundRecord.model_validate_json, db.scalars(query.order_by(rounds.c.round).limit(limit)))
             )
-        scores = {score.version: score for score in self.scores(job_id)}
+        versions = [record.version for record in records if record.version] or [0]
+        scores = {score.version: score for score in self.scores(job_id, between=(min(versions), max(versions)))}
         for record in records:
             if record.version and (score := scores.get(record.version)):
                 record.clean_accuracy, record.robust_accuracy = score.clean_accuracy, score.robust_accuracy
@@ -170,9 +196,11 @@ class JobStore:
         with writing(self._database) as db:
             _store_score(db, job_id, score)
 
-    def scores(self, job_id: str) -> list[Score]:
+    def scores(self, job_id: str, *, between: tuple[int, int] | None = None) -> list[Score]:
         row = checkpoints.c
         query = select(row.version, row.clean_accuracy, row.robust_accuracy).order_by(row.version)
+        if between:
+            query = query.where(row.version.between(*between))
         with self._database.connect() as db:
             return [
                 Score(*values)
@@ -200,10 +228,11 @@ class JobStore:
     def _files(self, job_id: str) -> Checkpoints:
         return Checkpoints(self._folder / "checkpoints" / job_id)
 
-    def _select(self, *conditions: Any) -> list[StoredJob]:
+    def _select(self, *conditions: Any, offset: int = 0, limit: int | None = None, newest_first: bool = False) -> list[StoredJob]:
         latest = select(func.max(checkpoints.c.version)).where(checkpoints.c.job_id == jobs.c.id).scalar_subquery()
+        query = select(jobs, latest.label("latest")).where(*conditions).offset(offset).limit(limit)
         with self._database.connect() as db:
-            rows = db.execute(select(jobs, latest.label("latest")).where(*conditions).order_by(jobs.c.position)).all()
+            rows = db.execute(query.order_by(jobs.c.position.desc() if newest_first else jobs.c.position)).all()
         return [
             StoredJob(
                 row.id,
@@ -214,6 +243,8 @@ class JobStore:
                 row.latest,
                 row.submitted_at,
                 row.ended_at,
+                Pacing(row.deadline_seconds, row.minimum, paused=row.status == "paused"),
+                _SUSPICIONS.validate_json(row.suspicions),
             )
             for row in rows
         ]
@@ -249,4 +280,13 @@ def _replace_evaluation(db: Connection, job_id: str, record: EvaluationRecord) -
 
 def _replace_record(db: Connection, job_id: str, record: RoundRecord) -> None:
     change = update(rounds).where(rounds.c.job_id == job_id, rounds.c.round == record.round)
-    db.execute(change.values(status=record.status, record=record.model_dump_json()))
+    db.execute(change.values(_round_columns(record)))
+
+
+def _round_columns(record: RoundRecord) -> dict[str, Any]:
+    copied = record.model_dump(include={"status", "version", "upload_bytes", "download_bytes", "seconds"})
+    return copied | {"senders": len(record.summed), "record": record.model_dump_json()}
+
+
+def _store_suspicions(db: Connection, job_id: str, suspicions: Sequence[Suspicion]) -> None:
+    db.execute(update(jobs).where(jobs.c.id == job_id).values(suspicions=_SUSPICIONS.dump_json(list(suspicions)).decode()))

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass, fields
 from datetime import timedelta
 from typing import Any
 
@@ -10,7 +11,7 @@ from sqlalchemy import Connection, delete, func, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from fl_core import identity
-from fl_core.errors import InputError, ShieldwallError
+from fl_core.errors import InputError, NotFoundError, ShieldwallError
 from fl_core.invitation import Invitation
 from fl_core.messages import Member
 from fl_core.privacy.charges import Charge
@@ -24,10 +25,22 @@ MAX_INVITATION_SECONDS = 365 * 86400
 MAX_LEDGER_ENTRIES = 1_000_000
 # Each distinct charge of each job costs a convolution, and a client chooses what its copy holds.
 MAX_LEDGER_VARIETY = 500
+REVOKED = "The coordinator's operator has revoked this client."
 
 
 class NotAdmittedError(ShieldwallError):
     """The certificate is genuine, but does not allow this."""
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    name: str
+    public_key: bytes
+    enrolled_at: float
+    revoked_at: float | None
+    last_contact: float | None
+    version: str
+    device: str
 
 
 class Registry:
@@ -85,14 +98,42 @@ class Registry:
                 db.execute(update(invitations).where(this_invitation).values(enrolled_key=member.public_key))
             elif not invitation.enrolled_key == member.public_key == _key_of(db, member.name):
                 raise NotAdmittedError("This invitation has been used. Ask for another.")
+            _require_current(db, member)
         return member, self._authority.issue("client", member.name, key)
 
     def members(self) -> list[Member]:
         with self._database.connect() as db:
             return [
                 Member(*row)
-                for row in db.execute(select(clients.c.name, clients.c.public_key).order_by(clients.c.name))
+                for row in db.execute(select(clients.c.name, clients.c.public_key).where(clients.c.revoked_at.is_(None)).order_by(clients.c.name))
             ]
+
+    def enrolments(self) -> list[Enrolment]:
+        query = select(*(clients.c[field.name] for field in fields(Enrolment))).order_by(clients.c.name)
+        with self._database.connect() as db:
+            return [Enrolment(*row) for row in db.execute(query)]
+
+    def open_invitations(self) -> dict[str, float]:
+        """When each expires."""
+        row = invitations.c
+        query = select(row.name, row.expires_at).where(row.enrolled_key.is_(None), row.expires_at > time.time())
+        with self._database.connect() as db:
+            return {found.name: found.expires_at for found in db.execute(query.order_by(row.name))}
+
+    def revoke(self, name: str) -> None:
+        """Withdraws its unused invitation too. Its ledger stays, for the auditor and for a successor."""
+        with writing(self._database) as db:
+            unused = delete(invitations).where(invitations.c.name == name, invitations.c.enrolled_key.is_(None))
+            if not db.execute(unused).rowcount and _key_of(db, name) is None:
+                raise NotFoundError(f"There is no client '{name}'. See `shieldwall fleet list`.")
+            db.execute(
+                update(clients).where(clients.c.name == name, clients.c.revoked_at.is_(None)).values(revoked_at=time.time())
+            )
+
+    def note_contact(self, member: Member, when: float, *, version: str, device: str) -> None:
+        with writing(self._database) as db:
+            this_device = update(clients).where(clients.c.public_key == member.public_key)
+            db.execute(this_device.values(last_contact=when, version=version, device=device))
 
     def require_current(self, member: Member) -> None:
         with self._database.connect() as db:
@@ -105,7 +146,7 @@ class Registry:
             db.execute(
                 update(clients)
                 .where(clients.c.name == member.name)
-                .values(unit=unit, delta=delta, lifetime_epsilon=cap)
+                .values(unit=unit, delta=delta, lifetime_epsilon=cap, revision=clients.c.revision + 1)
             )
             return _entry_count(db, member.name)
 
@@ -118,6 +159,7 @@ class Registry:
             for charge in charges:
                 entry = insert(ledger_entries).values(client=member.name, id=charge.id, entry=charge.model_dump_json())
                 db.execute(entry.on_conflict_do_nothing())
+            db.execute(update(clients).where(clients.c.name == member.name).values(revision=clients.c.revision + 1))
 
     def ledger(self, name: str) -> list[str]:
         query = (
@@ -126,13 +168,18 @@ class Registry:
         with self._database.connect() as db:
             return list(db.scalars(query))
 
-    def statements(self) -> list[Statement]:
-        with self._database.connect() as db:
-            rows = db.execute(select(clients).order_by(clients.c.name)).all()
-        return [self._statement(row.name, unit=row.unit, delta=row.delta, cap=row.lifetime_epsilon) for row in rows]
+    def charges(self, name: str) -> list[Charge]:
+        return list(map(Charge.model_validate_json, self.ledger(name)))
 
-    def _statement(self, name: str, **budget: Any) -> Statement:
-        charges = list(map(Charge.model_validate_json, self.ledger(name)))
+    def statements(self, *, offset: int = 0, limit: int | None = None) -> list[Statement]:
+        with self._database.connect() as db:
+            names = db.scalars(select(clients.c.name).order_by(clients.c.name).offset(offset).limit(limit)).all()
+        return [self.statement(name, self.charges(name)) for name in names]
+
+    def statement(self, name: str, charges: list[Charge]) -> Statement:
+        with self._database.connect() as db:
+            row = db.execute(select(clients).where(clients.c.name == name)).one()
+        budget = {"unit": row.unit, "delta": row.delta, "cap": row.lifetime_epsilon}
         variety = len({(charge.job_id, event) for charge in charges for event in charge.events})
         if variety <= MAX_LEDGER_VARIETY:
             return statement(name, charges, **budget)
@@ -144,7 +191,7 @@ class Registry:
         used = select(invitations.c.name).where(invitations.c.enrolled_key == member.public_key)
         if db.scalar(used) is not None:
             raise NotAdmittedError("This key has been enrolled before. Join from a new, empty folder.")
-        details = {"public_key": member.public_key, "enrolled_at": time.time()}
+        details = {"public_key": member.public_key, "enrolled_at": time.time(), "revoked_at": None}
         if replaces:
             db.execute(update(clients).where(clients.c.name == member.name).values(details))
         else:
@@ -158,6 +205,8 @@ def _key_of(db: Connection, name: str) -> bytes | None:
 def _require_current(db: Connection, member: Member) -> None:
     if _key_of(db, member.name) != member.public_key:
         raise NotAdmittedError(f"This device is no longer '{member.name}': another has replaced it.")
+    if db.scalar(select(clients.c.revoked_at).where(clients.c.name == member.name)) is not None:
+        raise NotAdmittedError(REVOKED)
 
 
 def _entry_count(db: Connection, name: str) -> int:

@@ -14,6 +14,12 @@ clients = Table(
     Column("unit", Text, nullable=False),
     Column("delta", Float, nullable=False),
     Column("lifetime_epsilon", Float),
+    Column("revoked_at", Float),
+    Column("last_contact", Float),
+    Column("version", Text, nullable=False, server_default=""),
+    Column("device", Text, nullable=False, server_default=""),
+    # Counts the changes to its ledger and budget, so that a stale account can be told.
+    Column("revision", Integer, nullable=False, server_default="0"),
 )
 
 invitations = Table(
@@ -48,6 +54,10 @@ jobs = Table(
     Column("fixed_groups", Text, nullable=False),
     Column("submitted_at", Float, nullable=False),
     Column("ended_at", Float),
+    # What an operator has changed since. The spec itself never changes: sites have agreed to it.
+    Column("deadline_seconds", Float, nullable=False),
+    Column("minimum", Integer, nullable=False),
+    Column("suspicions", Text, nullable=False, server_default="[]"),
 )
 
 rounds = Table(
@@ -56,6 +66,12 @@ rounds = Table(
     Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
     Column("round", Integer, primary_key=True),
     Column("status", Text, nullable=False),
+    # Copied from the record, so that totals and charts need not parse it.
+    Column("version", Integer),
+    Column("senders", Integer, nullable=False),
+    Column("upload_bytes", Integer, nullable=False),
+    Column("download_bytes", Integer, nullable=False),
+    Column("seconds", Float, nullable=False),
     Column("record", Text, nullable=False),
 )
 
@@ -86,4 +102,48 @@ releases = Table(
     Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
     Column("client", Text, primary_key=True),
     Column("after_round", Integer, primary_key=True),
+)
+
+# How each client has fared in all rounds so far.
+attendance = Table(
+    "attendance",
+    metadata,
+    Column("client", Text, primary_key=True),
+    Column("called", Integer, nullable=False),
+    Column("summed", Integer, nullable=False),
+    Column("screened", Integer, nullable=False),
+    Column("last_fault", Text),
+)
+
+# Derived from the ledger entries, in the background.
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("client", Text, ForeignKey("clients.name"), primary_key=True),
+    Column("revision", Integer, nullable=False),
+    Column("epsilon", Float, nullable=False),
+    Column("account", Text, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("sha256", LargeBinary, nullable=False, unique=True),
+    Column("name", Text, nullable=False),
+    Column("role", Text, nullable=False),
+    Column("created_at", Float, nullable=False),
+    Column("revoked_at", Float),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("time", Float, nullable=False),
+    Column("token_id", Text, nullable=False),
+    Column("token_name", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("detail", Text, nullable=False),
 )

@@ -16,6 +16,11 @@ def upgrade() -> None:
         Column("unit", Text, nullable=False),
         Column("delta", Float, nullable=False),
         Column("lifetime_epsilon", Float),
+        Column("revoked_at", Float),
+        Column("last_contact", Float),
+        Column("version", Text, nullable=False, server_default=""),
+        Column("device", Text, nullable=False, server_default=""),
+        Column("revision", Integer, nullable=False, server_default="0"),
     )
     op.create_table(
         "invitations",
@@ -44,12 +49,20 @@ def upgrade() -> None:
         Column("fixed_groups", Text, nullable=False),
         Column("submitted_at", Float, nullable=False),
         Column("ended_at", Float),
+        Column("deadline_seconds", Float, nullable=False),
+        Column("minimum", Integer, nullable=False),
+        Column("suspicions", Text, nullable=False, server_default="[]"),
     )
     op.create_table(
         "rounds",
         Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
         Column("round", Integer, primary_key=True),
         Column("status", Text, nullable=False),
+        Column("version", Integer),
+        Column("senders", Integer, nullable=False),
+        Column("upload_bytes", Integer, nullable=False),
+        Column("download_bytes", Integer, nullable=False),
+        Column("seconds", Float, nullable=False),
         Column("record", Text, nullable=False),
     )
     op.create_table(
@@ -73,4 +86,38 @@ def upgrade() -> None:
         Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
         Column("client", Text, primary_key=True),
         Column("after_round", Integer, primary_key=True),
+    )
+    op.create_table(
+        "attendance",
+        Column("client", Text, primary_key=True),
+        Column("called", Integer, nullable=False),
+        Column("summed", Integer, nullable=False),
+        Column("screened", Integer, nullable=False),
+        Column("last_fault", Text),
+    )
+    op.create_table(
+        "accounts",
+        Column("client", Text, ForeignKey("clients.name"), primary_key=True),
+        Column("revision", Integer, nullable=False),
+        Column("epsilon", Float, nullable=False),
+        Column("account", Text, nullable=False),
+    )
+    op.create_table(
+        "tokens",
+        Column("id", Text, primary_key=True),
+        Column("sha256", LargeBinary, nullable=False, unique=True),
+        Column("name", Text, nullable=False),
+        Column("role", Text, nullable=False),
+        Column("created_at", Float, nullable=False),
+        Column("revoked_at", Float),
+    )
+    op.create_table(
+        "audit",
+        Column("number", Integer, primary_key=True),
+        Column("time", Float, nullable=False),
+        Column("token_id", Text, nullable=False),
+        Column("token_name", Text, nullable=False),
+        Column("action", Text, nullable=False),
+        Column("subject", Text, nullable=False),
+        Column("detail", Text, nullable=False),
     )

@@ -1,0 +1,22 @@
+"""What an operator may change while a job runs. No site's guarantee rests on any of it."""
+
+from dataclasses import dataclass
+
+from fl_core.job import Job
+
+
+@dataclass
+class Pacing:
+    """The round in progress shares this object, so a longer deadline can still save it."""
+
+    deadline_seconds: float
+    minimum: int
+    paused: bool = False
+
+    @classmethod
+    def of(cls, job: Job) -> "Pacing":
+        return cls(job.clients.deadline_seconds, job.clients.minimum)
+
+    def quorum(self, job: Job) -> int:
+        """A lower minimum never shrinks a group, or the number of groups that the rule needs."""
+        return max(self.minimum, job.smallest_group * job.aggregation.groups_needed)

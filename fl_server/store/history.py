@@ -1,0 +1,107 @@
+"""Figures over many rounds, from columns kept for the purpose. A long job's records are too many to parse."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, func, select
+from sqlalchemy.dialects.sqlite import insert
+
+from fl_server.records import RoundRecord
+from fl_server.store.database import Database
+from fl_server.store.schema import attendance, checkpoints, jobs, rounds
+
+
+class Attendance(BaseModel):
+    """Over all jobs."""
+
+    called: int = 0
+    summed: int = 0
+    """Rounds in which its update reached a sum."""
+    screened: int = 0
+    """Of those, the rounds in which that sum was screened out."""
+    last_fault: str | None = None
+
+
+class Totals(BaseModel):
+    committed: int
+    abandoned: int
+    last_round: int
+    seconds: float
+    upload_bytes: int
+    download_bytes: int
+    dense_upload_bytes: int
+    """The updates that reached a sum, had they been whole models in float32."""
+
+
+class Checkpoint(BaseModel):
+    version: int
+    sha256: str
+    clean_accuracy: float | None
+    robust_accuracy: float | None
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """The mean of a stretch of committed rounds, which ends with `version`."""
+
+    version: int
+    upload_bytes: float
+    dense_upload_bytes: float
+
+
+class History:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def totals(self, job_id: str) -> Totals:
+        row = rounds.c
+        query = select(
+            func.count().filter(row.status == "committed").label("committed"),
+            func.count().filter(row.status == "abandoned").label("abandoned"),
+            func.coalesce(func.max(row.round), 0).label("last_round"),
+            *(func.total(column).label(column.name) for column in (row.seconds, row.upload_bytes, row.download_bytes)),
+            func.total(4 * row.senders * jobs.c.parameters).label("dense_upload_bytes"),
+        )
+        with self._database.connect() as db:
+            found = db.execute(query.join_from(rounds, jobs).where(row.job_id == job_id)).one()
+        return Totals.model_validate(found, from_attributes=True)
+
+    def traffic(self, job_id: str, *, stride: int) -> list[Traffic]:
+        row = rounds.c
+        query = (
+            select(func.max(row.version), func.avg(row.upload_bytes), func.avg(4 * row.senders * jobs.c.parameters))
+            .join_from(rounds, jobs)
+            .where(row.job_id == job_id, row.status == "committed")
+            .group_by((row.version - 1) // stride)
+            .order_by(func.max(row.version))
+        )
+        with self._database.connect() as db:
+            return [Traffic(*values) for values in db.execute(query)]
+
+    def checkpoints(self, job_id: str, *, offset: int, limit: int) -> list[Checkpoint]:
+        row = checkpoints.c
+        query = select(row.version, row.model_sha256.label("sha256"), row.clean_accuracy, row.robust_accuracy)
+        with self._database.connect() as db:
+            found = db.execute(query.where(row.job_id == job_id).order_by(row.version).offset(offset).limit(limit))
+            return [Checkpoint.model_validate(one, from_attributes=True) for one in found]
+
+    def attendance(self) -> dict[str, Attendance]:
+        with self._database.connect() as db:
+            return {
+                row.client: Attendance.model_validate(row, from_attributes=True) for row in db.execute(select(attendance))
+            }
+
+
+def count_attendance(db: Connection, record: RoundRecord) -> None:
+    summed = set(record.summed)
+    screened = {name for group in record.groups if group.screened for name in group.survivors}
+    faults = {fault.client: f"round {record.round}: {fault.detail or fault.reason.value}" for fault in record.faults}
+    entry = insert(attendance)
+    merged = {name: attendance.c[name] + entry.excluded[name] for name in ("called", "summed", "screened")}
+    last_fault = func.coalesce(entry.excluded.last_fault, attendance.c.last_fault)
+    rows = [
+        {"client": name, "called": 1, "summed": name in summed, "screened": name in screened, "last_fault": faults.get(name)}
+        for name in record.selected
+    ]
+    if rows:
+        db.execute(entry.on_conflict_do_update(index_elements=["client"], set_={**merged, "last_fault": last_fault}), rows)
