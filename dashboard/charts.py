@@ -1,28 +1,32 @@
-"""The reports' charts, as HTML. Plotly reads some tags in its labels, so users' words are escaped."""
+"""The charts of the dashboard and of the reports. Plotly reads some tags in its labels, so users' words are escaped."""
 
 import html
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+Figure = dict[str, Any]
+Series = Mapping[str, Sequence[tuple[int, float | None]]]
+
+_COLOURS = ["#2457c5", "#d9730d", "#13795b", "#a23bb5", "#6b7688"]
+_MOST_MARKERS = 60
+
 
 def script() -> str:
-    """Once in a page, which then needs no network."""
+    """Plotly's own, so that no page needs the network."""
     from plotly.offline import get_plotlyjs
 
-    return f"<script>{get_plotlyjs()}</script>"
+    return get_plotlyjs()
 
 
-def lines(series: Mapping[str, Sequence[tuple[int, float | None]]], axis: Mapping[str, Any]) -> str:
-    traces = []
-    for label, points in series.items():
-        known = {number: value for number, value in points if value is not None}
-        traces.append(
-            {"type": "scatter", "mode": "lines+markers", "name": label, "x": list(known), "y": list(known.values())}
-        )
-    return _figure(traces, {"xaxis": {"title": "Round"}, "yaxis": axis})
+def accuracy(clean: Sequence[tuple[int, float | None]], robust: Sequence[tuple[int, float | None]]) -> Figure:
+    return _lines({"Clean": clean, "Robust": robust}, {"tickformat": ".0%", "hoverformat": ".1%", "range": [0, 1.02]})
 
 
-def bars(series: Mapping[str, Mapping[str, tuple[float, float | None]]]) -> str:
+def traffic(series: Series) -> Figure:
+    return _lines(series, {"tickformat": "~s", "hoverformat": ".3s", "ticksuffix": "B", "rangemode": "tozero"})
+
+
+def bars(series: Mapping[str, Mapping[str, tuple[float, float | None]]]) -> Figure:
     """For each series, each category's mean and deviation."""
     traces = [
         {
@@ -34,12 +38,31 @@ def bars(series: Mapping[str, Mapping[str, tuple[float, float | None]]]) -> str:
         }
         for label, values in series.items()
     ]
-    return _figure(traces, {"xaxis": {"type": "category"}, "showlegend": len(series) > 1})
+    return _figure(traces, {"type": "category"}, {}) 
 
 
-def _figure(traces: Sequence[Mapping[str, Any]], layout: Mapping[str, Any]) -> str:
-    from plotly.graph_objects import Figure
+def _lines(series: Series, axis: Mapping[str, Any]) -> Figure:
+    traces, last = [], 1
+    for label, points in series.items():
+        if known := {number: value for number, value in points if value is not None}:
+            mode = "lines+markers" if len(known) <= _MOST_MARKERS else "lines"
+            traces.append({"type": "scatter", "mode": mode, "name": label, "x": list(known), "y": list(known.values())})
+            last = max(last, *known)
+    whole_numbers = {"dtick": 1} if last < 8 else {}
+    return _figure(traces, {"title": {"text": "Round"}, **whole_numbers}, axis)
 
-    margin, legend = {"l": 50, "r": 10, "t": 10, "b": 40}, {"orientation": "h", "y": 1.14}
-    figure = Figure(traces, {"template": "plotly_white", "height": 340, "margin": margin, "legend": legend, **layout})
-    return figure.to_html(full_html=False, include_plotlyjs=False, config={"displayModeBar": False})
+
+def _figure(traces: Sequence[Mapping[str, Any]], across: Mapping[str, Any], up: Mapping[str, Any]) -> Figure:
+    axis = {"gridcolor": "#e8ecf2", "zerolinecolor": "#cfd6e1", "fixedrange": True, "automargin": True}
+    layout = {
+        "height": 280,
+        "margin": {"l": 40, "r": 10, "t": 30, "b": 40},
+        "font": {"family": "system-ui, sans-serif", "color": "#4a5568"},
+        "colorway": _COLOURS,
+        "hovermode": "x unified",
+        "showlegend": True,
+        "legend": {"orientation": "h", "y": 1, "yanchor": "bottom"},
+        "xaxis": {**axis, **across},
+        "yaxis": {**axis, **up},
+    }
+    return {"data": traces, "layout": layout, "config": {"displayModeBar": False, "responsive": True}}

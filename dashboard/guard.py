@@ -1,32 +1,85 @@
-"""Stands in front of the API: no token, no entry; and no body past the limit is ever read."""
+"""Stands in front of every route: no token, no entry; a viewer changes nothing; no body past its limit is read."""
 
 import hmac
 from collections.abc import Awaitable, Callable
 
 from fastapi import Request, Response
-from fastapi.responses import JSONResponse
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse, RedirectResponse
 
+from dashboard.logins import Login, Logins
 from fl_core.documents import MAX_DOCUMENT_BYTES
 from fl_server.store import uploads
+from fl_server.store.tokens import Token, Tokens
 
-# Every other path needs the token, so a route added later is closed unless it is listed here.
-_OPEN_PATHS = ("/healthz", "/readyz", "/openapi.json")
+# Every other path needs a token, so a route added later is closed unless it is listed here.
+_OPEN_PATHS = ("/healthz", "/readyz", "/openapi.json", "/login", "/static/style.css", "/static/icon.svg")
+_LOGIN_BYTES = 1024
+_HEADERS = {
+    # Plotly styles its charts inline. No script is ever inline.
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
 
-Next = Callable[[Request], Awaitable[Response]]
+
+def is_for_programs(request: Request) -> bool:
+    return request.scope["path"].startswith(("/api/", "/metrics"))
 
 
-def guard(token: str) -> Callable[[Request, Next], Awaitable[Response]]:
-    async def check(request: Request, proceed: Next) -> Response:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        known = scheme.lower() == "bearer" and hmac.compare_digest(given.encode(), token.encode())
-        if not known and request.scope["path"] not in _OPEN_PATHS:
-            detail = "The token is missing or wrong. Use --server-dir, or set SHIELDWALL_TOKEN."
-            return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
-        if "transfer-encoding" in request.headers:
-            return JSONResponse({"detail": "Send the body with a Content-Length."}, 411)
-        limit = uploads.MAX_BYTES if request.scope["path"].startswith("/api/v1/models/") else MAX_DOCUMENT_BYTES
-        if int(request.headers.get("content-length", 0)) > limit:
-            return JSONResponse({"detail": f"The body is over the limit of {limit >> 20} MiB."}, 413)
-        return await proceed(request)
+async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+    request.state.token, request.state.login = await _identify(request)
+    response = _refusal(request) or await proceed(request)
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response
 
-    return check
+
+async def _identify(request: Request) -> tuple[Token | None, Login | None]:
+    """The token is looked up each time, so that revoking it ends its logins at once."""
+    tokens: Tokens = request.app.state.server.tokens
+    logins: Logins = request.app.state.logins
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return await run_in_threadpool(tokens.holder_of, secret), None
+    if login := logins.find(request.cookies.get(logins.cookie, "")):
+        return await run_in_threadpool(tokens.in_force, login.token_id), login
+    return None, None
+
+
+def _refusal(request: Request) -> Response | None:
+    path, headers, token, login = request.scope["path"], request.headers, request.state.token, request.state.login
+    if token is None and path not in _OPEN_PATHS:
+        if request.method == "GET" and not is_for_programs(request):
+            return RedirectResponse("/login", 303)
+        detail = "The token is missing or wrong. Use --server-dir, or set SHIELDWALL_TOKEN."
+        return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+    if request.method not in ("GET", "HEAD"):
+        if _is_from_another_site(request):
+            return _problem(403, "The request came from another site.")
+        if token and path != "/login":
+            if login and not hmac.compare_digest(headers.get("x-csrf-token", "").encode(), login.csrf.encode()):
+                return _problem(403, "The page is out of date. Reload it, and try again.")
+            if token.role != "operator" and path != "/logout":
+                return _problem(403, "This token is a viewer's, and can change nothing.")
+    if "transfer-encoding" in headers:
+        return _problem(411, "Send the body with a Content-Length.")
+    limit = uploads.MAX_BYTES if path.startswith("/api/v1/models/") else MAX_DOCUMENT_BYTES
+    limit = _LOGIN_BYTES if path in _OPEN_PATHS else limit
+    if int(headers.get("content-length", 0)) > limit:
+        return _problem(413, f"The body is over the limit of {limit:,} bytes.")
+    return None
+
+
+def _is_from_another_site(request: Request) -> bool:
+    """Another port of the same host counts as another site. Programs send neither header."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site != "same-origin"
+    origin = request.headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != request.headers.get("host")
+
+
+def _problem(status: int, detail: str) -> Response:
+    return JSONResponse({"detail": detail}, status)

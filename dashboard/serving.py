@@ -10,7 +10,8 @@ from typing import Any
 
 import uvicorn
 
-from dashboard.api import create_app
+from dashboard.app import create_app
+from dashboard.tls import certificate_files
 from fl_core.addresses import split_address
 from fl_core.errors import InputError
 from fl_server.folder import ServerFolder
@@ -39,12 +40,12 @@ def run_coordinator(folder: ServerFolder, evaluation_data: str | None) -> None:
 
 async def serve(folder: ServerFolder, worker: Worker, stop: asyncio.Event) -> None:
     async with running(folder, worker) as server:
-        app = create_app(server, folder.operator_token())
+        app, (certificate, key) = create_app(server), certificate_files(folder)
         http = _Uvicorn(
-            uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2)
+            uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2, server_header=False, ssl_certfile=certificate, ssl_keyfile=key)
         )
         answering = asyncio.ensure_future(http.serve([_bind(folder.settings.http)]))
-        log.info("Clients connect to %s. The API is at http://%s.", folder.settings.advertise, folder.settings.http)
+        log.info("Clients connect to %s. The dashboard is at %s.", folder.settings.advertise, folder.settings.local_url)
         stopped: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
         await asyncio.wait([answering, stopped, server.engine_ended], return_when=asyncio.FIRST_COMPLETED)
         stopped.cancel()

@@ -1,5 +1,7 @@
 """The federation's certificate authority."""
 
+import ipaddress
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from typing import Literal
@@ -53,17 +55,34 @@ class Authority:
 
     def issue(self, role: Role, name: str, key: ec.EllipticCurvePublicKey, lifetime: timedelta = LIFETIME) -> bytes:
         """The subject is ours to set. Nothing is copied from a request but its key."""
+        hosts = [COORDINATOR_NAME] if role == "coordinator" else []
+        return self._issue(role, name, key, lifetime, hosts)
+
+    def issue_for_hosts(self, hosts: Sequence[str], key: ec.EllipticCurvePublicKey) -> bytes:
+        """For the dashboard. Some browsers refuse a certificate that lasts longer than 825 days."""
+        return self._issue("coordinator", "dashboard", key, timedelta(days=800), hosts)
+
+    def _issue(
+        self, role: Role, name: str, key: ec.EllipticCurvePublicKey, lifetime: timedelta, hosts: Sequence[str]
+    ) -> bytes:
         subject = x509.Name(
             [x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, role), x509.NameAttribute(NameOID.COMMON_NAME, name)]
         )
         usage = ExtendedKeyUsageOID.SERVER_AUTH if role == "coordinator" else ExtendedKeyUsageOID.CLIENT_AUTH
         builder = _builder(subject, key, lifetime).add_extension(x509.BasicConstraints(False, None), critical=True)
         builder = builder.add_extension(x509.ExtendedKeyUsage([usage]), critical=True)
-        if role == "coordinator":
+        if hosts:
             builder = builder.add_extension(
-                x509.SubjectAlternativeName([x509.DNSName(COORDINATOR_NAME)]), critical=False
+                x509.SubjectAlternativeName(list(map(_host_name, hosts))), critical=False
             )
         return _signed(builder, self.key)
+
+
+def _host_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host.encode("idna").decode())
 
 
 def requested_key(request_pem: bytes) -> ec.EllipticCurvePublicKey:

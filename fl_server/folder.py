@@ -1,6 +1,5 @@
 """The coordinator's state folder: its settings, its CA and its operator's token."""
 
-import secrets
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -12,6 +11,7 @@ from fl_core.addresses import is_loopback, split_address
 from fl_core.errors import InputError
 from fl_core.files import locked, make_private_folder, write_atomically
 from fl_server.authority import Authority
+from fl_server.store.tokens import new_secret
 
 DEFAULT_HTTP = "127.0.0.1:8470"
 
@@ -21,6 +21,20 @@ class Settings(BaseModel):
     advertise: str
     listen: str
     http: str
+    tls_certificate: Path | None = None
+    """The dashboard's. Without one, the federation's own authority issues it."""
+    tls_key: Path | None = None
+
+    @property
+    def serves_tls(self) -> bool:
+        return self.tls_certificate is not None or not is_loopback(split_address(self.http, "--http")[0])
+
+    @property
+    def local_url(self) -> str:
+        """The dashboard, from the coordinator's own machine."""
+        host, port = split_address(self.http, "--http")
+        address = {"0.0.0.0": f"127.0.0.1:{port}", "::": f"[::1]:{port}"}.get(host, self.http)
+        return f"{'https' if self.serves_tls else 'http'}://{address}"
 
     def check(self) -> "Settings":
         split_address(self.listen, "--listen")
@@ -28,8 +42,9 @@ class Settings(BaseModel):
             raise InputError(
                 "--advertise is what sites dial, so give this machine's name. 0.0.0.0 belongs in --listen."
             )
-        if not is_loopback(split_address(self.http, "--http")[0]):
-            raise InputError("--http must be on loopback, as the API has no TLS. Reach it through SSH or a TLS proxy.")
+        split_address(self.http, "--http")
+        if (self.tls_certificate is None) != (self.tls_key is None):
+            raise InputError("Give --tls-certificate and --tls-key together.")
         return self
 
 
@@ -40,11 +55,11 @@ class ServerFolder:
 
     @classmethod
     def create(
-        cls, path: Path, *, advertise: str, listen: str | None = None, http: str | None = None
+        cls, path: Path, *, advertise: str, listen: str | None = None, http: str | None = None, tls_certificate: Path | None = None, tls_key: Path | None = None
     ) -> "ServerFolder":
         host, port = split_address(advertise, "--advertise")
         listen = listen or (advertise if is_loopback(host) else f"[::]:{port}")
-        settings = Settings(advertise=advertise, listen=listen, http=http or DEFAULT_HTTP).check()
+        settings = Settings(advertise=advertise, listen=listen, http=http or DEFAULT_HTTP, tls_certificate=tls_certificate and tls_certificate.absolute(), tls_key=tls_key and tls_key.absolute()).check()
         make_private_folder(path)
         with locked(path):
             if (path / "server.json").exists() or (path / "state.sqlite").exists():
@@ -52,7 +67,7 @@ class ServerFolder:
             authority = Authority.create()
             write_atomically(path / "authority.key", identity.key_to_pem(authority.key))
             write_atomically(path / "authority.crt", authority.certificate)
-            write_atomically(path / "operator.token", secrets.token_urlsafe(32).encode())
+            write_atomically(path / "operator.token", new_secret().encode())
             # Last, so that a folder which has it is whole.
             write_atomically(path / "server.json", settings.model_dump_json(indent=2).encode())
         return cls(path, settings)
@@ -70,8 +85,9 @@ class ServerFolder:
         key = identity.key_from_pem((self.path / "authority.key").read_bytes())
         return Authority(key, (self.path / "authority.crt").read_bytes())
 
+    @property
+    def token_file(self) -> Path:
+        return self.path / "operator.token"
+
     def operator_token(self) -> str:
-        token = (self.path / "operator.token").read_text().strip()
-        if len(token) < 32:
-            raise InputError(f"{self.path / 'operator.token'} should hold a token of at least 32 characters.")
-        return token
+        return self.token_file.read_text().strip()

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import secrets
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -28,6 +29,12 @@ from fl_server.store.database import open_database
 from fl_server.store.jobs import JobStore
 from fl_server.store.registry import Registry
 from fl_server.store.uploads import Uploads
+from fl_server.store.accounts import Accounts
+from fl_server.store.audit import AuditLog
+from fl_server.store.history import History
+from fl_server.store.tokens import Tokens
+from fl_server.advice import require_workable
+from fl_server.assessment import TYPICAL_RECORDS, Assessment, assess_layout
 from fl_server.worker import Worker
 
 
@@ -36,6 +43,11 @@ class Server:
     jobs: JobStore
     registry: Registry
     uploads: Uploads
+    history: History
+    accounts: Accounts
+    tokens: Tokens
+    audit: AuditLog
+    folder: ServerFolder
     engine: Engine
     service: FederationService
     worker: Worker
@@ -55,6 +67,11 @@ class Server:
         await asyncio.to_thread(self.jobs.add, job_id, job, model)
         self.engine.look_at_queue()
         return job_id, answers
+
+    def check(self, job: Job, *, clients: int, dropout: float) -> Assessment:
+        require_workable(job, clients, dropout)
+        layout, _ = self.worker.first_model(job, self.init_file(job))
+        return assess_layout(job, layout, clients=clients, dropout=dropout, records=TYPICAL_RECORDS)
 
     def init_file(self, job: Job) -> Path | None:
         """Where the model is that the job starts from. A job from the network never names a path here."""
@@ -82,6 +99,8 @@ async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]
     with locked(folder.path):
         database, authority = open_database(folder.path), folder.authority()
         jobs, registry = (JobStore(database, folder.path), Registry(database, authority, folder.settings.advertise))
+        tokens, accounts, stopping = Tokens(database), Accounts(database, registry, jobs), threading.Event()
+        tokens.keep_local(folder.token_file)
         engine = Engine(jobs, registry, worker)
         service = FederationService(registry, engine)
         port = _listen(folder.settings.listen, authority, service)
@@ -90,10 +109,13 @@ async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]
             await asyncio.to_thread(worker.check_data)
             ended = asyncio.ensure_future(asyncio.to_thread(engine.run))
             await port.start()
-            yield Server(jobs, registry, Uploads(folder.path), engine, service, worker, ended)
+            # Not joined: nothing is lost with it, and one account may take long.
+            threading.Thread(target=accounts.keep_up, args=[stopping], name="accounts", daemon=True).start()
+            yield Server(jobs, registry, Uploads(folder.path), History(database), accounts, tokens, AuditLog(database), folder, engine, service, worker, ended)
         finally:
             # The engine first: to it, closing the port would look like every client dropping out.
             engine.stop()
+            stopping.set()
             if ended:
                 await asyncio.wait([ended])
             await port.stop(None)

@@ -77,10 +77,7 @@ class JobStore:
             raise NotFoundError(f"There is no job '{job_id}'. See `shieldwall job list`.")
         return found[0]
 
-    def all(self) -> list[StoredJob]:
-        return self._select()
-
-    def page(self, *, offset: int, limit: int, newest_first: bool = False) -> list[StoredJob]:
+    def all(self, *, offset: int = 0, limit: int | None = None, newest_first: bool = False) -> list[StoredJob]:
         return self._select(offset=offset, limit=limit, newest_first=newest_first)
 
     def counts(self) -> dict[JobStatus, int]:
@@ -206,6 +203,13 @@ class JobStore:
                 Score(*values)
                 for values in db.execute(query.where(row.job_id == job_id, row.clean_accuracy.is_not(None)))
             ]
+
+    def latest_score(self, job_id: str) -> Score | None:
+        row = checkpoints.c
+        query = select(row.version, row.clean_accuracy, row.robust_accuracy).order_by(row.version.desc()).limit(1)
+        with self._database.connect() as db:
+            found = db.execute(query.where(row.job_id == job_id, row.clean_accuracy.is_not(None))).first()
+        return Score(*found) if found else None
 
     def model_path(self, job_id: str, version: int) -> Path:
         query = select(checkpoints.c.model_sha256).where(

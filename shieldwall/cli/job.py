@@ -42,6 +42,7 @@ def check(
     from fl_core.job import load_job
     from fl_server.advice import require_workable
     from fl_server.assessment import TYPICAL_RECORDS, assess_layout
+    from fl_server.findings import findings
 
     job = load_job(job_file, overrides or [])
     require_workable(job, clients, dropout)
@@ -54,45 +55,7 @@ def check(
     if as_json:
         print_json(found.model_dump())
     else:
-        print_table(_findings(found, dropout, masked=job.masked))
-
-
-def _findings(found: Assessment, dropout: float, *, masked: bool) -> Iterator[tuple[str, str]]:
-    from fl_core.privacy.statement import rounded_up
-
-    for protection in found.protections:
-        yield protection.name, f"{'On' if protection.on else 'OFF'}. {protection.words}"
-    if masked:
-        sizes = " or ".join(map(str, sorted(set(found.group_sizes))))
-        yield (
-            "Groups",
-            f"{len(found.group_sizes)} of {sizes} clients. "
-            f"Each can lose at least {found.absences_tolerated} in a round.",
-        )
-    if dropout:
-        yield (
-            "Dropouts",
-            f"With {dropout:.0%} of clients vanishing in each round, {found.round_success:.1%} of rounds commit.",
-        )
-    share = found.upload_bytes / (4 * found.parameters)
-    yield (
-        "Upload",
-        f"{found.upload_bytes:,} bytes a client a round for {found.parameters:,} parameters, "
-        f"{share:.1%} of dense float32.",
-    )
-    for cost in found.noise:
-        multiplier = " to ".join(
-            dict.fromkeys(f"{value:.3g}" for value in (cost.first_multiplier, cost.last_multiplier))
-        )
-        who = f"A site with {cost.records:,} records" if cost.records else "Each site"
-        yield (
-            "Noise",
-            f"{who}: noise multiplier {multiplier}, and ε = {rounded_up(cost.epsilon)} over its {cost.rounds} rounds.",
-        )
-    for warning in found.warnings:
-        yield "Warning", warning
-    if found.recommendation:
-        yield "Recommended", found.recommendation.describe()
+        print_table(findings(found, dropout, masked=job.masked))
 
 
 @app.command()

@@ -1,0 +1,27 @@
+"""The REST API, version 1."""
+
+from fastapi import APIRouter, Depends
+from fastapi.security import HTTPBearer
+
+from dashboard.api import access, fleet, jobs
+from dashboard.schemas import Problem
+
+_ERRORS = {
+    400: "The body cannot be read.",
+    401: "The token is missing, wrong or revoked.",
+    403: "A viewer can change nothing.",
+    404: "There is no such thing.",
+    409: "It is in no state for this.",
+    411: "The body has no Content-Length.",
+    413: "The body is too large.",
+    422: "The request is refused.",
+}
+# The bearer scheme is for the OpenAPI document. The guard enforces it.
+BEARER = Depends(HTTPBearer(auto_error=False))
+router = APIRouter(
+    prefix="/api/v1",
+    dependencies=[BEARER],
+    responses={status: {"model": Problem, "description": words} for status, words in _ERRORS.items()},
+)
+for part in (jobs, fleet, access):
+    router.include_router(part.router)

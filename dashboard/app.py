@@ -1,0 +1,81 @@
+"""Puts the API, the pages and the metrics behind the guard, and words their errors alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, PlainTextResponse
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from starlette.exceptions import HTTPException
+
+from dashboard import api, site
+from dashboard.guard import guard, is_for_programs
+from dashboard.logins import Logins
+from dashboard.metrics import Metrics
+from dashboard.schemas import Problem
+from dashboard.site.rendering import render
+from fl_core.addresses import split_address
+from fl_core.errors import ConflictError, InputError, NotFoundError, ShieldwallError, printable
+from fl_core.job import Job
+from fl_server.server import Server
+
+_STATUS = {NotFoundError: 404, ConflictError: 409, InputError: 422, ShieldwallError: 500}
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Jobs are parsed by hand, for the sake of their messages, so their schema is added here."""
+        document, job = super().openapi(), Job.model_json_schema(ref_template="#/components/schemas/{model}")
+        document["components"]["schemas"] = {**job.pop("$defs"), "Job": job, **document["components"]["schemas"]}
+        return document
+
+
+def create_app(server: Server) -> FastAPI:
+    app = _App(
+        title="Shieldwall",
+        version="1",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    settings = server.folder.settings
+    # Cookies are not kept apart by port, and one machine may run two coordinators.
+    cookie = f"{'__Host-' if settings.serves_tls else ''}shieldwall-{split_address(settings.http, '--http')[1]}"
+    app.state.server, app.state.logins = server, Logins(cookie)
+    app.include_router(api.router)
+    app.include_router(site.router, include_in_schema=False)
+    app.middleware("http")(guard)
+    for kind in (ShieldwallError, RequestValidationError, HTTPException):
+        app.exception_handler(kind)(_explain)
+    for path in ("/healthz", "/readyz"):
+        # The API is served only while the store, the engine and the clients' port are all up.
+        app.get(path, name=path[1:])(lambda: {"status": "ok"})
+    registry = CollectorRegistry()
+    registry.register(Metrics(server))
+    ProcessCollector(registry=registry)
+
+    @app.get("/metrics", dependencies=[api.BEARER], response_class=PlainTextResponse, responses={401: _UNAUTHORISED})
+    def metrics() -> Response:
+        return PlainTextResponse(generate_latest(registry), media_type="text/plain; version=0.0.4")
+
+    return app
+
+
+_UNAUTHORISED = {"content": {"application/json": {"schema": Problem.model_json_schema()}}}
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    headers: Mapping[str, str] | None = None
+    if isinstance(error, HTTPException):
+        status, detail, headers = error.status_code, f"{error.detail}.", error.headers
+    elif isinstance(error, RequestValidationError):
+        problems = [f"{'.'.join(map(str, item['loc'][1:])) or 'body'}: {item['msg']}" for item in error.errors()[:10]]
+        status, detail = 422, "; ".join(problems) + "."
+    else:
+        status, detail = next(code for kind, code in _STATUS.items() if isinstance(error, kind)), str(error)
+    detail = "\n".join(printable(line, 2000) for line in detail.split("\n"))
+    if is_for_programs(request) or request.state.token is None:
+        return JSONResponse({"detail": detail}, status, headers)
+    return render(request, "error", status, detail=detail)

@@ -1,0 +1,9 @@
+"""The operator's pages. They only show: every button calls the REST API."""
+
+from fastapi import APIRouter
+
+from dashboard.site import assets, downloads, fleet, jobs, login
+
+router = APIRouter()
+for part in (assets, downloads, fleet, jobs, login):
+    router.include_router(part.router)

@@ -1,0 +1,66 @@
+"""The pages' tables as CSV files."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+
+from fastapi import APIRouter, Response
+
+from dashboard.context import TheServer
+from dashboard.spreadsheets import as_text
+from dashboard.views import client_views
+from fl_server.records import RoundRecord
+
+router = APIRouter(prefix="/csv")
+
+
+@router.get("/jobs/{id}")
+def rounds_file(id: str, server: TheServer) -> Response:
+    def records() -> Iterator[RoundRecord]:
+        after = 0
+        while page := server.jobs.rounds(id, after=after, limit=100):
+            yield from page
+            after = page[-1].round
+
+    columns = "round status version detail seconds upload_bytes download_bytes clean_accuracy robust_accuracy"
+    return _file(f"rounds-{server.jobs.get(id).id}", records(), columns.split())
+
+
+@router.get("/fleet")
+def fleet_file(server: TheServer) -> Response:
+    columns = (
+        "name fingerprint connected revoked_at last_contact certificate_expires_at version device temperature_celsius "
+        "attendance.called attendance.summed attendance.screened attendance.last_fault refusal quarantined"
+    )
+    return _file("fleet", client_views(server), columns.split())
+
+
+@router.get("/privacy")
+def privacy_file(server: TheServer) -> Response:
+    columns = (
+        "client unit delta epsilon_spent unbounded pending lifetime_epsilon "
+        "job.name job.unit job.epsilon_spent job.epsilon_target job.rounds_left caveats"
+    )
+    return _file("privacy", server.accounts.page(), columns.split())
+
+
+@router.get("/audit")
+def audit_file(server: TheServer) -> Response:
+    return _file("audit", server.audit.newest(), ["time", "token_id", "token_name", "action", "subject", "detail"])
+
+
+def _file(name: str, rows: Iterable[object], columns: Sequence[str]) -> Response:
+    text = io.StringIO()
+    # Quoted, so that a spreadsheet which splits at semicolons cannot start a cell inside a user's text.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(columns)
+    writer.writerows([_cell(row, column) for column in columns] for row in rows)
+    attachment = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
+    return Response(text.getvalue().encode("utf-8-sig"), media_type="text/csv", headers=attachment)
+
+
+def _cell(row: object, column: str) -> object:
+    value = reduce(lambda part, name: part and getattr(part, name), column.split("."), row)
+    value = " ".join(value) if isinstance(value, list) else value
+    return as_text(value) if isinstance(value, str) else value

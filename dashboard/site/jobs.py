@@ -1,0 +1,108 @@
+"""The pages of jobs and rounds."""
+
+import math
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request, Response
+
+from dashboard import charts
+from dashboard.api.jobs import show_round
+from dashboard.context import TheServer
+from dashboard.site.rendering import ROWS, PageNumber, Pager, render
+from dashboard.views import current_job, job_view
+from fl_core.protections import attack_words, protections
+from fl_server.records import ENDED
+from fl_server.server import Server
+from fl_server.store.jobs import StoredJob
+
+router = APIRouter()
+
+_MOST_POINTS = 400
+_RECENT_ROUNDS = 10
+
+
+@router.get("/")
+def overview(request: Request, server: TheServer) -> Response:
+    if stored := current_job(server):
+        return job_page(stored.id, request, server)
+    return render(request, "start", clients=len(server.registry.members()), connected=len(server.service.connections))
+
+
+@router.get("/jobs")
+def jobs_page(request: Request, server: TheServer, page: PageNumber = 1) -> Response:
+    pager = Pager(page, sum(server.jobs.counts().values()))
+    stored = server.jobs.all(offset=pager.offset, limit=ROWS, newest_first=True)
+    return render(request, "jobs", jobs=[job_view(server, one) for one in stored], pager=pager)
+
+
+@router.get("/submit")
+def submit_page(request: Request, server: TheServer) -> Response:
+    return render(request, "submit", clients=len(server.registry.members()))
+
+
+@router.get("/jobs/{id}")
+def job_page(id: str, request: Request, server: TheServer) -> Response:
+    stored = server.jobs.get(id)
+    view, totals, activity = job_view(server, stored), server.history.totals(id), server.engine.activity
+    refusers: dict[str, list[str]] = {}
+    for name, why in activity.refusals.items() if activity and activity.job_id == id else ():
+        refusers.setdefault(why, []).append(name)
+    return render(
+        request,
+        "job",
+        job=view,
+        ended=view.status in ENDED,
+        totals=totals,
+        protections=protections(stored.job),
+        masked=stored.job.masked,
+        privacy=stored.job.privacy,
+        attack=view.attack and attack_words(view.attack.model_dump()),
+        measured=bool(server.worker.evaluation_data or stored.job.evaluates_at_clients),
+        suspicions=stored.suspicions,
+        refusers=refusers,
+        connected=len(server.service.connections),
+        spending=server.accounts.most_spent_on(id),
+        rounds=server.jobs.rounds(id, after=max(0, totals.last_round - _RECENT_ROUNDS))[::-1],
+        **_charts(server, stored),
+    )
+
+
+def _charts(server: Server, stored: StoredJob) -> dict[str, charts.Figure]:
+    scores = server.jobs.scores(stored.id)
+    scores = scores[:: -max(1, math.ceil(len(scores) / _MOST_POINTS))][::-1]
+    traffic = server.history.traffic(stored.id, stride=max(1, math.ceil(stored.rounds_completed / _MOST_POINTS)))
+    return {
+        "accuracy": charts.accuracy(
+            [(score.version, score.clean_accuracy) for score in scores],
+            [(score.version, score.robust_accuracy) for score in scores],
+        ),
+        "traffic": charts.traffic(
+            {
+                "Uploaded": [(point.version, point.upload_bytes) for point in traffic],
+                "As dense float32": [(point.version, point.dense_upload_bytes) for point in traffic],
+            }
+        ),
+    }
+
+
+@router.get("/jobs/{id}/rounds")
+def rounds_page(id: str, request: Request, server: TheServer, page: PageNumber = 1) -> Response:
+    view, pager = job_view(server, server.jobs.get(id)), Pager(page, server.history.totals(id).last_round)
+    newest = pager.total - pager.offset
+    rounds = server.jobs.rounds(id, after=max(0, newest - ROWS), limit=min(ROWS, newest))
+    return render(request, "rounds", job=view, rounds=rounds[::-1], pager=pager)
+
+
+@router.get("/jobs/{id}/rounds/{number}")
+def round_page(id: str, number: Annotated[int, Path(ge=1, le=2**53)], request: Request, server: TheServer) -> Response:
+    record = show_round(id, number, server)
+    # A large fleet has hundreds of groups, and the troubled ones matter.
+    groups = sorted(record.groups, key=lambda group: not (group.left_out or group.screened or group.outvoted))
+    return render(
+        request,
+        "round",
+        job=job_view(server, server.jobs.get(id)),
+        round=record,
+        groups=groups,
+        has_next=bool(server.jobs.rounds(id, after=number, limit=1)),
+    )

@@ -1,0 +1,39 @@
+"""Signing in with a token, and out."""
+
+import asyncio
+from urllib.parse import parse_qs
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from dashboard.context import TheServer
+from dashboard.logins import LIFETIME_SECONDS, Logins
+from dashboard.site.rendering import render
+
+router = APIRouter()
+
+
+@router.get("/login")
+def login_page(request: Request) -> Response:
+    return render(request, "login", refused=False)
+
+
+@router.post("/login")
+async def log_in(request: Request, server: TheServer) -> Response:
+    secret = parse_qs((await request.body()).decode("latin-1")).get("token", [""])[0].strip()
+    if (token := await asyncio.to_thread(server.tokens.holder_of, secret)) is None:
+        return render(request, "login", 401, refused=True)
+    await asyncio.to_thread(server.audit.add, token, "sign in")
+    logins: Logins = request.app.state.logins
+    logins.end(request.cookies.get(logins.cookie, ""))
+    response, secure = RedirectResponse("/", 303), server.folder.settings.serves_tls
+    response.set_cookie(
+        logins.cookie, logins.start(token.id), LIFETIME_SECONDS, secure=secure, httponly=True, samesite="strict"
+    )
+    return response
+
+
+@router.post("/logout", status_code=204)
+async def log_out(request: Request) -> None:
+    logins: Logins = request.app.state.logins
+    logins.end(request.cookies.get(logins.cookie, ""))

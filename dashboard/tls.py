@@ -1,0 +1,38 @@
+"""The dashboard's certificate, and the trust that `--server-dir` puts in it."""
+
+import ssl
+
+from fl_core import identity
+from fl_core.addresses import split_address
+from fl_core.errors import InputError
+from fl_core.files import write_atomically
+from fl_server.folder import ServerFolder
+
+
+def certificate_files(folder: ServerFolder) -> tuple[str, str] | tuple[None, None]:
+    """The certificate and its key. Unless the operator gave a pair, a new one is issued at each start."""
+    settings = folder.settings
+    if not settings.serves_tls:
+        return None, None
+    if settings.tls_certificate:
+        pair = str(settings.tls_certificate), str(settings.tls_key)
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*pair, password="")
+        except OSError as error:
+            raise InputError(f"{' and '.join(pair)} are not a PEM certificate and its unencrypted key: {error}") from None
+        return pair
+    hosts = {split_address(address, "server.json")[0] for address in (settings.advertise, settings.http)}
+    hosts = (hosts - {"0.0.0.0", "::"}) | {"localhost", "127.0.0.1", "::1"}
+    key, file = identity.generate_key(), folder.path / "dashboard.pem"
+    write_atomically(file, identity.key_to_pem(key) + folder.authority().issue_for_hosts(sorted(hosts), key.public_key()))
+    return str(file), str(file)
+
+
+def local_trust(folder: ServerFolder) -> ssl.SSLContext:
+    own = folder.settings.tls_certificate
+    context = ssl.create_default_context(cafile=own or folder.path / "authority.crt")
+    if own:
+        # The certificate itself is trusted. It names the public address, and this dials a local one.
+        context.check_hostname = False
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context

@@ -1,0 +1,90 @@
+"""Keeps each client's account added up in the background, so that no page or scrape waits for the accountant."""
+
+import logging
+import math
+import threading
+import time
+
+from sqlalchemy import func, select
+from sqlalchemy.dialects.sqlite import insert
+
+from fl_core.errors import NotFoundError
+from fl_server.account import Account, account
+from fl_server.store.database import Database, writing
+from fl_server.store.jobs import JobStore
+from fl_server.store.registry import Registry
+from fl_server.store.schema import accounts, clients
+
+log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 0.5
+# So it takes at most a fifth of a core from the rounds.
+_REST_PER_SECOND_OF_WORK = 4
+_STALE = func.coalesce(accounts.c.revision, -1) != clients.c.revision
+
+
+class Accounts:
+    def __init__(self, database: Database, registry: Registry, jobs: JobStore) -> None:
+        self._database, self._registry, self._jobs = database, registry, jobs
+
+    def page(self, *, offset: int = 0, limit: int | None = None, containing: str = "") -> list[Account]:
+        """Those who have spent the most come first."""
+        query = (
+            select(clients, accounts.c.account, _STALE.label("stale"))
+            .join_from(clients, accounts, isouter=True)
+            .where(clients.c.name.icontains(containing, autoescape=True))
+            .order_by(accounts.c.epsilon.desc(), clients.c.name)
+        )
+        with self._database.connect() as db:
+            rows = db.execute(query.offset(offset).limit(limit)).all()
+        found = []
+        for row in rows:
+            budget = {"unit": row.unit, "delta": row.delta, "lifetime_epsilon": row.lifetime_epsilon}
+            known = Account.model_validate_json(row.account) if row.account else None
+            found.append(known or Account(client=row.name, epsilon_spent=None, **budget))
+            found[-1].pending = row.stale
+        return found
+
+    def most_spent_on(self, job_id: str) -> tuple[float | None, bool]:
+        """The largest ε among those whose latest job this is, and whether any account is pending."""
+        of_job = func.json_extract(accounts.c.account, "$.job.id") == job_id
+        most = select(func.max(func.json_extract(accounts.c.account, "$.job.epsilon_spent"))).where(of_job)
+        with self._database.connect() as db:
+            return db.scalar(most), bool(self.stale())
+
+    def stale(self) -> list[tuple[str, int]]:
+        query = select(clients.c.name, clients.c.revision).join_from(clients, accounts, isouter=True).where(_STALE)
+        with self._database.connect() as db:
+            return [(row.name, row.revision) for row in db.execute(query)]
+
+    def add_up(self, name: str, revision: int) -> None:
+        """`revision` was read before the ledger is, so an entry that comes meanwhile leaves the account stale."""
+        charges = self._registry.charges(name)
+        try:
+            job = self._jobs.get(charges[-1].job_id).job if charges else None
+        except NotFoundError:
+            job = None
+        with self._database.connect() as db:
+            stored = db.scalar(select(accounts.c.account).where(accounts.c.client == name))
+        earlier = Account.model_validate_json(stored) if stored else None
+        fresh = account(self._registry.statement(name, charges), charges, job, earlier)
+        epsilon = math.inf if fresh.epsilon_spent is None else fresh.epsilon_spent
+        row = {"revision": revision, "epsilon": epsilon, "account": fresh.model_dump_json()}
+        with writing(self._database) as db:
+            db.execute(insert(accounts).values(client=name, **row).on_conflict_do_update(index_elements=["client"], set_=row))
+
+    def keep_up(self, stop: threading.Event) -> None:
+        failed: set[tuple[str, int]] = set()
+        while not stop.wait(_IDLE_SECONDS):
+            stale = set(self.stale())
+            failed &= stale
+            for name, revision in sorted(stale - failed):
+                began = time.thread_time()
+                try:
+                    self.add_up(name, revision)
+                except Exception:
+                    # A client chooses what its ledger holds, and must not stop the others' accounts.
+                    log.exception("The account of %s cannot be added up, and stays pending.", name)
+                    failed.add((name, revision))
+                if stop.wait(_REST_PER_SECOND_OF_WORK * (time.thread_time() - began)):
+                    return
