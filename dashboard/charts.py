@@ -4,6 +4,8 @@ import html
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dashboard.pages import asset_text
+
 Figure = dict[str, Any]
 Series = Mapping[str, Sequence[tuple[int, float | None]]]
 
@@ -11,11 +13,9 @@ _COLOURS = ["#2457c5", "#d9730d", "#13795b", "#a23bb5", "#6b7688"]
 _MOST_MARKERS = 60
 
 
-def script() -> str:
-    """Plotly's own, so that no page needs the network."""
-    from plotly.offline import get_plotlyjs
-
-    return get_plotlyjs()
+def inline_scripts() -> str:
+    """For the end of a report, which then needs no other file."""
+    return "".join(f"<script>{asset_text(name)}</script>" for name in ("plotly.js", "charts.js"))
 
 
 def accuracy(clean: Sequence[tuple[int, float | None]], robust: Sequence[tuple[int, float | None]]) -> Figure:
@@ -38,7 +38,7 @@ def bars(series: Mapping[str, Mapping[str, tuple[float, float | None]]]) -> Figu
         }
         for label, values in series.items()
     ]
-    return _figure(traces, {"type": "category"}, {}) 
+    return _figure(traces, {"type": "category"}, {})
 
 
 def _lines(series: Series, axis: Mapping[str, Any]) -> Figure:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar, get_args
+from typing import get_args
 
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -72,7 +72,9 @@ def _of_fleet(everyone: list[ClientView]) -> Iterator[Metric]:
     yield each("quarantined", "1 while it is in quarantine.", lambda one: one.quarantined)
     yield each("refusing", "1 while it refuses the current job.", lambda one: one.refusal is not None)
     yield each("temperature_celsius", "As it reports.", lambda one: one.temperature_celsius)
-    yield each("certificate_expiry_timestamp_seconds", "When it must be replaced.", lambda one: one.certificate_expires_at)
+    yield each(
+        "certificate_expiry_timestamp_seconds", "When it must be replaced.", lambda one: one.certificate_expires_at
+    )
 
 
 def _of_privacy(accounts: list[Account]) -> Iterator[Metric]:
@@ -80,5 +82,5 @@ def _of_privacy(accounts: list[Account]) -> Iterator[Metric]:
     yield _family("client_epsilon_spent", "Over all jobs. +Inf after a round without DP.", ["client", "unit"], spent)
     caps = [([one.client, one.unit], one.lifetime_epsilon) for one in accounts]
     yield _family("client_epsilon_cap", "The site's lifetime cap, if it has one.", ["client", "unit"], caps)
-    pending = [([], sum(one.pending for one in accounts))]
+    pending: Samples = [([], sum(one.pending for one in accounts))]
     yield _family("pending_accounts", "Clients whose newest spending is not added up yet.", [], pending)

@@ -1,4 +1,7 @@
-"""The templates. HTML ones escape everything, since names and messages come from users and clients."""
+"""The templates and static files. HTML templates escape everything, since users and clients choose the words."""
+
+import functools
+from importlib.resources import files
 
 import jinja2
 
@@ -9,3 +12,11 @@ templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+
+
+@functools.cache
+def asset_text(name: str) -> str:
+    """Plotly's script comes from its package, so that no page needs the network."""
+    from plotly.offline import get_plotlyjs
+
+    return get_plotlyjs() if name == "plotly.js" else (files("dashboard") / "static" / name).read_text("utf-8")

@@ -13,10 +13,10 @@ from fl_server.records import RoundRecord
 def render_run_report(
     summary: Mapping[str, Any], rounds: Sequence[RoundRecord], protections: Sequence[Protection]
 ) -> str:
-    accuracy = {
-        "Clean": [(record.round, record.clean_accuracy) for record in rounds],
-        "Robust": [(record.round, record.robust_accuracy) for record in rounds],
-    }
+    accuracy = charts.accuracy(
+        [(record.round, record.clean_accuracy) for record in rounds],
+        [(record.round, record.robust_accuracy) for record in rounds],
+    )
     dense = 4 * summary["parameters"]
     traffic = {
         "Uploaded": [(record.round, record.upload_bytes) for record in rounds],
@@ -24,8 +24,8 @@ def render_run_report(
         "Dense float32, each way": [(record.round, dense * len(record.selected)) for record in rounds],
     }
     plots = {
-        "Accuracy": charts.lines(accuracy, {"tickformat": ".0%", "range": [0, 1]}),
-        "Bytes a round": charts.lines(traffic, {"tickformat": "~s", "rangemode": "tozero"}),
+        "Accuracy": accuracy,
+        "Bytes a round": charts.traffic(traffic),
     }
     attack = summary["attack"] and attack_words(summary["attack"])
     page = templates.get_template("run_report.html")
@@ -36,5 +36,5 @@ def render_run_report(
         rounds=rounds,
         protections=protections,
         charts=plots,
-        script=charts.script(),
+        script=charts.inline_scripts(),
     )

@@ -6,12 +6,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from fl_core.errors import Reason
 from fl_core.job import EvaluationAttack
-from fl_server.records import JobStatus, Phase
 from fl_server.assessment import Assessment
+from fl_server.records import JobStatus, Phase
 from fl_server.store.history import Attendance
 from fl_server.store.tokens import Role
-from fl_core.identity import NAME_PATTERN
-from fl_server.store.registry import MAX_INVITATION_SECONDS
 
 
 class Problem(BaseModel):

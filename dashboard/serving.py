@@ -42,7 +42,16 @@ async def serve(folder: ServerFolder, worker: Worker, stop: asyncio.Event) -> No
     async with running(folder, worker) as server:
         app, (certificate, key) = create_app(server), certificate_files(folder)
         http = _Uvicorn(
-            uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2, server_header=False, ssl_certfile=certificate, ssl_keyfile=key)
+            uvicorn.Config(
+                app,
+                log_config=None,
+                access_log=False,
+                lifespan="off",
+                timeout_graceful_shutdown=2,
+                server_header=False,
+                ssl_certfile=certificate,
+                ssl_keyfile=key,
+            )
         )
         answering = asyncio.ensure_future(http.serve([_bind(folder.settings.http)]))
         log.info("Clients connect to %s. The dashboard is at %s.", folder.settings.advertise, folder.settings.local_url)

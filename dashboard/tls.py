@@ -19,12 +19,16 @@ def certificate_files(folder: ServerFolder) -> tuple[str, str] | tuple[None, Non
         try:
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*pair, password="")
         except OSError as error:
-            raise InputError(f"{' and '.join(pair)} are not a PEM certificate and its unencrypted key: {error}") from None
+            raise InputError(
+                f"{' and '.join(pair)} are not a PEM certificate and its unencrypted key: {error}"
+            ) from None
         return pair
     hosts = {split_address(address, "server.json")[0] for address in (settings.advertise, settings.http)}
     hosts = (hosts - {"0.0.0.0", "::"}) | {"localhost", "127.0.0.1", "::1"}
     key, file = identity.generate_key(), folder.path / "dashboard.pem"
-    write_atomically(file, identity.key_to_pem(key) + folder.authority().issue_for_hosts(sorted(hosts), key.public_key()))
+    write_atomically(
+        file, identity.key_to_pem(key) + folder.authority().issue_for_hosts(sorted(hosts), key.public_key())
+    )
     return str(file), str(file)
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from fl_core.job import Job
 from fl_core.privacy.charges import Charge, spent
 from fl_core.privacy.events import Unit
 from fl_core.privacy.statement import Statement, caveats
-from fl_core.job import Job
 
 _CURVE_POINTS = 40
 _FIRST_CURVE_POINTS = 6

@@ -72,9 +72,7 @@ class Authority:
         builder = _builder(subject, key, lifetime).add_extension(x509.BasicConstraints(False, None), critical=True)
         builder = builder.add_extension(x509.ExtendedKeyUsage([usage]), critical=True)
         if hosts:
-            builder = builder.add_extension(
-                x509.SubjectAlternativeName(list(map(_host_name, hosts))), critical=False
-            )
+            builder = builder.add_extension(x509.SubjectAlternativeName(list(map(_host_name, hosts))), critical=False)
         return _signed(builder, self.key)
 
 
@@ -108,8 +106,12 @@ def _builder(subject: x509.Name, key: ec.EllipticCurvePublicKey, lifetime: timed
         builder.serial_number(x509.random_serial_number())
         .not_valid_before(now - _BACKDATING)
         .not_valid_after(now + lifetime)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
     )
 
 
 def _signed(builder: x509.CertificateBuilder, key: identity.PrivateKey) -> bytes:
+    builder = builder.add_extension(
+        x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key()), critical=False
+    )
     return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)

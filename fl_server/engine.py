@@ -242,7 +242,9 @@ class Engine:
                     self._jobs.open_round(current.job_id, effect)
                 case CloseRound(record, model):
                     record = record.model_copy(update=self._take_bytes())
-                    self._jobs.close_round(current.job_id, current.job, CloseRound(record, model), current.progress.reliability.suspicions)
+                    self._jobs.close_round(
+                        current.job_id, current.job, CloseRound(record, model), current.progress.reliability.suspicions
+                    )
                     log.info("Job %s, %s", current.job_id, record.describe())
                 case OpenEvaluation():
                     self._jobs.open_evaluation(current.job_id, effect)

@@ -40,5 +40,3 @@ def findings(found: Assessment, dropout: float, *, masked: bool) -> Iterator[tup
         yield "Warning", warning
     if found.recommendation:
         yield "Recommended", found.recommendation.describe()
-
-

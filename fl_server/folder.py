@@ -55,11 +55,24 @@ class ServerFolder:
 
     @classmethod
     def create(
-        cls, path: Path, *, advertise: str, listen: str | None = None, http: str | None = None, tls_certificate: Path | None = None, tls_key: Path | None = None
+        cls,
+        path: Path,
+        *,
+        advertise: str,
+        listen: str | None = None,
+        http: str | None = None,
+        tls_certificate: Path | None = None,
+        tls_key: Path | None = None,
     ) -> "ServerFolder":
         host, port = split_address(advertise, "--advertise")
         listen = listen or (advertise if is_loopback(host) else f"[::]:{port}")
-        settings = Settings(advertise=advertise, listen=listen, http=http or DEFAULT_HTTP, tls_certificate=tls_certificate and tls_certificate.absolute(), tls_key=tls_key and tls_key.absolute()).check()
+        settings = Settings(
+            advertise=advertise,
+            listen=listen,
+            http=http or DEFAULT_HTTP,
+            tls_certificate=tls_certificate and tls_certificate.absolute(),
+            tls_key=tls_key and tls_key.absolute(),
+        ).check()
         make_private_folder(path)
         with locked(path):
             if (path / "server.json").exists() or (path / "state.sqlite").exists():

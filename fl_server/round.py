@@ -20,8 +20,8 @@ from fl_core.weights import encode_changes
 from fl_server.effects import Send
 from fl_server.global_model import GlobalModel
 from fl_server.group_sum import GroupSum
-from fl_server.records import Fault, Phase, RoundRecord
 from fl_server.pacing import Pacing
+from fl_server.records import Fault, Phase, RoundRecord
 from fl_server.selection import Selection, deal
 
 
@@ -176,7 +176,9 @@ class Round:
         for number, members in enumerate(groups):
             if selected.isdisjoint(members):
                 continue
-            group = GroupSum(self.job, Group(self._job_id, self.number, number, members, *setting), self.codec, self._pacing)
+            group = GroupSum(
+                self.job, Group(self._job_id, self.number, number, members, *setting), self.codec, self._pacing
+            )
             # By key, not by name: a replaced device does not take its predecessor's seat.
             names = [member.name for member in members if member in ready]
             self._sums.append(group)

@@ -19,22 +19,22 @@ from fl_core.job import Job
 from fl_core.messages import Answer, Offer
 from fl_core.wire.federation_pb2_grpc import add_FederationServicer_to_server
 from fl_core.wire.settings import COORDINATOR_NAME, SERVER_OPTIONS
+from fl_server.advice import require_workable
+from fl_server.assessment import TYPICAL_RECORDS, Assessment, assess_layout
 from fl_server.authority import Authority
 from fl_server.engine import Engine
 from fl_server.folder import ServerFolder
 from fl_server.global_model import GlobalModel
 from fl_server.records import ENDED
 from fl_server.service import FederationService
-from fl_server.store.database import open_database
-from fl_server.store.jobs import JobStore
-from fl_server.store.registry import Registry
-from fl_server.store.uploads import Uploads
 from fl_server.store.accounts import Accounts
 from fl_server.store.audit import AuditLog
+from fl_server.store.database import open_database
 from fl_server.store.history import History
+from fl_server.store.jobs import JobStore
+from fl_server.store.registry import Registry
 from fl_server.store.tokens import Tokens
-from fl_server.advice import require_workable
-from fl_server.assessment import TYPICAL_RECORDS, Assessment, assess_layout
+from fl_server.store.uploads import Uploads
 from fl_server.worker import Worker
 
 
@@ -111,7 +111,20 @@ async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]
             await port.start()
             # Not joined: nothing is lost with it, and one account may take long.
             threading.Thread(target=accounts.keep_up, args=[stopping], name="accounts", daemon=True).start()
-            yield Server(jobs, registry, Uploads(folder.path), History(database), accounts, tokens, AuditLog(database), folder, engine, service, worker, ended)
+            yield Server(
+                jobs,
+                registry,
+                Uploads(folder.path),
+                History(database),
+                accounts,
+                tokens,
+                AuditLog(database),
+                folder,
+                engine,
+                service,
+                worker,
+                ended,
+            )
         finally:
             # The engine first: to it, closing the port would look like every client dropping out.
             engine.stop()

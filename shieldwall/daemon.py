@@ -9,6 +9,7 @@ from pathlib import Path
 from fl_client.daemon import Daemon
 from fl_client.effects import Learner
 from fl_client.folder import ClientFolder
+from fl_client.metrics import serve_metrics
 from fl_client.policy import load_policy
 from fl_client.reloading import RelistingLearner, ReloadingLearner
 from fl_client.telemetry import JETSON_MAX_CELSIUS, Sensors, Thermostat
@@ -46,6 +47,7 @@ def run_site(
     policy_file: Path | None = None,
     device: str = "cpu",
     max_celsius: float | None = None,
+    metrics_port: int | None = None,
     wrap: Callable[[Learner], Learner] = lambda learner: learner,
 ) -> None:
     """Returns on SIGINT or SIGTERM."""
@@ -68,6 +70,8 @@ def run_site(
         daemon = Daemon(
             folder, policy, wrap(learner), prepare=learner.prepare, device=device_name(device), thermostat=thermostat
         )
+        if metrics_port:
+            serve_metrics(daemon, folder, metrics_port)
         cap = policy.lifetime_epsilon
         words = "no cap on epsilon" if cap is None else f"epsilon capped at {cap:g} a {policy.unit}"
         log.info("Training on the %s. The site's policy: %s.", device_name(device), words)

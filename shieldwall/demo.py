@@ -42,7 +42,11 @@ CLIENTS = 16
 POISONER, POISON = client_name(CLIENTS - 1), "sign-flip"
 
 
-def run_demo(data: str, out: Path, overrides: Sequence[str], say: Callable[[str], None]) -> results.Outcome:
+@contextlib.contextmanager
+def run_demo(
+    data: str, out: Path, overrides: Sequence[str], say: Callable[[str], None]
+) -> Iterator[tuple[results.Outcome, str]]:
+    """Gives the outcome, and the way to the dashboard, which stays up until the block ends."""
     started = time.monotonic()
     shares, test = split(read_data(data), CLIENTS, "iid", limit=None, seed=0)
     job = demo_job([*shares, test], overrides)
@@ -57,6 +61,8 @@ def run_demo(data: str, out: Path, overrides: Sequence[str], say: Callable[[str]
         _start(children, "The coordinator", run_coordinator, folder, str(test_file))
         _preload_torch(job)
         remote = Remote(f"http://{http}", folder.operator_token(), patience_seconds=60)
+        token = remote.post("/tokens", {"name": "demo", "role": "operator"})["secret"]
+        say(dashboard := f"The dashboard is at {folder.settings.local_url}. Sign in with {token}")
         for name, data_file in zip(names, data_files, strict=True):
             invitation = Invitation.model_validate(remote.post("/invitations", {"name": name}))
             _start(children, name, _run_client, invitation, root / name, data_file)
@@ -89,7 +95,7 @@ def run_demo(data: str, out: Path, overrides: Sequence[str], say: Callable[[str]
         report = as_markdown([site.statement() for site in sites], from_site=True, now=time.time())
         write_atomically(out / "privacy.html", as_html(report).encode(), private=False)
         results.write(out, outcome, remote.model(job_id, str(view.rounds_completed)))
-    return outcome
+        yield outcome, dashboard
 
 
 def demo_job(parts: Sequence[Dataset], overrides: Sequence[str] = ()) -> Job:

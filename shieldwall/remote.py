@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import ssl
 import time
 from collections.abc import Iterator
 from itertools import takewhile
@@ -14,6 +15,7 @@ import httpx
 from pydantic import TypeAdapter
 
 from dashboard.schemas import JobView, Submission
+from dashboard.tls import local_trust
 from fl_core.addresses import is_loopback
 from fl_core.errors import InputError, ShieldwallError
 from fl_core.files import is_in_use
@@ -23,6 +25,7 @@ from fl_server.records import ENDED, RoundRecord
 from fl_server.reliability import Suspicion
 
 _WATCH_SECONDS = 0.5
+_PAGE = 200
 
 
 class UnreachableError(ShieldwallError):
@@ -30,7 +33,9 @@ class UnreachableError(ShieldwallError):
 
 
 class Remote:
-    def __init__(self, url: str, token: str, *, folder: Path | None = None, patience_seconds: float = 15) -> None:
+    def __init__(
+        self, url: str, token: str, *, folder: ServerFolder | None = None, patience_seconds: float = 15
+    ) -> None:
         """Waits that long for a coordinator that is still starting."""
         try:
             base = httpx.URL(url)
@@ -46,15 +51,17 @@ class Remote:
         self._url, self._folder, self._patience_seconds = url, folder, patience_seconds
         headers = {"Authorization": f"Bearer {token}"}
         timeout = httpx.Timeout(600, connect=10)
+        # The default context reads SSL_CERT_FILE, which may name the federation's authority.crt.
+        trust = local_trust(folder) if folder else ssl.create_default_context()
         self._http = httpx.Client(
-            base_url=f"{url.rstrip('/')}/api/v1", headers=headers, timeout=timeout, trust_env=not local
+            base_url=f"{url.rstrip('/')}/api/v1", headers=headers, timeout=timeout, trust_env=not local, verify=trust
         )
 
     @classmethod
     def find(cls, server_dir: Path | None, url: str | None) -> "Remote":
         if server_dir and not url:
             folder = ServerFolder.open(server_dir)
-            return cls(f"http://{folder.settings.http}", folder.operator_token(), folder=server_dir)
+            return cls(folder.settings.local_url, folder.operator_token(), folder=folder)
         if url and not server_dir and (token := os.environ.get("SHIELDWALL_TOKEN", "").strip()):
             return cls(url, token)
         raise InputError("Give either --server-dir, or --url with the token in SHIELDWALL_TOKEN.")
@@ -62,8 +69,15 @@ class Remote:
     def get(self, path: str, **query: Any) -> Any:
         return self._request("GET", path, params=query).json()
 
+    def get_all(self, path: str) -> list[Any]:
+        found: list[Any] = []
+        while len(page := self.get(path, offset=len(found), limit=_PAGE)) == _PAGE:
+            found += page
+        return found + page
+
     def post(self, path: str, body: Any = None) -> Any:
-        return self._request("POST", path, json=body).json()
+        response = self._request("POST", path, json=body)
+        return response.json() if response.content else None
 
     def submit(self, job: Job) -> Submission:
         document = job.model_dump(mode="json", exclude_unset=True)
@@ -79,6 +93,22 @@ class Remote:
 
     def cancel(self, job_id: str) -> JobView:
         return JobView.model_validate(self.post(f"{_job_path(job_id)}/cancel"))
+
+    def pause(self, job_id: str) -> JobView:
+        return JobView.model_validate(self.post(f"{_job_path(job_id)}/pause"))
+
+    def resume(self, job_id: str) -> JobView:
+        return JobView.model_validate(self.post(f"{_job_path(job_id)}/resume"))
+
+    def update(self, job_id: str, *, deadline_seconds: float | None = None, minimum: int | None = None) -> JobView:
+        change = {"deadline_seconds": deadline_seconds, "minimum": minimum}
+        return JobView.model_validate(self._request("PATCH", _job_path(job_id), json=change).json())
+
+    def revoke(self, name: str) -> None:
+        self.post(f"/clients/{_segment(name)}/revoke")
+
+    def revoke_token(self, token_id: str) -> None:
+        self.post(f"/tokens/{_segment(token_id)}/revoke")
 
     def rounds(self, job_id: str, after: int = 0) -> list[RoundRecord]:
         records: list[RoundRecord] = []
@@ -118,10 +148,15 @@ class Remote:
         while True:
             try:
                 # While the coordinator is down, any local user could be listening on its port for the token.
-                if self._folder and not is_in_use(self._folder):
+                if self._folder and not is_in_use(self._folder.path):
                     raise httpx.ConnectError("the coordinator is stopped")
                 return _checked(self._http.request(method, path, **options))
             except httpx.TransportError as error:
+                if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                    raise InputError(
+                        f"The certificate of {self._url} is not trusted ({error}). "
+                        "If it is the coordinator's own, set SSL_CERT_FILE to a copy of its authority.crt."
+                    ) from None
                 # Only a request that never arrived is safe to send again.
                 if not isinstance(error, httpx.ConnectError) or time.monotonic() >= give_up:
                     raise UnreachableError(
@@ -148,7 +183,7 @@ def _job_path(job_id: str) -> str:
 
 def _segment(text: str) -> str:
     if not text.strip(". ") or "/" in text:
-        raise InputError(f"'{text}' is not a job's id or a client's name.")
+        raise InputError(f"'{text}' is not an id or a client's name.")
     return quote(text.strip(), safe="")
 
 

@@ -2,11 +2,10 @@
 
 import functools
 import hashlib
-from importlib.resources import files
 
 from fastapi import APIRouter, Request, Response
 
-from dashboard import charts
+from dashboard.pages import asset_text
 from fl_core.errors import NotFoundError
 
 router = APIRouter()
@@ -22,13 +21,8 @@ _TYPES = {
 
 
 @functools.cache
-def text_of(name: str) -> str:
-    return charts.script() if name == "plotly.js" else (files("dashboard") / "static" / name).read_text("utf-8")
-
-
-@functools.cache
 def _tag(name: str) -> str:
-    return f'"{hashlib.sha256(text_of(name).encode()).hexdigest()}"'
+    return f'"{hashlib.sha256(asset_text(name).encode()).hexdigest()}"'
 
 
 @router.get("/static/{name}")
@@ -38,4 +32,4 @@ def asset(name: str, request: Request) -> Response:
     headers = {"ETag": _tag(name), "Cache-Control": "no-cache"}
     if request.headers.get("if-none-match") == _tag(name):
         return Response(status_code=304, headers=headers)
-    return Response(text_of(name), media_type=_TYPES[name], headers=headers)
+    return Response(asset_text(name), media_type=_TYPES[name], headers=headers)

@@ -71,7 +71,9 @@ class Accounts:
         epsilon = math.inf if fresh.epsilon_spent is None else fresh.epsilon_spent
         row = {"revision": revision, "epsilon": epsilon, "account": fresh.model_dump_json()}
         with writing(self._database) as db:
-            db.execute(insert(accounts).values(client=name, **row).on_conflict_do_update(index_elements=["client"], set_=row))
+            db.execute(
+                insert(accounts).values(client=name, **row).on_conflict_do_update(index_elements=["client"], set_=row)
+            )
 
     def keep_up(self, stop: threading.Event) -> None:
         failed: set[tuple[str, int]] = set()

@@ -88,7 +88,8 @@ class History:
     def attendance(self) -> dict[str, Attendance]:
         with self._database.connect() as db:
             return {
-                row.client: Attendance.model_validate(row, from_attributes=True) for row in db.execute(select(attendance))
+                row.client: Attendance.model_validate(row, from_attributes=True)
+                for row in db.execute(select(attendance))
             }
 
 
@@ -100,8 +101,16 @@ def count_attendance(db: Connection, record: RoundRecord) -> None:
     merged = {name: attendance.c[name] + entry.excluded[name] for name in ("called", "summed", "screened")}
     last_fault = func.coalesce(entry.excluded.last_fault, attendance.c.last_fault)
     rows = [
-        {"client": name, "called": 1, "summed": name in summed, "screened": name in screened, "last_fault": faults.get(name)}
+        {
+            "client": name,
+            "called": 1,
+            "summed": name in summed,
+            "screened": name in screened,
+            "last_fault": faults.get(name),
+        }
         for name in record.selected
     ]
     if rows:
-        db.execute(entry.on_conflict_do_update(index_elements=["client"], set_={**merged, "last_fault": last_fault}), rows)
+        db.execute(
+            entry.on_conflict_do_update(index_elements=["client"], set_={**merged, "last_fault": last_fault}), rows
+        )

@@ -17,14 +17,14 @@ from fl_core.errors import ConflictError, InputError, NotFoundError, Reason
 from fl_core.job import Job, job_from_json
 from fl_server.effects import CloseRound, OpenEvaluation, OpenRound
 from fl_server.global_model import GlobalModel
+from fl_server.pacing import Pacing
 from fl_server.progress import Progress
 from fl_server.records import ENDED, EvaluationRecord, JobStatus, RoundRecord, Score, best_of
 from fl_server.reliability import Reliability, Suspicion
-from fl_server.pacing import Pacing
-from fl_server.store.history import count_attendance
 from fl_server.selection import Groups
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
+from fl_server.store.history import count_attendance
 from fl_server.store.schema import checkpoints, evaluations, jobs, releases, rounds
 
 
@@ -67,7 +67,8 @@ class JobStore:
                     parameters=model.layout.parameters,
                     fixed_groups=_StoredGroups().model_dump_json(),
                     submitted_at=time.time(),
- deadline_seconds=job.clients.deadline_seconds, minimum=job.clients.minimum,
+                    deadline_seconds=job.clients.deadline_seconds,
+                    minimum=job.clients.minimum,
                 )
             )
             db.execute(insert(checkpoints).values(job_id=job_id, version=0, **hashes))
@@ -133,15 +134,15 @@ class JobStore:
     def add_release(self, job_id: str, client: str, after_round: int) -> None:
         with writing(self._database) as db:
             db.execute(insert(releases).values(job_id=job_id, client=client, after_round=after_round))
-            held = _SUSPICIONS.validate_json(db.execute(select(jobs.c.suspicions).where(jobs.c.id == job_id)).scalar_one())
+            held = _SUSPICIONS.validate_json(
+                db.execute(select(jobs.c.suspicions).where(jobs.c.id == job_id)).scalar_one()
+            )
             _store_suspicions(db, job_id, [one for one in held if not (one.quarantined and client in one.clients)])
 
     def open_round(self, job_id: str, opening: OpenRound) -> None:
         record = opening.record
         with writing(self._database) as db:
-            db.execute(
-                insert(rounds).values(job_id=job_id, round=record.round, **_round_columns(record))
-            )
+            db.execute(insert(rounds).values(job_id=job_id, round=record.round, **_round_columns(record)))
             _store_groups(db, job_id, opening.fixed_groups)
 
     def open_evaluation(self, job_id: str, opening: OpenEvaluation) -> None:
@@ -232,7 +233,9 @@ class JobStore:
     def _files(self, job_id: str) -> Checkpoints:
         return Checkpoints(self._folder / "checkpoints" / job_id)
 
-    def _select(self, *conditions: Any, offset: int = 0, limit: int | None = None, newest_first: bool = False) -> list[StoredJob]:
+    def _select(
+        self, *conditions: Any, offset: int = 0, limit: int | None = None, newest_first: bool = False
+    ) -> list[StoredJob]:
         latest = select(func.max(checkpoints.c.version)).where(checkpoints.c.job_id == jobs.c.id).scalar_subquery()
         query = select(jobs, latest.label("latest")).where(*conditions).offset(offset).limit(limit)
         with self._database.connect() as db:
@@ -293,4 +296,6 @@ def _round_columns(record: RoundRecord) -> dict[str, Any]:
 
 
 def _store_suspicions(db: Connection, job_id: str, suspicions: Sequence[Suspicion]) -> None:
-    db.execute(update(jobs).where(jobs.c.id == job_id).values(suspicions=_SUSPICIONS.dump_json(list(suspicions)).decode()))
+    db.execute(
+        update(jobs).where(jobs.c.id == job_id).values(suspicions=_SUSPICIONS.dump_json(list(suspicions)).decode())
+    )

@@ -105,7 +105,11 @@ class Registry:
         with self._database.connect() as db:
             return [
                 Member(*row)
-                for row in db.execute(select(clients.c.name, clients.c.public_key).where(clients.c.revoked_at.is_(None)).order_by(clients.c.name))
+                for row in db.execute(
+                    select(clients.c.name, clients.c.public_key)
+                    .where(clients.c.revoked_at.is_(None))
+                    .order_by(clients.c.name)
+                )
             ]
 
     def enrolments(self) -> list[Enrolment]:
@@ -127,7 +131,9 @@ class Registry:
             if not db.execute(unused).rowcount and _key_of(db, name) is None:
                 raise NotFoundError(f"There is no client '{name}'. See `shieldwall fleet list`.")
             db.execute(
-                update(clients).where(clients.c.name == name, clients.c.revoked_at.is_(None)).values(revoked_at=time.time())
+                update(clients)
+                .where(clients.c.name == name, clients.c.revoked_at.is_(None))
+                .values(revoked_at=time.time())
             )
 
     def note_contact(self, member: Member, when: float, *, version: str, device: str) -> None:

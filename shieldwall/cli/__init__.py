@@ -5,7 +5,7 @@ import sys
 import typer
 
 from fl_core.errors import InputError, ShieldwallError
-from shieldwall.cli import client, data, evaluate, experiments, fleet, job, privacy, server, shipping
+from shieldwall.cli import client, data, evaluate, experiments, fleet, job, privacy, server, shipping, token
 from shieldwall.cli.output import set_up_output
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command()(shipping.predict)
 app.command()(shipping.export)
 app.add_typer(server.app, name="server")
 app.add_typer(fleet.app, name="fleet")
+app.add_typer(token.app, name="token")
 app.add_typer(client.app, name="client")
 app.add_typer(job.app, name="job")
 app.add_typer(privacy.app, name="privacy")

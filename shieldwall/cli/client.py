@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from fl_core.errors import ShieldwallError
-from shieldwall.cli.options import DATA_HELP, ClientDir, Data, Json
-from shieldwall.cli.output import print_json, print_table, remark
+from shieldwall.cli.options import DATA_HELP, ClientDir, Data, Json, LogJson
+from shieldwall.cli.output import log_as_json, print_json, print_table, remark
 
 app = Typer(help="Join a federation and take part in it, at a site.", no_args_is_help=True)
 
@@ -59,12 +59,23 @@ def run(
     max_temperature: Annotated[
         float | None, Option(min=30, max=150, metavar="CELSIUS", help="Pause when this hot. 90 on a Jetson.")
     ] = None,
+    metrics_port: Annotated[
+        int | None, Option(min=1, max=65535, help="Serve Prometheus metrics on this port of 127.0.0.1.")
+    ] = None,
+    log_json: LogJson = False,
 ) -> None:
     """Run the daemon. It dials out, and reconnects by itself."""
     from shieldwall.daemon import SiteData, run_site
 
+    if log_json:
+        log_as_json()
     run_site(
-        client_dir, SiteData(data, eval_data), policy_file=policy, device=device.value, max_celsius=max_temperature
+        client_dir,
+        SiteData(data, eval_data),
+        policy_file=policy,
+        device=device.value,
+        max_celsius=max_temperature,
+        metrics_port=metrics_port,
     )
 
 

@@ -1,8 +1,10 @@
 """`shieldwall demo`, `simulate` and `sweep`: what runs on one machine."""
 
+import contextlib
 import os
+import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -10,13 +12,25 @@ from fl_core.errors import ShieldwallError
 from shieldwall.cli.options import Clients, Data, Dropout, JobFile, Limit, Out, Overrides, Partition
 from shieldwall.cli.output import console, print_table, remark, result_rows
 
+if TYPE_CHECKING:
+    from shieldwall.results import Outcome
+
 
 def demo(data: Data = "builtin:digits", out: Out = Path("shieldwall-demo"), overrides: Overrides = None) -> None:
     """Train on this machine with a real coordinator and 16 real clients, one of them a poisoner."""
-    from fl_core.protections import protections
-    from shieldwall.demo import poisoner_account, run_demo
+    from shieldwall.demo import run_demo
 
-    outcome = run_demo(data, out, overrides or [], remark)
+    with run_demo(data, out, overrides or [], remark) as (outcome, dashboard):
+        _print_demo(outcome, out)
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            with contextlib.suppress(EOFError, KeyboardInterrupt):
+                input(f"\n{dashboard}\nPress Enter to stop. ")
+
+
+def _print_demo(outcome: "Outcome", out: Path) -> None:
+    from fl_core.protections import protections
+    from shieldwall.demo import poisoner_account
+
     print("\nWhat was protected")
     print_table(
         (f"  {item.name}", item.words if item.on else f"OFF. {item.words}") for item in protections(outcome.job)

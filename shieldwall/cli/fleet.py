@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
@@ -13,10 +13,7 @@ from fl_core.errors import InputError
 from shieldwall.cli.options import Json, MaybeServerDir, Url
 from shieldwall.cli.output import print_json, print_table, remark
 
-if TYPE_CHECKING:
-    from fl_server.folder import ServerFolder
-
-app = Typer(help="Invite and list clients.", no_args_is_help=True)
+app = Typer(help="Invite, list and revoke clients.", no_args_is_help=True)
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -33,15 +30,15 @@ def invite(
     ] = False,
 ) -> None:
     """Write an invitation, with which one site can join once."""
-    from fl_core.files import is_in_use, write_atomically
-    from fl_server.folder import ServerFolder
+    from fl_core.files import write_atomically
+    from shieldwall.cli.stopped import StoppedCoordinator
     from shieldwall.remote import Remote
 
     if not (duration := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])", expires.strip().lower())):
         raise InputError(f"--expires {expires}: give a number and one of s, m, h, d or w, such as 7d.")
     seconds = float(duration[1]) * _SECONDS[duration[2]]
-    if server_dir and not url and (folder := ServerFolder.open(server_dir)) and not is_in_use(server_dir):
-        invitation = _invite_while_stopped(folder, name, seconds, replace)
+    if stopped := StoppedCoordinator.find(server_dir, url):
+        invitation = stopped.invite(name, seconds=seconds, replace=replace).model_dump()
     else:
         invitation = Remote.find(server_dir, url).post(
             "/invitations", {"name": name, "expires_seconds": seconds, "replace": replace}
@@ -51,25 +48,23 @@ def invite(
     remark(f"Send {out} to the site over a channel that you trust.")
 
 
-def _invite_while_stopped(folder: ServerFolder, name: str, seconds: float, replace: bool) -> dict[str, Any]:
-    """Sites are often invited before the coordinator first runs."""
-    from fl_server.store.database import open_database
-    from fl_server.store.registry import Registry
-
-    registry = Registry(open_database(folder.path), folder.authority(), folder.settings.advertise)
-    return registry.invite(name, seconds=seconds, replace=replace).model_dump()
-
-
 @app.command("list")
 def list_clients(server_dir: MaybeServerDir = None, url: Url = None, as_json: Json = False) -> None:
     """List the clients that have joined."""
     from shieldwall.remote import Remote
 
-    clients = Remote.find(server_dir, url).get("/clients")
+    clients = Remote.find(server_dir, url).get_all("/clients")
     if as_json:
         print_json(clients)
     else:
-        rows = [(client["name"], "yes" if client["connected"] else "no", client["fingerprint"]) for client in clients]
+        rows = [
+            (
+                client["name"],
+                "revoked" if client["revoked_at"] else "yes" if client["connected"] else "no",
+                client["fingerprint"],
+            )
+            for client in clients
+        ]
         print_table(rows, ["Name", "Connected", "Fingerprint"])
 
 
@@ -81,3 +76,14 @@ def release(
     from shieldwall.remote import Remote
 
     remark(f"{name} takes part in job {Remote.find(server_dir, url).release(name).id} again.")
+
+
+@app.command()
+def revoke(
+    name: Annotated[str, Argument(help="The client's name.")], server_dir: MaybeServerDir = None, url: Url = None
+) -> None:
+    """Cut a client's device off for good, and withdraw its unused invitation."""
+    from shieldwall.remote import Remote
+
+    Remote.find(server_dir, url).revoke(name)
+    remark(f"{name} is revoked.")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +15,6 @@ from shieldwall.cli.output import percent, print_json, print_table, remark
 
 if TYPE_CHECKING:
     from dashboard.schemas import JobView
-    from fl_server.assessment import Assessment
     from shieldwall.remote import Remote
 
 app = Typer(help="Check, submit and follow jobs.", no_args_is_help=True)
@@ -95,6 +94,8 @@ def _print_job(view: JobView) -> None:
         "Status": view.status + (view.detail and f": {view.detail}"),
         "Waiting for": view.waiting_for,
         "Rounds": f"{view.rounds_completed} of {view.rounds}",
+        "Deadline": f"{view.deadline_seconds:g} s",
+        "Quorum": f"{view.quorum} clients",
         "Clean accuracy": percent(view.clean_accuracy),
         "Robust accuracy": view.attack
         and f"{percent(view.robust_accuracy)} under {attack_words(view.attack.model_dump())}",
@@ -105,7 +106,7 @@ def _print_job(view: JobView) -> None:
 @app.command("list")
 def list_jobs(server_dir: MaybeServerDir = None, url: Url = None, as_json: Json = False) -> None:
     """List the jobs, in the order in which they run."""
-    jobs = _remote(server_dir, url).get("/jobs")
+    jobs = _remote(server_dir, url).get_all("/jobs")
     if as_json:
         print_json(jobs)
     else:
@@ -129,12 +130,38 @@ def watch(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None) -> 
     for view, closed in _remote(server_dir, url).follow(job_id):
         for record in closed:
             remark(record.describe())
-        if view.status == "waiting" and view.waiting_for != waited_for:
+        if view.status in ("waiting", "paused") and view.waiting_for != waited_for:
             remark(f"Waiting for {view.waiting_for}")
         waited_for = view.waiting_for
     _print_job(view)
     if view.status != "completed":
         raise ShieldwallError(f"The job is {view.status}.")
+
+
+@app.command()
+def update(
+    job_id: JobId,
+    server_dir: MaybeServerDir = None,
+    url: Url = None,
+    deadline_seconds: Annotated[float | None, Option(help="In place of clients.deadline_seconds.")] = None,
+    minimum: Annotated[int | None, Option(help="In place of clients.minimum.")] = None,
+) -> None:
+    """Change a job's deadline or its minimum of clients, at once."""
+    if deadline_seconds is not None and not math.isfinite(deadline_seconds):
+        raise InputError("--deadline-seconds: give a finite number.")
+    _print_job(_remote(server_dir, url).update(job_id, deadline_seconds=deadline_seconds, minimum=minimum))
+
+
+@app.command()
+def pause(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None) -> None:
+    """Open no more rounds. The one in progress finishes, and later jobs wait."""
+    _print_job(_remote(server_dir, url).pause(job_id))
+
+
+@app.command()
+def resume(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None) -> None:
+    """Let a paused job go on."""
+    _print_job(_remote(server_dir, url).resume(job_id))
 
 
 @app.command()

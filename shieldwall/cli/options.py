@@ -23,3 +23,4 @@ Clients = Annotated[int, Option("--clients", min=1, max=100_000, help="The numbe
 Partition = Annotated[str, Option("--partition", help="iid, dirichlet:B (a smaller B is more uneven), or natural.")]
 Limit = Annotated[int | None, Option("--limit", min=1, help="Use only the first N training records.")]
 Dropout = Annotated[float, Option("--dropout", min=0, max=0.999, help="Each client's chance of vanishing in a round.")]
+LogJson = Annotated[bool, Option("--log-json", help="Log one JSON object a line.")]

@@ -20,6 +20,15 @@ def set_up_output() -> None:
         logging.getLogger(package).setLevel(logging.INFO)
 
 
+def log_as_json() -> None:
+    from pythonjsonlogger.json import JsonFormatter
+
+    names = {"levelname": "level", "name": "logger"}
+    formatter = JsonFormatter("%(levelname)s %(name)s %(message)s", rename_fields=names, timestamp="time")
+    for handler in logging.getLogger().handlers:
+        handler.setFormatter(formatter)
+
+
 def console(*, stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=None if stream.isatty() else 10_000)

@@ -35,7 +35,7 @@ def report(
     if client_dir:
         statements = [ClientFolder.open(client_dir).statement()]
     else:
-        statements = [Statement.model_validate(item) for item in Remote.find(server_dir, url).get("/privacy")]
+        statements = [Statement.model_validate(item) for item in Remote.find(server_dir, url).get_all("/privacy")]
     if as_json:
         document = json.dumps([item.model_dump() for item in statements], indent=2)
     else:

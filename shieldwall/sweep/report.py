@@ -8,7 +8,9 @@ from shieldwall.sweep.tables import Table
 def render_sweep_report(name: str, table: Table) -> str:
     plots = {measure: charts.bars(_series(table, measure)) for measure in table.measures}
     page = templates.get_template("sweep_report.html")
-    return page.render(name=name, rows=table.rows(), attacks=table.attacks(), charts=plots, script=charts.script())
+    return page.render(
+        name=name, rows=table.rows(), attacks=table.attacks(), charts=plots, script=charts.inline_scripts()
+    )
 
 
 def _series(table: Table, measure: str) -> dict[str, dict[str, tuple[float, float | None]]]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dashboard.spreadsheets import as_text
 from fl_core.privacy.statement import rounded_up
 from fl_core.protections import attack_words
 from shieldwall.sweep.grid import Sweep
@@ -98,16 +99,11 @@ class Table:
 def as_csv(sweep: Sweep, summaries: Sequence[Summary]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow([*map(_as_text, sweep.axes), "seed", *_CSV_KEYS, "attack", "poisoners", "quarantined", "run"])
+    writer.writerow([*map(as_text, sweep.axes), "seed", *_CSV_KEYS, "attack", "poisoners", "quarantined", "run"])
     for run, summary in zip(sweep.runs, summaries, strict=True):
         names = (" ".join(summary[key] or ()) for key in ("poisoners", "quarantined"))
         attack = summary["attack"] and attack_words(summary["attack"])
         writer.writerow(
-            [*map(_as_text, run.cell), run.job.seed, *map(summary.get, _CSV_KEYS), attack, *names, f"runs/{run.key}"]
+            [*map(as_text, run.cell), run.job.seed, *map(summary.get, _CSV_KEYS), attack, *names, f"runs/{run.key}"]
         )
     return text.getvalue()
-
-
-def _as_text(label: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{label}" if label.lstrip().startswith(("=", "+", "-", "@")) else label

@@ -1,0 +1,34 @@
+"""Invitations and tokens are wanted before the coordinator first runs. Then they go straight to its folder."""
+
+from pathlib import Path
+
+from fl_core.files import is_in_use
+from fl_core.invitation import Invitation
+from fl_server.folder import ServerFolder
+from fl_server.store.audit import AuditLog
+from fl_server.store.database import open_database
+from fl_server.store.registry import Registry
+from fl_server.store.tokens import NewToken, Role, Tokens
+
+
+class StoppedCoordinator:
+    def __init__(self, folder: ServerFolder) -> None:
+        database = open_database(folder.path)
+        self._registry = Registry(database, folder.authority(), folder.settings.advertise)
+        self._tokens, self._audit = Tokens(database), AuditLog(database)
+
+    @classmethod
+    def find(cls, server_dir: Path | None, url: str | None) -> "StoppedCoordinator | None":
+        if server_dir and not url and (folder := ServerFolder.open(server_dir)) and not is_in_use(server_dir):
+            return cls(folder)
+        return None
+
+    def invite(self, name: str, *, seconds: float, replace: bool) -> Invitation:
+        invitation = self._registry.invite(name, seconds=seconds, replace=replace)
+        self._audit.add(None, "invite client", name, "to replace its device" if replace else "")
+        return invitation
+
+    def create_token(self, name: str, role: Role) -> NewToken:
+        token = self._tokens.create(name, role)
+        self._audit.add(None, "create token", token.id, f"{name}, {role}")
+        return token
