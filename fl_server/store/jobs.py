@@ -142,7 +142,7 @@ class JobStore:
     def open_round(self, job_id: str, opening: OpenRound) -> None:
         record = opening.record
         with writing(self._database) as db:
-            db.execute(insert(rounds).values(job_id=job_id, round=record.round, **_round_columns(record)))
+            db.execute(insert(rounds).values(job_id=job_id, round=record.round, **round_columns(record)))
             _store_groups(db, job_id, opening.fixed_groups)
 
     def open_evaluation(self, job_id: str, opening: OpenEvaluation) -> None:
@@ -287,10 +287,10 @@ def _replace_evaluation(db: Connection, job_id: str, record: EvaluationRecord) -
 
 def _replace_record(db: Connection, job_id: str, record: RoundRecord) -> None:
     change = update(rounds).where(rounds.c.job_id == job_id, rounds.c.round == record.round)
-    db.execute(change.values(_round_columns(record)))
+    db.execute(change.values(round_columns(record)))
 
 
-def _round_columns(record: RoundRecord) -> dict[str, Any]:
+def round_columns(record: RoundRecord) -> dict[str, Any]:
     copied = record.model_dump(include={"status", "version", "upload_bytes", "download_bytes", "seconds"})
     return copied | {"senders": len(record.summed), "record": record.model_dump_json()}
 

@@ -1,3 +1,4 @@
+import httpx
 import pytest
 
 from tests.deployed.harness import Federation
@@ -12,3 +13,15 @@ def stopped(tmp_path):
 @pytest.fixture
 def federation(stopped):
     return stopped.serve_in_thread()
+
+
+@pytest.fixture
+def http(federation):
+    with httpx.Client(base_url=f"http://{federation.folder.settings.http}", trust_env=False) as client:
+        yield client
+
+
+@pytest.fixture
+def operator(federation, http):
+    http.headers["Authorization"] = f"Bearer {federation.folder.operator_token()}"
+    return http

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import subprocess
 import sys
 import threading
@@ -20,7 +21,7 @@ from fl_server.folder import ServerFolder
 from fl_server.worker import Worker
 from shieldwall.demo import free_addresses
 from shieldwall.remote import Remote
-from tests.support import PARAMETERS, ToyLearner, zero_model
+from tests.support import CONSENTING, PARAMETERS, ToyLearner, names, zero_model
 
 ROOT = Path(__file__).parents[2]
 
@@ -48,6 +49,24 @@ class ToyWorker(Worker):
         return Layout((("w", (self._parameters,)),), self._parameters), zero_model(self._parameters).weights
 
 
+class Turnstile:
+    """Makes learners that train only as many rounds as the test has allowed."""
+
+    def __init__(self):
+        self.allowed = 0
+
+    def __call__(self, name):
+        learner, started = ToyLearner(name), itertools.count(1)
+
+        def train(task, stopped):
+            turn = next(started)
+            eventually(lambda: turn <= self.allowed or stopped())
+            return ToyLearner.train(learner, task, stopped)
+
+        learner.train = train
+        return learner
+
+
 class Federation(contextlib.ExitStack):
     """Stops, on leaving, all that it started."""
 
@@ -56,7 +75,8 @@ class Federation(contextlib.ExitStack):
         self.root = root
         port, http = free_addresses(2)
         self.folder = ServerFolder.create(root / "coordinator", advertise=port, http=http)
-        self.remote = Remote(f"http://{http}", self.folder.operator_token(), patience_seconds=60)
+        self.url = f"http://{http}"
+        self.remote = Remote(self.url, self.folder.operator_token(), patience_seconds=60)
 
     def serve_in_thread(self, parameters=PARAMETERS):
         loop, stop = asyncio.new_event_loop(), asyncio.Event()
@@ -82,9 +102,12 @@ class Federation(contextlib.ExitStack):
     def join(self, name):
         return enrolment.join(self.invite(name), self.root / name)
 
-    def run_daemon(self, folder, *, policy=None, learner=None):
+    def run_daemon(self, folder, *, policy=None, learner=None, **options):
         """Returns the daemon, and a list that gets the error which ends it, if any."""
-        daemon, errors = Daemon(folder, policy or Policy(), learner or ToyLearner(folder.membership.name)), []
+        daemon, errors = (
+            Daemon(folder, policy or Policy(), learner or ToyLearner(folder.membership.name), **options),
+            [],
+        )
 
         def run():
             try:
@@ -97,6 +120,14 @@ class Federation(contextlib.ExitStack):
         self.callback(thread.join)
         self.callback(daemon.stop)
         return daemon, errors
+
+    def run_sites(self, count, learner=ToyLearner, policy=CONSENTING):
+        sites = {name: self.run_daemon(self.join(name), policy=policy, learner=learner(name)) for name in names(count)}
+        self.wait_for_clients(count)
+        return sites
+
+    def token(self, role, name=None):
+        return self.remote.post("/tokens", {"name": name or role, "role": role})
 
     def wait_for_clients(self, count):
         eventually(lambda: sum(client["connected"] for client in self.remote.get("/clients")) == count)

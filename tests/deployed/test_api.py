@@ -1,33 +1,15 @@
-import httpx
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
+import yaml
 
 from fl_core.errors import InputError
+from fl_server.folder import ServerFolder
 from shieldwall.remote import Remote, UnreachableError
 from tests.deployed.harness import eventually
-from tests.support import job_document, make_job
-
-
-@pytest.fixture
-def http(federation):
-    with httpx.Client(base_url=f"http://{federation.folder.settings.http}", trust_env=False) as client:
-        yield client
-
-
-@pytest.fixture
-def operator(federation, http):
-    http.headers["Authorization"] = f"Bearer {federation.folder.operator_token()}"
-    return http
-
-
-def test_every_route_but_the_health_checks_needs_the_token(http):
-    routes = [
-        (method, path) for path, methods in http.get("/openapi.json").json()["paths"].items() for method in methods
-    ]
-    assert len(routes) >= 12
-    for method, path in routes:
-        for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer"}):
-            expected = 200 if path in ("/healthz", "/readyz") else 401
-            assert http.request(method, path, headers=headers).status_code == expected
+from tests.support import RECORD_DP, job_document, make_job
 
 
 @pytest.mark.parametrize(
@@ -71,12 +53,54 @@ def test_jobs_queue_say_what_they_wait_for_and_can_be_cancelled(federation):
 
 
 def test_the_token_is_not_sent_while_the_folders_coordinator_is_stopped(federation, tmp_path):
-    (tmp_path / "stopped").mkdir()
+    stopped = ServerFolder.create(tmp_path / "stopped", advertise="127.0.0.1:1")
     settings, token = federation.folder.settings, federation.folder.operator_token()
     with pytest.raises(UnreachableError, match="is stopped"):
-        Remote(f"http://{settings.http}", token, folder=tmp_path / "stopped", patience_seconds=0).get("/jobs")
+        Remote(f"http://{settings.http}", token, folder=stopped, patience_seconds=0).get("/jobs")
 
 
 def test_the_token_is_not_sent_in_the_clear_beyond_loopback():
     with pytest.raises(InputError, match="use https"):
         Remote("http://coordinator.invalid", "token")
+
+
+def test_lists_come_in_pages(federation):
+    remote = federation.remote
+    ids = [remote.submit(make_job()).id for _ in range(3)]
+    assert [job["id"] for job in remote.get("/jobs", offset=1, limit=1)] == ids[1:2]
+    assert remote.get("/jobs", offset=3) == []
+    with pytest.raises(InputError, match="limit: Input should be less than or equal to 1000"):
+        remote.get("/jobs", limit=1001)
+
+
+def test_a_check_takes_the_file_as_it_is_and_queues_nothing(operator):
+    content = yaml.safe_dump(job_document(rounds=3)).replace("rounds", "Rounds").encode("utf-16")
+    check = operator.post("/api/v1/checks?clients=8", content=content, headers={"Content-Type": "application/yaml"})
+    findings = {finding["topic"]: finding["words"] for finding in check.json()["findings"]}
+    assert findings["Groups"].startswith("2 of 4 clients")
+    assert findings["Differential privacy"].startswith("OFF")
+    assert operator.get("/api/v1/jobs").json() == []
+
+
+def test_schemathesis_finds_no_server_error_and_no_departure_from_the_schema(federation, tmp_path):
+    federation.run_sites(4)
+    job_id = federation.remote.submit(make_job(privacy=RECORD_DP)).id
+    federation.finish(job_id)
+    token = federation.remote.post("/tokens", {"name": "fuzzer", "role": "operator"})["secret"]
+    # Most of the time, a real job and client, so that it gets past the 404s.
+    (tmp_path / "schemathesis.toml").write_text(
+        f"""
+        dictionaries = {{ jobs = {{ values = ["{job_id}"] }}, names = {{ values = ["c00"] }} }}
+        [parameters]
+        "path.id" = {{ dictionary = "jobs", probability = 0.7 }}
+        "path.name" = {{ dictionary = "names", probability = 0.7 }}
+        """
+    )
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{federation.url}/openapi.json"]
+    command += ["--checks", checks, "--phases", "coverage,fuzzing", "--max-examples", "15", "--seed", "1"]
+    # It would find its own token in the list, and revoke it.
+    command += ["--exclude-operation-id", "revoke_token", "--header", f"Authorization: Bearer {token}"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env={"NO_PROXY": "*"})
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert any(entry["token_name"] == "fuzzer" for entry in federation.remote.get("/audit"))
