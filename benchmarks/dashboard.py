@@ -37,7 +37,7 @@ def fill(folder: ServerFolder, clients: int, rounds: int, per_round: int) -> Non
     database, job = open_database(folder.path), make_job(rounds=rounds, privacy=RECORD_DP)
     jobs, names = JobStore(database, folder.path), [f"site-{index:04}" for index in range(clients)]
     jobs.add(JOB, job, zero_model())
-    price = Gaussian(multiplier=30, rate=1, steps=1)
+    price = Gaussian(noise_multiplier=30)
     terms = {"time": 0, "job_id": JOB, "job_name": job.name, "spec_digest": "", "values": 1, "masked": True}
     terms |= {"unit": "record", "events": [price], "planned_turns": rounds}
     with writing(database) as db:

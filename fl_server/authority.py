@@ -51,7 +51,10 @@ class Authority:
         builder = _builder(_ISSUER, key.public_key(), 2 * LIFETIME).add_extension(
             x509.BasicConstraints(True, 0), critical=True
         )
-        return cls(key, _signed(builder, key))
+        signs_certificates = x509.KeyUsage(
+            *[False] * 5, key_cert_sign=True, crl_sign=True, encipher_only=False, decipher_only=False
+        )
+        return cls(key, _signed(builder.add_extension(signs_certificates, critical=True), key))
 
     def issue(self, role: Role, name: str, key: ec.EllipticCurvePublicKey, lifetime: timedelta = LIFETIME) -> bytes:
         """The subject is ours to set. Nothing is copied from a request but its key."""

@@ -10,7 +10,7 @@ JOB = make_job(rounds=100, privacy=RECORD_DP)
 
 
 def charges(count, *, private=True):
-    events = [Gaussian(multiplier=20, rate=1, steps=1)] if private else []
+    events = [Gaussian(noise_multiplier=20)] if private else []
     common = {"time": 0, "job_id": "job", "job_name": "job", "spec_digest": "", "values": 1, "masked": True}
     return [
         Charge(
