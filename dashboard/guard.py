@@ -1,11 +1,13 @@
 """Stands in front of every route: no token, no entry; a viewer changes nothing; no body past its limit is read."""
 
+import asyncio
 import hmac
 from collections.abc import Awaitable, Callable
 
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, RedirectResponse
+from starlette.requests import ClientDisconnect
 
 from dashboard.logins import Login, Logins
 from fl_core.documents import MAX_DOCUMENT_BYTES
@@ -15,6 +17,8 @@ from fl_server.store.tokens import Token, Tokens
 # Every other path needs a token, so a route added later is closed unless it is listed here.
 _OPEN_PATHS = ("/healthz", "/readyz", "/openapi.json", "/login", "/static/style.css", "/static/icon.svg")
 _LOGIN_BYTES = 1024
+_BODY_SECONDS = 60
+_UPLOADS = "/api/v1/models/"
 _HEADERS = {
     # Plotly styles its charts inline. No script is ever inline.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
@@ -31,7 +35,7 @@ def is_for_programs(request: Request) -> bool:
 
 async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
     request.state.token, request.state.login = await _identify(request)
-    response = _refusal(request) or await proceed(request)
+    response = _refusal(request) or await _refusal_once_read(request) or await proceed(request)
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
     return response
@@ -66,11 +70,23 @@ def _refusal(request: Request) -> Response | None:
                 return _problem(403, "This token is a viewer's, and can change nothing.")
     if "transfer-encoding" in headers:
         return _problem(411, "Send the body with a Content-Length.")
-    limit = uploads.MAX_BYTES if path.startswith("/api/v1/models/") else MAX_DOCUMENT_BYTES
+    limit = uploads.MAX_BYTES if path.startswith(_UPLOADS) else MAX_DOCUMENT_BYTES
     limit = _LOGIN_BYTES if path in _OPEN_PATHS else limit
     if int(headers.get("content-length", 0)) > limit:
         return _problem(413, f"The body is over the limit of {limit:,} bytes.")
     return None
+
+
+async def _refusal_once_read(request: Request) -> Response | None:
+    """A body can be held back until its token has been revoked. An uploaded model does nothing without a job."""
+    if request.method in ("GET", "HEAD") or request.scope["path"].startswith(_UPLOADS):
+        return None
+    try:
+        await asyncio.wait_for(request.body(), _BODY_SECONDS)
+    except (asyncio.TimeoutError, ClientDisconnect):
+        return _problem(400, f"The body did not arrive within {_BODY_SECONDS} s.")
+    request.state.token, request.state.login = await _identify(request)
+    return _refusal(request)
 
 
 def _is_from_another_site(request: Request) -> bool:

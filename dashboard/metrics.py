@@ -78,8 +78,11 @@ def _of_fleet(everyone: list[ClientView]) -> Iterator[Metric]:
 
 
 def _of_privacy(accounts: list[Account]) -> Iterator[Metric]:
-    spent = [([one.client, one.unit], math.inf if one.unbounded else one.epsilon_spent) for one in accounts]
-    yield _family("client_epsilon_spent", "Over all jobs. +Inf after a round without DP.", ["client", "unit"], spent)
+    spent = [
+        ([one.client, one.unit], math.inf if one.unbounded or not one.computed else one.epsilon_spent)
+        for one in accounts
+    ]
+    yield _family("client_epsilon_spent", "Over all jobs. +Inf where no bound is known.", ["client", "unit"], spent)
     caps = [([one.client, one.unit], one.lifetime_epsilon) for one in accounts]
     yield _family("client_epsilon_cap", "The site's lifetime cap, if it has one.", ["client", "unit"], caps)
     pending: Samples = [([], sum(one.pending for one in accounts))]

@@ -14,6 +14,7 @@ from dashboard.app import create_app
 from dashboard.tls import certificate_files
 from fl_core.addresses import split_address
 from fl_core.errors import InputError
+from fl_core.files import is_in_use
 from fl_server.folder import ServerFolder
 from fl_server.server import running
 from fl_server.worker import Worker
@@ -39,6 +40,14 @@ def run_coordinator(folder: ServerFolder, evaluation_data: str | None) -> None:
 
 
 async def serve(folder: ServerFolder, worker: Worker, stop: asyncio.Event) -> None:
+    if is_in_use(folder.path):
+        raise InputError(f"{folder.path} is in use. Is its coordinator running already?")
+    # `--server-dir` sends its token whenever the folder is locked, so the port is ours from before until after.
+    with _bind(folder.settings.http) as port:
+        await _serve(folder, worker, stop, port)
+
+
+async def _serve(folder: ServerFolder, worker: Worker, stop: asyncio.Event, port: socket.socket) -> None:
     async with running(folder, worker) as server:
         app, (certificate, key) = create_app(server), certificate_files(folder)
         http = _Uvicorn(
@@ -53,7 +62,7 @@ async def serve(folder: ServerFolder, worker: Worker, stop: asyncio.Event) -> No
                 ssl_keyfile=key,
             )
         )
-        answering = asyncio.ensure_future(http.serve([_bind(folder.settings.http)]))
+        answering = asyncio.ensure_future(http.serve([port.dup()]))
         log.info("Clients connect to %s. The dashboard is at %s.", folder.settings.advertise, folder.settings.local_url)
         stopped: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
         await asyncio.wait([answering, stopped, server.engine_ended], return_when=asyncio.FIRST_COMPLETED)

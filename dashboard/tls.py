@@ -2,6 +2,9 @@
 
 import ssl
 
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+
 from fl_core import identity
 from fl_core.addresses import split_address
 from fl_core.errors import InputError
@@ -33,10 +36,14 @@ def certificate_files(folder: ServerFolder) -> tuple[str, str] | tuple[None, Non
 
 
 def local_trust(folder: ServerFolder) -> ssl.SSLContext:
-    own = folder.settings.tls_certificate
-    context = ssl.create_default_context(cafile=own or folder.path / "authority.crt")
-    if own:
-        # The certificate itself is trusted. It names the public address, and this dials a local one.
-        context.check_hostname = False
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if (own := folder.settings.tls_certificate) is None:
+        return ssl.create_default_context(cafile=folder.path / "authority.crt")
+    try:
+        first = x509.load_pem_x509_certificates(own.read_bytes())[0]
+    except ValueError:
+        raise InputError(f"{own} is not a PEM certificate.") from None
+    # That one certificate is trusted, and not its issuers. It names the public address, and this dials a local one.
+    context = ssl.create_default_context(cadata=first.public_bytes(Encoding.DER))
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context

@@ -11,6 +11,7 @@ class Reason(str, Enum):
     # Why a client left a round.
     DEADLINE = "deadline"
     DISCONNECTED = "disconnected"
+    REVOKED = "revoked"
     TRAINING_FAILED = "training_failed"
     NON_FINITE = "non_finite"
     WRONG_LENGTH = "wrong_length"

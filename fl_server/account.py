@@ -1,7 +1,8 @@
 """A client's privacy spending as an operator watches it: how far it has come, and how far it can go."""
 
 import bisect
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
 
@@ -20,8 +21,9 @@ class Engagement(BaseModel):
     id: str
     name: str
     unit: Unit | None
+    delta: float | None
     epsilon_spent: float | None
-    """At the job's δ, like its target. None without DP."""
+    """At the job's own δ, like its target. None without DP."""
     epsilon_target: float | None
     rounds: int
     rounds_left: int
@@ -37,28 +39,41 @@ class Account(BaseModel):
     epsilon_spent: float | None
     """Over all jobs, at the site's δ. None if it is unbounded or not known."""
     unbounded: bool = False
+    computed: bool = True
+    """False where the ledger is too varied to add up here."""
     lifetime_epsilon: float | None
     job: Engagement | None = None
+    job_epsilons: dict[str, float] = {}
+    """For each job with DP, at that job's δ."""
     curve: list[tuple[int, float]] = []
     """ε after that many ledger entries, at some of them."""
     caveats: list[str] = []
 
 
-def account(own: Statement, charges: Sequence[Charge], job: Job | None, earlier: Account | None) -> Account:
-    """`job` is that of the last charge. The earlier account saves working out its curve again."""
+def account(own: Statement, charges: Sequence[Charge], jobs: Mapping[str, Job], earlier: Account | None) -> Account:
+    """The earlier account saves working out its curve again."""
     alike = earlier is not None and (earlier.unit, earlier.delta) == (own.unit, own.delta)
+    job_epsilons = {
+        job_id: spent([charge for charge in charges if charge.job_id == job_id], job.privacy.unit, job.privacy.delta)
+        for job_id, job in jobs.items()
+        if job.privacy and own.computed
+    }
+    job_epsilons = {job_id: epsilon for job_id, epsilon in job_epsilons.items() if math.isfinite(epsilon)}
+    latest = jobs.get(charges[-1].job_id) if charges and own.computed else None
     return Account(
-        **own.model_dump(include={"client", "unit", "delta", "epsilon_spent", "unbounded", "lifetime_epsilon"}),
-        job=_engagement(own, charges, job) if job and own.computed else None,
+        **own.model_dump(
+            include={"client", "unit", "delta", "epsilon_spent", "unbounded", "computed", "lifetime_epsilon"}
+        ),
+        job=_engagement(own, charges, latest, job_epsilons) if latest else None,
+        job_epsilons=job_epsilons,
         curve=_curve(own, charges, earlier.curve if earlier and alike else []),
         caveats=list(caveats(own)),
     )
 
 
-def _engagement(own: Statement, charges: Sequence[Charge], job: Job) -> Engagement:
+def _engagement(own: Statement, charges: Sequence[Charge], job: Job, job_epsilons: Mapping[str, float]) -> Engagement:
     last, privacy = charges[-1], job.privacy
-    of_job = [charge for charge in charges if charge.job_id == last.job_id]
-    updates = [charge for charge in of_job if not charge.is_evaluation]
+    updates = [charge for charge in charges if charge.job_id == last.job_id and not charge.is_evaluation]
     left = max(0, min(last.planned_turns, job.rounds) - len(updates))
     if updates and (cap := own.lifetime_epsilon) is not None:
         # Only the first event comes again: any other is paid once in a job.
@@ -69,12 +84,12 @@ def _engagement(own: Statement, charges: Sequence[Charge], job: Job) -> Engageme
 
         if left and too_many(left):
             left = bisect.bisect_left(range(1, left), True, key=too_many)
-    epsilon = spent(of_job, privacy.unit, privacy.delta) if privacy else None
     return Engagement(
         id=last.job_id,
         name=job.name,
         unit=job.unit,
-        epsilon_spent=None if epsilon == float("inf") else epsilon,
+        delta=privacy.delta if privacy else None,
+        epsilon_spent=job_epsilons.get(last.job_id),
         epsilon_target=privacy.epsilon if privacy else None,
         rounds=len(updates),
         rounds_left=left,

@@ -104,7 +104,9 @@ class Coordinator:
     def expel(self, name: str, now: float) -> list[Effect]:
         self._enrolled.pop(name, None)
         self._answers.pop(name, None)
-        return self.disconnect(name, now, detail="it was revoked")
+        if self.round:
+            self.round.discard_upload(name)
+        return self.disconnect(name, now, Reason.REVOKED, "an operator revoked it")
 
     def enrol(self, member: Member) -> None:
         self._enrolled[member.name] = member

@@ -13,7 +13,7 @@ def findings(found: Assessment, dropout: float, *, masked: bool) -> Iterator[tup
         sizes = " or ".join(map(str, sorted(set(found.group_sizes))))
         yield (
             "Groups",
-            f"{len(found.group_sizes)} of {sizes} clients. "
+            f"{len(found.group_sizes)}, each of {sizes} clients. "
             f"Each can lose at least {found.absences_tolerated} in a round.",
         )
     if dropout:

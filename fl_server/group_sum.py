@@ -99,6 +99,11 @@ class GroupSum:
         self.awaited.discard(name)
         return self._advance(now)
 
+    def discard_if_holding(self, name: str) -> None:
+        if self.left_out is None and (name in self.survivors or (self._expected is Upload and name in self._answers)):
+            self.total = None
+            self._leave_out(Reason.REVOKED)
+
     def _advance(self, now: float) -> list[Send]:
         if self.done:
             return []

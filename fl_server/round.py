@@ -106,6 +106,11 @@ class Round:
             return self._start_sums_if_trained(now)
         return self._sum_of[name].lose(name, now) if name in self._sum_of else []
 
+    def discard_upload(self, name: str) -> None:
+        """Its whole group goes: to take one upload out of a masked sum would be to unmask it."""
+        if name in self._sum_of:
+            self._sum_of[name].discard_if_holding(name)
+
     def note(self, name: str, reason: Reason, detail: str) -> None:
         self._faults.setdefault((name, reason), Fault(client=name, reason=reason, detail=detail))
 

@@ -40,7 +40,7 @@ def fleet_file(server: TheServer) -> Response:
 def privacy_file(server: TheServer) -> Response:
     columns = (
         "client unit delta epsilon_spent unbounded pending lifetime_epsilon "
-        "job.name job.unit job.epsilon_spent job.epsilon_target job.rounds_left caveats"
+        "job.name job.unit job.delta job.epsilon_spent job.epsilon_target job.rounds_left caveats"
     )
     return _file("privacy", server.accounts.page(), columns.split())
 

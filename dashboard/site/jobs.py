@@ -55,6 +55,7 @@ def job_page(id: str, request: Request, server: TheServer) -> Response:
         totals=totals,
         protections=protections(stored.job),
         masked=stored.job.masked,
+        noised=stored.job.evaluates_at_clients and stored.job.privacy,
         privacy=stored.job.privacy,
         attack=view.attack and attack_words(view.attack.model_dump()),
         measured=bool(server.worker.evaluation_data or stored.job.evaluates_at_clients),

@@ -8,7 +8,6 @@ import time
 from sqlalchemy import func, select
 from sqlalchemy.dialects.sqlite import insert
 
-from fl_core.errors import NotFoundError
 from fl_server.account import Account, account
 from fl_server.store.database import Database, writing
 from fl_server.store.jobs import JobStore
@@ -46,11 +45,12 @@ class Accounts:
         return found
 
     def most_spent_on(self, job_id: str) -> tuple[float | None, bool]:
-        """The largest ε among those whose latest job this is, and whether any account is pending."""
-        of_job = func.json_extract(accounts.c.account, "$.job.id") == job_id
-        most = select(func.max(func.json_extract(accounts.c.account, "$.job.epsilon_spent"))).where(of_job)
+        """The largest ε that a client has spent on the job, and whether some account is not added up."""
+        most = func.max(func.json_extract(accounts.c.account, f'$.job_epsilons."{job_id}"'))
+        unknown = func.count().filter(_STALE | (func.json_extract(accounts.c.account, "$.computed") == 0))
         with self._database.connect() as db:
-            return db.scalar(most), bool(self.stale())
+            row = db.execute(select(most, unknown).select_from(clients.outerjoin(accounts))).one()
+        return row[0], row[1] > 0
 
     def stale(self) -> list[tuple[str, int]]:
         query = select(clients.c.name, clients.c.revision).join_from(clients, accounts, isouter=True).where(_STALE)
@@ -60,14 +60,11 @@ class Accounts:
     def add_up(self, name: str, revision: int) -> None:
         """`revision` was read before the ledger is, so an entry that comes meanwhile leaves the account stale."""
         charges = self._registry.charges(name)
-        try:
-            job = self._jobs.get(charges[-1].job_id).job if charges else None
-        except NotFoundError:
-            job = None
+        jobs = self._jobs.specs({charge.job_id for charge in charges})
         with self._database.connect() as db:
             stored = db.scalar(select(accounts.c.account).where(accounts.c.client == name))
         earlier = Account.model_validate_json(stored) if stored else None
-        fresh = account(self._registry.statement(name, charges), charges, job, earlier)
+        fresh = account(self._registry.statement(name, charges), charges, jobs, earlier)
         epsilon = math.inf if fresh.epsilon_spent is None else fresh.epsilon_spent
         row = {"revision": revision, "epsilon": epsilon, "account": fresh.model_dump_json()}
         with writing(self._database) as db:

@@ -81,6 +81,15 @@ class JobStore:
     def all(self, *, offset: int = 0, limit: int | None = None, newest_first: bool = False) -> list[StoredJob]:
         return self._select(offset=offset, limit=limit, newest_first=newest_first)
 
+    def specs(self, job_ids: set[str]) -> dict[str, Job]:
+        """Of those that exist."""
+        with self._database.connect() as db:
+            return {
+                row.id: job_from_json(row.spec)
+                for row in db.execute(select(jobs.c.id, jobs.c.spec))
+                if row.id in job_ids
+            }
+
     def counts(self) -> dict[JobStatus, int]:
         """The job that is running is stored as `waiting`."""
         with self._database.connect() as db:

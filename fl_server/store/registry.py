@@ -190,6 +190,7 @@ class Registry:
         if variety <= MAX_LEDGER_VARIETY:
             return statement(name, charges, **budget)
         unknown: dict[str, Any] = {"computed": False, "epsilon_spent": None, "epsilon_remaining": None, "accounts": {}}
+        unknown["unbounded"] = any(charge.events_for(row.unit) is None for charge in charges)
         return statement(name, [], **budget).model_copy(update=unknown)
 
     @staticmethod

@@ -1,15 +1,21 @@
+import asyncio
 import re
+import socket
 import ssl
 
 import httpx
 import pytest
 
+from dashboard.serving import serve
+from dashboard.tls import local_trust
 from fl_core import identity
+from fl_core.addresses import split_address
 from fl_core.errors import InputError
 from fl_server.authority import Authority
 from fl_server.folder import ServerFolder
 from shieldwall.cli import main
 from shieldwall.remote import Remote
+from tests.deployed.harness import ToyWorker
 from tests.support import job_document, make_job
 
 PAGES = ["/", "/jobs", "/jobs/x", "/jobs/x/rounds/1", "/fleet", "/privacy", "/audit", "/submit", "/csv/fleet", "/new"]
@@ -107,7 +113,7 @@ def test_the_dashboard_serves_tls(stopped, tmp_path, monkeypatch, given):
     if given:
         other, key, trusted = Authority.create(), identity.generate_key(), tmp_path / "other.crt"
         settings.tls_certificate, settings.tls_key = tmp_path / "own.crt", tmp_path / "own.key"
-        settings.tls_certificate.write_bytes(other.issue_for_hosts(["127.0.0.1"], key.public_key()))
+        settings.tls_certificate.write_bytes(other.issue_for_hosts(["127.0.0.1"], key.public_key()) + other.certificate)
         settings.tls_key.write_bytes(identity.key_to_pem(key))
         trusted.write_bytes(other.certificate)
     else:
@@ -120,7 +126,29 @@ def test_the_dashboard_serves_tls(stopped, tmp_path, monkeypatch, given):
     strict.verify_flags |= ssl.VERIFY_X509_STRICT
     cookie = httpx.post(f"{url}/login", data={"token": secret}, verify=strict, trust_env=False).headers["set-cookie"]
     assert all(part in cookie for part in ("__Host-", "Secure", "HttpOnly", "SameSite=strict"))
+    assert bool(local_trust(stopped.folder).get_ca_certs()) is not given
     with pytest.raises(InputError, match="SSL_CERT_FILE"):
         Remote(url, secret).get("/jobs")
     with pytest.raises(httpx.TransportError):
         httpx.get(f"{stopped.url}/healthz", trust_env=False)
+
+
+def test_a_body_that_comes_after_its_token_was_revoked_does_nothing(federation, http):
+    token, body = federation.token("operator"), b'{"name": "spare", "role": "operator"}'
+
+    def slowly():
+        yield body[:1]
+        federation.remote.revoke_token(token["id"])
+        yield body[1:]
+
+    headers = bearer(token["secret"]) | {"Content-Length": str(len(body)), "Content-Type": "application/json"}
+    assert http.post("/api/v1/tokens", content=slowly(), headers=headers).status_code == 401
+
+
+def test_the_folder_is_not_locked_while_another_program_has_the_port(stopped):
+    with (
+        socket.create_server(split_address(stopped.folder.settings.http, "")),
+        pytest.raises(InputError, match="listen"),
+    ):
+        asyncio.run(serve(stopped.folder, ToyWorker(1), asyncio.Event()))
+    assert not (stopped.folder.path / "state.sqlite").exists()

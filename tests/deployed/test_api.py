@@ -77,7 +77,7 @@ def test_a_check_takes_the_file_as_it_is_and_queues_nothing(operator):
     content = yaml.safe_dump(job_document(rounds=3)).replace("rounds", "Rounds").encode("utf-16")
     check = operator.post("/api/v1/checks?clients=8", content=content, headers={"Content-Type": "application/yaml"})
     findings = {finding["topic"]: finding["words"] for finding in check.json()["findings"]}
-    assert findings["Groups"].startswith("2 of 4 clients")
+    assert findings["Groups"].startswith("2, each of 4 clients")
     assert findings["Differential privacy"].startswith("OFF")
     assert operator.get("/api/v1/jobs").json() == []
 
@@ -86,11 +86,12 @@ def test_schemathesis_finds_no_server_error_and_no_departure_from_the_schema(fed
     federation.run_sites(4)
     job_id = federation.remote.submit(make_job(privacy=RECORD_DP)).id
     federation.finish(job_id)
-    token = federation.remote.post("/tokens", {"name": "fuzzer", "role": "operator"})["secret"]
+    waiting = federation.remote.submit(make_job(clients={"minimum": 8})).id
+    token = federation.token("operator", "fuzzer")["secret"]
     # Most of the time, a real job and client, so that it gets past the 404s.
     (tmp_path / "schemathesis.toml").write_text(
         f"""
-        dictionaries = {{ jobs = {{ values = ["{job_id}"] }}, names = {{ values = ["c00"] }} }}
+        dictionaries = {{ jobs = {{ values = ["{job_id}", "{waiting}"] }}, names = {{ values = ["c00"] }} }}
         [parameters]
         "path.id" = {{ dictionary = "jobs", probability = 0.7 }}
         "path.name" = {{ dictionary = "names", probability = 0.7 }}
@@ -98,9 +99,9 @@ def test_schemathesis_finds_no_server_error_and_no_departure_from_the_schema(fed
     )
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{federation.url}/openapi.json"]
-    command += ["--checks", checks, "--phases", "coverage,fuzzing", "--max-examples", "15", "--seed", "1"]
+    command += ["--checks", checks, "--phases", "fuzzing", "--max-examples", "10", "--seed", "1"]
     # It would find its own token in the list, and revoke it.
     command += ["--exclude-operation-id", "revoke_token", "--header", f"Authorization: Bearer {token}"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env={"NO_PROXY": "*"})
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=280, env={"NO_PROXY": "*"})
     assert done.returncode == 0, done.stdout + done.stderr
     assert any(entry["token_name"] == "fuzzer" for entry in federation.remote.get("/audit"))

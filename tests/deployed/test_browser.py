@@ -63,7 +63,7 @@ def test_an_operator_runs_a_job_from_the_browser(federation, page):
     expect(page.locator(".now")).to_contain_text("an operator to resume it")
     expect(page.locator("#rounds")).to_have_text("1")
     expect(page.locator("#traffic .point")).to_have_count(2)
-    expect(page.locator("main")).not_to_contain_text("Still adding up")
+    expect(page.locator("main")).not_to_contain_text("Not all added up")
     first = page.locator("#epsilon").inner_text()
     # What was typed has outlasted the page's updates.
     page.get_by_role("button", name="Update").click()

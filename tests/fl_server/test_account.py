@@ -26,7 +26,9 @@ def charges(count, *, private=True):
 
 
 def added_up(ledger, cap=None, earlier=None):
-    return account(statement("site", ledger, unit="record", delta=1e-5, cap=cap), ledger, JOB, earlier)
+    return account(
+        statement("site", ledger, unit="record", delta=1e-5, cap=cap), ledger, {"job": JOB, "next": JOB}, earlier
+    )
 
 
 @pytest.mark.parametrize(("affordable", "left"), [(10, 0), (11, 1), (23, 13), (49, 39), (50, 40), (90, 40)])
@@ -45,3 +47,9 @@ def test_the_curve_stays_short_and_true():
 def test_a_round_without_dp_shows_as_unbounded_and_not_as_zero():
     found = added_up(charges(3) + charges(1, private=False), earlier=added_up(charges(3)))
     assert (found.unbounded, found.epsilon_spent, found.curve, found.job.epsilon_spent) == (True, None, [], None)
+
+
+def test_a_jobs_epsilon_stays_when_the_next_job_starts():
+    later = [charges(1)[0].model_copy(update={"job_id": "next"})]
+    found = added_up(charges(9) + later)
+    assert found.job_epsilons == {"job": spent(charges(9), "record", 1e-5), "next": found.job.epsilon_spent}
