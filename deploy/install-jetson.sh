@@ -1,0 +1,31 @@
+#!/bin/sh
+# Installs Shieldwall in a new environment that uses the torch which is there already.
+# Usage: install-jetson.sh [FOLDER]. PYTHON names the interpreter that has NVIDIA's torch.
+set -eu
+target="${1:-/opt/shieldwall}"
+python="${PYTHON:-python3}"
+source="$(cd "$(dirname "$0")/.." && pwd)"
+
+if ! "$python" -c "import torch"; then
+    echo "Install NVIDIA's torch for this JetPack first. The one on PyPI cannot use the board's GPU." >&2
+    exit 2
+fi
+"$python" -m venv --system-site-packages --without-pip "$target"
+
+# With these held, pip fails where it would replace them. NumPy is held because torch was built against it.
+"$python" -m pip list --format freeze | grep -iE '^(torch|torchvision|numpy)==' >"$target/kept.txt"
+# timm would bring in a torchvision from PyPI, which does not match NVIDIA's torch.
+if grep -qi '^torchvision==' "$target/kept.txt"; then
+    source="${source}[models]"
+else
+    echo "There is no torchvision here, so timm/ and torchvision/ models will be refused." >&2
+fi
+# NVIDIA's containers set PIP_CONSTRAINT to hold every package of theirs, protobuf included.
+PIP_CONSTRAINT="$target/kept.txt" "$target/bin/python" -m pip install --no-cache-dir "$source"
+
+where='import torch; print(torch.__file__)'
+if [ "$("$target/bin/python" -c "$where")" != "$("$python" -c "$where")" ]; then
+    echo "$target does not use the torch of $python. Give a PYTHON that is not in a virtual environment." >&2
+    exit 1
+fi
+echo "Installed. Next: $target/bin/shieldwall client join INVITATION --client-dir DIR"

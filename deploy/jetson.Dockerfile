@@ -1,0 +1,11 @@
+# It must match the board's JetPack. This one is for 6.1 and 6.2.
+ARG BASE=nvcr.io/nvidia/pytorch:25.06-py3-igpu
+FROM ${BASE}
+COPY . /src
+RUN /src/deploy/install-jetson.sh /opt/shieldwall
+RUN useradd --system --uid 10001 --home-dir /var/lib/shieldwall --create-home --groups video shieldwall
+USER shieldwall
+WORKDIR /var/lib/shieldwall
+VOLUME /var/lib/shieldwall
+ENTRYPOINT ["/opt/shieldwall/bin/shieldwall"]
+CMD ["client", "run", "--client-dir", "site", "--data", "/data"]
