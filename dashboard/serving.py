@@ -14,7 +14,7 @@ from dashboard.app import create_app
 from dashboard.tls import certificate_files
 from fl_core.addresses import split_address
 from fl_core.errors import InputError
-from fl_core.files import is_in_use
+from fl_core.files import locked
 from fl_server.folder import ServerFolder
 from fl_server.server import running
 from fl_server.worker import Worker
@@ -40,8 +40,8 @@ def run_coordinator(folder: ServerFolder, evaluation_data: str | None) -> None:
 
 
 async def serve(folder: ServerFolder, worker: Worker, stop: asyncio.Event) -> None:
-    if is_in_use(folder.path):
-        raise InputError(f"{folder.path} is in use. Is its coordinator running already?")
+    with locked(folder.path):
+        pass  # A second coordinator should hear that the folder is taken, and not that the port is.
     # `--server-dir` sends its token whenever the folder is locked, so the port is ours from before until after.
     with _bind(folder.settings.http) as port:
         await _serve(folder, worker, stop, port)

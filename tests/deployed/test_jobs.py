@@ -1,6 +1,7 @@
 import shutil
 import threading
 
+import httpx
 import numpy as np
 import pytest
 
@@ -150,3 +151,11 @@ def test_one_clients_outsize_ledger_does_not_spoil_the_report(federation, spent_
         (False, None),
         (True, 0),
     ]
+    federation.run_daemon(spent_device[0])
+    eventually(lambda: not federation.remote.get("/accounts")[0]["computed"])
+    metrics = httpx.get(
+        f"{federation.url}/metrics",
+        headers={"Authorization": f"Bearer {federation.folder.operator_token()}"},
+        trust_env=False,
+    )
+    assert 'shieldwall_client_epsilon_spent{client="a",unit="record"} +Inf' in metrics.text

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fl_core import messages as m
 from fl_core.errors import Reason
+from fl_core.messages import Confirmation
 from fl_server.coordinator import GATHER_SECONDS, MAX_FAILURES_RUNNING, Coordinator, Progress
 from fl_server.effects import CloseRound, OpenRound, Send
 from fl_server.selection import select
@@ -187,3 +188,16 @@ def test_a_client_cannot_end_a_job_without_dp_by_pleading_a_spent_budget():
     coordinator.receive("c00", m.Answer("job", Reason.BUDGET_SPENT, "spent"), 0)
     assert coordinator.tick(0) == []
     assert coordinator.waiting_for == "4 clients; 3 available; refused by c00: spent"
+
+
+def test_a_revoked_clients_upload_takes_its_group_out_of_the_round():
+    def revoke_once_it_has_uploaded(name, message):
+        if isinstance(message, Confirmation) and name == "c00":
+            assert network.coordinator.expel(name, 0) == []
+            return None
+        return message
+
+    network = Network(make_job(), zero_model(), make_clients(8), revoke_once_it_has_uploaded, "job")
+    record = next(effect.record for effect in network.run() if isinstance(effect, CloseRound))
+    assert {"c00" in group.members: group.left_out for group in record.groups} == {True: Reason.REVOKED, False: None}
+    assert (record.status, len(record.summed)) == ("committed", 4)
