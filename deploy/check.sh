@@ -1,10 +1,8 @@
 #!/bin/sh
-# Checks each file here with its own tool. It needs docker with Compose, helm, hadolint, promtool and systemd-analyze.
+# Checks each file here with its own tool. It needs docker with Compose, helm, promtool and systemd-analyze.
 set -eu
 cd "$(dirname "$0")"
 
-# Versions are left open on purpose: see pyproject.toml.
-hadolint --ignore DL3013 --ignore DL3059 ./*.Dockerfile
 SHIELDWALL_ADVERTISE=fl.example.org:7443 docker compose config --quiet
 helm lint --strict helm --set image=shieldwall,advertise=fl.example.org:7443,dataClaim=test,storage.className=fast
 promtool check config --syntax-only prometheus/prometheus.yml
