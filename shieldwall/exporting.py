@@ -1,5 +1,6 @@
 """`export`: a stored model as one ONNX file, written only once ONNX Runtime agrees with torch."""
 
+import io
 import json
 import logging
 import warnings
@@ -69,19 +70,23 @@ def _graph(model: nn.Module, shape: tuple[int, ...]) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            program: Any = torch.onnx.export(
-                model,
-                (torch.zeros(2, *shape),),
-                input_names=["pixels"],
-                output_names=["logits"],
-                dynamic_shapes=({0: torch.export.Dim("batch", max=65_535)},),
-                opset_version=_OPSET,
-                dynamo=True,
-                verbose=False,
-            )
+            return _exported(model, (torch.zeros(2, *shape),))
     except Exception as error:  # a site's own model can fail in any way
         raise ShieldwallError(f"torch cannot export this model: {printable(str(error.__cause__ or error))}") from None
-    return program.model_proto
+
+
+def _exported(model: nn.Module, example: tuple[torch.Tensor]) -> Any:
+    import onnx
+
+    common: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["logits"], "opset_version": _OPSET}
+    if torch.__version__ >= "2.9":
+        batch = ({0: torch.export.Dim("batch", max=65_535)},)
+        program: Any = torch.onnx.export(model, example, dynamic_shapes=batch, dynamo=True, verbose=False, **common)
+        return program.model_proto
+    # The newer exporter of an older torch fails on batch norm, with today's onnxscript.
+    file: Any = io.BytesIO()
+    torch.onnx.export(model, example, file, dynamic_axes={"pixels": {0: "batch"}, "logits": {0: "batch"}}, **common)
+    return onnx.load_from_string(file.getvalue())
 
 
 @torch.no_grad()

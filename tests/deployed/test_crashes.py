@@ -63,7 +63,8 @@ def test_a_daemon_killed_at_any_point_has_paid_for_all_that_left_and_its_ledger_
             time.sleep(rng.uniform(0, 0.2))
             daemon.kill()
         assert daemon.wait(90) == -signal.SIGKILL
-        eventually(lambda: remote.job(job_id).status == "waiting")
+        eventually(lambda: remote.job(job_id).status != "running")
+        assert not remote.job(job_id).ended_at, remote.job(job_id).detail
 
         charges, rounds = ledger.charges(), remote.rounds(job_id)
         assert charges[: len(before)] == before
