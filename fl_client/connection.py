@@ -32,7 +32,7 @@ class Connection:
     ) -> None:
         self._channel = channel_of(folder)
         self._deliver, self._heartbeat = deliver, heartbeat
-        self._unsent: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self._unsent: queue.Queue[Message | None] = queue.Queue()
         self._call = FederationStub(self._channel).Attend(self._frames())
         threading.Thread(target=self._read, name="reader", daemon=True).start()
 

@@ -59,7 +59,7 @@ class Engine:
         # Never lowered, so that a late upload for an earlier, larger job is discarded and not taken for an attack.
         self.upload_limit_bytes = 0
         self._jobs, self._registry, self._worker = jobs, registry, worker
-        self._events: queue.SimpleQueue[tuple[float, Callable[[], None], Future[None]]] = queue.SimpleQueue()
+        self._events: queue.Queue[tuple[float, Callable[[], None], Future[None]]] = queue.Queue()
         self._evaluations = ThreadPoolExecutor(1, "evaluation")
         self._unscored: set[tuple[str, int]] = set()
         self._stopping = threading.Event()
