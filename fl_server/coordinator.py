@@ -124,7 +124,10 @@ class Coordinator:
 
     def receive(self, name: str, message: Message, now: float) -> list[Effect]:
         if isinstance(message, Answer) and message.job_id == self.job_id:
-            self._answers[name], self._held_versions[name] = message, message.held_version
+            # A job is offered twice, and the later answer may have crossed a plan that brought the model.
+            if name not in self._answers:
+                self._held_versions[name] = message.held_version
+            self._answers[name] = message
             self._next_look = -math.inf
         if self.round is None or not isinstance(message, RoundMessage):
             return []

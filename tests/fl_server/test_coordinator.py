@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fl_core import messages as m
 from fl_core.errors import Reason
-from fl_core.messages import Confirmation
+from fl_core.messages import NO_VERSION, Answer, Confirmation, Plan, Ready
 from fl_server.coordinator import GATHER_SECONDS, MAX_FAILURES_RUNNING, Coordinator, Progress
 from fl_server.effects import CloseRound, OpenRound, Send
 from fl_server.selection import select
@@ -201,3 +201,18 @@ def test_a_revoked_clients_upload_takes_its_group_out_of_the_round():
     record = next(effect.record for effect in network.run() if isinstance(effect, CloseRound))
     assert {"c00" in group.members: group.left_out for group in record.groups} == {True: Reason.REVOKED, False: None}
     assert (record.status, len(record.summed)) == ("committed", 4)
+
+
+def test_an_answer_that_crosses_the_first_plan_does_not_bring_the_whole_model_again():
+    bases = []
+
+    def answer_again(name, message):
+        if isinstance(message, Ready):
+            network.coordinator.receive(name, Answer("job", None, "", NO_VERSION), 0)
+        if isinstance(message, Plan):
+            bases.append(message.base_version)
+        return message
+
+    network = Network(make_job(rounds=2), zero_model(), make_clients(4), answer_again, "job")
+    list(network.run())
+    assert bases == [NO_VERSION] * 4 + [0] * 4
