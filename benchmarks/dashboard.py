@@ -3,6 +3,7 @@
 Run it as `python -m benchmarks.dashboard`.
 """
 
+import logging
 import os
 import statistics
 import tempfile
@@ -95,6 +96,7 @@ def slow_learner(name: str) -> ToyLearner:
 
 
 def main() -> None:
+    logging.getLogger("fl_client").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch, Federation(Path(scratch)) as federation:
         fill(federation.folder, clients=1000, rounds=10_000, per_round=100)
         federation.spawn("shieldwall", "server", "run", "--server-dir", federation.folder.path)

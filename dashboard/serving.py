@@ -74,6 +74,9 @@ async def _serve(folder: ServerFolder, worker: Worker, stop: asyncio.Event, port
 def _bind(address: str) -> socket.socket:
     host, port = split_address(address, "--http")
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        bound = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError:
         raise InputError(f"Cannot listen on {address}. Free the port, or change `http` in server.json.") from None
+    # Connections inherit it. Without it, each body waits 40 ms for the headers to be acknowledged.
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return bound

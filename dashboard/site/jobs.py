@@ -69,9 +69,8 @@ def job_page(id: str, request: Request, server: TheServer) -> Response:
 
 
 def _charts(server: Server, stored: StoredJob) -> dict[str, charts.Figure]:
-    scores = server.jobs.scores(stored.id)
-    scores = scores[:: -max(1, math.ceil(len(scores) / _MOST_POINTS))][::-1]
-    traffic = server.history.traffic(stored.id, stride=max(1, math.ceil(stored.rounds_completed / _MOST_POINTS)))
+    stride = max(1, math.ceil(stored.rounds_completed / _MOST_POINTS))
+    scores, traffic = server.history.scores(stored.id, stride=stride), server.history.traffic(stored.id, stride=stride)
     return {
         "accuracy": charts.accuracy(
             [(score.version, score.clean_accuracy) for score in scores],

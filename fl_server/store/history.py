@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, func, select
 from sqlalchemy.dialects.sqlite import insert
 
-from fl_server.records import RoundRecord
+from fl_server.records import RoundRecord, Score
 from fl_server.store.database import Database
 from fl_server.store.schema import attendance, checkpoints, jobs, rounds
 
@@ -77,6 +77,18 @@ class History:
         )
         with self._database.connect() as db:
             return [Traffic(*values) for values in db.execute(query)]
+
+    def scores(self, job_id: str, *, stride: int) -> list[Score]:
+        """The last in each stretch of `stride` rounds. SQLite takes the other columns from the row of the maximum."""
+        row = checkpoints.c
+        query = (
+            select(func.max(row.version), row.clean_accuracy, row.robust_accuracy)
+            .where(row.job_id == job_id, row.clean_accuracy.is_not(None))
+            .group_by((row.version - 1) // stride)
+            .order_by(func.max(row.version))
+        )
+        with self._database.connect() as db:
+            return [Score(*values) for values in db.execute(query)]
 
     def checkpoints(self, job_id: str, *, offset: int, limit: int) -> list[Checkpoint]:
         row = checkpoints.c
