@@ -52,7 +52,15 @@ class Authority:
             x509.BasicConstraints(True, 0), critical=True
         )
         signs_certificates = x509.KeyUsage(
-            *[False] * 5, key_cert_sign=True, crl_sign=True, encipher_only=False, decipher_only=False
+            digital_signature=False,
+            content_commitment=False,
+            key_encipherment=False,
+            data_encipherment=False,
+            key_agreement=False,
+            key_cert_sign=True,
+            crl_sign=True,
+            encipher_only=False,
+            decipher_only=False,
         )
         return cls(key, _signed(builder.add_extension(signs_certificates, critical=True), key))
 
