@@ -56,6 +56,7 @@ def test_an_operator_runs_a_job_from_the_browser(federation, page):
     page.get_by_role("button", name="Submit this job").click()
 
     expect(page.locator("[aria-current=step]")).to_have_text("Training")
+    page.wait_for_load_state()
     page.get_by_label("Deadline in seconds").fill("900")
     page.get_by_role("button", name="Pause").click()
     expect(page.locator("#status")).to_have_text("paused")
