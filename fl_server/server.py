@@ -132,6 +132,7 @@ async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]
             if ended:
                 await asyncio.wait([ended])
             await port.stop(None)
+            await service.settle()
             worker.stop()
             database.dispose()
         ended.result()

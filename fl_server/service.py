@@ -105,6 +105,17 @@ class FederationService:
         self._polls: dict[tuple[str, str], asyncio.Future[Answer]] = {}
         # Held while a name changes hands, so that a replaced device cannot slip in between the two steps.
         self._admission = asyncio.Lock()
+        self._under_way: set[asyncio.Future[Any]] = set()
+
+    async def settle(self) -> None:
+        """gRPC's `stop` returns while its handlers still run. They must end before the store and the loop do."""
+        while self._under_way and (await asyncio.wait(self._under_way, timeout=_LAST_WRITE_SECONDS))[0]:
+            pass
+
+    def _track(self, task: asyncio.Future[Any] | None) -> None:
+        if task:
+            self._under_way.add(task)
+            task.add_done_callback(self._under_way.discard)
 
     async def poll(self, offer: Offer) -> dict[str, Answer | None]:
         """Asks every connected client whether it would take a job. None for one that does not say in time."""
@@ -130,6 +141,7 @@ class FederationService:
         await asyncio.wrap_future(expelled)
 
     async def Enrol(self, request: EnrolRequest, context: Context) -> AsyncIterator[EnrolReply]:
+        self._track(asyncio.current_task())
         try:
             # Shielded: a caller that hangs up halfway must not leave its predecessor connected.
             member, certificate = await asyncio.shield(self._enrol(_caller(context), request.certificate_request))
@@ -143,6 +155,7 @@ class FederationService:
             yield EnrolReply(ledger_entries=entries[start : start + LEDGER_ENTRIES_PER_MESSAGE])
 
     async def Check(self, _: object, context: Context) -> CheckReply:
+        self._track(asyncio.current_task())
         try:
             await asyncio.to_thread(self._registry.require_current, await _member(context))
         except NotAdmittedError as error:
@@ -150,6 +163,7 @@ class FederationService:
         return CheckReply(protocol=PROTOCOL, time=time.time())
 
     async def Attend(self, _: object, context: Context) -> None:
+        self._track(asyncio.current_task())
         caller = await _member(context)
         connection = Connection(caller, context)
         halves = (self._converse(connection), connection.write_forever())
@@ -171,6 +185,7 @@ class FederationService:
         finally:
             for task in tasks:
                 task.cancel()
+                self._track(task)
             connection.cut(code, detail)
             if self.connections.get(caller.name) is connection:
                 del self.connections[caller.name]
@@ -180,6 +195,7 @@ class FederationService:
         await connection.hang_up(code, detail)
 
     async def _enrol(self, caller: Caller, request: bytes) -> tuple[Member, bytes]:
+        self._track(asyncio.current_task())
         async with self._admission:
             member, certificate = await asyncio.to_thread(self._registry.enrol, caller, request)
             if (earlier := self.connections.get(member.name)) and earlier.member != member:
@@ -235,7 +251,9 @@ class FederationService:
         noting = asyncio.to_thread(
             self._registry.note_contact, connection.member, seen.last_contact, version=seen.version, device=seen.device
         )
-        asyncio.ensure_future(noting).add_done_callback(_forget)
+        task = asyncio.ensure_future(noting)
+        task.add_done_callback(_forget)
+        self._track(task)
 
 
 async def _ending_of(half: Awaitable[NoReturn]) -> Exception:

@@ -84,9 +84,16 @@ class Federation(contextlib.ExitStack):
             target=loop.run_until_complete, args=[serve(self.folder, ToyWorker(parameters), stop)]
         )
         thread.start()
+
+        def stop_serving():
+            """Returns the tasks that were left unfinished."""
+            loop.call_soon_threadsafe(stop.set)
+            thread.join()
+            return asyncio.all_tasks(loop)
+
+        self.stop_serving = stop_serving
         self.callback(loop.close)
-        self.callback(thread.join)
-        self.callback(loop.call_soon_threadsafe, stop.set)
+        self.callback(stop_serving)
         self.remote.get("/jobs")
         return self
 

@@ -76,3 +76,10 @@ def test_a_daemon_killed_at_any_point_has_paid_for_all_that_left_and_its_ledger_
         before = charges
 
     assert len(paid) > len(heard_from) > 5
+
+
+def test_a_coordinator_that_is_stopped_ends_its_calls_first(federation):
+    """Calls left to the closing loop would find the store shut, and gRPC would print a traceback for each."""
+    federation.run_sites(4)
+    left = {task.get_coro().__qualname__ for task in federation.stop_serving()}
+    assert left <= {"_schedule_rpc_coro"}  # gRPC's own wrapper, which has only to notice
