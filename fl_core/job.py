@@ -391,7 +391,11 @@ class Job(Section):
     @property
     def quorum(self) -> int:
         """The clients that must be available before a round starts."""
-        return max(self.clients.minimum, self.smallest_group * self.aggregation.groups_needed)
+        return self.quorum_with(self.clients.minimum)
+
+    def quorum_with(self, minimum: int) -> int:
+        """A lower minimum never shrinks a group, or the number of groups that the rule needs."""
+        return max(minimum, self.smallest_group * self.aggregation.groups_needed)
 
     def selected_of(self, available: int) -> int:
         return available if self.clients.per_round == "all" else min(available, self.clients.per_round)

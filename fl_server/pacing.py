@@ -18,5 +18,4 @@ class Pacing:
         return cls(job.clients.deadline_seconds, job.clients.minimum)
 
     def quorum(self, job: Job) -> int:
-        """A lower minimum never shrinks a group, or the number of groups that the rule needs."""
-        return max(self.minimum, job.smallest_group * job.aggregation.groups_needed)
+        return job.quorum_with(self.minimum)

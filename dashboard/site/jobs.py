@@ -30,7 +30,7 @@ def overview(request: Request, server: TheServer) -> Response:
 
 @router.get("/jobs")
 def jobs_page(request: Request, server: TheServer, page: PageNumber = 1) -> Response:
-    pager = Pager(page, sum(server.jobs.counts().values()))
+    pager = Pager(page, server.jobs.count())
     stored = server.jobs.all(offset=pager.offset, limit=ROWS, newest_first=True)
     return render(request, "jobs", jobs=[job_view(server, one) for one in stored], pager=pager)
 

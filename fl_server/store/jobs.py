@@ -90,10 +90,9 @@ class JobStore:
                 if row.id in job_ids
             }
 
-    def counts(self) -> dict[JobStatus, int]:
-        """The job that is running is stored as `waiting`."""
+    def count(self) -> int:
         with self._database.connect() as db:
-            return {row[0]: row[1] for row in db.execute(select(jobs.c.status, func.count()).group_by(jobs.c.status))}
+            return db.execute(select(func.count()).select_from(jobs)).scalar_one()
 
     def first_in_queue(self) -> StoredJob | None:
         return next(iter(self._select(jobs.c.status.not_in(ENDED), limit=1)), None)
