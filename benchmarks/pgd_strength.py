@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from fl_core.job import Norm
+from fl_core.job_sections import Norm
 from fl_core.learning import attacks, models
 from fl_core.learning.evaluation import HeldOut, accuracy, by_gradient, logits_of
 from fl_core.learning.readers import read_data

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from fl_core.errors import Reason
-from fl_core.job import EvaluationAttack
+from fl_core.job_sections import EvaluationAttack
 from fl_server.assessment import Assessment
 from fl_server.records import JobStatus, Phase
 from fl_server.store.history import Attendance

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from fl_core.arrays import Integers
-from fl_core.job import Adversarial, Job
+from fl_core.job import Job
+from fl_core.job_sections import Adversarial
 from fl_core.learning import attacks
 from fl_core.learning.attacks import Attack
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fl_core.arrays import Floats
-from fl_core.job import Adversarial
+from fl_core.job_sections import Adversarial
 from fl_core.privacy.events import Gaussian
 from fl_core.randomness import SecureRandom
 

@@ -9,7 +9,8 @@ from pydantic import Field, field_validator
 from fl_core import documents
 from fl_core.documents import AnyCase, Section
 from fl_core.identity import fingerprint
-from fl_core.job import MAX_GROUP, MIN_GROUP, Job, Label
+from fl_core.job import Job
+from fl_core.job_sections import MAX_GROUP, MIN_GROUP, Label
 from fl_core.messages import Member
 from fl_core.privacy.events import Delta, Unit
 

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from fl_client.effects import Train
 from fl_core.arrays import Floats, Integers
-from fl_core.job import Job, Training
+from fl_core.job import Job
+from fl_core.job_sections import Training
 from fl_core.learning import attacks
 from fl_core.learning.attacks import Attack, Uniform
 from fl_core.learning.augmentation import augment

@@ -13,7 +13,7 @@ from fl_client.policy import Policy
 from fl_core import codec, identity, packing
 from fl_core.arrays import RingElements
 from fl_core.errors import ProtocolError, Reason
-from fl_core.job import MAX_GROUP
+from fl_core.job_sections import MAX_GROUP
 from fl_core.messages import (
     Assignment,
     Confirmation,

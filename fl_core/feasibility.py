@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from fl_core import codec, documents, tally
 from fl_core.errors import ProtocolError
-from fl_core.job import MAX_GROUP, Job
+from fl_core.job import Job
+from fl_core.job_sections import MAX_GROUP
 from fl_core.privacy import client_level
 from fl_core.privacy.calibration import calibrate
 from fl_core.secagg.group import colluders_tolerated, group_sizes

@@ -12,7 +12,8 @@ from pydantic import BaseModel
 from fl_core.arrays import Floats
 from fl_core.errors import InputError
 from fl_core.framing import Framing
-from fl_core.job import Images, Job, Model
+from fl_core.job import Job
+from fl_core.job_sections import Images, Model
 from fl_core.weights import Layout
 
 METADATA_KEY = "shieldwall"

@@ -10,7 +10,8 @@ import numpy as np
 
 from fl_core.arrays import Flags, Integers
 from fl_core.codec import MAX_RING_BITS, Codec
-from fl_core.job import Job, Privacy
+from fl_core.job import Job
+from fl_core.job_sections import Privacy
 from fl_core.privacy.events import MAX_NOISE, Gaussian, Skellam
 
 MAX_CLASSES = 1000

@@ -8,7 +8,7 @@ from scipy.spatial.distance import pdist, squareform
 
 from fl_core.arrays import Floats
 from fl_core.codec import clip_norm
-from fl_core.job import Aggregation
+from fl_core.job_sections import Aggregation
 from fl_server.screening import Screening
 
 _BLOCK = 1 << 14

@@ -14,7 +14,7 @@ from torch import nn
 
 from fl_core.errors import InputError, ShieldwallError, missing_extra, printable
 from fl_core.files import write_atomically
-from fl_core.job import class_names
+from fl_core.job_sections import class_names
 from fl_core.learning import models
 from fl_core.model_file import ModelFile, read_model
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from fl_core.errors import InputError
-from fl_core.job import class_names
+from fl_core.job_sections import class_names
 from fl_core.learning import models
 from fl_core.learning.dataset import scaled
 from fl_core.learning.images.decoding import UnreadableImageError, frame, open_picture

@@ -10,7 +10,7 @@ import math
 from torch import Tensor, nn
 
 from fl_core.errors import InputError
-from fl_core.job import Model
+from fl_core.job_sections import Model
 
 _ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "tanh": nn.Tanh}
 

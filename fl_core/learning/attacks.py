@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fl_core.arrays import Floats
-from fl_core.job import Adversarial, Norm
+from fl_core.job_sections import Adversarial, Norm
 from fl_core.learning.norms import GEOMETRIES, unit_l1
 
 Uniform = Callable[[int], Floats]

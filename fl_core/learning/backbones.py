@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from fl_core.errors import InputError, missing_extra, printable
-from fl_core.job import Model
+from fl_core.job_sections import Model
 
 PREFIX = "backbone."
 

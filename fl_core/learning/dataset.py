@@ -16,7 +16,8 @@ from numpy.typing import ArrayLike, NDArray
 from fl_core.arrays import Floats, Integers
 from fl_core.errors import InputError
 from fl_core.framing import Framing
-from fl_core.job import Job, folded
+from fl_core.job import Job
+from fl_core.job_sections import folded
 from fl_core.learning.images.decoding import frame_array
 
 UNKNOWN_LABEL = -1

@@ -11,7 +11,8 @@ from torch import nn
 from fl_core import batch_statistics
 from fl_core.arrays import Floats
 from fl_core.errors import InputError
-from fl_core.job import Job, Model, class_names
+from fl_core.job import Job
+from fl_core.job_sections import Model, class_names
 from fl_core.learning import backbones, batch_norm, flat, starting
 from fl_core.learning.architectures import BUILT_IN
 from fl_core.learning.devices import suitable_threads

@@ -8,7 +8,8 @@ from PIL import Image
 from pydantic import BaseModel
 
 from fl_core.errors import InputError
-from fl_core.job import Job, class_names, folded
+from fl_core.job import Job
+from fl_core.job_sections import class_names, folded
 from fl_core.learning.dataset import UNKNOWN_LABEL, Dataset
 from fl_core.learning.images.photos import Photos, Skipped
 from fl_core.learning.readers import Source, Sources

@@ -8,7 +8,8 @@ from scipy.optimize import brentq
 
 from fl_core import tally
 from fl_core.errors import InputError
-from fl_core.job import Job, Privacy
+from fl_core.job import Job
+from fl_core.job_sections import Privacy
 from fl_core.privacy import accountant, client_level
 from fl_core.privacy.events import MAX_NOISE, MIN_NOISE, Event, Gaussian
 

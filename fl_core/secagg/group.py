@@ -12,7 +12,8 @@ from dataclasses import dataclass
 
 from fl_core import identity
 from fl_core.errors import ProtocolError, Reason
-from fl_core.job import MAX_GROUP, MIN_GROUP, Job
+from fl_core.job import Job
+from fl_core.job_sections import MAX_GROUP, MIN_GROUP
 from fl_core.messages import Advert, Member
 from fl_core.secagg.masks import is_usable_key
 

@@ -40,7 +40,7 @@ def evaluate(
 ) -> None:
     """Measure a model on the data's test part, clean and under attack."""
     from fl_core.documents import validate
-    from fl_core.job import EvaluationAttack
+    from fl_core.job_sections import EvaluationAttack
     from fl_core.learning.readers import open_data
 
     if attack in (AttackName.FGSM, AttackName.AUTO) and (steps is not None or restarts > 1):

@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, Field
 
 from fl_core.arrays import Floats
 from fl_core.documents import Section
-from fl_core.job import Count, Job
+from fl_core.job import Job
+from fl_core.job_sections import Count
 from fl_core.learning.dataset import Dataset, Parts
 from fl_core.learning.partition import is_natural, split
 from fl_core.learning.readers import read_data

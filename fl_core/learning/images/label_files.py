@@ -13,7 +13,7 @@ from pathlib import Path, PureWindowsPath
 import webencodings
 
 from fl_core.errors import InputError
-from fl_core.job import folded
+from fl_core.job_sections import folded
 from fl_core.learning.images.folders import TEST_NAMES, TRAINING_NAMES, files_under
 from fl_core.learning.images.photos import Photos, Skipped
 

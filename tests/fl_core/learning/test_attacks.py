@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from fl_core.job import Model
+from fl_core.job_sections import Model
 from fl_core.learning import attacks, models
 from fl_core.learning.augmentation import augment
 from fl_core.learning.dataset import Dataset

@@ -6,7 +6,7 @@ from opacus import GradSampleModule
 from torch import nn
 
 from fl_core.errors import InputError
-from fl_core.job import Model
+from fl_core.job_sections import Model
 from fl_core.learning import models
 from fl_core.learning.dp_sgd import PrivateGradient
 from fl_core.learning.record_gradients import record_gradients
