@@ -1,16 +1,17 @@
 """What a client adds to its group's sum: an update, or a tally of the model's answers. No I/O."""
 
+import dataclasses
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
-from fl_client import encoding
+from fl_client import algorithms, encoding
 from fl_client.budget import Quote
-from fl_client.effects import Result, Task
+from fl_client.effects import Effect, Result, StoreModel, Task, Train
 from fl_core import tally
 from fl_core.arrays import Floats, Integers
-from fl_core.codec import Codec
+from fl_core.codec import Codec, quantise
 from fl_core.errors import ProtocolError, Reason
 from fl_core.privacy import client_level
 from fl_core.randomness import SecureRandom
@@ -18,49 +19,117 @@ from fl_core.randomness import SecureRandom
 
 @dataclass
 class HeldModel:
-    """What a client keeps of its current job. The residual is in memory only."""
+    """What a client keeps of its current job. The residual and MOON's model are in memory only."""
 
     job_id: str
     version: int
     weights: Floats = field(repr=False)
     residual: Floats | None = field(default=None, repr=False)
+    previous: Floats | None = field(default=None, repr=False)
+    control: Floats | None = field(default=None, repr=False)
+    """SCAFFOLD's c, with zeros for any statistics. None is all zeros, as for the client's own."""
+    own_control: Floats | None = field(default=None, repr=False)
+
+    def controls(self, parameters: int) -> tuple[Floats, Floats]:
+        zeros = np.zeros(parameters, np.float32)
+        shared = zeros if self.control is None else self.control[:parameters]
+        return shared, zeros if self.own_control is None else self.own_control
+
+    def stored(self) -> StoreModel:
+        return StoreModel(self.job_id, self.version, self.weights, self.control, self.own_control)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What is settled only once the group is known."""
+
+    group_size: int
+    noise_multiplier: float
+    weight: float = 1.0
+    own_count: int = 0
+
+
+@dataclass(frozen=True)
+class Encoded:
+    integers: Integers = field(repr=False)
+    """With all the noise that was charged for."""
+    width: int
+    own_codec: Codec | None = None
 
 
 class Contribution(Protocol):
-    task: Task
     codec: Codec
     quote: Quote
+
+    @property
+    def task(self) -> Task: ...
 
     def accept(self, result: Result | None) -> None:
         """None if the task raised an error. Raises ProtocolError to leave the round."""
 
-    def encode(self, group_size: int, noise_multiplier: float) -> tuple[Integers, int]:
-        """The integers, with all the noise that was charged for, and the width of their ring."""
+    def encode(self, terms: Terms) -> Encoded: ...
+
+    def counted(self) -> list[Effect]:
+        """The coordinator says that the upload is in the new model."""
 
 
 @dataclass
 class Update:
-    task: Task
+    task: Train
     codec: Codec
     quote: Quote
     rng: SecureRandom = field(repr=False)
     held: HeldModel
+    records: int
     _values: Floats = field(init=False, repr=False)
+    _control_change: Floats | None = field(default=None, init=False, repr=False)
 
     def accept(self, result: Result | None) -> None:
-        length = len(self.codec.chosen) + self.codec.statistics
-        self._values = encoding.checked_update(result, self.task.job, length)  # type: ignore[arg-type]
+        training, parameters = self.task.job.training, len(self.codec.chosen)
+        values = encoding.checked_update(result, self.task.job, parameters + self.codec.statistics)  # type: ignore[arg-type]
+        if training.algorithm == "moon":
+            self.held.previous = self.task.weights.copy()
+            self.held.previous[:parameters] += values[:parameters]
+        if training.algorithm == "fednova":
+            update, statistics = np.split(values, [parameters])
+            values = np.concatenate([algorithms.normalised(update, training, self.records), statistics])
+        self._values = values
 
-    def encode(self, group_size: int, noise_multiplier: float) -> tuple[Integers, int]:
+    def encode(self, terms: Terms) -> Encoded:
         """The residual is spent here: from now on the group may be unmasked, whether we hear of it or not."""
-        job, used = self.task.job, self.codec
-        width = client_level.ring_width(job, used.count, used.bits, group_size, noise_multiplier)
+        job, used, values = self.task.job, self.codec, self._values * np.float32(terms.weight)
+        if terms.own_count:
+            used = encoding.own_codec(values, self.held.residual, used, terms.own_count)
+        width = client_level.ring_width(job, used.count, used.bits, terms.group_size, terms.noise_multiplier)
         rounding = _rounding(self.task, self.rng)
-        integers, self.held.residual = encoding.encode(self._values, self.held.residual, job, used, rounding)
+        integers, self.held.residual = encoding.encode(values, self.held.residual, job, used, rounding)
+        if used.control_step:
+            integers = np.concatenate([integers, self._encode_control(rounding)])
         if job.privacy and job.privacy.unit == "client":
-            variance = client_level.mechanism(job.privacy.clip, used.count, used.bits, noise_multiplier).variance
-            integers = integers + self.rng.skellam(used.length, _own_share(variance, self, group_size))
-        return integers, width
+            variance = client_level.mechanism(job.privacy.clip, used.count, used.bits, terms.noise_multiplier).variance
+            integers = integers + self.rng.skellam(used.length, _own_share(variance, self, terms.group_size))
+        return Encoded(integers, width, used if terms.own_count else None)
+
+    def counted(self) -> list[Effect]:
+        """cᵢ moves by just what was sent, and only now, so that c stays the mean of the clients' own."""
+        if self._control_change is None:
+            return []
+        own = self.held.controls(len(self.codec.chosen))[1].copy()
+        own[self.codec.chosen] += self._control_change
+        self.held.own_control = own
+        return [self.held.stored()]
+
+    def _encode_control(self, rounding: np.random.Generator) -> Integers:
+        job, used, parameters = self.task.job, self.codec, len(self.codec.chosen)
+        change = algorithms.control_change(
+            self._values[:parameters],
+            self.held.controls(parameters)[0],
+            rate=job.training.rate_at(self.task.version, job.rounds),
+            steps=job.training.effective_steps(self.records),
+        )
+        integers = quantise(change[used.chosen], dataclasses.replace(used, step=used.control_step), rounding)
+        self._control_change = integers * used.control_step
+        return integers
 
 
 @dataclass
@@ -76,16 +145,19 @@ class Tally:
             raise ProtocolError(Reason.TRAINING_FAILED, "the evaluation failed; the site's log has the cause")
         self._counts = (np.zeros(self.codec.length) if result is None else result).astype(np.int64)
 
-    def encode(self, group_size: int, noise_multiplier: float) -> tuple[Integers, int]:
+    def encode(self, terms: Terms) -> Encoded:
         """The noise follows from the job alone, whatever the group's members asked for."""
         job, counts, length = self.task.job, self._counts, self.codec.length
         if job.unit == "record":
             # Rounding the noised count is post-processing.
             counts = counts + self.rng.normal(length, tally.noise_variance(job) ** 0.5).round().astype(np.int64)
         elif job.unit == "client":
-            noise = self.rng.skellam(length, _own_share(tally.noise_variance(job), self, group_size))
+            noise = self.rng.skellam(length, _own_share(tally.noise_variance(job), self, terms.group_size))
             counts = tally.evenly_weighted(counts, _rounding(self.task, self.rng)) + noise
-        return counts, self.codec.bits
+        return Encoded(counts, self.codec.bits)
+
+    def counted(self) -> list[Effect]:
+        return []
 
 
 def _rounding(task: Task, rng: SecureRandom) -> np.random.Generator:

@@ -36,11 +36,13 @@ class StoreGroup:
 
 @dataclass(frozen=True)
 class StoreModel:
-    """So that its frozen values need not be downloaded again after a restart. Losing it does no other harm."""
+    """So that a restart neither downloads the frozen values again nor loses SCAFFOLD's control variates."""
 
     job_id: str
     version: int
     weights: Floats = field(repr=False)
+    control: Floats | None = field(default=None, repr=False)
+    own_control: Floats | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,10 @@ class Train(Task):
     dp_sgd: Gaussian | None
     """Under record-level DP, the very event that was charged."""
     rng: SecureRandom = field(repr=False)
+    correction: Floats | None = field(default=None, repr=False)
+    """SCAFFOLD's c − cᵢ, which is added to each gradient."""
+    previous: Floats | None = field(default=None, repr=False)
+    """For MOON: the weights that this client's last round of training ended with."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,12 @@ class Profile:
     """Sums over the records of their `contrast.moments`. Private: only a charged release may use them."""
     statistics: int = 0
     layout_digest: bytes = b""
+    validating: int = 0
+    """How many of the records tune the attack, and are not trained on."""
+
+    @property
+    def trained_on(self) -> int:
+        return self.records - self.validating
 
     @property
     def moving(self) -> int:

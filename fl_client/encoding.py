@@ -1,24 +1,28 @@
 """From a trained update to ring elements: residual, chosen coordinates, grid, and client-level noise."""
 
+import dataclasses
 import math
 
 import numpy as np
 
 from fl_core import codec as grid
 from fl_core.arrays import Floats, Integers
-from fl_core.codec import Codec
+from fl_core.codec import STEP_RANGE, Codec
 from fl_core.errors import ProtocolError, Reason
 from fl_core.job import Job
+from fl_core.job_sections import COARSE_BITS
 from fl_core.messages import Plan
 from fl_core.privacy import client_level
-
-_STEP_RANGE = (1e-30, 1e30)
 
 
 def read_codec(plan: Plan, job: Job, parameters: int, statistics: int = 0) -> Codec:
     """The plan's codec, if it is one that the job allows."""
-    codec = Codec.from_bitmap(plan.coordinates, parameters, plan.bits, plan.step, statistics)
-    allowed = codec.count in (parameters, job.sparse_count(parameters))
+    codec = Codec(grid.chosen_by(plan.coordinates, parameters), plan.bits, plan.step, statistics, plan.control_step)
+    allowed = codec.count in (parameters, *job.sparse_counts(parameters))
+    if job.training.algorithm == "scaffold":
+        allowed = allowed and STEP_RANGE[0] < codec.control_step < STEP_RANGE[1]
+    else:
+        allowed = allowed and codec.control_step == 0
     if job.privacy and job.privacy.unit == "client":
         # The charge is in grid steps, so the grid must be the one that it assumes.
         allowed = allowed and codec.bits == job.bits
@@ -26,8 +30,12 @@ def read_codec(plan: Plan, job: Job, parameters: int, statistics: int = 0) -> Co
             codec.step, client_level.private_step(job.privacy.clip, codec.count, job.bits)
         )
     else:
-        allowed = allowed and codec.bits in (job.bits, max(job.bits, grid.OPENING_BITS))
-    if not (allowed and _STEP_RANGE[0] < codec.step < _STEP_RANGE[1]):
+        allowed = allowed and codec.bits in (
+            job.bits,
+            max(job.bits, grid.OPENING_BITS),
+            *[COARSE_BITS] * job.adapts_bits,
+        )
+    if not (allowed and STEP_RANGE[0] < codec.step < STEP_RANGE[1]):
         raise ProtocolError(Reason.BAD_MESSAGE, "the round's codec is not one that the job allows")
     return codec
 
@@ -48,6 +56,13 @@ def checked_update(update: Floats | None, job: Job, length: int) -> Floats:
     raise problem
 
 
+def own_codec(update: Floats, residual: Floats | None, planned: Codec, count: int) -> Codec:
+    """The client's `count` largest values, on a grid that just spans them."""
+    sizes = np.abs(update[: len(planned.chosen)].astype(np.float64) + (0 if residual is None else residual))
+    step = max(min(float(sizes.max()), STEP_RANGE[1] / 2) / grid.levels(planned.bits), 2 * STEP_RANGE[0])
+    return dataclasses.replace(planned, chosen=grid.largest(sizes, count), step=step)
+
+
 def encode(
     update: Floats, residual: Floats | None, job: Job, codec: Codec, rng: np.random.Generator
 ) -> tuple[Integers, Floats]:
@@ -63,5 +78,5 @@ def encode(
     else:
         integers = grid.quantise(pending[codec.chosen], codec, rng)
     # The cap keeps every value of the residual within float32.
-    left = grid.next_residual(pending, integers, codec, update_norm=min(update_norm, _STEP_RANGE[1]))
+    left = grid.next_residual(pending, integers, codec, update_norm=min(update_norm, STEP_RANGE[1]))
     return np.concatenate([integers, grid.quantise_statistics(statistics, codec, rng)]), left.astype(np.float32)

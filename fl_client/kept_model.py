@@ -1,8 +1,9 @@
-"""The site's copy of the last whole model that it downloaded. It is a cache: each use is checked by hash."""
+"""The site's copy of a model that it downloaded, and of its control variate. A model is checked by hash in use."""
 
 import logging
 from pathlib import Path
 
+import numpy as np
 import safetensors
 import safetensors.numpy
 
@@ -17,7 +18,8 @@ _FILE_NAME = "model.safetensors"
 
 
 def keep(cache: Path, model: StoreModel) -> None:
-    content = safetensors.numpy.save({"weights": model.weights}, {"job": model.job_id, "version": str(model.version)})
+    arrays = {name: values for name, values in vars(model).items() if isinstance(values, np.ndarray)}
+    content = safetensors.numpy.save(arrays, {"job": model.job_id, "version": str(model.version)})
     try:
         make_private_folder(cache)
         write_atomically(cache / _FILE_NAME, content)
@@ -28,6 +30,8 @@ def keep(cache: Path, model: StoreModel) -> None:
 def kept(cache: Path) -> HeldModel | None:
     try:
         with safetensors.safe_open(cache / _FILE_NAME, "np") as file:
-            return HeldModel(file.metadata()["job"], int(file.metadata()["version"]), file.get_tensor("weights"))
+            names = file.keys()
+            arrays = {name: file.get_tensor(name) for name in names}
+            return HeldModel(file.metadata()["job"], int(file.metadata()["version"]), **arrays)
     except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError):
         return None

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fl_client import contrast
+from fl_client import contrast, objectives
 from fl_client.attack_tuning import AttackTuner, split_for_validation
 from fl_client.effects import Profile, Score, Task, Train
 from fl_client.scoring import tally_of
@@ -72,13 +72,17 @@ class TorchLearner:
         return Records(data, labels, job.model.input, self._device)
 
     def _profile(self, job: Job) -> Profile:
-        layout = flat.layout_of(models.build_checked(job, self._build))
+        layout = flat.layout_of(model := models.build_checked(job, self._build))
+        if job.training.algorithm == "moon":
+            objectives.require_representation(model, job)
         records, sums = self._records(job)[0], np.zeros(2)
         if job.adversarial and job.adversarial.radius_scale:
             for rows in records.chunks(_most_at_once(job)):
                 sums += (records.labels[rows] != UNKNOWN_LABEL) @ contrast.moments(records.data.pixels(rows))
         moments = (float(sums[0]), float(sums[1]))
-        return Profile(len(records.labels), layout.parameters, layout.size, moments, layout.statistics, layout.digest)
+        count = len(records.labels)
+        validating = len(split_for_validation(job, count)[1])
+        return Profile(count, layout.parameters, layout.size, moments, layout.statistics, layout.digest, validating)
 
     def train(self, task: Train, stopped: Callable[[], bool]) -> Floats:
         job, records = task.job, self._records(task.job)[0]

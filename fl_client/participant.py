@@ -4,6 +4,7 @@ The daemon and the simulator both drive this object. It trusts nothing that the 
 it vets the job, prices each round itself, and has the charge stored before it so much as trains.
 """
 
+import dataclasses
 import re
 from collections.abc import Callable, Iterable
 
@@ -12,7 +13,7 @@ import numpy as np
 from fl_client import contrast, encoding
 from fl_client.budget import Budget, Engagement
 from fl_client.contributions import Contribution, HeldModel, Tally, Update
-from fl_client.effects import Effect, Profile, Result, Score, Send, StopTraining, StoreCharge, StoreModel, Task, Train
+from fl_client.effects import Effect, Profile, Result, Score, Send, StopTraining, StoreCharge, Task, Train
 from fl_client.turn import Site, Turn
 from fl_core import tally
 from fl_core.errors import InputError, ProtocolError, Reason
@@ -59,7 +60,9 @@ class Participant:
                 return [*self.leave_round(), *self._accept(message, now)]
             if self._turn is None or self._turn.address != address:
                 return []
-            return self.leave_round() if isinstance(message, RoundClosed) else self._turn.receive(message)
+            if isinstance(message, RoundClosed):
+                return [*(self._turn.contribution.counted() if message.counted else []), *self.leave_round()]
+            return self._turn.receive(message)
         except ProtocolError as error:
             return self._refuse(address, error, ends_the_job=isinstance(message, Plan))
 
@@ -128,12 +131,13 @@ class Participant:
         if evaluation:
             contribution: Contribution = Tally(Score(*work), codec, quote, self.site.rng)
         else:
-            task = Train(*work, _radius(job, profile, charge), quote.dp_sgd, rng)
-            contribution = Update(task, codec, quote, self.site.rng, held)
+            correction = np.subtract(*held.controls(profile.parameters)) if codec.control_step else None
+            task = Train(*work, _radius(job, profile, charge), quote.dp_sgd, rng, correction, held.previous)
+            contribution = Update(task, codec, quote, self.site.rng, held, profile.trained_on)
         self._turn = Turn(self.site, engagement, contribution, plan.model_hash)
         effects: list[Effect] = [StoreCharge(charge), Send(LedgerCopy((charge.model_dump_json(),)))]
         if plan.base_version == NO_VERSION and profile.size > profile.moving:
-            effects.append(StoreModel(plan.job_id, plan.version, held.weights))
+            effects.append(held.stored())
         # Said ahead of time, so that no round is planned around a client that would refuse it.
         if job.privacy and (outlook := self._answer(plan.job_id, plan.spec)).reason:
             effects.append(Send(outlook))
@@ -158,6 +162,7 @@ class Participant:
     def _download(self, plan: Plan, profile: Profile) -> HeldModel | None:
         """None if the changes do not give the announced model, and the whole one is needed."""
         held, whole = self._held_of(plan.job_id), plan.base_version == NO_VERSION
+        control = None if whole or held is None else held.control
         try:
             if whole:
                 weights = apply_changes(np.zeros(profile.size, np.float32), b"", plan.values, profile.size)
@@ -165,13 +170,17 @@ class Participant:
                 return None
             else:
                 weights = apply_changes(held.weights, plan.changed, plan.values, profile.moving)
-            if model_hash(weights) != plan.model_hash:
+            if plan.control:
+                base = np.zeros(profile.moving, np.float32) if control is None else control
+                control = apply_changes(base, plan.changed, plan.control, profile.moving)
+            if model_hash(weights, control) != plan.model_hash:
                 raise ProtocolError(Reason.WRONG_MODEL, "the model does not match its hash")
         except ProtocolError:
             if whole:
                 raise
             return None
-        self._held = HeldModel(plan.job_id, plan.version, weights, held.residual if held else None)
+        held = held or HeldModel(plan.job_id, plan.version, weights)
+        self._held = dataclasses.replace(held, version=plan.version, weights=weights, control=control)
         return self._held
 
 

@@ -10,15 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from fl_client.effects import Train
+from fl_client.objectives import GradientTerms, objective_of
 from fl_core.arrays import Floats, Integers
 from fl_core.job import Job
-from fl_core.job_sections import Training
 from fl_core.learning import attacks
 from fl_core.learning.attacks import Attack, Uniform
 from fl_core.learning.augmentation import augment
 from fl_core.learning.batch_norm import enter_training
 from fl_core.learning.dataset import UNKNOWN_LABEL, Dataset
 from fl_core.learning.devices import mixed_precision
+from fl_core.learning.losses import Objective
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,13 @@ class LocalTraining:
     def run(self, rows: Integers, stopped: Callable[[], bool]) -> None:
         job = self.task.job
         trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        rate = learning_rate(job.training, self.task.version, job.rounds)
-        optimizer = torch.optim.SGD(trainable, lr=rate, momentum=job.training.momentum)
-        for _ in self._private_gradients() if job.unit == "record" else self._plain_gradients(rows):
+        training, rate = job.training, job.training.rate_at(self.task.version, job.rounds)
+        optimizer = torch.optim.SGD(trainable, lr=rate, momentum=training.momentum, weight_decay=training.weight_decay)
+        objective, terms = objective_of(self.task, self.model), GradientTerms(self.task, trainable)
+        for _ in self._private_gradients(objective) if job.unit == "record" else self._plain_gradients(rows, objective):
             if stopped():
                 return
+            terms.add()
             optimizer.step()
 
     @functools.cached_property
@@ -65,7 +68,7 @@ class LocalTraining:
     def _clean_fraction(self) -> float:
         return self.task.job.adversarial.clean_fraction if self.task.job.adversarial else 1.0
 
-    def _plain_gradients(self, rows: Integers) -> Iterator[None]:
+    def _plain_gradients(self, rows: Integers, objective: Objective) -> Iterator[None]:
         """Leaves each step's gradient on the model's parameters."""
         training, rng = self.task.job.training, np.random.default_rng(self.task.seed)
         batches, owed = _shuffled_batches(rows, training.batch_size, rng), 0.0
@@ -82,19 +85,20 @@ class LocalTraining:
                 with mixed_precision(self.records.device):
                     if clean < len(inputs):
                         inputs[clean:] = self._craft(inputs[clean:], targets[clean:], rng.random)
-                    outputs = enter_training(self.model, len(inputs))(inputs)
-                    losses = nn.functional.cross_entropy(outputs, targets, reduction="none")
+                    losses = objective(enter_training(self.model, len(inputs)), inputs, targets)
                 ((losses * weights).sum() / whole_weight).backward()
             yield
 
-    def _private_gradients(self) -> Iterator[None]:
+    def _private_gradients(self, objective: Objective) -> Iterator[None]:
         """Runs exactly the mechanism that was charged: its sample rate, its noise and its steps. In full precision."""
         from fl_core.learning.dp_sgd import PrivateGradient, even_chunks  # Opacus takes a second to import
 
         event, privacy, rng, count = self.task.dp_sgd, self.task.job.privacy, self.task.rng, len(self.records.labels)
         if event is None or privacy is None:
             raise ValueError("record-level training without a charge")
-        gradient = PrivateGradient(self.model, self.records.input_shape, clip=privacy.clip, most_at_once=self.at_once)
+        gradient = PrivateGradient(
+            self.model, self.records.input_shape, clip=privacy.clip, most_at_once=self.at_once, objective=objective
+        )
         # How much the attack draws depends on the batch, so it has a stream of its own.
         uniform = rng.fork().uniform
         for _ in range(event.steps):
@@ -129,12 +133,6 @@ def record_weights(job: Job, labels: Integers) -> Floats:
     else:
         by_class = np.array(given or np.ones(job.class_count))
     return (known * (by_class / by_class.max())[labels]).astype(np.float32)
-
-
-def learning_rate(training: Training, version: int, rounds: int) -> float:
-    if training.schedule == "cosine":
-        return training.learning_rate * (1 + math.cos(math.pi * version / rounds)) / 2
-    return training.learning_rate
 
 
 def _shuffled_batches(rows: Integers, size: int, rng: np.random.Generator) -> Iterator[Integers]:

@@ -1,12 +1,13 @@
 """A client's part in one round, from its group's assignment to its shares for the unmasking. No I/O."""
 
+import dataclasses
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from fl_client.budget import Engagement
-from fl_client.contributions import Contribution
+from fl_client.contributions import Contribution, Encoded, Terms
 from fl_client.effects import Effect, Result, Send, StoreGroup
 from fl_client.masking import Masking
 from fl_client.policy import Policy
@@ -50,17 +51,18 @@ class Turn:
         self.task = contribution.task
         self.address = (engagement.job_id, self.task.round)
         self._site, self._engagement, self._job = site, engagement, engagement.job
-        self._contribution, self._quote, self._model_hash = contribution, contribution.quote, model_hash
+        self.contribution, self._quote, self._model_hash = contribution, contribution.quote, model_hash
         self._expected: type[RoundMessage] | None = None
         self._ready = False
-        self._group_size = 1
+        self._terms = Terms(1, self._quote.noise_multiplier)
 
     def trained(self, result: Result | None) -> list[Effect]:
         if self._ready:
             return []
-        self._contribution.accept(result)
+        self.contribution.accept(result)
         self._ready, self._expected = True, Assignment
-        return [Send(Ready(*self.address))]
+        declared = self._engagement.profile.trained_on if self._job.declares_records else 0
+        return [Send(Ready(*self.address, declared))]
 
     def receive(self, message: RoundMessage) -> list[Effect]:
         """Each request is answered once, in order. So there is one upload and one unmasking a round."""
@@ -72,15 +74,32 @@ class Turn:
 
     def _join_group(self, assignment: Assignment) -> list[Effect]:
         site, members = self._site, assignment.members
+        self._terms = self._agreed_terms(assignment)
         if not self._job.masked:
-            values, width = self._encode(self._quote.noise_multiplier)
-            return [Send(Upload(*self.address, self._quote.noise_multiplier, packing.pack(values, width)))]
+            return [Send(self._open_upload(self.contribution.encode(self._terms)))]
         self._check_members(members)
-        self._group_size = len(members)
-        setting = (self._engagement.spec_digest, self._model_hash, self._contribution.codec.digest)
-        group = Group(assignment.job_id, assignment.round, assignment.group, members, *setting)
+        setting = (self._engagement.spec_digest, self._model_hash, self.contribution.codec.digest)
+        group = Group(
+            assignment.job_id, assignment.round, assignment.group, members, *setting, assignment.full_weight_records
+        )
         self._masking = Masking(group, site.name, site.key, self._quote.noise_multiplier, site.rng)
         return [*self._hold_to_first_group(members), Send(self._masking.advert)]
+
+    def _agreed_terms(self, assignment: Assignment) -> Terms:
+        job, profile = self._job, self._engagement.profile
+        own_counts = job.sparse_counts(profile.parameters) if job.own_coordinates else []
+        if assignment.own_count not in (0, *own_counts):
+            raise ProtocolError(Reason.BAD_MESSAGE, "the job does not let a client send that many values of its own")
+        if assignment.full_weight_records and job.aggregation.weighting != "samples":
+            raise ProtocolError(Reason.BAD_ROSTER, "the job weights a group's members equally")
+        weight = codec.member_weight(profile.trained_on, assignment.full_weight_records)
+        size = len(assignment.members) if job.masked else 1
+        return Terms(size, self._quote.noise_multiplier, weight, assignment.own_count)
+
+    def _open_upload(self, encoded: Encoded) -> Upload:
+        packed, own = packing.pack(codec.to_ring(encoded.integers), encoded.width), encoded.own_codec
+        upload = Upload(*self.address, self._terms.noise_multiplier, packed)
+        return dataclasses.replace(upload, coordinates=own.bitmap, step=own.step) if own else upload
 
     def _check_members(self, members: tuple[Member, ...]) -> None:
         site = self._site
@@ -122,8 +141,8 @@ class Turn:
         return [Send(Upload(*self.address, self._masking.noise_multiplier, packing.pack(values, width)))]
 
     def _encode(self, noise_multiplier: float) -> tuple[RingElements, int]:
-        integers, width = self._contribution.encode(self._group_size, noise_multiplier)
-        return codec.to_ring(integers), width
+        encoded = self.contribution.encode(dataclasses.replace(self._terms, noise_multiplier=noise_multiplier))
+        return codec.to_ring(encoded.integers), encoded.width
 
     def _confirm(self, survivors: Survivors) -> list[Effect]:
         return [Send(Confirmation(*self.address, self._masking.confirm(survivors.names)))]

@@ -19,6 +19,9 @@ MAX_RING_BITS = 32
 OPENING_BITS, OPENING_RANGE = 16, 2.0
 # A residual stands for updates to older models. Past this many updates' worth it does more harm than good.
 RESIDUAL_CAP = 4.0
+STEP_RANGE = (1e-30, 1e30)
+# Weights such as (1, 0, 0, 0) would make a group's sum one member's update.
+LEAST_WEIGHT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +31,12 @@ class Codec:
     step: float
     statistics: int = 0
     """How many of BatchNorm's statistics follow the coordinates. All are sent, on a grid of their own."""
+    control_step: float = 0.0
+    """If not 0, SCAFFOLD's second vector comes last, at the same coordinates and with this step."""
 
     @property
     def length(self) -> int:
-        return self.count + self.statistics
+        return self.count * (2 if self.control_step else 1) + self.statistics
 
     @property
     def statistics_step(self) -> float:
@@ -47,13 +52,25 @@ class Codec:
 
     @functools.cached_property
     def digest(self) -> str:
-        grid = struct.pack("<QIdQ", len(self.chosen), self.bits, self.step, self.statistics)
+        grid = struct.pack("<QIdQd", len(self.chosen), self.bits, self.step, self.statistics, self.control_step)
         return hashlib.sha256(grid + self.bitmap).hexdigest()
 
-    @classmethod
-    def from_bitmap(cls, bitmap: bytes, parameters: int, bits: int, step: float, statistics: int = 0) -> "Codec":
-        chosen = packing.unpack_flags(bitmap, parameters) if bitmap else np.ones(parameters, np.bool_)
-        return cls(chosen, bits, step, statistics)
+
+def chosen_by(bitmap: bytes, parameters: int) -> Flags:
+    return packing.unpack_flags(bitmap, parameters) if bitmap else np.ones(parameters, np.bool_)
+
+
+def largest(values: Floats, count: int) -> Flags:
+    cut = np.partition(values, -count)[-count]
+    chosen = values > cut
+    # Ties go to the lowest index: the order that a partition leaves them in varies with the CPU.
+    chosen[np.flatnonzero(values == cut)[: count - np.count_nonzero(chosen)]] = True
+    return chosen
+
+
+def member_weight(records: int, full_weight_records: int) -> float:
+    """What a member scales its update by. It works this out itself, so no coordinator can widen the ratio."""
+    return min(1.0, max(LEAST_WEIGHT, records / full_weight_records)) if full_weight_records else 1.0
 
 
 def levels(bits: int) -> int:
@@ -82,11 +99,18 @@ def quantise_statistics(change: Floats, codec: Codec, rng: np.random.Generator) 
     return quantise(change, dataclasses.replace(codec, step=codec.statistics_step), rng)
 
 
-def from_grid(total: Integers, codec: Codec, members: int) -> tuple[Floats, Floats]:
-    """A group's mean update, and its mean change to the statistics. Junk cannot take that off its grid."""
-    update, statistics = total[: codec.count] * (codec.step / members), total[codec.count :] / members
+def from_grid(total: Integers, codec: Codec, *, members: int, weight: float) -> tuple[Floats, Floats, Floats]:
+    """A group's mean update, and its mean changes to the statistics and to the control variate.
+
+    `weight` is the sum of the members' weights. Junk cannot take the statistics off their grid.
+    """
+    update, statistics, control = np.split(total, [codec.count, codec.count + codec.statistics])
     limit = batch_statistics.RANGE
-    return update.astype(np.float32), (statistics * codec.statistics_step).clip(-limit, limit).astype(np.float32)
+    return (
+        (update * (codec.step / weight)).astype(np.float32),
+        (statistics / weight * codec.statistics_step).clip(-limit, limit).astype(np.float32),
+        (control * (codec.control_step / members)).astype(np.float32),
+    )
 
 
 def to_ring(integers: Integers) -> RingElements:

@@ -20,6 +20,7 @@ def require_feasible(job: Job, *, clients: int | None = None, parameters: int | 
         *_ring_problems(job, clients),
         *_privacy_problems(job),
         *_training_problems(job),
+        *_algorithm_problems(job),
         *_evaluation_problems(job),
     ]
     if parameters and not problems:
@@ -95,6 +96,19 @@ def _training_problems(job: Job) -> Iterator[str]:
         yield (
             "step_size: adaptive reads each site's validation split, which DP does not charge for. Use step_size: auto."
         )
+
+
+def _algorithm_problems(job: Job) -> Iterator[str]:
+    given = job.aggregation.model_fields_set
+    if job.training.algorithm == "scaffold" and job.unit == "client":
+        yield (
+            "scaffold sends a second vector, which client-level DP neither clips nor charges for. "
+            "Use privacy.unit: record, or another algorithm."
+        )
+    if "max_samples" in given and not job.declares_records:
+        yield "aggregation.max_samples applies only to weighting: samples and to fednova. Remove it."
+    if (keys := given & {"sharpness", "memory"}) and not job.judges_contributions:
+        yield f"aggregation.{min(keys)} applies only to weighting: dynamic and to selection: utility. Remove it."
 
 
 def _evaluation_problems(job: Job) -> Iterator[str]:

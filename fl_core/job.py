@@ -170,9 +170,39 @@ class Job(Section):
     def selected_of(self, available: int) -> int:
         return available if self.clients.per_round == "all" else min(available, self.clients.per_round)
 
-    def sparse_count(self, parameters: int) -> int:
-        """How many coordinates a round after the first sends."""
-        return max(1, round(parameters * self.compression.density)) if self.compression else parameters
+    def sparse_counts(self, parameters: int) -> list[int]:
+        """How many coordinates a round after the first may send, the fewest first."""
+        return [
+            max(1, round(parameters * share)) for share in (self.compression.densities if self.compression else [1])
+        ]
+
+    @property
+    def adapts_density(self) -> bool:
+        return self.compression is not None and self.compression.density == "adaptive"
+
+    @property
+    def adapts_bits(self) -> bool:
+        """Client-level noise is priced on one grid."""
+        given = self.compression is not None and "bits" in self.compression.model_fields_set
+        return self.adapts_density and not given and self.unit != "client"
+
+    @property
+    def own_coordinates(self) -> bool:
+        """Whether each client sends its own largest values.
+
+        A rule that works coordinate by coordinate would zero those that few clients sent, and under
+        client-level DP the choice of coordinates would leave without noise.
+        """
+        alone = not self.masked and self.aggregation.rule == "mean" and self.unit != "client"
+        return self.adapts_density and alone and self.training.algorithm != "scaffold"
+
+    @property
+    def declares_records(self) -> bool:
+        return self.aggregation.weighting == "samples" or self.training.algorithm == "fednova"
+
+    @property
+    def judges_contributions(self) -> bool:
+        return self.aggregation.weighting == "dynamic" or self.clients.selection == "utility"
 
     def to_json(self) -> str:
         return self.model_dump_json(exclude_unset=True)

@@ -16,6 +16,8 @@ from fl_core.privacy.events import MAX_NOISE, MIN_NOISE, Delta, Unit
 MIN_GROUP, MAX_GROUP = 3, 128
 UNCOMPRESSED_BITS = 22
 SCHEDULE_RATIOS = {"constant": 1.0, "increasing": 2.0, "decreasing": 0.5}
+# What `density: adaptive` chooses among.
+ADAPTIVE_DENSITIES, COARSE_BITS = (0.05, 0.1, 0.2, 0.5), 4
 NOT_A_FILE = re.compile(r"pretrained$|job:|sha256:", re.IGNORECASE)
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
@@ -34,6 +36,11 @@ def folded(name: str) -> str:
 
 def class_names(classes: int | tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(str, range(classes))) if isinstance(classes, int) else classes
+
+
+def _only_with(section: Section, applies: bool, what: str, *keys: str) -> None:
+    if not applies and (key := next((key for key in keys if key in section.model_fields_set), None)):
+        raise ValueError(f"{key} applies only to {what}; remove it")
 
 
 class Model(Section):
@@ -73,18 +80,23 @@ class Model(Section):
 class Clients(Section):
     minimum: Count = 1
     per_round: Annotated[Literal["all"] | Count, AnyCase, expecting("'all' or a count")] = "all"
-    selection: Annotated[Literal["random"], AnyCase] = "random"
+    selection: Annotated[Literal["random", "utility"], AnyCase] = "random"
     deadline_seconds: Positive = 600
 
 
 class Training(Section):
-    algorithm: Annotated[Literal["fedavg"], AnyCase] = "fedavg"
+    algorithm: Annotated[Literal["fedavg", "fedprox", "fednova", "scaffold", "moon"], AnyCase] = "fedavg"
+    mu: float | None = Field(default=None, ge=0, le=1000)
+    temperature: float = Field(default=0.5, ge=0.01, le=100)
     epochs: int | None = Field(default=None, ge=1, le=1000)
     steps: Count | None = None
     batch_size: Count = 32
     learning_rate: Positive = 0.05
     momentum: float = Field(default=0, ge=0, lt=1)
-    schedule: Annotated[Literal["constant", "cosine"], AnyCase] = "constant"
+    weight_decay: float = Field(default=0, ge=0, le=1)
+    schedule: Annotated[Literal["constant", "cosine", "step"], AnyCase] = "constant"
+    decay_every: Count = 50
+    decay_factor: float = Field(default=0.1, gt=0, le=1)
     class_weights: Annotated[
         Literal["balanced"] | tuple[Positive, ...] | None,
         AnyCase,
@@ -95,10 +107,30 @@ class Training(Section):
     def _one_length(self) -> "Training":
         if self.epochs and self.steps:
             raise ValueError("give epochs or steps, not both")
+        _only_with(self, self.algorithm in ("fedprox", "moon"), "algorithm: fedprox or moon", "mu")
+        _only_with(self, self.algorithm == "moon", "algorithm: moon", "temperature")
+        _only_with(self, self.schedule == "step", "schedule: step", "decay_every", "decay_factor")
         return self
+
+    @property
+    def extra_weight(self) -> float:
+        """μ, the weight of FedProx's or MOON's term in the loss."""
+        return {"fedprox": 0.01, "moon": 1.0}.get(self.algorithm, 0.0) if self.mu is None else self.mu
 
     def steps_for(self, records: int) -> int:
         return self.steps or (self.epochs or 1) * -(-records // self.batch_size)
+
+    def effective_steps(self, records: int) -> float:
+        """How often, all told, a round applies its gradients: momentum applies each more than once."""
+        steps, kept = self.steps_for(records), self.momentum
+        return (steps - kept * (1 - kept**steps) / (1 - kept)) / (1 - kept)
+
+    def rate_at(self, version: int, rounds: int) -> float:
+        if self.schedule == "cosine":
+            return self.learning_rate * (1 + math.cos(math.pi * version / rounds)) / 2
+        if self.schedule == "step":
+            return self.learning_rate * self.decay_factor ** (version // self.decay_every)
+        return self.learning_rate
 
 
 class Images(Section):
@@ -137,8 +169,7 @@ class Adversarial(Section):
     def _one_radius(self) -> "Adversarial":
         if (self.radius_scale is None) == (self.radius is None):
             raise ValueError("give either radius_scale (times each client's own σ) or a fixed radius")
-        if "max_steps" in self.model_fields_set and self.steps != "adaptive":
-            raise ValueError("max_steps applies only to steps: adaptive; remove it")
+        _only_with(self, self.steps == "adaptive", "steps: adaptive", "max_steps")
         _check_radius(self.radius or 0, self.norm)
         return self
 
@@ -156,8 +187,22 @@ def _check_radius(radius: float, norm: Norm) -> None:
 
 
 class Compression(Section):
-    density: float = Field(default=1, gt=0, le=1)
+    density: Annotated[
+        Literal["adaptive"] | Annotated[float, Field(gt=0, le=1)],
+        AnyCase,
+        expecting("'adaptive', or a share above 0 and at most 1"),
+    ] = 1
     bits: int = Field(default=8, ge=2, le=32)
+    upload_seconds: Positive = 60
+
+    @model_validator(mode="after")
+    def _keys_apply(self) -> "Compression":
+        _only_with(self, self.density == "adaptive", "density: adaptive", "upload_seconds")
+        return self
+
+    @property
+    def densities(self) -> tuple[float, ...]:
+        return ADAPTIVE_DENSITIES if self.density == "adaptive" else (self.density,)
 
 
 class SecureAggregation(Section):
@@ -176,7 +221,13 @@ class Aggregation(Section):
     trim_fraction: float | None = Field(default=None, gt=0, le=0.45)
     screen: float | None = Field(default=None, ge=1)
     quarantine: float | None = Field(default=0.01, gt=0, le=0.1)
-    weighting: Annotated[Literal["uniform"], AnyCase] = "uniform"
+    weighting: Annotated[Literal["uniform", "samples", "dynamic"], AnyCase] = "uniform"
+    max_samples: int | None = Field(default=None, ge=1, le=2**40)
+    sharpness: float = Field(default=2, ge=0, le=10)
+    memory: float = Field(default=0.7, ge=0, lt=1)
+    server_optimizer: Annotated[Literal["sgd", "momentum", "adam"], AnyCase] = "sgd"
+    server_learning_rate: Positive | None = None
+    server_momentum: float | None = Field(default=None, ge=0, lt=1)
 
     @model_validator(mode="after")
     def _trim_fits_the_rule(self) -> "Aggregation":
@@ -187,6 +238,7 @@ class Aggregation(Section):
             raise ValueError("a plain mean trims nothing; set rule: trimmed_mean, or remove trim")
         if self.rule == "median" and self.trim_fraction:
             raise ValueError("the median trims all that it can; remove trim_fraction")
+        _only_with(self, self.server_optimizer != "sgd", "server_optimizer: momentum or adam", "server_momentum")
         return self
 
     @property

@@ -1,6 +1,6 @@
 """What the state machines say to each other. `proto/federation.proto` explains each field."""
 
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field
 from typing import Any
 
 from fl_core.errors import Reason
@@ -9,8 +9,8 @@ PROTOCOL = 1
 NO_VERSION = -1
 
 
-def _attachment() -> Any:
-    return field(repr=False, metadata={"attachment": True})
+def _attachment(default: Any = MISSING) -> Any:
+    return field(default=default, repr=False, metadata={"attachment": True})
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,8 @@ class Plan(RoundMessage):
     changed: bytes = _attachment()
     values: bytes = _attachment()
     layout_digest: bytes = b""
+    control_step: float = 0.0
+    control: bytes = _attachment(b"")
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class ModelRequest(RoundMessage):
 
 @dataclass(frozen=True)
 class Ready(RoundMessage):
-    pass
+    records: int = 0
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,8 @@ class Member:
 class Assignment(RoundMessage):
     group: int
     members: tuple[Member, ...]
+    full_weight_records: int = 0
+    own_count: int = 0
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,8 @@ class PeerShares(RoundMessage):
 class Upload(RoundMessage):
     noise_multiplier: float
     packed: bytes = _attachment()
+    coordinates: bytes = _attachment(b"")
+    step: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -171,3 +177,4 @@ class UnmaskReply(RoundMessage):
 @dataclass(frozen=True)
 class RoundClosed(RoundMessage):
     committed: bool
+    counted: bool = False

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fl_core.job import Job
+from fl_core.job_sections import COARSE_BITS
 from fl_core.secagg.group import threshold
 
 UNIT_WORDS = {"record": "per image (one record of a site's data)", "client": "per site (all of its records together)"}
@@ -64,6 +65,9 @@ def _aggregation(job: Job) -> str:
         reference = "the lesser of the median and the recent norm" if job.regroups else "the median"
         words.append(f"A {what} whose norm is over {rule.screen_factor:g} × {reference} is screened out.")
     words.append(_rule(job, what))
+    if rule.weighting != "uniform":
+        basis = "the records that it declares, up to a cap" if rule.weighting == "samples" else "its record so far"
+        words.append(f"What is left of each {what} is weighted by {basis}.")
     if job.masked and rule.rule != "mean":
         words.append("One bad client spoils its whole group.")
     if job.regroups and rule.screen_factor and rule.rule != "mean":
@@ -94,7 +98,11 @@ def _rule(job: Job, what: str) -> str:
 def _compression(job: Job) -> str:
     if job.compression is None:
         return f"Every coordinate is sent, at {job.bits} bits."
-    return f"After round 1, {job.compression.density * 100:g}% of the coordinates are sent, at {job.bits} bits."
+    shares = [f"{share * 100:g}%" for share in job.compression.densities]
+    share = f"{shares[0]} to {shares[-1]}" if job.adapts_density else shares[0]
+    bits = f"{COARSE_BITS} or {job.bits}" if job.adapts_bits else job.bits
+    own = " Each client picks its own largest." * job.own_coordinates
+    return f"After round 1, {share} of the coordinates are sent, at {bits} bits.{own}"
 
 
 def _masks(job: Job) -> str:

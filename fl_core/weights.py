@@ -38,8 +38,11 @@ class Layout:
         return {name: part.reshape(shape) for (name, shape), part in zip(self.tensors, parts, strict=True)}
 
 
-def model_hash(weights: Floats) -> bytes:
-    return hashlib.sha256(np.ascontiguousarray(weights, "<f4").data).digest()
+def model_hash(weights: Floats, control: Floats | None = None) -> bytes:
+    digest = hashlib.sha256(np.ascontiguousarray(weights, "<f4").data)
+    if control is not None:
+        digest.update(np.ascontiguousarray(control, "<f4").data)
+    return digest.digest()
 
 
 def encode_changes(values: Floats, changed: Flags | None) -> tuple[bytes, bytes]:

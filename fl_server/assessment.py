@@ -8,11 +8,11 @@ from pydantic import BaseModel
 from fl_core import tally
 from fl_core.feasibility import require_feasible
 from fl_core.job import Job
-from fl_core.packing import packed_size
 from fl_core.privacy.calibration import calibrate, expected_turns
 from fl_core.privacy.client_level import ring_width
 from fl_core.protections import Protection, protections
 from fl_core.secagg.group import group_sizes, threshold
+from fl_core.sizes import upload_size
 from fl_core.weights import Layout
 from fl_server.advice import Advice, advise, round_success
 
@@ -39,7 +39,7 @@ class Assessment(BaseModel):
     absences_tolerated: int
     """By the group that tolerates the fewest."""
     upload_bytes: int
-    """One client's update in a round after the first."""
+    """One client's update in a round after the first, at most."""
     round_success: float
     noise: list[NoiseCost]
     warnings: list[str]
@@ -69,20 +69,22 @@ def assess(
 ) -> Assessment:
     sizes = group_sizes(job, job.selected_of(clients))
     noise = list(_noise_costs(job, clients, parameters, records))
-    count = job.sparse_count(parameters)
+    count = job.sparse_counts(parameters)[-1]
     multiplier = noise[0].first_multiplier if job.unit == "client" else 0
+    width = ring_width(job, count, job.bits, max(sizes), multiplier)
     success = round_success(job, clients, dropout)
     return Assessment(
         protections=protections(job),
         parameters=parameters,
         group_sizes=sizes,
         absences_tolerated=min(size - threshold(size) for size in sizes),
-        upload_bytes=packed_size(count + statistics, ring_width(job, count, job.bits, max(sizes), multiplier)),
+        upload_bytes=upload_size(job, count, width, statistics=statistics, parameters=parameters),
         round_success=success,
         noise=noise,
         warnings=[
             *_consent_warnings(job),
             *_training_warnings(job, sizes, success),
+            *_weighting_warnings(job, sizes, clients),
             *_noise_warnings(job, noise, sizes, count),
             *_evaluation_warnings(job, clients),
         ],
@@ -147,6 +149,17 @@ def _training_warnings(job: Job, sizes: list[int], success: float) -> Iterator[s
             f"Only {success:.0%} of rounds would commit. Groups of 4, 7 and 10 tolerate 1, 2 and 3 absences; "
             "more groups help too."
         )
+
+
+def _weighting_warnings(job: Job, sizes: list[int], clients: int) -> Iterator[str]:
+    rule = job.aggregation
+    left = len(sizes) - 2 * rule.bad_groups(len(sizes)) * (rule.rule != "multi_krum")
+    if rule.weighting == "dynamic" and left < 2:
+        yield "Dynamic weights act between groups, and only one is left to weigh. Use more groups, or trim fewer."
+    if job.clients.selection == "utility" and job.selected_of(clients) == clients:
+        yield "Every client is in every round, so selection: utility has nothing to choose. Lower clients.per_round."
+    elif job.clients.selection == "utility" and job.privacy:
+        yield "Under DP all clients get equally many turns, so selection: utility only sets their order."
 
 
 def _noise_warnings(job: Job, noise: list[NoiseCost], sizes: list[int], count: int) -> Iterator[str]:

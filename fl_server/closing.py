@@ -1,54 +1,112 @@
-"""What a finished round's sums come to: the next model, or the sites' measure of this one."""
+"""What a finished round's sums come to: the next model."""
 
+import dataclasses
 import math
+from collections.abc import Mapping
+from statistics import median_low
 
 import numpy as np
 
-from fl_core import tally
-from fl_core.arrays import Integers
-from fl_core.codec import from_grid, norm
+from fl_core.codec import clip_norm, norm
 from fl_core.errors import Reason
-from fl_server.aggregation import combine, combine_alike
-from fl_server.effects import CloseEvaluation, CloseRound
+from fl_server import adaptive
+from fl_server.aggregation import Combination, combine
+from fl_server.effects import CloseRound
+from fl_server.global_model import Aggregate
+from fl_server.group_means import GroupMean, group_means
 from fl_server.group_sum import GroupSum
-from fl_server.records import EvaluationRecord, GroupRecord
+from fl_server.records import GroupRecord, Marks
 from fl_server.round import Round
 from fl_server.screening import Screening, screen
-
-_PLAUSIBLE_DEVIATIONS = 8
+from fl_server.standing import marks_of
 
 
 def close_round(done: Round, now: float) -> CloseRound:
     """With too few sums to trim as the job asks, the round is abandoned, never averaged plainly."""
     job, rule = done.job, done.job.aggregation
-    sizes = {number: len(group.survivors) for number, group in done.sums.items()}
-    means, statistics = {}, {}
-    for number, group in done.sums.items():
-        if group.total is not None:
-            means[number], statistics[number] = from_grid(group.total, done.codec, sizes[number])
-    norms = {number: norm(mean) for number, mean in means.items()}
+    used, means = group_means(done)
+    updates = {number: mean.update for number, mean in means.items()}
+    norms = {number: norm(update) for number, update in updates.items()}
     screening = screen(norms, job, done.model.typical_norm) if means else None
+    marks = marks_of(updates, screening) if screening and job.judges_contributions else {}
     record = done.record.model_copy()
-    record.groups = [_group_record(group, screening) for group in done.sums.values()]
+    record.groups = [_group_record(group, screening, marks.get(number)) for number, group in done.sums.items()]
     record.status, record.faults, record.seconds = "abandoned", done.faults, now - done.opened
     record.phase_seconds = done.phase_seconds
+    record.training_seconds = done.training_seconds if job.clients.selection == "utility" else {}
+    record.bytes_per_second = done.bytes_per_second if job.adapts_density else {}
     if screening is None or len(means) < rule.groups_needed or not rule.can_withstand(len(means)):
         needed = max(rule.groups_needed, len(means) + 1)
         record.reason, record.detail = Reason.TOO_FEW_GROUPS, f"{len(means)} sums arrived, and the job needs {needed}"
         return CloseRound(record, None)
-    combination = combine(means, sizes, rule, screening)
-    change = combine_alike(statistics, sizes, rule, screening, combination)
-    model = done.model.stepped(done.codec, combination.update, screening.typical_norm, change)
-    if not np.isfinite(model.weights).all():
+    weights = {number: _weight(done, mean, marks.get(number)) for number, mean in means.items()}
+    combination = combine(updates, weights, rule, screening)
+    model = done.model.stepped(used, _aggregate(done, means, weights, combination, screening), rule)
+    if not all(np.isfinite(values).all() for values in (model.weights, *model.moments.values())):
         record.reason, record.detail = Reason.NON_FINITE, "the step would overflow the model"
         return CloseRound(record, None)
     record.status, record.version, record.trimmed = "committed", model.version, combination.trimmed
-    for group_record in record.groups:
-        group_record.outvoted = group_record.number in combination.outvoted
+    record.coordinates, whole = used.count, sum(weights[number] for number in combination.counted)
+    for group in record.groups:
+        if group.number in combination.counted:
+            group.weight = weights[group.number] / whole
+        else:
+            group.outvoted = group.number in means and not group.screened
     return CloseRound(record, model)
 
 
-def _group_record(group: GroupSum, screening: Screening | None) -> GroupRecord:
+def _weight(done: Round, mean: GroupMean, marks: Marks | None) -> float:
+    rule = done.job.aggregation
+    if rule.weighting == "samples":
+        return sum(mean.shares.values())
+    if marks and rule.weighting == "dynamic":
+        return _even_weight(done, mean) * done.standings.group_merit(mean.shares, marks, rule)
+    return _even_weight(done, mean)
+
+
+def _even_weight(done: Round, mean: GroupMean) -> float:
+    """A plain mean is over clients, and a robust rule over groups."""
+    return len(mean.shares) if done.job.aggregation.rule == "mean" else 1
+
+
+def _aggregate(
+    done: Round,
+    means: Mapping[int, GroupMean],
+    weights: Mapping[int, float],
+    combination: Combination,
+    screening: Screening,
+) -> Aggregate:
+    job, counted = done.job, {number: means[number] for number in combination.counted}
+    statistics = combination.alike({number: mean.statistics for number, mean in counted.items()}, weights)
+    aggregate = Aggregate(combination.update, screening.typical_norm, statistics)
+    if job.adapts_density:
+        seen = adaptive.disagreement([mean.update for mean in counted.values()], combination.update)
+        aggregate = dataclasses.replace(aggregate, disagreement=seen)
+    if job.training.algorithm == "fednova":
+        steps = {number: np.array([_effective_steps(done, mean)]) for number, mean in counted.items()}
+        aggregate = dataclasses.replace(aggregate, steps=float(combination.alike(steps, weights)[0]))
+    return _with_control(aggregate, done, counted, combination) if done.codec.control_step else aggregate
+
+
+def _effective_steps(done: Round, mean: GroupMean) -> float:
+    """A group's part of FedNova's τ_eff = Σ pᵢ ‖aᵢ‖₁."""
+    steps = [done.job.training.effective_steps(done.capped_records[name]) for name in mean.shares]
+    return float(np.average(steps, weights=list(mean.shares.values())))
+
+
+def _with_control(
+    aggregate: Aggregate, done: Round, counted: Mapping[int, GroupMean], combination: Combination
+) -> Aggregate:
+    """SCAFFOLD's c moves by |S| / N of the mean change. The screen reads only updates, so this is bounded apart."""
+    typical = median_low(norm(mean.control) for mean in counted.values())
+    factor = done.job.aggregation.screen_factor
+    changes = {n: clip_norm(mean.control, factor * typical if factor else math.inf) for n, mean in counted.items()}
+    change = combination.alike(changes, {number: _even_weight(done, mean) for number, mean in counted.items()})
+    share = sum(len(mean.shares) for mean in counted.values()) / done.fleet
+    return dataclasses.replace(aggregate, control=change * share, typical_control_norm=typical)
+
+
+def _group_record(group: GroupSum, screening: Screening | None, marks: Marks | None) -> GroupRecord:
     number = group.group.number
     return GroupRecord(
         number=number,
@@ -57,44 +115,5 @@ def _group_record(group: GroupSum, screening: Screening | None) -> GroupRecord:
         left_out=group.left_out,
         norm=screening.norms.get(number) if screening else None,
         screened=screening is not None and number in screening.screened,
+        marks=marks,
     )
-
-
-def evaluation_record(opened: Round) -> EvaluationRecord:
-    number = opened.number - tally.BEFORE_FIRST_ROUND
-    return EvaluationRecord(
-        number=number, version=opened.model.version, status="running", selected=opened.record.selected
-    )
-
-
-def close_evaluation(done: Round) -> CloseEvaluation:
-    record = evaluation_record(done).model_copy(update={"status": "abandoned", "faults": done.faults})
-    variance, total, impossible = tally.noise_variance(done.job), np.zeros(done.codec.length, np.int64), 0
-    for group in done.sums.values():
-        if group.total is not None and _adds_up(group.total, variance * len(group.survivors)):
-            total += group.total
-            record.summed = sorted([*record.summed, *group.survivors])
-        else:
-            impossible += group.total is not None
-    clean, robust, confusion = tally.parts(total)
-    record.detail = f"the counts of {impossible} groups cannot be true, and are left out" if impossible else ""
-    if (accuracy := _share_right(clean)) is None:
-        nothing = "the noise drowned the counts" if variance else "no record was counted"
-        record.detail = record.detail or (nothing if record.summed else "no sum arrived")
-        return CloseEvaluation(record)
-    record.status, record.samples, record.clean_accuracy = "committed", int(clean.sum()), accuracy
-    record.robust_accuracy = _share_right(robust) if done.job.evaluation.attack else None
-    record.noise_error = math.sqrt(variance * len(record.summed) * (accuracy**2 + (1 - accuracy) ** 2)) / record.samples
-    record.confusion_matrix = confusion.clip(min=0).reshape(done.job.class_count, -1).tolist()
-    return CloseEvaluation(record)
-
-
-def _adds_up(total: Integers, variance: float) -> bool:
-    """It catches junk. A site that makes up consistent counts cannot be told from an honest one."""
-    (right, wrong), _, confusion = tally.parts(total.astype(np.int64))
-    slack = _PLAUSIBLE_DEVIATIONS * math.sqrt(variance)
-    return bool(total.min() >= -slack and abs(confusion.sum() - right - wrong) <= slack * math.sqrt(len(total)))
-
-
-def _share_right(counts: Integers) -> float | None:
-    return float(np.clip(counts[0] / counts.sum(), 0, 1)) if counts.sum() > 0 else None

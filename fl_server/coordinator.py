@@ -4,6 +4,7 @@ The gRPC driver and the simulator both drive this object. Each must call `tick` 
 reaches `deadline`; rounds only ever open from there.
 """
 
+import functools
 import math
 from collections.abc import Collection, Iterable, Sequence
 
@@ -14,13 +15,14 @@ from fl_core.errors import Reason
 from fl_core.job import Job
 from fl_core.messages import Answer, Member, Message, Offer, RoundClosed, RoundMessage, Upload
 from fl_core.randomness import derive_seed
-from fl_server.closing import close_evaluation, close_round, evaluation_record
+from fl_server.closing import close_round
 from fl_server.effects import Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
 from fl_server.pacing import Pacing
 from fl_server.progress import Progress
 from fl_server.reliability import Suspicion
 from fl_server.round import Round
 from fl_server.selection import Selection, select, select_evaluators
+from fl_server.site_evaluation import close_evaluation, evaluation_record
 
 MAX_FAILURES_RUNNING = 10
 # Once a job could start, it gives enrolled clients this long to arrive. Groups and noise are set from who is there.
@@ -196,7 +198,7 @@ class Coordinator:
         if len(available) < self.pacing.minimum:
             return None
         rng = np.random.default_rng(derive_seed(self.job.seed, "selection", self.progress.last_round + 1))
-        return select(self.job, available, self.progress.fixed_groups, self.progress.turns, rng)
+        return select(self.job, available, self.progress, rng)
 
     def _select_evaluators(self) -> Selection | None:
         """A site that can afford no more training has kept enough for this."""
@@ -233,7 +235,7 @@ class Coordinator:
         progress = self.progress
         progress.fixed_groups = selection.fixed_groups
         last = tally.BEFORE_FIRST_ROUND + progress.last_evaluation if evaluates else progress.last_round
-        self.round = Round(self.job_id, self.job, last + 1, progress.model, selection, self.pacing, now)
+        self.round = Round(self.job_id, self.job, last + 1, progress, selection, self.pacing, now)
         plans = self.round.plan(self._held_versions)
         self._held_versions |= dict.fromkeys(self.round.record.selected, progress.model.version)
         if evaluates:
@@ -256,11 +258,13 @@ class Coordinator:
         closing = close_round(done, now)
         record, model = closing.record, closing.model
         held_before = set(self._quarantined)
-        self.progress.count(record)
+        self.progress.count(record, self.job)
         self.progress.reliability.observe(record, self.job)
         record.quarantined = sorted(self._quarantined.keys() - held_before)
-        news = RoundClosed(self.job_id, record.round, committed=model is not None)
-        effects: list[Effect] = [closing, *(Send(name, news) for name in record.selected)]
+        # No other job tells a client whether it passed the screen: that would help a poisoner to tune its attack.
+        counted = set(record.counted if done.codec.control_step else [])
+        news = functools.partial(RoundClosed, self.job_id, record.round, committed=model is not None)
+        effects: list[Effect] = [closing, *(Send(name, news(counted=name in counted)) for name in record.selected)]
         if model is None:
             self._last_failure = f"; the last was {record.describe()}"
             return effects

@@ -8,8 +8,8 @@ from typing import Literal
 
 from fl_core.messages import Message
 from fl_server.global_model import GlobalModel
+from fl_server.progress import Groups
 from fl_server.records import EvaluationRecord, RoundRecord
-from fl_server.selection import Groups
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from fl_core import tally
 from fl_core.errors import Reason, ShieldwallError
 from fl_core.job import Job
 from fl_core.messages import Member, Message, RoundClosed
+from fl_core.sizes import largest_upload
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import wire_size
 from fl_server.coordinator import Coordinator, is_evaluated
@@ -220,8 +220,7 @@ class Engine:
             self._end(stored.id, "failed", str(error))
             return
         log.info("Job %s starts from round %d of %d.", stored.id, progress.model.version, stored.job.rounds)
-        counts = tally.codec_of(stored.job).length if stored.job.evaluates_at_clients else 0
-        self.upload_limit_bytes = max(self.upload_limit_bytes, 4 * progress.model.layout.moving, 4 * counts)
+        self.upload_limit_bytes = max(self.upload_limit_bytes, largest_upload(stored.job, progress.model.layout))
         self._current = current = Coordinator(stored.id, stored.job, progress, self._registry.members())
         current.pace(stored.pacing)
         self._take_bytes()

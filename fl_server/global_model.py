@@ -4,9 +4,10 @@ The history comes from the robust aggregate and the median group, never from a s
 attacker controls. The coordinator knows both already, so it costs no privacy.
 """
 
+import dataclasses
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,13 +15,31 @@ from fl_core import batch_statistics, codec
 from fl_core.arrays import Flags, Floats, Integers
 from fl_core.codec import Codec
 from fl_core.job import Job
+from fl_core.job_sections import Aggregation
 from fl_core.privacy.client_level import private_step
 from fl_core.weights import Layout, model_hash
+from fl_server import adaptive
+from fl_server.server_optimizer import Moments, server_step
 
-_ACTIVITY_MEMORY = 0.5
+_MEMORY = 0.5
 _ACTIVITY_FLOOR = 0.05
 _LARGEST_SCALE_CHANGE = 2.0
 _SCALE_RANGE = (1e-12, 1e12)
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """What a round's groups come to, at the coordinates that were sent."""
+
+    update: Floats
+    typical_norm: float
+    statistics: Floats | None = None
+    steps: float = 1.0
+    """FedNova's effective count of steps, by which its normalised update is scaled back up."""
+    disagreement: float = adaptive.UNKNOWN_DISAGREEMENT
+    control: Floats | None = None
+    """The change in SCAFFOLD's control variate."""
+    typical_control_norm: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +56,12 @@ class GlobalModel:
     """The RMS of the median accepted group's mean, with a bounded change each round."""
     typical_norm: float
     """The norm of that group's mean."""
+    disagreement: float = adaptive.UNKNOWN_DISAGREEMENT
+    control_scale: float = 0.0
+    control: Floats | None = None
+    """SCAFFOLD's c. It has a place for each value that can move, so that it travels as the weights do."""
+    moments: Moments = field(default_factory=dict)
+    _wanted_counts: dict[tuple[int, ...], int] = field(default_factory=dict, init=False)
 
     @classmethod
     def initial(cls, layout: Layout, weights: Floats) -> "GlobalModel":
@@ -45,7 +70,7 @@ class GlobalModel:
 
     @functools.cached_property
     def hash(self) -> bytes:
-        return model_hash(self.weights)
+        return model_hash(self.weights, self.control)
 
     def changed_since(self, version: int) -> Flags | None:
         """Among the values that can move. None where all of those take no more room than the changes."""
@@ -53,44 +78,83 @@ class GlobalModel:
         changed[: self.layout.parameters] = self.sent_at > version
         return changed if np.count_nonzero(changed) < len(changed) * 31 / 32 else None
 
-    def next_codec(self, job: Job) -> Codec:
-        count = job.sparse_count(self.layout.parameters) if self.version else self.layout.parameters
-        chosen = self._largest_backlog(count)
+    def next_codec(self, job: Job, bytes_per_second: float | None = None) -> Codec:
+        parameters, statistics = self.layout.parameters, self.layout.statistics
+        count = parameters if job.own_coordinates else self.next_count(job, bytes_per_second)
+        chosen, bits, has_control = (
+            self._largest_backlog(count),
+            self._next_bits(job),
+            job.training.algorithm == "scaffold",
+        )
         if job.privacy and job.privacy.unit == "client":
             return Codec(chosen, job.bits, private_step(job.privacy.clip, count, job.bits))
         if self.version == 0:
-            bits = max(job.bits, codec.OPENING_BITS)
-            return Codec(chosen, bits, codec.OPENING_RANGE / codec.levels(bits), self.layout.statistics)
-        return Codec(chosen, job.bits, codec.grid_step(self.scale, job.bits), self.layout.statistics)
+            step = codec.OPENING_RANGE / codec.levels(bits)
+            return Codec(chosen, bits, step, statistics, step * has_control)
+        control_step = codec.grid_step(self.control_scale, bits) * has_control
+        return Codec(chosen, bits, codec.grid_step(self.scale, bits), statistics, control_step)
 
-    def stepped(
-        self, used: Codec, update: Floats, typical_norm: float, statistics: Floats | None = None
-    ) -> "GlobalModel":
-        """Eq. 6: the next model is this one plus the combined update."""
-        chosen, version = used.chosen, self.version + 1
+    def next_count(self, job: Job, bytes_per_second: float | None) -> int:
+        """How many coordinates clients with links of that speed should send."""
+        parameters = self.layout.parameters
+        if self.version == 0 or not job.adapts_density:
+            return job.sparse_counts(parameters)[0] if self.version else parameters
+        if (counts := tuple(job.sparse_counts(parameters))) not in self._wanted_counts:
+            self._wanted_counts[counts] = adaptive.wanted_count(self.activity, self.disagreement, counts)
+        wanted = self._wanted_counts[counts]
+        return adaptive.affordable_count(job, parameters, wanted, self._next_bits(job), bytes_per_second)
+
+    def stepped(self, used: Codec, aggregate: Aggregate, rule: Aggregation) -> "GlobalModel":
+        """Eq. 6: the next model is this one plus the combined update, as the server's optimiser shapes it."""
+        chosen, version, parameters = used.chosen, self.version + 1, self.layout.parameters
         weights, activity, sent_at = self.weights.copy(), self.activity.copy(), self.sent_at.copy()
-        weights[: self.layout.parameters][chosen] += update
-        if statistics is not None:
-            shared = slice(self.layout.parameters, self.layout.moving)
-            weights[shared] = batch_statistics.changed(weights[shared], statistics)
-        rate = np.abs(update) / (version - sent_at[chosen])
-        scale = typical_norm / math.sqrt(used.count)
+        step, moments = server_step(aggregate.update * aggregate.steps, chosen, self.moments, rule)
+        weights[:parameters][chosen] += step
+        if aggregate.statistics is not None:
+            shared = slice(parameters, self.layout.moving)
+            weights[shared] = batch_statistics.changed(weights[shared], aggregate.statistics)
+        rate, disagreement = np.abs(aggregate.update) / (version - sent_at[chosen]), aggregate.disagreement
         if self.version:
-            rate = _ACTIVITY_MEMORY * activity[chosen] + (1 - _ACTIVITY_MEMORY) * rate
-            scale = min(max(scale, self.scale / _LARGEST_SCALE_CHANGE), self.scale * _LARGEST_SCALE_CHANGE)
+            rate = _MEMORY * activity[chosen] + (1 - _MEMORY) * rate
+            disagreement = _MEMORY * self.disagreement + (1 - _MEMORY) * disagreement
         activity[chosen], sent_at[chosen] = rate, version
+        scale = self._next_scale(self.scale, aggregate.typical_norm / math.sqrt(used.count), used.step)
+        model = GlobalModel(
+            self.layout,
+            weights,
+            version,
+            activity,
+            sent_at,
+            scale,
+            aggregate.typical_norm,
+            disagreement,
+            moments=moments,
+        )
+        if aggregate.control is None:
+            return model
+        control = np.zeros(self.layout.moving, np.float32) if self.control is None else self.control.copy()
+        control[: self.layout.parameters][used.chosen] += aggregate.control
+        seen = aggregate.typical_control_norm / math.sqrt(used.count)
+        control_scale = self._next_scale(self.control_scale, seen, used.control_step)
+        return dataclasses.replace(model, control=control, control_scale=control_scale)
+
+    def _next_scale(self, last: float, seen: float, last_step: float) -> float:
+        if self.version:
+            seen = min(max(seen, last / _LARGEST_SCALE_CHANGE), last * _LARGEST_SCALE_CHANGE)
         # A scale of 0 could never grow again; the step that was just used is the least it can have resolved.
-        scale = float(np.clip(scale or used.step, *_SCALE_RANGE))
-        return GlobalModel(self.layout, weights, version, activity, sent_at, scale, typical_norm)
+        return float(np.clip(seen or last_step, *_SCALE_RANGE))
+
+    def _next_bits(self, job: Job) -> int:
+        if self.version == 0:
+            return max(job.bits, codec.OPENING_BITS)
+        # BatchNorm's statistics need the finer grid.
+        return (
+            adaptive.wanted_bits(job, self.disagreement) if job.adapts_bits and not self.layout.statistics else job.bits
+        )
 
     def _largest_backlog(self, count: int) -> Flags:
         """The coordinates in which the clients' residuals are expected to have piled up most."""
         if count == self.layout.parameters:
             return np.ones(count, np.bool_)
         floor = max(_ACTIVITY_FLOOR * float(self.activity.mean()), 1e-30)
-        backlog = (self.activity + floor) * (self.version + 1 - self.sent_at)
-        cut = np.partition(backlog, -count)[-count]
-        chosen = backlog > cut
-        # Ties go to the lowest index: the order that a partition leaves them in varies with the CPU.
-        chosen[np.flatnonzero(backlog == cut)[: count - np.count_nonzero(chosen)]] = True
-        return chosen
+        return codec.largest((self.activity + floor) * (self.version + 1 - self.sent_at), count)

@@ -5,6 +5,7 @@ its deadline passes. Whoever is silent or answers wrongly is out. With fewer tha
 the group is left out; otherwise the result is exactly the survivors' sum.
 """
 
+import dataclasses
 from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
@@ -44,7 +45,9 @@ _PHASES: dict[type[RoundMessage], Phase] = {Advert: "keys", Shares: "shares", Up
 
 
 class GroupSum:
-    def __init__(self, job: Job, group: Group, round_codec: Codec, pacing: Pacing) -> None:
+    def __init__(self, job: Job, group: Group, round_codec: Codec, pacing: Pacing, own_count: int = 0) -> None:
+        self.bytes_per_second: dict[str, float] = {}
+        self._own_count = own_count
         self.group = group
         self.awaited: set[str] = set()
         self.phase_ends: dict[Phase, float] = {}
@@ -52,7 +55,7 @@ class GroupSum:
         self.survivors: tuple[str, ...] = ()
         self.total: Integers | None = None
         self.left_out: Reason | None = None
-        self._job, self._codec = job, round_codec
+        self._job, self.codec = job, round_codec
         self._address = (group.job_id, group.round)
         self._expected: type[RoundMessage] = Advert
         self._present: set[str] = set()
@@ -78,7 +81,8 @@ class GroupSum:
 
     def start(self, ready: Collection[str], now: float) -> list[Send]:
         self._present = {name for name in self.group.seats if name in ready}
-        assignment = Assignment(*self._address, self.group.number, self.group.members)
+        group = self.group
+        assignment = Assignment(*self._address, group.number, group.members, group.full_weight_records, self._own_count)
         return self._ask(Advert if self._job.masked else Upload, lambda _: assignment, now)
 
     def receive(self, name: str, message: RoundMessage, now: float) -> list[Send]:
@@ -91,6 +95,8 @@ class GroupSum:
             )
         check, _ = self._STEPS[self._expected]
         self._answers[name] = check(self, name, message)
+        if isinstance(message, Upload) and now > self._asked_at:
+            self.bytes_per_second[name] = (len(message.packed) + len(message.coordinates)) / (now - self._asked_at)
         self.awaited.remove(name)
         return self._advance(now)
 
@@ -128,9 +134,9 @@ class GroupSum:
 
     def _width_for(self, noise_multiplier: float) -> int:
         if tally.is_evaluation(self.group.round):
-            return self._codec.bits
+            return self.codec.bits
         size = len(self.group.members)
-        return ring_width(self._job, self._codec.count, self._codec.bits, size, noise_multiplier)
+        return ring_width(self._job, self.codec.count, self.codec.bits, size, noise_multiplier)
 
     def _check_advert(self, name: str, advert: Advert) -> Advert:
         if advert.name != name:
@@ -158,11 +164,21 @@ class GroupSum:
         return self._ask(Upload, for_recipient, now)
 
     def _add_upload(self, name: str, upload: Upload) -> None:
+        if self._own_count:
+            self._take_own_codec(upload)
         if self._job.masked:
             self._width = self._width_for(max(advert.noise_multiplier for advert in self._adverts.values()))
         else:
             self._width = self._width_for(upload.noise_multiplier)
-        self._accumulator += packing.unpack(upload.packed, self._codec.length, self._width)
+        self._accumulator += packing.unpack(upload.packed, self.codec.length, self._width)
+
+    def _take_own_codec(self, upload: Upload) -> None:
+        chosen = codec.chosen_by(upload.coordinates, len(self.codec.chosen))
+        self.codec = dataclasses.replace(self.codec, chosen=chosen, step=upload.step)
+        least, most = codec.STEP_RANGE
+        if self.codec.count != self._own_count or not least < upload.step < most / codec.levels(self.codec.bits):
+            raise ProtocolError(Reason.BAD_MESSAGE, "the upload's own coordinates or step are not allowed")
+        self._accumulator = np.zeros(self.codec.length, np.uint32)
 
     def _freeze_survivors(self, uploads: dict[str, None], now: float) -> list[Send]:
         self.survivors = tuple(uploads)

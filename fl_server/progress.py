@@ -4,10 +4,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from fl_core.errors import Reason
+from fl_core.job import Job
+from fl_core.messages import Member
 from fl_server.global_model import GlobalModel
 from fl_server.records import EvaluationRecord, RoundRecord
 from fl_server.reliability import Reliability
-from fl_server.selection import Groups
+from fl_server.standing import Standings
+
+Groups = tuple[tuple[Member, ...], ...]
 
 
 @dataclass
@@ -18,11 +22,13 @@ class Progress:
     failures_running: int = 0
     turns: Counter[str] = field(default_factory=Counter)
     reliability: Reliability = field(default_factory=Reliability)
+    standings: Standings = field(default_factory=Standings)
     last_evaluation: int = 0
     evaluation_tries: Counter[int] = field(default_factory=Counter)
     evaluated: set[int] = field(default_factory=set)
 
-    def count(self, record: RoundRecord) -> None:
+    def count(self, record: RoundRecord, job: Job) -> None:
+        self.standings.observe(record, job.aggregation)
         self.last_round = record.round
         self.turns.update(record.selected)
         if record.status == "committed":

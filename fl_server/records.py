@@ -33,6 +33,11 @@ class Fault(BaseModel):
     detail: str
 
 
+class Marks(BaseModel):
+    reliability: float
+    contribution: float
+
+
 class GroupRecord(BaseModel):
     number: int
     members: list[str]
@@ -43,6 +48,10 @@ class GroupRecord(BaseModel):
     screened: bool = False
     outvoted: bool = False
     """Left out by Multi-Krum."""
+    marks: Marks | None = None
+    """Only where the job's weighting or selection reads them."""
+    weight: float | None = None
+    """Its share of the weight, before any trimming."""
 
 
 class EvaluationRecord(BaseModel):
@@ -91,6 +100,10 @@ class RoundRecord(BaseModel):
     seconds: float = 0
     phase_seconds: dict[Phase, float] = {}
     """Groups move on their own. A phase ends when the last of them has left it."""
+    training_seconds: dict[str, float] = {}
+    """For `selection: utility`: from the plan to each client's Ready, or to the deadline that it missed."""
+    bytes_per_second: dict[str, float] = {}
+    """For `density: adaptive`: how fast each upload came."""
     upload_bytes: int = 0
     download_bytes: int = 0
     clean_accuracy: float | None = None
@@ -99,6 +112,11 @@ class RoundRecord(BaseModel):
     @property
     def summed(self) -> list[str]:
         return [name for group in self.groups for name in group.survivors]
+
+    @property
+    def counted(self) -> list[str]:
+        """The clients whose updates went into the model."""
+        return [name for group in self.groups if group.weight for name in group.survivors]
 
     def describe(self) -> str:
         if self.status != "committed":

@@ -1,10 +1,12 @@
 """One round at the coordinator: plan, wait for the sites' work, sum each group. No I/O.
 
-An evaluation at the sites is such a round too. `closing` says what the sums come to.
+An evaluation at the sites is such a round too. `closing` and `site_evaluation` say what the sums come to.
 """
 
+import functools
 import math
 from collections.abc import Mapping
+from statistics import median_low
 from typing import get_args
 
 import numpy as np
@@ -12,27 +14,37 @@ import numpy as np
 from fl_core import tally
 from fl_core.errors import ProtocolError, Reason
 from fl_core.job import Job, spec_digest
-from fl_core.messages import NO_VERSION, ModelRequest, Plan, Ready, Refusal, RoundMessage
+from fl_core.messages import NO_VERSION, Member, ModelRequest, Plan, Ready, Refusal, RoundMessage
 from fl_core.privacy.calibration import expected_turns
 from fl_core.randomness import derive_seed
 from fl_core.secagg.group import Group
 from fl_core.weights import encode_changes
 from fl_server.effects import Send
-from fl_server.global_model import GlobalModel
 from fl_server.group_sum import GroupSum
 from fl_server.pacing import Pacing
+from fl_server.progress import Progress
 from fl_server.records import Fault, Phase, RoundRecord
 from fl_server.selection import Selection, deal
+
+# Without `max_samples`, a client counts for at most this many times the round's median.
+_CAP_OVER_MEDIAN = 5
 
 
 class Round:
     def __init__(
-        self, job_id: str, job: Job, number: int, model: GlobalModel, selection: Selection, pacing: Pacing, now: float
+        self, job_id: str, job: Job, number: int, progress: Progress, selection: Selection, pacing: Pacing, now: float
     ) -> None:
         self.number = number
-        self._job_id, self.job, self.model, self._selection = job_id, job, model, selection
+        self._job_id, self.job, self.model, self._selection = job_id, job, progress.model, selection
+        self.standings = progress.standings
+        self.fleet = len(progress.turns.keys() | {member.name for member in selection.eligible})
+        """Every client that has taken part, or could."""
         self.evaluates = tally.is_evaluation(number)
-        self.codec = tally.codec_of(job) if self.evaluates else model.next_codec(job)
+        link = self.standings.slow_link(member.name for member in selection.clients)
+        self.codec = tally.codec_of(job) if self.evaluates else self.model.next_codec(job, link)
+        self.training_seconds: dict[str, float] = {}
+        self.capped_records: dict[str, int] = {}
+        self._declared: dict[str, int] = {}
         self.opened = now
         self._training = {member.name for member in selection.clients}
         self._pacing, self._trained_at = pacing, now
@@ -100,6 +112,8 @@ class Round:
         if name not in self._training and name not in self._ready:
             return []
         self.note(name, reason, detail)
+        if name in self._training and reason is Reason.DEADLINE:
+            self.training_seconds[name] = now - self.opened
         self._training.discard(name)
         self._ready.discard(name)
         if self._sums is None:
@@ -127,6 +141,10 @@ class Round:
         return {group.group.number: group for group in self._sums or []}
 
     @property
+    def bytes_per_second(self) -> dict[str, float]:
+        return {name: speed for group in self._sums or [] for name, speed in group.bytes_per_second.items()}
+
+    @property
     def faults(self) -> list[Fault]:
         return sorted(self._faults.values(), key=lambda fault: fault.client)
 
@@ -134,10 +152,10 @@ class Round:
         model = self.model
         held = held if 0 <= held <= model.version else NO_VERSION
         if held not in self._plans:
-            if held == NO_VERSION:
-                bitmap, values = encode_changes(model.weights, None)
-            else:
-                bitmap, values = encode_changes(model.weights[: model.layout.moving], model.changed_since(held))
+            changed = None if held == NO_VERSION else model.changed_since(held)
+            bitmap, values = encode_changes(
+                model.weights[: None if held == NO_VERSION else model.layout.moving], changed
+            )
             rounds_left = self.job.rounds - model.version
             self._plans[held] = Plan(
                 self._job_id,
@@ -148,11 +166,15 @@ class Round:
                 model_hash=model.hash,
                 bits=self.codec.bits,
                 step=self.codec.step,
-                expected_rounds=expected_turns(self.job, available=self._selection.eligible, rounds_left=rounds_left),
+                expected_rounds=expected_turns(
+                    self.job, available=len(self._selection.eligible), rounds_left=rounds_left
+                ),
                 coordinates=self.codec.bitmap,
                 changed=bitmap,
                 values=values,
                 layout_digest=model.layout.digest,
+                control_step=self.codec.control_step,
+                control=b"" if model.control is None else encode_changes(model.control, changed)[1],
             )
         return self._plans[held]
 
@@ -163,6 +185,7 @@ class Round:
         if not isinstance(message, Ready):
             raise ProtocolError(Reason.BAD_MESSAGE, f"{type(message).__name__} came in place of Ready")
         self._training.remove(name)
+        self.training_seconds[name], self._declared[name] = now - self.opened, max(1, message.records)
         self._ready.add(name)
         return self._start_sums_if_trained(now)
 
@@ -176,17 +199,32 @@ class Round:
         ready = {member for member in selected if member.name in self._ready}
         rng = np.random.default_rng(derive_seed(self.job.seed, "groups", self.number))
         groups = self._selection.fixed_groups or deal(self.job, ready, rng)
-        setting = (spec_digest(self.job.to_json()), self.model.hash, self.codec.digest)
+        self.capped_records = self._capped({member.name: self._declared[member.name] for member in ready})
         self._sums, sends = [], []
         for number, members in enumerate(groups):
             if selected.isdisjoint(members):
                 continue
-            group = GroupSum(
-                self.job, Group(self._job_id, self.number, number, members, *setting), self.codec, self._pacing
-            )
             # By key, not by name: a replaced device does not take its predecessor's seat.
             names = [member.name for member in members if member in ready]
-            self._sums.append(group)
+            self._sums.append(group := self._group_sum(number, members, names))
             self._sum_of |= dict.fromkeys(names, group)
             sends += group.start(names, now)
         return sends
+
+    def _capped(self, declared: dict[str, int]) -> dict[str, int]:
+        """Nothing proves a count."""
+        cap = self.job.aggregation.max_samples or _CAP_OVER_MEDIAN * median_low(declared.values() or [1])
+        return {name: min(records, cap) for name, records in declared.items()}
+
+    @functools.cached_property
+    def _setting(self) -> tuple[str, bytes, str]:
+        return spec_digest(self.job.to_json()), self.model.hash, self.codec.digest
+
+    def _group_sum(self, number: int, members: tuple[Member, ...], ready: list[str]) -> GroupSum:
+        job, full_weight, own_count = self.job, 0, 0
+        if job.aggregation.weighting == "samples" and not self.evaluates:
+            full_weight = max((self.capped_records[name] for name in ready), default=0)
+        if job.own_coordinates and self.model.version and not self.evaluates:
+            own_count = self.model.next_count(job, self.standings.slow_link(ready))
+        group = Group(self._job_id, self.number, number, members, *self._setting, full_weight)
+        return GroupSum(job, group, self.codec, self._pacing, own_count)

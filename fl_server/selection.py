@@ -1,6 +1,6 @@
 """Who takes part in a round, and who is grouped with whom."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -9,8 +9,8 @@ import numpy as np
 from fl_core.job import Job
 from fl_core.messages import Member
 from fl_core.secagg.group import group_sizes, threshold
-
-Groups = tuple[tuple[Member, ...], ...]
+from fl_server.progress import Groups, Progress
+from fl_server.utility import order_by_utility
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Selection:
     clients: tuple[Member, ...]
     fixed_groups: Groups
     """All of the job's fixed groups so far, or none if groups are dealt each round."""
-    eligible: int
+    eligible: frozenset[Member]
 
 
 def deal(job: Job, clients: Collection[Member], rng: np.random.Generator) -> Groups:
@@ -27,18 +27,16 @@ def deal(job: Job, clients: Collection[Member], rng: np.random.Generator) -> Gro
     return tuple(tuple(sorted(islice(shuffled, size))) for size in group_sizes(job, len(ordered)))
 
 
-def select(
-    job: Job, available: set[Member], fixed: Groups, turns: Mapping[str, int], rng: np.random.Generator
-) -> Selection | None:
+def select(job: Job, available: set[Member], progress: Progress, rng: np.random.Generator) -> Selection | None:
     """None if these clients cannot fill a round. Fixed groups are picked whole; late joiners form new ones."""
-    units, fixed = _units(job, available, fixed, rng)
+    units, fixed = _units(job, available, progress.fixed_groups, rng)
     units_needed = job.aggregation.groups_needed * _units_in_a_group(job)
     if len(units) < units_needed:
         return None
-    eligible = sum(map(len, units))
+    eligible = frozenset(member for unit in units for member in unit)
     picked: list[Member] = []
-    for count, unit in enumerate(_in_order_of_call(job, units, turns, rng)):
-        if count >= units_needed and len(picked) >= job.selected_of(eligible):
+    for count, unit in enumerate(_in_order_of_call(job, units, progress, rng)):
+        if count >= units_needed and len(picked) >= job.selected_of(len(eligible)):
             break
         picked += unit
     return Selection(tuple(sorted(picked)), fixed, eligible)
@@ -48,7 +46,7 @@ def select_evaluators(job: Job, available: set[Member], fixed: Groups, rng: np.r
     """Everyone who can be in a sum. One group is enough."""
     units, fixed = _units(job, available, fixed, rng)
     clients = tuple(sorted(member for unit in units for member in unit))
-    return Selection(clients, fixed, len(clients)) if len(units) >= _units_in_a_group(job) else None
+    return Selection(clients, fixed, frozenset(clients)) if len(units) >= _units_in_a_group(job) else None
 
 
 def _units(
@@ -67,10 +65,12 @@ def _units_in_a_group(job: Job) -> int:
 
 
 def _in_order_of_call(
-    job: Job, units: Sequence[list[Member]], turns: Mapping[str, int], rng: np.random.Generator
+    job: Job, units: Sequence[list[Member]], progress: Progress, rng: np.random.Generator
 ) -> list[list[Member]]:
-    """At random. Under DP the least used go first, since each has spread its ε over an even share."""
-    shuffled = [units[index] for index in rng.permutation(len(units))]
+    """At random, or by utility. Under DP the least used go first, since each has spread its ε over an even share."""
+    by_utility = job.clients.selection == "utility"
+    order = order_by_utility(job, units, progress, rng) if by_utility else rng.permutation(len(units)).tolist()
+    shuffled = [units[index] for index in order]
     if job.privacy:
-        shuffled.sort(key=lambda unit: max(turns.get(member.name, 0) for member in unit))
+        shuffled.sort(key=lambda unit: max(progress.turns[member.name] for member in unit))
     return shuffled

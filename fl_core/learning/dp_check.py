@@ -13,6 +13,7 @@ from opacus.validators import ModuleValidator
 from torch import Tensor, nn
 
 from fl_core.errors import InputError
+from fl_core.learning.losses import task_losses
 from fl_core.learning.record_gradients import record_gradients
 
 # Two passes must drop the same units. The generator is shared with training, so the seed is no known one.
@@ -79,7 +80,7 @@ def _failed_step(model: nn.Module, inputs: Tensor) -> Iterator[str]:
     targets = torch.arange(len(inputs)) % 2
     trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     torch.manual_seed(_DROPOUT_SEED)
-    losses = nn.functional.cross_entropy(model(inputs), targets, reduction="none")
+    losses = task_losses(model, inputs, targets)
     expected = torch.autograd.grad(losses[0], list(trainable.values()), allow_unused=True)
     if unused := [name for name, gradient in zip(trainable, expected, strict=True) if gradient is None]:
         yield f"the parameter '{unused[0]}' is never used; remove it, or freeze it"

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from fl_core.learning.losses import Objective, task_losses
 from fl_core.learning.record_gradients import record_gradients
 from fl_core.randomness import SecureRandom
 
@@ -23,16 +24,22 @@ _CLIP_MARGIN = 1 - 1e-5
 
 class PrivateGradient:
     def __init__(
-        self, model: nn.Module, input_shape: tuple[int, ...], *, clip: float, most_at_once: int | None = None
+        self,
+        model: nn.Module,
+        input_shape: tuple[int, ...],
+        *,
+        clip: float,
+        most_at_once: int | None = None,
+        objective: Objective = task_losses,
     ) -> None:
-        self._model, self._clip = model, clip
+        self._model, self._clip, self._objective = model, clip, objective
         trainable = (parameter for parameter in model.parameters() if parameter.requires_grad)
         self._sums: dict[Tensor, Tensor] = {
             parameter: parameter.new_zeros(parameter.numel(), dtype=torch.float64) for parameter in trainable
         }
         wanted = max(1, min(_MAX_RECORDS_AT_ONCE, _VALUES_AT_ONCE // sum(map(len, self._sums.values()))))
         wanted = min(wanted, most_at_once or wanted)
-        self.records_at_once = wanted if _every_slot_rounds_alike(model, (wanted, *input_shape)) else 1
+        self.records_at_once = wanted if _every_slot_rounds_alike(model, (wanted, *input_shape), objective) else 1
 
     def add(self, inputs: Tensor, targets: Tensor, counted: Tensor) -> None:
         """Clips each record's gradient as one vector, not a tensor at a time.
@@ -41,7 +48,7 @@ class PrivateGradient:
         not finite, adds nothing, and takes as long as any other.
         """
         for _, (some_inputs, some_targets, wanted) in even_chunks(self.records_at_once, inputs, targets, counted):
-            gradients = record_gradients(self._model, some_inputs, some_targets)
+            gradients = record_gradients(self._model, some_inputs, some_targets, self._objective)
             norms = torch.stack([gradient.norms() for gradient in gradients.values()]).norm(dim=0)
             clipping = (self._clip * _CLIP_MARGIN / norms).clamp(max=1)
             weights = torch.where(norms.isfinite(), clipping * wanted.double().clamp(0, 1), 0)
@@ -56,7 +63,7 @@ class PrivateGradient:
             total.zero_()
 
 
-def _every_slot_rounds_alike(model: nn.Module, shape: tuple[int, ...]) -> bool:
+def _every_slot_rounds_alike(model: nn.Module, shape: tuple[int, ...], objective: Objective) -> bool:
     """Whether a record's gradients are the same, to the bit, wherever in a chunk it stands.
 
     At some widths they are not, and sampling one record would move the gradients of those after it.
@@ -79,8 +86,8 @@ def _every_slot_rounds_alike(model: nn.Module, shape: tuple[int, ...]) -> bool:
 
     def gradients(shift: int) -> list[Tensor]:
         inputs = records.roll(shift, 0).requires_grad_()
-        found = list(torch.autograd.grad(nn.functional.cross_entropy(trial(inputs), targets, reduction="sum"), inputs))
-        for gradient in record_gradients(trial, inputs.detach(), targets).values():
+        found = list(torch.autograd.grad(task_losses(trial, inputs, targets).sum(), inputs))
+        for gradient in record_gradients(trial, inputs.detach(), targets, objective).values():
             found += [part for part in (gradient.rows, gradient.factor) if part is not None]
         return [part.roll(-shift, 0) for part in found]
 

@@ -14,6 +14,8 @@ from opacus import GradSampleModule
 from opacus.grad_sample.functorch import ft_compute_per_sample_gradient
 from torch import Tensor, nn
 
+from fl_core.learning.losses import Objective, task_losses
+
 
 @dataclass(frozen=True)
 class RecordGradients:
@@ -33,7 +35,9 @@ class RecordGradients:
         return ((rows * weights[:, None]).T @ self.factor.nan_to_num().double()).flatten()
 
 
-def record_gradients(model: nn.Module, inputs: Tensor, targets: Tensor) -> dict[Tensor, RecordGradients]:
+def record_gradients(
+    model: nn.Module, inputs: Tensor, targets: Tensor, objective: Objective = task_losses
+) -> dict[Tensor, RecordGradients]:
     """Hooks exist only inside this call, so an attack's passes never meet them."""
     calls: list[tuple[nn.Module, list[Tensor], Tensor]] = []
 
@@ -44,7 +48,7 @@ def record_gradients(model: nn.Module, inputs: Tensor, targets: Tensor) -> dict[
 
     handles = [layer.register_forward_hook(keep) for layer in dict.fromkeys(_trainable_layers(model))]
     try:
-        loss = nn.functional.cross_entropy(model(inputs), targets, reduction="sum")
+        loss = objective(model, inputs, targets).sum()
     finally:
         for handle in handles:
             handle.remove()

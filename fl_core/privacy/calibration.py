@@ -36,7 +36,7 @@ class NoisePlan:
     def round_event(self, turn: int, coordinates: int | None = None) -> Event:
         """The charge for a turn. Without a count of coordinates, the dearest that the job allows."""
         if self.privacy.unit == "client":
-            count = coordinates or self.job.sparse_count(self.parameters)
+            count = coordinates or self.job.sparse_counts(self.parameters)[0]
             return client_level.mechanism(self.privacy.clip, count, self.job.bits, self.multiplier(turn))
         return Gaussian(
             noise_multiplier=self.multiplier(turn),

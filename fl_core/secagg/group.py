@@ -1,7 +1,7 @@
 """One group in one round, and the statements that its members sign.
 
 Every key and signature is bound to the group's digest. Members that were told a different job,
-round, membership, model or codec therefore fail each other's signatures, and nothing is summed.
+round, membership, model, codec or weighting therefore fail each other's signatures, and nothing is summed.
 """
 
 import functools
@@ -49,6 +49,7 @@ class Group:
     spec_digest: str
     model_hash: bytes
     codec_digest: str
+    full_weight_records: int = 0
 
     @property
     def threshold(self) -> int:
@@ -61,7 +62,7 @@ class Group:
     @functools.cached_property
     def digest(self) -> bytes:
         members = [[member.name, member.public_key.hex()] for member in self.members]
-        setting = [self.spec_digest, self.model_hash.hex(), self.codec_digest]
+        setting = [self.spec_digest, self.model_hash.hex(), self.codec_digest, self.full_weight_records]
         return _digest("group", self.job_id, self.round, self.number, members, setting)
 
     def seed_commitment(self, name: str, seed: bytes) -> bytes:

@@ -154,7 +154,7 @@ class Answer(_message.Message):
     def __init__(self, job_id: _Optional[str] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., held_version: _Optional[int] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("job_id", "round", "spec", "version", "base_version", "model_hash", "bits", "step", "expected_rounds", "layout_digest")
+    __slots__ = ("job_id", "round", "spec", "version", "base_version", "model_hash", "bits", "step", "expected_rounds", "layout_digest", "control_step")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -165,6 +165,7 @@ class Plan(_message.Message):
     STEP_FIELD_NUMBER: _ClassVar[int]
     EXPECTED_ROUNDS_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    CONTROL_STEP_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     round: int
     spec: str
@@ -175,7 +176,8 @@ class Plan(_message.Message):
     step: float
     expected_rounds: int
     layout_digest: bytes
-    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., spec: _Optional[str] = ..., version: _Optional[int] = ..., base_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., bits: _Optional[int] = ..., step: _Optional[float] = ..., expected_rounds: _Optional[int] = ..., layout_digest: _Optional[bytes] = ...) -> None: ...
+    control_step: float
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., spec: _Optional[str] = ..., version: _Optional[int] = ..., base_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., bits: _Optional[int] = ..., step: _Optional[float] = ..., expected_rounds: _Optional[int] = ..., layout_digest: _Optional[bytes] = ..., control_step: _Optional[float] = ...) -> None: ...
 
 class ModelRequest(_message.Message):
     __slots__ = ("job_id", "round")
@@ -186,12 +188,14 @@ class ModelRequest(_message.Message):
     def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ...) -> None: ...
 
 class Ready(_message.Message):
-    __slots__ = ("job_id", "round")
+    __slots__ = ("job_id", "round", "records")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     round: int
-    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ...) -> None: ...
+    records: int
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., records: _Optional[int] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("job_id", "round", "reason", "detail")
@@ -214,16 +218,20 @@ class Member(_message.Message):
     def __init__(self, name: _Optional[str] = ..., public_key: _Optional[bytes] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("job_id", "round", "group", "members")
+    __slots__ = ("job_id", "round", "group", "members", "full_weight_records", "own_count")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    FULL_WEIGHT_RECORDS_FIELD_NUMBER: _ClassVar[int]
+    OWN_COUNT_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     round: int
     group: int
     members: _containers.RepeatedCompositeFieldContainer[Member]
-    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., group: _Optional[int] = ..., members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ...) -> None: ...
+    full_weight_records: int
+    own_count: int
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., group: _Optional[int] = ..., members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., full_weight_records: _Optional[int] = ..., own_count: _Optional[int] = ...) -> None: ...
 
 class Advert(_message.Message):
     __slots__ = ("job_id", "round", "name", "mask_key", "channel_key", "seed_commitment", "noise_multiplier", "signature")
@@ -284,14 +292,16 @@ class PeerShares(_message.Message):
     def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., sealed: _Optional[_Iterable[_Union[Parcel, _Mapping]]] = ...) -> None: ...
 
 class Upload(_message.Message):
-    __slots__ = ("job_id", "round", "noise_multiplier")
+    __slots__ = ("job_id", "round", "noise_multiplier", "step")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     NOISE_MULTIPLIER_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     round: int
     noise_multiplier: float
-    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., noise_multiplier: _Optional[float] = ...) -> None: ...
+    step: float
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., noise_multiplier: _Optional[float] = ..., step: _Optional[float] = ...) -> None: ...
 
 class Survivors(_message.Message):
     __slots__ = ("job_id", "round", "names")
@@ -334,11 +344,13 @@ class UnmaskReply(_message.Message):
     def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., shares: _Optional[_Iterable[_Union[Parcel, _Mapping]]] = ...) -> None: ...
 
 class RoundClosed(_message.Message):
-    __slots__ = ("job_id", "round", "committed")
+    __slots__ = ("job_id", "round", "committed", "counted")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     COMMITTED_FIELD_NUMBER: _ClassVar[int]
+    COUNTED_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     round: int
     committed: bool
-    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., committed: bool = ...) -> None: ...
+    counted: bool
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., committed: bool = ..., counted: bool = ...) -> None: ...

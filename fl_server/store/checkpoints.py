@@ -1,5 +1,6 @@
-"""A job's checkpoint files: every committed model, and the codec's history for the latest."""
+"""A job's checkpoint files: every committed model, and the codec's and the optimiser's history for the latest."""
 
+import dataclasses
 import hashlib
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from fl_core.job import Job
 from fl_core.model_file import read_model, serialise_model
 from fl_server.global_model import GlobalModel
 
+_MOMENT = "moment."
+
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
@@ -23,7 +26,9 @@ class Checkpoints:
         history = {
             "activity": model.activity,
             "sent_at": model.sent_at,
-            "scales": np.array([model.scale, model.typical_norm]),
+            "scales": np.array([model.scale, model.typical_norm, model.disagreement, model.control_scale]),
+            **({} if model.control is None else {"control": model.control}),
+            **{f"{_MOMENT}{name}": values for name, values in model.moments.items()},
         }
         contents = {
             "model": serialise_model(job, model.layout, model.weights),
@@ -36,9 +41,10 @@ class Checkpoints:
     def read(self, version: int, *, model_sha256: str, history_sha256: str) -> GlobalModel:
         stored = read_model(self.verified("model", version, model_sha256))
         history = safetensors.numpy.load_file(self.verified("history", version, history_sha256))
-        return GlobalModel(
-            stored.layout, stored.weights, version, history["activity"], history["sent_at"], *history["scales"].tolist()
-        )
+        moments = {name.removeprefix(_MOMENT): values for name, values in history.items() if name.startswith(_MOMENT)}
+        activity, sent_at, scales = history["activity"], history["sent_at"], history["scales"].tolist()
+        model = GlobalModel(stored.layout, stored.weights, version, activity, sent_at, *scales)
+        return dataclasses.replace(model, control=history.get("control"), moments=moments)
 
     def verified(self, kind: str, version: int, sha256: str) -> Path:
         path = self._path(kind, version)

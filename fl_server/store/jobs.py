@@ -18,10 +18,9 @@ from fl_core.job import Job, job_from_json
 from fl_server.effects import CloseRound, OpenEvaluation, OpenRound
 from fl_server.global_model import GlobalModel
 from fl_server.pacing import Pacing
-from fl_server.progress import Progress
+from fl_server.progress import Groups, Progress
 from fl_server.records import ENDED, EvaluationRecord, JobStatus, RoundRecord, Score, best_of
 from fl_server.reliability import Reliability, Suspicion
-from fl_server.selection import Groups
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
 from fl_server.store.history import count_attendance
@@ -122,8 +121,9 @@ class JobStore:
         progress = Progress(
             model, _StoredGroups.model_validate_json(groups).groups, reliability=self.reliability(job_id)
         )
+        job = self.get(job_id).job
         for record in self.rounds(job_id):
-            progress.count(record)
+            progress.count(record, job)
         for evaluation in self.evaluations(job_id):
             progress.count_evaluation(evaluation)
         return progress

@@ -58,7 +58,7 @@ def test_multi_krum_averages_the_best_scored(count, length):
 
 def test_multi_krum_leaves_out_a_vector_that_the_screen_cannot_see():
     combination, screening = combined([1, 1.1, 1.2, 1.3, -1], rule="multi_krum", trim=1)
-    assert (screening.screened, combination.outvoted) == (set(), {4})
+    assert (screening.screened, 4 in combination.counted) == (set(), False)
 
 
 def test_after_the_screen_as_many_are_trimmed_as_can_be():

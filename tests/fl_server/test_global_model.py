@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from fl_server.global_model import Aggregate
 from tests.support import make_job, zero_model
 
 JOB = make_job(compression={"density": 0.25, "bits": 8})
@@ -9,7 +10,7 @@ JOB = make_job(compression={"density": 0.25, "bits": 8})
 def step(model, update):
     codec = model.next_codec(JOB)
     sent = np.asarray(update, np.float32)[codec.chosen]
-    return model.stepped(codec, sent, float(np.linalg.norm(sent)))
+    return model.stepped(codec, Aggregate(sent, float(np.linalg.norm(sent))), JOB.aggregation)
 
 
 def test_round_one_is_dense_and_then_the_largest_go_first():

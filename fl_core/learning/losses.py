@@ -1,0 +1,12 @@
+"""Each record's loss."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+Objective = Callable[[nn.Module, Tensor, Tensor], Tensor]
+"""From a model, inputs and targets to a loss for each record, which may depend on that record alone."""
+
+
+def task_losses(model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(model(inputs), targets, reduction="none")
