@@ -42,6 +42,12 @@ def simulate(
     overrides: Sequence[str] = (),
     poison: Sequence[str] = (),
     dropout: float = 0.0,
+    unreliable: float = 0.0,
+    noisy: float = 0.0,
+    stragglers: float = 0.0,
+    speed: float | None = None,
+    delay: float = 0.0,
+    bandwidth: float | None = None,
 ) -> dict[str, Any]:
     """Does what `shieldwall simulate` does, and returns the contents of `summary.json`.
 
@@ -64,6 +70,8 @@ def simulate(
     if count is None:
         raise InputError("Say how many clients share the data, or give a list with a data set for each.")
     settings = {"partition": partition, "limit": limit, "contrast": contrast, "poison": poison, "dropout": dropout}
+    settings |= {"unreliable": unreliable, "noisy": noisy, "stragglers": stragglers}
+    settings |= {"speed": speed, "delay": delay, "bandwidth": bandwidth}
     scenario = validate(Scenario, {"clients": count, **settings}, "The simulation")
     if not isinstance(data, list):
         parts = (

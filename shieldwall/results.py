@@ -2,8 +2,8 @@
 
 import functools
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,8 @@ class Outcome:
     evaluations: Sequence[EvaluationRecord] = ()
     tested: tuple[float, float | None] | None = None
     """The last model on the test set, where the rounds hold the sites' own figures."""
+    closed_at: Mapping[int, float] = field(default_factory=dict)
+    """For each round, on the simulated clock."""
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
@@ -46,6 +48,12 @@ class Outcome:
             (committed[-1].clean_accuracy, committed[-1].robust_accuracy) if committed else (None, None)
         )
         traffic: list[RoundRecord | EvaluationRecord] = [*self.rounds, *self.evaluations]
+        curve = [
+            {"round": own.round, "seconds": self.closed_at.get(own.round), "accuracy": own.clean_accuracy}
+            for own in committed
+            if own.clean_accuracy is not None
+        ]
+        nearly = first_to_reach(curve, 0.9 * max(score.clean_accuracy for score in scores)) if len(curve) > 1 else {}
         return {
             "version": 1,
             "name": self.job.name,
@@ -68,13 +76,23 @@ class Outcome:
             "attack": {"name": "pgd", **attack.model_dump()} if attack else None,
             "upload_bytes": sum(record.upload_bytes for record in traffic),
             "download_bytes": sum(record.download_bytes for record in traffic),
+            "bits_sent": 8 * sum(record.upload_bytes + record.download_bytes for record in traffic),
             "dense_upload_bytes": 4 * self.parameters * updates,
             "epsilon": privacy and max(spent(ledger, privacy.unit, privacy.delta) for ledger in self.ledgers.values()),
             "delta": privacy and privacy.delta,
             "privacy_unit": self.job.unit,
             "seconds": round(self.seconds, 1),
+            "simulated_seconds": max(self.closed_at.values(), default=None),
+            "rounds_to_90_percent": nearly.get("round"),
+            "seconds_to_90_percent": nearly.get("seconds"),
+            "curve": curve,
             "job": json.loads(self.job.to_json()),
         }
+
+
+def first_to_reach(curve: Sequence[Mapping[str, Any]], accuracy: float) -> Mapping[str, Any]:
+    """Empty if none does. Abandoned rounds count towards a point's round."""
+    return next((point for point in curve if point["accuracy"] >= accuracy), {})
 
 
 def write(folder: Path, outcome: Outcome, model: bytes, best: bytes | None = None, *, with_report: bool = True) -> None:

@@ -48,7 +48,7 @@ def _by_site(data: Dataset, clients: int) -> list[Integers]:
     """The first sites by name."""
     if data.sites is None:
         raise InputError(
-            "--partition natural needs folders of the form SITE/CLASS/IMAGE, or a CSV with a column `site`."
+            "--partition natural needs LEAF's users, folders of SITE/CLASS/IMAGE, or a CSV with a column `site`."
         )
     if len(names := np.unique(data.sites)) < clients:
         raise InputError(f"The data has {len(names)} sites, so --clients can be at most that.")

@@ -8,7 +8,7 @@ from fl_core.errors import InputError
 from fl_core.framing import Framing
 from fl_core.learning import builtin
 from fl_core.learning.dataset import Dataset, Parts
-from fl_core.learning.formats import cifar, idx, npz, stl10, svhn
+from fl_core.learning.formats import cifar, idx, leaf, npz, stl10, svhn
 from fl_core.learning.images import folders, label_files
 from fl_core.learning.images.photos import Photos
 
@@ -43,6 +43,8 @@ def open_data(data: str | Path, *, by_site: bool = False, cache: Path | None = N
         return _arrays(builtin.digits(), data)
     path = builtin.downloaded(name) if is_builtin(data) else Path(data).expanduser()
     try:
+        if leaf.is_leaf_file(path) and not path.is_dir():
+            return Sources(leaf.read_files([path]), None)
         if not path.is_dir():
             is_table = path.suffix.lower() in label_files.SUFFIXES
             return (
@@ -58,6 +60,8 @@ def open_data(data: str | Path, *, by_site: bool = False, cache: Path | None = N
         for layout in (npz, idx, cifar, svhn, stl10):
             if parts := layout.read_folder(files):
                 return _arrays(parts, path)
+        if parts := leaf.read_folder(path):
+            return _arrays(parts, path)
         return _photos(path, *(_listed(files) or folders.read_folders(path, by_site=by_site)), cache)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from None
@@ -103,7 +107,7 @@ def _photos(path: Path, train: Photos, test: Photos, cache: Path | None) -> Sour
         first = "".join(f" ({file}: {reason}.)" for file, reason in train.skipped[:1])
         raise InputError(
             f"{path} gives no labelled records.{first} Give a folder with a folder of images for each class, a CSV "
-            "with the header file,label, an .npz, or the unpacked folder of IDX, CIFAR, SVHN or STL-10."
+            "with the header file,label, an .npz, or the unpacked folder of IDX, CIFAR, SVHN, STL-10 or LEAF."
         )
     if cache:
         train.cache_path, test.cache_path = cache / "train.sqlite", cache / "test.sqlite"

@@ -59,6 +59,12 @@ def simulate(
     ] = None,
     dropout: Dropout = 0,
     contrast: Annotated[float, Option(help="Fade the clients' images, evenly from this contrast up to 1.")] = 1,
+    unreliable: Annotated[float, Option(help="The share of clients that vanish in half of their rounds.")] = 0,
+    noisy: Annotated[float, Option(help="The share of clients whose labels are mostly random.")] = 0,
+    stragglers: Annotated[float, Option(help="The share of clients that train ten times as slowly.")] = 0,
+    speed: Annotated[float | None, Option(help="Records a second, on the simulated clock.")] = None,
+    delay: Annotated[float, Option(help="Seconds that each message takes, besides its size.")] = 0,
+    bandwidth: Annotated[float | None, Option(help="The median client's, in Mbit/s.")] = None,
 ) -> None:
     """Run a job in one process, on the same state machines as a deployment."""
     from rich.progress import MofNCompleteColumn, Progress
@@ -72,6 +78,8 @@ def simulate(
     job = load_job(job_file, overrides or [])
     require_feasible(job, clients=clients)
     settings = {"partition": partition, "limit": limit, "contrast": contrast, "poison": poison, "dropout": dropout}
+    settings |= {"unreliable": unreliable, "noisy": noisy, "stragglers": stragglers}
+    settings |= {"speed": speed, "delay": delay, "bandwidth": bandwidth}
     scenario = validate(Scenario, {"clients": clients, **settings}, "The simulation")
     shares, test = scenario.deal(scenario.read(data, job), job.seed)
 

@@ -83,6 +83,11 @@ def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
                 f"{summary['upload_bytes'] / 1e6:,.2f} MB, {summary['upload_bytes'] / dense:.1%} of dense float32",
             )
         )
+    if summary["simulated_seconds"]:
+        rows.append(("Simulated time", f"{summary['simulated_seconds']:,.0f} s"))
+    if rounds := summary["rounds_to_90_percent"]:
+        seconds = summary["seconds_to_90_percent"]
+        rows.append(("90% of the best", f"by round {rounds}" + (f", after {seconds:,.0f} s" if seconds else "")))
     if unit := summary["privacy_unit"]:
         rows.append(
             ("Privacy spent", f"ε = {rounded_up(summary['epsilon'])} at δ = {summary['delta']:g}, {UNIT_WORDS[unit]}")

@@ -4,13 +4,13 @@ Every message goes through the real wire format, which is how its bytes are coun
 """
 
 import dataclasses
+import heapq
+import itertools
 import math
 import sys
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-
-import numpy as np
 
 from fl_client import effects as client_effects
 from fl_client.effects import Learner
@@ -19,7 +19,7 @@ from fl_client.policy import Policy
 from fl_client.turn import Site
 from fl_core import identity
 from fl_core.job import Job
-from fl_core.messages import Member, Message, Plan, RoundMessage
+from fl_core.messages import Member, Message
 from fl_core.randomness import SecureRandom, derive_seed
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import Assembler, Frame, to_frames
@@ -28,6 +28,7 @@ from fl_server.coordinator import Coordinator
 from fl_server.effects import CloseEvaluation, CloseRound, Evaluate, Finish
 from fl_server.global_model import GlobalModel
 from fl_server.progress import Progress
+from shieldwall.simulation.conditions import Conditions
 
 CONSENTING = Policy(allow_unprotected=True, allow_regrouping_without_dp=True)
 
@@ -48,27 +49,9 @@ class SimulatedClient:
         return cls(Participant(Site(name, identity.generate_key(), policy, rng), [], learner.profile), learner)
 
 
-class Dropouts:
-    """Each selected client, with this probability, falls silent at a random step of the round."""
-
-    def __init__(self, job: Job, probability: float) -> None:
-        self._job, self._probability = job, probability
-        self._messages_left: dict[str, float] = {}
-
-    def __call__(self, name: str, message: Message) -> Message | None:
-        if not isinstance(message, RoundMessage):
-            return message
-        if isinstance(message, Plan):
-            rng = np.random.default_rng(derive_seed(self._job.seed, "dropout", message.round, name))
-            # After the plan, answers and requests alternate, from Ready to the last answer.
-            exchanged = 11 if self._job.masked else 3
-            self._messages_left[name] = int(rng.integers(exchanged)) if rng.random() < self._probability else math.inf
-            return message
-        self._messages_left[name] -= 1
-        return message if self._messages_left[name] >= 0 else None
-
-
 class Network:
+    """A client acts as soon as it is sent something, and its answers are dated for when they would arrive."""
+
     def __init__(
         self,
         job: Job,
@@ -76,6 +59,7 @@ class Network:
         clients: Mapping[str, SimulatedClient],
         tap: Tap | None = None,
         job_id: str = "simulation",
+        conditions: Mapping[str, Conditions] | None = None,
     ) -> None:
         self.clients = clients
         self._members = [
@@ -85,8 +69,10 @@ class Network:
         self.coordinator = Coordinator(job_id, job, Progress(model), self._members)
         self.now = 0.0
         self._tap = tap or (lambda _, message: message)
-        self._inbox: deque[tuple[str, Message]] = deque()
-        self._tasks: dict[str, client_effects.Task] = {}
+        self._conditions = defaultdict(Conditions, conditions or {})
+        self._inbox: list[tuple[float, int, str, Message]] = []
+        self._sequence = itertools.count()
+        self._tasks: dict[str, tuple[client_effects.Task, float]] = {}
         self._bytes = {"upload_bytes": 0, "download_bytes": 0}
 
     def run(self) -> Iterator[Kept]:
@@ -94,10 +80,12 @@ class Network:
         for member in self._members:
             yield from self._carry_out(self.coordinator.connect(member))
         while not self.coordinator.finished:
-            if self._inbox:
-                yield from self._carry_out(self.coordinator.receive(*self._inbox.popleft(), self.now))
-            elif self._tasks:
+            arrival = self._inbox[0][0] if self._inbox else math.inf
+            if self._tasks and arrival > self.now:
                 self._train()
+            elif self._inbox and arrival <= max(self.now, self.coordinator.deadline):
+                self.now, _, name, message = heapq.heappop(self._inbox)
+                yield from self._carry_out(self.coordinator.receive(name, message, self.now))
             elif self.coordinator.deadline == math.inf:
                 # Nobody will come, and no operator will step in.
                 yield from self._carry_out(self.coordinator.give_up())
@@ -108,8 +96,10 @@ class Network:
     def _carry_out(self, effects: list[server_effects.Effect]) -> Iterator[Kept]:
         for effect in effects:
             if isinstance(effect, server_effects.Send):
-                if message := self._transmit(effect.client, effect.message, CoordinatorFrame, "download_bytes"):
-                    self._act(effect.client, self.clients[effect.client].participant.receive(message, self.now))
+                message, seconds = self._transmit(effect.client, effect.message, CoordinatorFrame, "download_bytes")
+                if message:
+                    then = self.now + seconds
+                    self._act(effect.client, self.clients[effect.client].participant.receive(message, then), then)
             elif isinstance(effect, CloseRound | CloseEvaluation):
                 yield dataclasses.replace(effect, record=effect.record.model_copy(update=self._bytes))  # type: ignore[arg-type]
                 self._bytes = dict.fromkeys(self._bytes, 0)
@@ -119,25 +109,29 @@ class Network:
     def _train(self) -> None:
         """In the order of `clients`, which lets poisoners wait for the honest updates."""
         for name, client in self.clients.items():
-            if task := self._tasks.pop(name, None):
-                self._act(
-                    name, client.participant.trained(task, client_effects.perform(client.learner, task, lambda: False))
-                )
+            if name in self._tasks:
+                task, when = self._tasks.pop(name)
+                if isinstance(task, client_effects.Train):
+                    when += self._conditions[name].training_seconds(task.job, client.learner.profile(task.job).records)
+                result = client_effects.perform(client.learner, task, lambda: False)
+                self._act(name, client.participant.trained(task, result), when)
 
-    def _act(self, name: str, effects: list[client_effects.Effect]) -> None:
+    def _act(self, name: str, effects: list[client_effects.Effect], when: float) -> None:
         for effect in effects:
             if isinstance(effect, client_effects.Task):
-                self._tasks[name] = effect
-            elif isinstance(effect, client_effects.Send) and (
-                message := self._transmit(name, effect.message, ClientFrame, "upload_bytes")
-            ):
-                self._inbox.append((name, message))
+                self._tasks[name] = effect, when
+            elif isinstance(effect, client_effects.Send):
+                message, seconds = self._transmit(name, effect.message, ClientFrame, "upload_bytes")
+                if message:
+                    heapq.heappush(self._inbox, (when + seconds, next(self._sequence), name, message))
 
-    def _transmit(self, name: str, message: Message, kind: type[Frame], counter: str) -> Message | None:
+    def _transmit(self, name: str, message: Message, kind: type[Frame], counter: str) -> tuple[Message | None, float]:
+        """What arrives, and how many seconds later."""
         if (sent := self._tap(name, message)) is None:
-            return None
-        assembler, received = Assembler(), None
+            return None, 0.0
+        assembler, received, size = Assembler(), None, 0
         for frame in to_frames(sent, kind):
-            self._bytes[counter] += frame.ByteSize()
+            size += frame.ByteSize()
             received = assembler.add(frame, limit_bytes=sys.maxsize)
-        return received
+        self._bytes[counter] += size
+        return received, self._conditions[name].transfer_seconds(size)

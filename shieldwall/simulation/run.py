@@ -23,7 +23,8 @@ from fl_server.records import EvaluationRecord, RoundRecord, Score, best_of
 from shieldwall import results
 from shieldwall.evaluating import backdoor_success_rate
 from shieldwall.poisoners import Poisoner, Poisoning, Spy, assign_poisoners, junk_in_place_of, poisoned_data
-from shieldwall.simulation.network import Dropouts, Network, SimulatedClient
+from shieldwall.simulation.conditions import Dropouts
+from shieldwall.simulation.network import Network, SimulatedClient
 from shieldwall.simulation.scenario import Scenario
 
 
@@ -45,10 +46,9 @@ def run_simulation(
     held_out = HeldOut.of_job(test, job)
     model = GlobalModel.initial(*models.initial_weights(job, build))
     require_feasible(job, clients=len(shares), parameters=model.layout.parameters)
-    clients, dropouts = (
-        _clients(job, [share.framed(job.framing) for share in shares], poisonings, build),
-        Dropouts(job, scenario.dropout),
-    )
+    shares = scenario.with_noisy_labels([share.framed(job.framing) for share in shares], job.seed)
+    clients, conditions = _clients(job, shares, poisonings, build), scenario.conditions(job.seed)
+    dropouts = Dropouts(job, conditions)
     if out:
         out.mkdir(parents=True, exist_ok=True)
 
@@ -60,10 +60,11 @@ def run_simulation(
         flat.load_weights(built, model.weights)
         return built
 
-    network = Network(job, model, clients, tap)
+    network = Network(job, model, clients, tap, conditions=conditions)
     rounds: list[RoundRecord] = []
     evaluations: list[EvaluationRecord] = []
     scores: list[Score] = []
+    closed_at: dict[int, float] = {}
     best = model
 
     def note(score: Score) -> None:
@@ -78,6 +79,7 @@ def run_simulation(
         match effect:
             case CloseRound(record, committed):
                 rounds.append(record)
+                closed_at[record.round] = network.now
                 model = committed or model
                 on_round(record)
             case CloseEvaluation(evaluation):
@@ -102,6 +104,7 @@ def run_simulation(
         seconds=time.monotonic() - started,
         backdoor_success_rate=backdoor_success_rate(module(), held_out) if backdoored else None,
         evaluations=evaluations,
+        closed_at=closed_at,
         tested=accuracies(module(), held_out, job) if job.evaluates_at_clients and model.version else None,
     )
     if out:

@@ -1,6 +1,8 @@
 """All that a simulation takes besides its job: the data, how it is dealt, and what goes wrong."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,10 +12,18 @@ from pydantic import BeforeValidator, Field
 from fl_core.arrays import Floats
 from fl_core.documents import Section
 from fl_core.job import Job
-from fl_core.job_sections import Count
+from fl_core.job_sections import Count, Positive
 from fl_core.learning.dataset import Dataset, Parts
-from fl_core.learning.partition import is_natural, split
+from fl_core.learning.partition import client_name, is_natural, split
 from fl_core.learning.readers import read_data
+from fl_core.randomness import derive_seed
+from shieldwall.simulation.conditions import Conditions
+
+_USUAL_SPEED, _STRAGGLING = 1000, 10
+_BANDWIDTH_SPREAD = 4
+_UNRELIABLE_DROPOUT, _LABELS_REDRAWN = 0.5, 0.8
+
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def _listed(value: Any) -> Any:
@@ -27,6 +37,43 @@ class Scenario(Section):
     contrast: float = Field(default=1, gt=0, le=1)
     poison: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     dropout: float = Field(default=0, ge=0, lt=1)
+    unreliable: Share = 0
+    noisy: Share = 0
+    stragglers: Share = 0
+    speed: Positive | None = None
+    delay: float = Field(default=0, ge=0, le=3600)
+    bandwidth: Positive | None = None
+
+    def conditions(self, seed: int) -> dict[str, Conditions]:
+        """The clients' bandwidths run evenly, in ratio, from a quarter of `bandwidth` to four times it."""
+        slow, flaky = self._some("stragglers", seed), self._some("unreliable", seed)
+        speed = self.speed or (_USUAL_SPEED if self.stragglers or self.delay or self.bandwidth else math.inf)
+        places = np.random.default_rng(derive_seed(seed, "bandwidth")).permutation(self.clients)
+        links = (self.bandwidth or math.inf) * 1e6 / 8 * _BANDWIDTH_SPREAD ** ((2 * places + 1) / self.clients - 1)
+        return {
+            client_name(index): Conditions(
+                speed / _STRAGGLING if index in slow else speed,
+                self.delay,
+                float(links[index]),
+                max(self.dropout, _UNRELIABLE_DROPOUT * (index in flaky)),
+            )
+            for index in range(self.clients)
+        }
+
+    def with_noisy_labels(self, shares: Sequence[Dataset], seed: int) -> list[Dataset]:
+        """Most of a noisy client's labels are drawn afresh, from all that the clients hold."""
+        noisy, rng = self._some("noisy", seed), np.random.default_rng(derive_seed(seed, "labels"))
+        labels = np.unique(np.concatenate([share.y for share in shares]))
+
+        def spoilt(data: Dataset) -> Dataset:
+            redrawn = rng.random(len(data)) < _LABELS_REDRAWN
+            return dataclasses.replace(data, y=np.where(redrawn, rng.choice(labels, len(data)), data.y))
+
+        return [spoilt(share) if index in noisy else share for index, share in enumerate(shares)]
+
+    def _some(self, trait: str, seed: int) -> set[int]:
+        order = np.random.default_rng(derive_seed(seed, trait)).permutation(self.clients)
+        return set(order[: math.ceil(round(getattr(self, trait) * self.clients, 9))].tolist())
 
     def read(self, data: str | Path, job: Job) -> Parts:
         return read_data(data, job.framing, by_site=is_natural(self.partition))

@@ -39,6 +39,7 @@ class SweepFile(Section):
     set: Settings = Field(default_factory=dict)
     grid: dict[Label, Axis] = Field(default_factory=dict)
     seeds: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(0,), min_length=1)
+    target: float | None = Field(default=None, gt=0, le=1)
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ class Sweep:
     name: str
     axes: tuple[str, ...]
     runs: list[Run]
+    target: float | None = None
+    """The accuracy to which rounds and time are counted. Without one, 90% of each run's own best."""
 
 
 def load_sweep(path: Path, *, data: str | None = None, overrides: Sequence[str] = ()) -> Sweep:
@@ -90,7 +93,7 @@ def load_sweep(path: Path, *, data: str | None = None, overrides: Sequence[str] 
             runs += [_run(cell, job, settings, seed, path.parent) for seed in file.seeds]
         except InputError as error:
             raise InputError(f"{path}, {' / '.join(cell) or 'its one setting'}: {error}") from None
-    return Sweep(file.name, tuple(file.grid), runs)
+    return Sweep(file.name, tuple(file.grid), runs, file.target)
 
 
 def _choices(name: str, axis: list[Any] | dict[str, Settings | None]) -> list[tuple[str, Settings]]:

@@ -10,6 +10,7 @@ from typing import Any
 from dashboard.spreadsheets import as_text
 from fl_core.privacy.statement import rounded_up
 from fl_core.protections import attack_words
+from shieldwall.results import first_to_reach
 from shieldwall.sweep.grid import Sweep
 
 Summary = dict[str, Any]
@@ -28,6 +29,9 @@ _MEASURES: dict[str, Callable[[Summary], float | None]] = {
     "Robust %": _hundred_times("robust_accuracy"),
     "Backdoor %": _hundred_times("backdoor_success_rate"),
     "Upload MB": lambda summary: summary["upload_bytes"] / 1e6,
+    "Download MB": lambda summary: summary["download_bytes"] / 1e6,
+    "Rounds to target": lambda summary: summary["rounds_to_target"],
+    "Simulated s to target": lambda summary: summary["seconds_to_target"] or None,
     "ε": lambda summary: summary["epsilon"] and float(rounded_up(summary["epsilon"])),
     "Poisoners quarantined": _quarantined(poisoners=True),
     "Honest quarantined": _quarantined(poisoners=False),
@@ -35,7 +39,14 @@ _MEASURES: dict[str, Callable[[Summary], float | None]] = {
 _CSV_KEYS = (
     *("status", "rounds_completed", "clean_accuracy", "robust_accuracy", "backdoor_success_rate"),
     *("upload_bytes", "download_bytes", "epsilon", "seconds"),
+    *("simulated_seconds", "rounds_to_target", "seconds_to_target"),
 )
+
+
+def _with_target(summary: Summary, target: float | None) -> Summary:
+    own = {"round": summary["rounds_to_90_percent"], "seconds": summary["seconds_to_90_percent"]}
+    reached = first_to_reach(summary["curve"], target) if target else own
+    return summary | {"rounds_to_target": reached.get("round"), "seconds_to_target": reached.get("seconds")}
 
 
 @dataclass(frozen=True)
@@ -59,7 +70,7 @@ class Table:
     def of(cls, sweep: Sweep, summaries: Sequence[Summary]) -> "Table":
         cells: dict[tuple[str, ...], list[Summary]] = {}
         for run, summary in zip(sweep.runs, summaries, strict=True):
-            cells.setdefault(run.cell, []).append(summary)
+            cells.setdefault(run.cell, []).append(_with_target(summary, sweep.target))
         return cls(sweep.axes, cells)
 
     @property
@@ -104,6 +115,13 @@ def as_csv(sweep: Sweep, summaries: Sequence[Summary]) -> str:
         names = (" ".join(summary[key] or ()) for key in ("poisoners", "quarantined"))
         attack = summary["attack"] and attack_words(summary["attack"])
         writer.writerow(
-            [*map(as_text, run.cell), run.job.seed, *map(summary.get, _CSV_KEYS), attack, *names, f"runs/{run.key}"]
+            [
+                *map(as_text, run.cell),
+                run.job.seed,
+                *map(_with_target(summary, sweep.target).get, _CSV_KEYS),
+                attack,
+                *names,
+                f"runs/{run.key}",
+            ]
         )
     return text.getvalue()
