@@ -22,6 +22,7 @@ from fl_core.job import Job, job_from_json, spec_digest
 from fl_core.messages import (
     NO_VERSION,
     Answer,
+    EncryptRequest,
     LedgerCopy,
     Message,
     ModelRequest,
@@ -64,7 +65,7 @@ class Participant:
                 return [*(self._turn.contribution.counted() if message.counted else []), *self.leave_round()]
             return self._turn.receive(message)
         except ProtocolError as error:
-            return self._refuse(address, error, ends_the_job=isinstance(message, Plan))
+            return self._refuse(address, error, ends_the_job=isinstance(message, Plan | EncryptRequest))
 
     def trained(self, task: Task, result: Result | None) -> list[Effect]:
         if self._turn is None or self._turn.task is not task:

@@ -50,6 +50,8 @@ class Policy(Section):
             yield (
                 f"the job allows groups of {job.smallest_group}, and the site's min_group_size is {self.min_group_size}"
             )
+        if job.keyholder and self.keyholder is None:
+            yield "the job is homomorphic, and the site has pinned no keyholder"
         if not job.masked and (self.min_group_size > MIN_GROUP or self.peers is not None):
             yield "the site sets min_group_size or pins its peers, and the job has no secure_aggregation"
 

@@ -18,6 +18,7 @@ from fl_core.job_sections import MAX_GROUP
 from fl_core.messages import (
     Assignment,
     Confirmation,
+    EncryptRequest,
     Member,
     PeerShares,
     Ready,
@@ -30,7 +31,9 @@ from fl_core.messages import (
     Upload,
 )
 from fl_core.randomness import SecureRandom
+from fl_core.secagg import masks, vouchers
 from fl_core.secagg.group import Group
+from fl_core.secagg.homomorphic import PublicKey
 
 
 @dataclass
@@ -46,6 +49,7 @@ class Site:
 
 class Turn:
     _masking: Masking
+    _group: Group
 
     def __init__(self, site: Site, engagement: Engagement, contribution: Contribution, model_hash: bytes) -> None:
         self.task = contribution.task
@@ -54,6 +58,8 @@ class Turn:
         self.contribution, self._quote, self._model_hash = contribution, contribution.quote, model_hash
         self._expected: type[RoundMessage] | None = None
         self._ready = False
+        # Apart from the site's noise, so that both schemes draw the same of that.
+        self._secrets = site.rng.fork()
         self._terms = Terms(1, self._quote.noise_multiplier)
 
     def trained(self, result: Result | None) -> list[Effect]:
@@ -62,7 +68,7 @@ class Turn:
         self.contribution.accept(result)
         self._ready, self._expected = True, Assignment
         declared = self._engagement.profile.trained_on if self._job.declares_records else 0
-        return [Send(Ready(*self.address, declared))]
+        return [Send(Ready(*self.address, declared, self._quote.noise_multiplier))]
 
     def receive(self, message: RoundMessage) -> list[Effect]:
         """Each request is answered once, in order. So there is one upload and one unmasking a round."""
@@ -82,7 +88,10 @@ class Turn:
         group = Group(
             assignment.job_id, assignment.round, assignment.group, members, *setting, assignment.full_weight_records
         )
-        self._masking = Masking(group, site.name, site.key, self._quote.noise_multiplier, site.rng)
+        if self._job.keyholder:
+            self._group, self._expected = group, EncryptRequest
+            return self._hold_to_first_group(members)
+        self._masking = Masking(group, site.name, site.key, self._quote.noise_multiplier, self._secrets)
         return [*self._hold_to_first_group(members), Send(self._masking.advert)]
 
     def _agreed_terms(self, assignment: Assignment) -> Terms:
@@ -140,6 +149,18 @@ class Turn:
         self._masking.mask(values)
         return [Send(Upload(*self.address, self._masking.noise_multiplier, packing.pack(values, width)))]
 
+    def _encrypt(self, request: EncryptRequest) -> list[Effect]:
+        site, group, key, noise = self._site, self._group, request.key, request.noise_multiplier
+        vouchers.check_key(key, site.policy.keyholder)
+        if not noise >= self._quote.noise_multiplier:
+            raise ProtocolError(Reason.BAD_ROSTER, "the group would add less noise than this site needs")
+        public_key, secret = PublicKey(key.encryption_key), self._secrets.take(32)
+        values, _ = self._encode(noise)
+        vouchers.add_mask(values, group, site.name, secret=secret, peer_key=key.mask_key, sign=1)
+        mask_key = masks.public_key(secret)
+        signature = identity.sign(site.key, vouchers.voucher_statement(group, key, noise, site.name, mask_key))
+        return [Send(Upload(*self.address, noise, public_key.encrypt(values), mask_key=mask_key, signature=signature))]
+
     def _encode(self, noise_multiplier: float) -> tuple[RingElements, int]:
         encoded = self.contribution.encode(dataclasses.replace(self._terms, noise_multiplier=noise_multiplier))
         return codec.to_ring(encoded.integers), encoded.width
@@ -157,4 +178,5 @@ class Turn:
         PeerShares: (_upload, Survivors),
         Survivors: (_confirm, UnmaskRequest),
         UnmaskRequest: (_reveal, None),
+        EncryptRequest: (_encrypt, None),
     }

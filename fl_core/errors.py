@@ -24,6 +24,8 @@ class Reason(str, Enum):
     # Why a group was left out, or a round abandoned.
     BELOW_THRESHOLD = "below_threshold"
     TOO_FEW_GROUPS = "too_few_groups"
+    KEYHOLDER_AWAY = "keyholder_away"
+    NOT_DECRYPTED = "not_decrypted"
     INTERRUPTED = "interrupted"
     # A reason from a later release.
     OTHER = "other"

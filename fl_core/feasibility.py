@@ -1,14 +1,15 @@
 """Refuses a job that cannot do what it says, with the reason and the fix. Nothing degrades silently."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 
 from fl_core import codec, documents, tally
-from fl_core.errors import ProtocolError
+from fl_core.errors import ProtocolError, missing_extra
 from fl_core.job import Job
 from fl_core.job_sections import MAX_GROUP
 from fl_core.privacy import client_level
 from fl_core.privacy.calibration import calibrate
-from fl_core.secagg.group import colluders_tolerated, group_sizes
+from fl_core.secagg.group import colluders_tolerated, group_sizes, largest_group
 
 _RULE_NAMES = {"mean": "screening", "trimmed_mean": "a trimmed mean", "median": "a median", "multi_krum": "Multi-Krum"}
 
@@ -23,6 +24,8 @@ def require_feasible(job: Job, *, clients: int | None = None, parameters: int | 
         *_algorithm_problems(job),
         *_evaluation_problems(job),
     ]
+    if job.keyholder and find_spec("tenseal") is None:
+        problems.append(str(missing_extra("scheme: homomorphic", "homomorphic")))
     if parameters and not problems:
         problems += _noise_problems(job, clients, parameters)
     if problems:
@@ -31,13 +34,6 @@ def require_feasible(job: Job, *, clients: int | None = None, parameters: int | 
 
 def _one_group(job: Job) -> bool:
     return job.secure_aggregation is not None and job.secure_aggregation.group_size == "all"
-
-
-def _largest_group(job: Job, clients: int | None) -> int:
-    if _one_group(job):
-        return min(MAX_GROUP, job.selected_of(clients or MAX_GROUP))
-    # Late joiners and absences can leave anything short of a second group over.
-    return min(MAX_GROUP, 2 * job.smallest_group - 1)
 
 
 def _group_problems(job: Job, clients: int | None) -> Iterator[str]:
@@ -69,7 +65,7 @@ def _group_problems(job: Job, clients: int | None) -> Iterator[str]:
 
 
 def _ring_problems(job: Job, clients: int | None) -> Iterator[str]:
-    size = _largest_group(job, clients)
+    size = largest_group(job, clients)
     excess = codec.ring_bits(job.bits, size) - codec.MAX_RING_BITS
     if excess > 0:
         yield (
@@ -141,6 +137,6 @@ def _noise_problems(job: Job, clients: int | None, parameters: int) -> Iterator[
     plan = calibrate(job, job.privacy, records=1, parameters=parameters, turns=job.rounds)
     loudest = max(plan.multiplier(0), plan.multiplier(job.rounds))
     try:
-        client_level.ring_width(job, parameters, job.bits, _largest_group(job, clients), loudest)
+        client_level.ring_width(job, parameters, job.bits, largest_group(job, clients), loudest)
     except ProtocolError as error:
         yield f"the noise does not fit the ring: {error}. Ask for less noise, or lower compression.bits."

@@ -127,7 +127,14 @@ class Job(Section):
 
     @property
     def masked(self) -> bool:
+        """Whether the coordinator sees only sums, by either scheme."""
         return self.secure_aggregation is not None
+
+    @property
+    def keyholder(self) -> str | None:
+        """Its name, if the job is homomorphic."""
+        secure = self.secure_aggregation
+        return secure.keyholder if secure and secure.scheme == "homomorphic" else None
 
     @property
     def unit(self) -> Unit | None:

@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 
 from fl_core.documents import AnyCase, Section, expecting
 from fl_core.framing import MAX_SIDE, Framing
+from fl_core.identity import NAME_PATTERN
 from fl_core.privacy.events import MAX_NOISE, MIN_NOISE, Delta, Unit
 
 MIN_GROUP, MAX_GROUP = 3, 128
@@ -206,13 +207,19 @@ class Compression(Section):
 
 
 class SecureAggregation(Section):
-    scheme: Annotated[Literal["masks"], AnyCase] = "masks"
+    scheme: Annotated[Literal["masks", "homomorphic"], AnyCase] = "masks"
     group_size: Annotated[
         Literal["all"] | Annotated[int, Field(ge=MIN_GROUP, le=MAX_GROUP)],
         AnyCase,
         expecting(f"'all' or {MIN_GROUP} to {MAX_GROUP} (in a pair, each could subtract its own update)"),
     ]
     regroup: Annotated[Literal["never", "every_round"] | None, AnyCase] = None
+    keyholder: str = Field(default="keyholder", pattern=NAME_PATTERN)
+
+    @model_validator(mode="after")
+    def _keys_apply(self) -> "SecureAggregation":
+        _only_with(self, self.scheme == "homomorphic", "scheme: homomorphic", "keyholder")
+        return self
 
 
 class Aggregation(Section):

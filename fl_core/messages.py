@@ -93,6 +93,7 @@ class ModelRequest(RoundMessage):
 @dataclass(frozen=True)
 class Ready(RoundMessage):
     records: int = 0
+    noise_multiplier: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -152,6 +153,8 @@ class Upload(RoundMessage):
     packed: bytes = _attachment()
     coordinates: bytes = _attachment(b"")
     step: float = 0.0
+    mask_key: bytes = b""
+    signature: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -172,6 +175,48 @@ class UnmaskRequest(RoundMessage):
 @dataclass(frozen=True)
 class UnmaskReply(RoundMessage):
     shares: tuple[Parcel, ...]
+
+
+@dataclass(frozen=True)
+class HolderKey(Message):
+    identity: bytes = field(repr=False)
+    encryption_key: bytes = field(repr=False)
+    mask_key: bytes
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class EncryptRequest(RoundMessage):
+    key: HolderKey
+    noise_multiplier: float
+
+
+@dataclass(frozen=True)
+class Voucher:
+    name: str
+    mask_key: bytes
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class DecryptRequest(RoundMessage):
+    group: int
+    members: tuple[Member, ...]
+    spec_digest: str
+    model_hash: bytes
+    codec_digest: str
+    full_weight_records: int
+    noise_multiplier: float
+    vouchers: tuple[Voucher, ...]
+    length: int
+    ciphertexts: bytes = _attachment()
+
+
+@dataclass(frozen=True)
+class Decrypted(RoundMessage):
+    group: int
+    detail: str
+    packed: bytes = _attachment()
 
 
 @dataclass(frozen=True)

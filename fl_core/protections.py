@@ -114,7 +114,7 @@ def _masks(job: Job) -> str:
     return (
         f"The coordinator sees only sums over {groups}, {dealt}. "
         f"No sum has fewer than {threshold(job.smallest_group)} clients."
-    )
+    ) + (f" This holds unless it and the key holder '{job.keyholder}' work together." if job.keyholder else "")
 
 
 def _privacy(job: Job) -> str:

@@ -3,12 +3,15 @@
 from fl_core import tally
 from fl_core.job import Job
 from fl_core.packing import packed_size
+from fl_core.secagg import homomorphic
 from fl_core.weights import Layout
 
 
 def upload_size(job: Job, coordinates: int, width: int, *, statistics: int = 0, parameters: int = 0) -> int:
     """In bytes. With `parameters`, it includes the bitmap of a client that picks its own coordinates."""
     values = coordinates * (2 if job.training.algorithm == "scaffold" else 1) + statistics
+    if job.keyholder:
+        return homomorphic.largest_size(values)
     return packed_size(values, width) + packed_size(parameters, 1) * job.own_coordinates
 
 

@@ -38,6 +38,8 @@ def close_round(done: Round, now: float) -> CloseRound:
     if screening is None or len(means) < rule.groups_needed or not rule.can_withstand(len(means)):
         needed = max(rule.groups_needed, len(means) + 1)
         record.reason, record.detail = Reason.TOO_FEW_GROUPS, f"{len(means)} sums arrived, and the job needs {needed}"
+        if done.holder_left:
+            record.reason, record.detail = Reason.KEYHOLDER_AWAY, "the key holder went away"
         return CloseRound(record, None)
     weights = {number: _weight(done, mean, marks.get(number)) for number, mean in means.items()}
     combination = combine(updates, weights, rule, screening)

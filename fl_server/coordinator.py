@@ -11,12 +11,16 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from fl_core import tally
-from fl_core.errors import Reason
+from fl_core.errors import ProtocolError, Reason
+from fl_core.identity import fingerprint
 from fl_core.job import Job
-from fl_core.messages import Answer, Member, Message, Offer, RoundClosed, RoundMessage, Upload
+from fl_core.messages import Answer, HolderKey, Member, Message, Offer, RoundClosed, RoundMessage, Upload
 from fl_core.randomness import derive_seed
+from fl_core.secagg import vouchers
+from fl_core.secagg.homomorphic import PublicKey
 from fl_server.closing import close_round
 from fl_server.effects import Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
+from fl_server.encrypted_sum import Holder
 from fl_server.pacing import Pacing
 from fl_server.progress import Progress
 from fl_server.reliability import Suspicion
@@ -44,6 +48,7 @@ class Coordinator:
         self._gathering_since: float | None = None
         self._last_call = math.inf
         self._last_failure = ""
+        self._holder: Holder | None = None
 
     @property
     def deadline(self) -> float:
@@ -59,6 +64,9 @@ class Coordinator:
             return f"{what}: {_some(names)} still {phase}"
         if self.pacing.paused:
             return "an operator to resume it"
+        if self._lacks_holder:
+            why = self.refusals.get(self.job.keyholder or "", "it is not running `shieldwall keyholder run`")
+            return f"the key holder '{self.job.keyholder}': {why}"
         available = len(self._available())
         if preparing := self._connected - self._answers.keys():
             return f"{_some(preparing)} to prepare their data ({available} are ready)"
@@ -88,6 +96,10 @@ class Coordinator:
     @property
     def refusals(self) -> dict[str, str]:
         return {name: answer.detail or answer.reason.value for name, answer in self._answers.items() if answer.reason}
+
+    @property
+    def _lacks_holder(self) -> bool:
+        return self.job.keyholder is not None and self._holder is None
 
     @property
     def _quarantined(self) -> dict[str, Suspicion]:
@@ -121,10 +133,13 @@ class Coordinator:
 
     def disconnect(self, name: str, now: float, reason: Reason = Reason.DISCONNECTED, detail: str = "") -> list[Effect]:
         self._connected.discard(name)
+        self._holder = None if name == self.job.keyholder else self._holder
         self._next_look = -math.inf
         return self._settle(self.round.lose(name, reason, detail, now), now) if self.round else []
 
     def receive(self, name: str, message: Message, now: float) -> list[Effect]:
+        if isinstance(message, HolderKey) and name == self.job.keyholder:
+            self._take_key(self._enrolled[name], message)
         if isinstance(message, Answer) and message.job_id == self.job_id:
             # A job is offered twice, and the later answer may have crossed a plan that brought the model.
             if name not in self._answers:
@@ -148,7 +163,7 @@ class Coordinator:
         evaluates = self._evaluation_is_due(ending)
         if ending and not evaluates:
             return self._finish(ending)
-        if self.pacing.paused:
+        if self.pacing.paused or self._lacks_holder:
             return []
         if (selection := self._select_evaluators() if evaluates else self._select(self._available())) is None:
             self._gathering_since = None
@@ -159,6 +174,13 @@ class Coordinator:
             return []
         self._gathering_since = -math.inf
         return self._open(selection, now, evaluates=evaluates)
+
+    def _take_key(self, holder: Member, key: HolderKey) -> None:
+        try:
+            vouchers.check_key(key, fingerprint(holder.public_key))
+            self._holder, self._next_look = Holder(holder.name, key, PublicKey(key.encryption_key)), -math.inf
+        except ProtocolError as error:
+            self._answers[holder.name] = Answer(self.job_id, error.reason, str(error))
 
     def _patience(self) -> float:
         """A client that is connected but has not answered is decoding its photos, which takes longer."""
@@ -229,13 +251,14 @@ class Coordinator:
         return Finish("completed" if version else "failed", detail)
 
     def _refuses(self, name: str) -> bool:
-        return name in self._answers and self._answers[name].reason is not None
+        """The key holder has no data, and is in no sum."""
+        return name == self.job.keyholder or (name in self._answers and self._answers[name].reason is not None)
 
     def _open(self, selection: Selection, now: float, *, evaluates: bool) -> list[Effect]:
         progress = self.progress
         progress.fixed_groups = selection.fixed_groups
         last = tally.BEFORE_FIRST_ROUND + progress.last_evaluation if evaluates else progress.last_round
-        self.round = Round(self.job_id, self.job, last + 1, progress, selection, self.pacing, now)
+        self.round = Round(self.job_id, self.job, last + 1, progress, selection, self.pacing, now, self._holder)
         plans = self.round.plan(self._held_versions)
         self._held_versions |= dict.fromkeys(self.round.record.selected, progress.model.version)
         if evaluates:

@@ -20,6 +20,7 @@ from fl_core.messages import (
     Advert,
     Assignment,
     Confirmation,
+    Decrypted,
     Parcel,
     PeerShares,
     Roster,
@@ -39,9 +40,12 @@ from fl_server.pacing import Pacing
 from fl_server.records import Phase
 from fl_server.unmasking import unmask
 
-# An upload may take as long as the job's deadline. The other steps carry a few kilobytes.
+# An upload, or its decryption, may take as long as the job's deadline. The other steps carry a few kilobytes.
 SHORT_STEP_SECONDS = 60
 _PHASES: dict[type[RoundMessage], Phase] = {Advert: "keys", Shares: "shares", Upload: "uploading"}
+
+Steps = dict[type[RoundMessage], tuple[Callable[..., Any], Callable[..., list[Send]]]]
+"""For each kind of answer: how one is checked, and what follows once all are in."""
 
 
 class GroupSum:
@@ -73,7 +77,7 @@ class GroupSum:
     @property
     def deadline(self) -> float:
         allowed = self._pacing.deadline_seconds
-        return self._asked_at + (allowed if self._expected is Upload else min(allowed, SHORT_STEP_SECONDS))
+        return self._asked_at + (allowed if self._expected in (Upload, Decrypted) else min(allowed, SHORT_STEP_SECONDS))
 
     @property
     def done(self) -> bool:
@@ -81,8 +85,7 @@ class GroupSum:
 
     def start(self, ready: Collection[str], now: float) -> list[Send]:
         self._present = {name for name in self.group.seats if name in ready}
-        group = self.group
-        assignment = Assignment(*self._address, group.number, group.members, group.full_weight_records, self._own_count)
+        assignment = self._assignment()
         return self._ask(Advert if self._job.masked else Upload, lambda _: assignment, now)
 
     def receive(self, name: str, message: RoundMessage, now: float) -> list[Send]:
@@ -109,6 +112,10 @@ class GroupSum:
         if self.left_out is None and (name in self.survivors or (self._expected is Upload and name in self._answers)):
             self.total = None
             self._leave_out(Reason.REVOKED)
+
+    def _assignment(self) -> Assignment:
+        group = self.group
+        return Assignment(*self._address, group.number, group.members, group.full_weight_records, self._own_count)
 
     def _advance(self, now: float) -> list[Send]:
         if self.done:
@@ -212,8 +219,7 @@ class GroupSum:
         self._accumulator = np.zeros(0, np.uint32)
         return []
 
-    # For each kind of answer: how one is checked, and what follows once all are in.
-    _STEPS: ClassVar[dict[type[RoundMessage], tuple[Callable[..., Any], Callable[..., list[Send]]]]] = {
+    _STEPS: ClassVar[Steps] = {
         Advert: (_check_advert, _send_roster),
         Shares: (_check_shares, _forward_shares),
         Upload: (_add_upload, _freeze_survivors),

@@ -3,11 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from fl_core.errors import Reason
 from fl_core.job import Job
 from fl_core.messages import Member
 from fl_server.global_model import GlobalModel
-from fl_server.records import EvaluationRecord, RoundRecord
+from fl_server.records import NOBODYS_FAULT, EvaluationRecord, RoundRecord
 from fl_server.reliability import Reliability
 from fl_server.standing import Standings
 
@@ -33,7 +32,7 @@ class Progress:
         self.turns.update(record.selected)
         if record.status == "committed":
             self.failures_running = 0
-        elif record.reason is not Reason.INTERRUPTED:
+        elif record.reason not in NOBODYS_FAULT:
             self.failures_running += 1
 
     def count_evaluation(self, record: EvaluationRecord) -> None:

@@ -11,6 +11,8 @@ from fl_core.job import Job
 
 JobStatus = Literal["waiting", "running", "paused", "completed", "cancelled", "failed"]
 ENDED: tuple[JobStatus, ...] = ("completed", "cancelled", "failed")
+# A round that is abandoned for one of these says nothing of the job or of its clients.
+NOBODYS_FAULT = (Reason.INTERRUPTED, Reason.KEYHOLDER_AWAY)
 Phase = Literal["training", "keys", "shares", "uploading", "unmasking"]
 
 

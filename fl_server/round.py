@@ -14,12 +14,14 @@ import numpy as np
 from fl_core import tally
 from fl_core.errors import ProtocolError, Reason
 from fl_core.job import Job, spec_digest
-from fl_core.messages import NO_VERSION, Member, ModelRequest, Plan, Ready, Refusal, RoundMessage
+from fl_core.messages import NO_VERSION, Decrypted, Member, ModelRequest, Plan, Ready, Refusal, RoundMessage
 from fl_core.privacy.calibration import expected_turns
+from fl_core.privacy.client_level import ring_width
 from fl_core.randomness import derive_seed
-from fl_core.secagg.group import Group
+from fl_core.secagg.group import Group, largest_group
 from fl_core.weights import encode_changes
 from fl_server.effects import Send
+from fl_server.encrypted_sum import EncryptedSum, Holder
 from fl_server.group_sum import GroupSum
 from fl_server.pacing import Pacing
 from fl_server.progress import Progress
@@ -32,8 +34,17 @@ _CAP_OVER_MEDIAN = 5
 
 class Round:
     def __init__(
-        self, job_id: str, job: Job, number: int, progress: Progress, selection: Selection, pacing: Pacing, now: float
+        self,
+        job_id: str,
+        job: Job,
+        number: int,
+        progress: Progress,
+        selection: Selection,
+        pacing: Pacing,
+        now: float,
+        holder: Holder | None = None,
     ) -> None:
+        self._holder, self.holder_left = holder, False
         self.number = number
         self._job_id, self.job, self.model, self._selection = job_id, job, progress.model, selection
         self.standings = progress.standings
@@ -44,7 +55,7 @@ class Round:
         self.codec = tally.codec_of(job) if self.evaluates else self.model.next_codec(job, link)
         self.training_seconds: dict[str, float] = {}
         self.capped_records: dict[str, int] = {}
-        self._declared: dict[str, int] = {}
+        self._declared: dict[str, Ready] = {}
         self.opened = now
         self._training = {member.name for member in selection.clients}
         self._pacing, self._trained_at = pacing, now
@@ -99,6 +110,8 @@ class Round:
         return [Send(name, self._plan_from(held_versions.get(name, NO_VERSION))) for name in self.record.selected]
 
     def receive(self, name: str, message: RoundMessage, now: float) -> list[Send]:
+        if name == self.job.keyholder:
+            return self._receive_from_holder(name, message, now)
         if isinstance(message, Refusal):
             return self.lose(name, message.reason, message.detail, now)
         try:
@@ -109,6 +122,8 @@ class Round:
             return self.lose(name, error.reason, str(error), now)
 
     def lose(self, name: str, reason: Reason, detail: str, now: float) -> list[Send]:
+        if name == self.job.keyholder:
+            return self._lose_holder(name, reason, detail)
         if name not in self._training and name not in self._ready:
             return []
         self.note(name, reason, detail)
@@ -184,10 +199,34 @@ class Round:
             return [Send(name, self._plan_from(NO_VERSION))]
         if not isinstance(message, Ready):
             raise ProtocolError(Reason.BAD_MESSAGE, f"{type(message).__name__} came in place of Ready")
+        if self.job.keyholder and self.job.unit == "client" and not self.evaluates:
+            # Raises if no ring has room for that noise. Under masks the advert is checked so.
+            ring_width(self.job, self.codec.count, self.codec.bits, self._largest_group(name), message.noise_multiplier)
         self._training.remove(name)
-        self.training_seconds[name], self._declared[name] = now - self.opened, max(1, message.records)
+        self.training_seconds[name], self._declared[name] = now - self.opened, message
         self._ready.add(name)
         return self._start_sums_if_trained(now)
+
+    def _largest_group(self, name: str) -> int:
+        """That this client could be in."""
+        fixed = (len(group) for group in self._selection.fixed_groups if any(own.name == name for own in group))
+        return max(fixed, default=largest_group(self.job, len(self._selection.clients)))
+
+    def _receive_from_holder(self, name: str, message: RoundMessage, now: float) -> list[Send]:
+        if not isinstance(message, Decrypted) or message.group not in self.sums:
+            return []
+        if message.detail:
+            self.note(name, Reason.NOT_DECRYPTED, message.detail)
+        return self.sums[message.group].receive(name, message, now)
+
+    def _lose_holder(self, name: str, reason: Reason, detail: str) -> list[Send]:
+        """Its keys go with it, so the round ends at once. Sums that it has opened still count."""
+        self.note(name, reason, detail)
+        self.holder_left, self._training, self._sums = reason is not Reason.DEADLINE, set(), self._sums or []
+        for group in self._sums:
+            if isinstance(group, EncryptedSum):
+                group.lose_holder(Reason.KEYHOLDER_AWAY)
+        return []
 
     def _start_sums_if_trained(self, now: float) -> list[Send]:
         """Keys are exchanged only after training, so that the window for a dropout is short."""
@@ -199,7 +238,9 @@ class Round:
         ready = {member for member in selected if member.name in self._ready}
         rng = np.random.default_rng(derive_seed(self.job.seed, "groups", self.number))
         groups = self._selection.fixed_groups or deal(self.job, ready, rng)
-        self.capped_records = self._capped({member.name: self._declared[member.name] for member in ready})
+        self.capped_records = self._capped(
+            {member.name: max(1, self._declared[member.name].records) for member in ready}
+        )
         self._sums, sends = [], []
         for number, members in enumerate(groups):
             if selected.isdisjoint(members):
@@ -227,4 +268,8 @@ class Round:
         if job.own_coordinates and self.model.version and not self.evaluates:
             own_count = self.model.next_count(job, self.standings.slow_link(ready))
         group = Group(self._job_id, self.number, number, members, *self._setting, full_weight)
+        if self._holder:
+            noised = job.unit == "client" and not self.evaluates
+            asked = max((self._declared[name].noise_multiplier for name in ready if noised), default=0)
+            return EncryptedSum(job, group, self.codec, self._pacing, self._holder, asked)
         return GroupSum(job, group, self.codec, self._pacing, own_count)

@@ -14,13 +14,11 @@ import numpy as np
 
 from fl_core.arrays import Floats
 from fl_core.codec import norm
-from fl_core.errors import Reason
 from fl_core.job_sections import Aggregation
-from fl_server.records import Marks, RoundRecord
+from fl_server.records import NOBODYS_FAULT, Marks, RoundRecord
 from fl_server.screening import Screening
 
 _LEAST_MERIT = 1e-4
-_NOBODYS_FAULT = (Reason.INTERRUPTED,)
 
 
 @dataclass
@@ -39,7 +37,7 @@ class Standings(defaultdict[str, Standing]):
         super().__init__(Standing)
 
     def observe(self, record: RoundRecord, rule: Aggregation) -> None:
-        if record.reason in _NOBODYS_FAULT:
+        if record.reason in NOBODYS_FAULT:
             return
         failed = {fault.client for fault in record.faults} - set(record.summed)
         for name in record.selected:

@@ -40,6 +40,13 @@ def group_sizes(job: Job, clients: int) -> list[int]:
     return [min(MAX_GROUP, size + (index < larger)) for index in range(count)]
 
 
+def largest_group(job: Job, clients: int | None) -> int:
+    if job.secure_aggregation and job.secure_aggregation.group_size == "all":
+        return min(MAX_GROUP, job.selected_of(clients or MAX_GROUP))
+    # Late joiners and absences can leave anything short of a second group over.
+    return min(MAX_GROUP, 2 * job.smallest_group - 1)
+
+
 @dataclass(frozen=True)
 class Group:
     job_id: str
@@ -63,17 +70,17 @@ class Group:
     def digest(self) -> bytes:
         members = [[member.name, member.public_key.hex()] for member in self.members]
         setting = [self.spec_digest, self.model_hash.hex(), self.codec_digest, self.full_weight_records]
-        return _digest("group", self.job_id, self.round, self.number, members, setting)
+        return statement("group", self.job_id, self.round, self.number, members, setting)
 
     def seed_commitment(self, name: str, seed: bytes) -> bytes:
-        return _digest("seed", self.digest.hex(), name, seed.hex())
+        return statement("seed", self.digest.hex(), name, seed.hex())
 
     def advert_statement(self, advert: Advert) -> bytes:
         keys = [advert.mask_key.hex(), advert.channel_key.hex(), advert.seed_commitment.hex()]
-        return _digest("advert", self.digest.hex(), advert.name, keys, float(advert.noise_multiplier).hex())
+        return statement("advert", self.digest.hex(), advert.name, keys, float(advert.noise_multiplier).hex())
 
     def roster_digest(self, adverts: Iterable[Advert]) -> bytes:
-        return _digest("roster", sorted(self.advert_statement(advert).hex() for advert in adverts))
+        return statement("roster", sorted(self.advert_statement(advert).hex() for advert in adverts))
 
     def check_advert(self, advert: Advert) -> None:
         self.check_signature(advert.name, self.advert_statement(advert), advert.signature)
@@ -81,14 +88,14 @@ class Group:
         if not keys_work or len(advert.seed_commitment) != 32:
             raise ProtocolError(Reason.BAD_ROSTER, f"the keys of {advert.name} are unusable")
 
-    def check_signature(self, name: str, statement: bytes, signature: bytes) -> None:
-        if not identity.is_signed(self.members[self.seats[name]].public_key, statement, signature):
+    def check_signature(self, name: str, signed: bytes, signature: bytes) -> None:
+        if not identity.is_signed(self.members[self.seats[name]].public_key, signed, signature):
             raise ProtocolError(Reason.BAD_SIGNATURE, f"the signature of {name} does not hold for this round")
 
 
 def survivors_statement(roster_digest: bytes, survivors: Iterable[str]) -> bytes:
-    return _digest("survivors", roster_digest.hex(), sorted(survivors))
+    return statement("survivors", roster_digest.hex(), sorted(survivors))
 
 
-def _digest(purpose: str, *parts: object) -> bytes:
+def statement(purpose: str, *parts: object) -> bytes:
     return hashlib.sha256(json.dumps([f"shieldwall.v1 {purpose}", *parts]).encode()).digest()

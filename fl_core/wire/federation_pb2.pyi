@@ -32,7 +32,7 @@ class EnrolReply(_message.Message):
     def __init__(self, certificate: _Optional[bytes] = ..., ledger_entries: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ClientFrame(_message.Message):
-    __slots__ = ("attachment_sizes", "chunk", "hello", "heartbeat", "ledger_copy", "answer", "model_request", "ready", "refusal", "advert", "shares", "upload", "confirmation", "unmask_reply")
+    __slots__ = ("attachment_sizes", "chunk", "hello", "heartbeat", "ledger_copy", "answer", "model_request", "ready", "refusal", "advert", "shares", "upload", "confirmation", "unmask_reply", "holder_key", "decrypted")
     ATTACHMENT_SIZES_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +47,8 @@ class ClientFrame(_message.Message):
     UPLOAD_FIELD_NUMBER: _ClassVar[int]
     CONFIRMATION_FIELD_NUMBER: _ClassVar[int]
     UNMASK_REPLY_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_KEY_FIELD_NUMBER: _ClassVar[int]
+    DECRYPTED_FIELD_NUMBER: _ClassVar[int]
     attachment_sizes: _containers.RepeatedScalarFieldContainer[int]
     chunk: bytes
     hello: Hello
@@ -61,10 +63,12 @@ class ClientFrame(_message.Message):
     upload: Upload
     confirmation: Confirmation
     unmask_reply: UnmaskReply
-    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., chunk: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., ledger_copy: _Optional[_Union[LedgerCopy, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., model_request: _Optional[_Union[ModelRequest, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., advert: _Optional[_Union[Advert, _Mapping]] = ..., shares: _Optional[_Union[Shares, _Mapping]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ..., unmask_reply: _Optional[_Union[UnmaskReply, _Mapping]] = ...) -> None: ...
+    holder_key: HolderKey
+    decrypted: Decrypted
+    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., chunk: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., ledger_copy: _Optional[_Union[LedgerCopy, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., model_request: _Optional[_Union[ModelRequest, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., advert: _Optional[_Union[Advert, _Mapping]] = ..., shares: _Optional[_Union[Shares, _Mapping]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ..., unmask_reply: _Optional[_Union[UnmaskReply, _Mapping]] = ..., holder_key: _Optional[_Union[HolderKey, _Mapping]] = ..., decrypted: _Optional[_Union[Decrypted, _Mapping]] = ...) -> None: ...
 
 class CoordinatorFrame(_message.Message):
-    __slots__ = ("attachment_sizes", "chunk", "welcome", "offer", "plan", "assignment", "roster", "peer_shares", "survivors", "unmask_request", "round_closed")
+    __slots__ = ("attachment_sizes", "chunk", "welcome", "offer", "plan", "assignment", "roster", "peer_shares", "survivors", "unmask_request", "round_closed", "encrypt_request", "decrypt_request")
     ATTACHMENT_SIZES_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +80,8 @@ class CoordinatorFrame(_message.Message):
     SURVIVORS_FIELD_NUMBER: _ClassVar[int]
     UNMASK_REQUEST_FIELD_NUMBER: _ClassVar[int]
     ROUND_CLOSED_FIELD_NUMBER: _ClassVar[int]
+    ENCRYPT_REQUEST_FIELD_NUMBER: _ClassVar[int]
+    DECRYPT_REQUEST_FIELD_NUMBER: _ClassVar[int]
     attachment_sizes: _containers.RepeatedScalarFieldContainer[int]
     chunk: bytes
     welcome: Welcome
@@ -87,7 +93,9 @@ class CoordinatorFrame(_message.Message):
     survivors: Survivors
     unmask_request: UnmaskRequest
     round_closed: RoundClosed
-    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., chunk: _Optional[bytes] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ..., peer_shares: _Optional[_Union[PeerShares, _Mapping]] = ..., survivors: _Optional[_Union[Survivors, _Mapping]] = ..., unmask_request: _Optional[_Union[UnmaskRequest, _Mapping]] = ..., round_closed: _Optional[_Union[RoundClosed, _Mapping]] = ...) -> None: ...
+    encrypt_request: EncryptRequest
+    decrypt_request: DecryptRequest
+    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., chunk: _Optional[bytes] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ..., peer_shares: _Optional[_Union[PeerShares, _Mapping]] = ..., survivors: _Optional[_Union[Survivors, _Mapping]] = ..., unmask_request: _Optional[_Union[UnmaskRequest, _Mapping]] = ..., round_closed: _Optional[_Union[RoundClosed, _Mapping]] = ..., encrypt_request: _Optional[_Union[EncryptRequest, _Mapping]] = ..., decrypt_request: _Optional[_Union[DecryptRequest, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("protocol", "unit", "delta", "lifetime_epsilon", "version", "device")
@@ -188,14 +196,16 @@ class ModelRequest(_message.Message):
     def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ...) -> None: ...
 
 class Ready(_message.Message):
-    __slots__ = ("job_id", "round", "records")
+    __slots__ = ("job_id", "round", "records", "noise_multiplier")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     RECORDS_FIELD_NUMBER: _ClassVar[int]
+    NOISE_MULTIPLIER_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     round: int
     records: int
-    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., records: _Optional[int] = ...) -> None: ...
+    noise_multiplier: float
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., records: _Optional[int] = ..., noise_multiplier: _Optional[float] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("job_id", "round", "reason", "detail")
@@ -292,16 +302,20 @@ class PeerShares(_message.Message):
     def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., sealed: _Optional[_Iterable[_Union[Parcel, _Mapping]]] = ...) -> None: ...
 
 class Upload(_message.Message):
-    __slots__ = ("job_id", "round", "noise_multiplier", "step")
+    __slots__ = ("job_id", "round", "noise_multiplier", "step", "mask_key", "signature")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     NOISE_MULTIPLIER_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
+    MASK_KEY_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     round: int
     noise_multiplier: float
     step: float
-    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., noise_multiplier: _Optional[float] = ..., step: _Optional[float] = ...) -> None: ...
+    mask_key: bytes
+    signature: bytes
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., noise_multiplier: _Optional[float] = ..., step: _Optional[float] = ..., mask_key: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class Survivors(_message.Message):
     __slots__ = ("job_id", "round", "names")
@@ -342,6 +356,78 @@ class UnmaskReply(_message.Message):
     round: int
     shares: _containers.RepeatedCompositeFieldContainer[Parcel]
     def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., shares: _Optional[_Iterable[_Union[Parcel, _Mapping]]] = ...) -> None: ...
+
+class HolderKey(_message.Message):
+    __slots__ = ("identity", "encryption_key", "mask_key", "signature")
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    ENCRYPTION_KEY_FIELD_NUMBER: _ClassVar[int]
+    MASK_KEY_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    identity: bytes
+    encryption_key: bytes
+    mask_key: bytes
+    signature: bytes
+    def __init__(self, identity: _Optional[bytes] = ..., encryption_key: _Optional[bytes] = ..., mask_key: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class EncryptRequest(_message.Message):
+    __slots__ = ("job_id", "round", "key", "noise_multiplier")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    NOISE_MULTIPLIER_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    key: HolderKey
+    noise_multiplier: float
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., key: _Optional[_Union[HolderKey, _Mapping]] = ..., noise_multiplier: _Optional[float] = ...) -> None: ...
+
+class Voucher(_message.Message):
+    __slots__ = ("name", "mask_key", "signature")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MASK_KEY_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    mask_key: bytes
+    signature: bytes
+    def __init__(self, name: _Optional[str] = ..., mask_key: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class DecryptRequest(_message.Message):
+    __slots__ = ("job_id", "round", "group", "members", "spec_digest", "model_hash", "codec_digest", "full_weight_records", "noise_multiplier", "vouchers", "length")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    MODEL_HASH_FIELD_NUMBER: _ClassVar[int]
+    CODEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    FULL_WEIGHT_RECORDS_FIELD_NUMBER: _ClassVar[int]
+    NOISE_MULTIPLIER_FIELD_NUMBER: _ClassVar[int]
+    VOUCHERS_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    group: int
+    members: _containers.RepeatedCompositeFieldContainer[Member]
+    spec_digest: str
+    model_hash: bytes
+    codec_digest: str
+    full_weight_records: int
+    noise_multiplier: float
+    vouchers: _containers.RepeatedCompositeFieldContainer[Voucher]
+    length: int
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., group: _Optional[int] = ..., members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., spec_digest: _Optional[str] = ..., model_hash: _Optional[bytes] = ..., codec_digest: _Optional[str] = ..., full_weight_records: _Optional[int] = ..., noise_multiplier: _Optional[float] = ..., vouchers: _Optional[_Iterable[_Union[Voucher, _Mapping]]] = ..., length: _Optional[int] = ...) -> None: ...
+
+class Decrypted(_message.Message):
+    __slots__ = ("job_id", "round", "group", "detail")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    round: int
+    group: int
+    detail: str
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., group: _Optional[int] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class RoundClosed(_message.Message):
     __slots__ = ("job_id", "round", "committed", "counted")

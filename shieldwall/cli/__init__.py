@@ -5,7 +5,7 @@ import sys
 import typer
 
 from fl_core.errors import InputError, ShieldwallError
-from shieldwall.cli import client, data, evaluate, experiments, fleet, job, privacy, server, shipping, token
+from shieldwall.cli import client, data, evaluate, experiments, fleet, job, keyholder, privacy, server, shipping, token
 from shieldwall.cli.output import set_up_output
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ app.add_typer(server.app, name="server")
 app.add_typer(fleet.app, name="fleet")
 app.add_typer(token.app, name="token")
 app.add_typer(client.app, name="client")
+app.add_typer(keyholder.app, name="keyholder")
 app.add_typer(job.app, name="job")
 app.add_typer(privacy.app, name="privacy")
 app.add_typer(data.app, name="data")

@@ -45,7 +45,7 @@ class Dropouts:
         if isinstance(message, Plan):
             rng = np.random.default_rng(derive_seed(self._job.seed, "dropout", message.round, name))
             # The answers and requests after the plan, from Ready to the last answer.
-            exchanged = 11 if self._job.masked else 3
+            exchanged = 4 if self._job.keyholder else 11 if self._job.masked else 3
             drops = rng.random() < self._conditions[name].dropout
             self._messages_left[name] = int(rng.integers(exchanged)) if drops else math.inf
             return message

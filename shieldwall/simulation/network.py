@@ -14,10 +14,12 @@ from dataclasses import dataclass
 
 from fl_client import effects as client_effects
 from fl_client.effects import Learner
+from fl_client.keyholder import KeyHolder
 from fl_client.participant import Participant
 from fl_client.policy import Policy
 from fl_client.turn import Site
 from fl_core import identity
+from fl_core.errors import InputError
 from fl_core.job import Job
 from fl_core.messages import Member, Message
 from fl_core.randomness import SecureRandom, derive_seed
@@ -30,7 +32,11 @@ from fl_server.global_model import GlobalModel
 from fl_server.progress import Progress
 from shieldwall.simulation.conditions import Conditions
 
-CONSENTING = Policy(allow_unprotected=True, allow_regrouping_without_dp=True)
+HOLDER_IDENTITY = identity.generate_key()
+_HOLDER_PUBLIC_KEY = identity.public_bytes(HOLDER_IDENTITY.public_key())
+CONSENTING = Policy(
+    allow_unprotected=True, allow_regrouping_without_dp=True, keyholder=identity.fingerprint(_HOLDER_PUBLIC_KEY)
+)
 
 Kept = CloseRound | CloseEvaluation | Evaluate | Finish
 Tap = Callable[[str, Message], Message | None]
@@ -66,6 +72,12 @@ class Network:
             Member(name, identity.public_bytes(client.participant.site.key.public_key()))
             for name, client in clients.items()
         ]
+        if job.keyholder in clients:
+            raise InputError(
+                f"secure_aggregation.keyholder: '{job.keyholder}' is a simulated client. Use another name."
+            )
+        self.holder = KeyHolder(job.keyholder, HOLDER_IDENTITY) if job.keyholder else None
+        self._members += [Member(job.keyholder, _HOLDER_PUBLIC_KEY)] if job.keyholder else []
         self.coordinator = Coordinator(job_id, job, Progress(model), self._members)
         self.now = 0.0
         self._tap = tap or (lambda _, message: message)
@@ -98,13 +110,19 @@ class Network:
             if isinstance(effect, server_effects.Send):
                 message, seconds = self._transmit(effect.client, effect.message, CoordinatorFrame, "download_bytes")
                 if message:
-                    then = self.now + seconds
-                    self._act(effect.client, self.clients[effect.client].participant.receive(message, then), then)
+                    self._act(
+                        effect.client, self._deliver(effect.client, message, self.now + seconds), self.now + seconds
+                    )
             elif isinstance(effect, CloseRound | CloseEvaluation):
                 yield dataclasses.replace(effect, record=effect.record.model_copy(update=self._bytes))  # type: ignore[arg-type]
                 self._bytes = dict.fromkeys(self._bytes, 0)
             elif isinstance(effect, Evaluate | Finish):
                 yield effect
+
+    def _deliver(self, name: str, message: Message, when: float) -> list[client_effects.Effect]:
+        if self.holder and name not in self.clients:
+            return list(map(client_effects.Send, self.holder.receive(message)))
+        return self.clients[name].participant.receive(message, when)
 
     def _train(self) -> None:
         """In the order of `clients`, which lets poisoners wait for the honest updates."""

@@ -1,0 +1,70 @@
+"""The key holder's state machine: it decrypts one sum a group a round, and nothing else. No I/O.
+
+Its keys last only as long as its process. So what it has opened need not be stored: after a restart
+nothing earlier can be opened at all.
+"""
+
+from fl_core import identity, packing, tally
+from fl_core.arrays import RingElements
+from fl_core.errors import InputError, ProtocolError, Reason
+from fl_core.job import job_from_json
+from fl_core.job_sections import MAX_GROUP, MIN_GROUP
+from fl_core.messages import Answer, Decrypted, DecryptRequest, HolderKey, Message, Offer
+from fl_core.randomness import SecureRandom
+from fl_core.secagg import masks, vouchers
+from fl_core.secagg.group import Group
+from fl_core.secagg.homomorphic import SecretKey
+
+
+class KeyHolder:
+    def __init__(self, name: str, key: identity.PrivateKey) -> None:
+        self._name, self._secret_key, self._mask_secret = name, SecretKey(), SecureRandom().take(32)
+        keys = (self._secret_key.public, masks.public_key(self._mask_secret))
+        own = identity.public_bytes(key.public_key())
+        self.key = HolderKey(own, *keys, identity.sign(key, vouchers.key_statement(*keys)))
+        self._last_opened: dict[tuple[str, bool, bytes], int] = {}
+
+    def receive(self, message: Message) -> list[Message]:
+        if isinstance(message, Offer):
+            return self._answer(message)
+        if not isinstance(message, DecryptRequest):
+            return []
+        try:
+            packed, refusal = packing.pack(self._open(message), 32), ""
+        except ProtocolError as error:
+            packed, refusal = b"", str(error)
+        return [Decrypted(message.job_id, message.round, message.group, refusal, packed)]
+
+    def _answer(self, offer: Offer) -> list[Message]:
+        try:
+            if job_from_json(offer.spec).keyholder == self._name:
+                return [self.key, Answer(offer.job_id)]
+        except InputError as error:
+            return [Answer(offer.job_id, Reason.UNSUITABLE_JOB, str(error))]
+        return [Answer(offer.job_id, Reason.UNSUITABLE_JOB, "it is a key holder, and has no data")]
+
+    def _open(self, request: DecryptRequest) -> RingElements:
+        setting = (request.spec_digest, request.model_hash, request.codec_digest, request.full_weight_records)
+        group = Group(request.job_id, request.round, request.group, request.members, *setting)
+        self._spend_vouchers(group, request)
+        total = self._secret_key.decrypt(request.ciphertexts, request.length)
+        for voucher in request.vouchers:
+            vouchers.add_mask(total, group, voucher.name, secret=self._mask_secret, peer_key=voucher.mask_key, sign=-1)
+        return total
+
+    def _spend_vouchers(self, group: Group, request: DecryptRequest) -> None:
+        names = {voucher.name for voucher in request.vouchers}
+        if not MIN_GROUP <= len(group.members) <= MAX_GROUP or not names <= group.seats.keys():
+            raise ProtocolError(Reason.BAD_ROSTER, "the group is of no allowed size, or a voucher is not a member's")
+        if not group.threshold <= len(names) == len(request.vouchers):
+            raise ProtocolError(Reason.BAD_ROSTER, f"a sum needs vouchers from {group.threshold} members, one each")
+        for voucher in request.vouchers:
+            vouchers.check_voucher(group, self.key, request.noise_multiplier, voucher)
+        series = (group.job_id, tally.is_evaluation(group.round))
+        signers = [(*series, group.members[group.seats[name]].public_key) for name in names]
+        # Two sums that differed by one member would give that member away.
+        if any(self._last_opened.get(signer, 0) >= group.round for signer in signers):
+            raise ProtocolError(
+                Reason.WRONG_ROUND, "a member's upload for this round, or a later one, was opened already"
+            )
+        self._last_opened |= dict.fromkeys(signers, group.round)

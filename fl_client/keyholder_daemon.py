@@ -1,0 +1,34 @@
+"""Drives the key holder over a connection to the coordinator."""
+
+import logging
+import math
+
+from fl_client.attendee import Attendee
+from fl_client.connection import Connection
+from fl_client.folder import ClientFolder
+from fl_client.keyholder import KeyHolder
+from fl_client.policy import Policy
+from fl_core import release
+from fl_core.errors import printable
+from fl_core.messages import PROTOCOL, Decrypted, Hello, Message
+
+log = logging.getLogger(__name__)
+
+
+class KeyHolderDaemon(Attendee):
+    def __init__(self, folder: ClientFolder) -> None:
+        super().__init__(folder)
+        self._holder = KeyHolder(folder.membership.name, folder.key())
+
+    def _hello(self) -> Hello:
+        return Hello(PROTOCOL, Policy().unit, Policy().delta, math.inf, release.version(), "key holder")
+
+    def _handle(self, connection: Connection, source: object, content: object) -> None:
+        for reply in self._holder.receive(content) if isinstance(content, Message) else []:
+            if isinstance(reply, Decrypted):
+                what = f"group {reply.group} in round {reply.round} of job {printable(reply.job_id)}"
+                if reply.detail:
+                    log.warning("Refused the sum of %s: %s", what, printable(reply.detail))
+                else:
+                    log.info("Opened the sum of %s.", what)
+            connection.send(reply)
