@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dashboard.pages import asset_text
+from fl_server.records import Score
 
 Figure = dict[str, Any]
 Series = Mapping[str, Sequence[tuple[int, float | None]]]
@@ -18,7 +19,12 @@ def inline_scripts() -> str:
     return "".join(f"<script>{asset_text(name)}</script>" for name in ("plotly.js", "charts.js"))
 
 
-def accuracy(clean: Sequence[tuple[int, float | None]], robust: Sequence[tuple[int, float | None]]) -> Figure:
+def quality(scores: Mapping[int, Score]) -> Figure:
+    """By round: the accuracies, or a regression's error."""
+    if any(score.mse is not None for score in scores.values()):
+        return _lines({"Mean squared error": [(at, own.mse) for at, own in scores.items()]}, {"rangemode": "tozero"})
+    clean = [(at, own.clean_accuracy) for at, own in scores.items()]
+    robust = [(at, own.robust_accuracy) for at, own in scores.items()]
     return _lines({"Clean": clean, "Robust": robust}, {"tickformat": ".0%", "hoverformat": ".1%", "range": [0, 1.02]})
 
 

@@ -48,6 +48,7 @@ def _of_job(server: Server, stored: StoredJob) -> Iterator[Metric]:
     accuracies = [([view.id, "clean"], view.clean_accuracy), ([view.id, "robust"], view.robust_accuracy)]
     yield _family("accuracy_ratio", "The latest accuracy measured.", ["job_id", "kind"], accuracies)
     for name, words, value in (
+        ("mean_squared_error", "The latest measured, in a regression.", view.mse),
         ("job_planned_rounds", "Rounds that the job asks for.", view.rounds),
         ("job_quorum_clients", "Clients needed for a round to open.", view.quorum),
         ("job_deadline_seconds", "Time allowed for training, and for an upload.", view.deadline_seconds),

@@ -13,10 +13,7 @@ from fl_server.records import RoundRecord
 def render_run_report(
     summary: Mapping[str, Any], rounds: Sequence[RoundRecord], protections: Sequence[Protection]
 ) -> str:
-    accuracy = charts.accuracy(
-        [(record.round, record.clean_accuracy) for record in rounds],
-        [(record.round, record.robust_accuracy) for record in rounds],
-    )
+    quality = charts.quality({record.round: record.score for record in rounds if record.score})
     dense = 4 * summary["parameters"]
     traffic = {
         "Uploaded": [(record.round, record.upload_bytes) for record in rounds],
@@ -24,7 +21,7 @@ def render_run_report(
         "Dense float32, each way": [(record.round, dense * len(record.selected)) for record in rounds],
     }
     plots = {
-        "Accuracy": accuracy,
+        "Accuracy" if summary["mse"] is None else "Error": quality,
         "Bytes a round": charts.traffic(traffic),
     }
     attack = summary["attack"] and attack_words(summary["attack"])

@@ -43,6 +43,8 @@ class JobView(BaseModel):
     clean_accuracy: float | None
     """Of the latest round that was evaluated."""
     robust_accuracy: float | None
+    mse: float | None
+    """In a regression, in place of the accuracies."""
     attack: EvaluationAttack | None
     """What the robust accuracy is measured under, with PGD."""
     evaluating: list[int]

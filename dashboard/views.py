@@ -43,6 +43,7 @@ def job_view(server: Server, stored: StoredJob) -> JobView:
         parameters=stored.parameters,
         clean_accuracy=score.clean_accuracy if score else None,
         robust_accuracy=score.robust_accuracy if score else None,
+        mse=score.mse if score else None,
         attack=stored.job.evaluation.attack,
         evaluating=server.engine.evaluating(stored.id),
         submitted_at=stored.submitted_at,

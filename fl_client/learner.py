@@ -66,7 +66,7 @@ class TorchLearner:
     def _labelled(self, data: Dataset, job: Job) -> Records:
         # A record of an unknown class is worked on like any other, and given no weight. A refusal, or a
         # quicker answer, would tell the coordinator what classes this site holds, outside any charge.
-        labels = data.labels(job.classes, self._label_map) if len(data) else np.zeros(0, np.int64)
+        labels = data.targets(job, self._label_map) if len(data) else np.zeros(0, np.int64)
         if (labels == UNKNOWN_LABEL).any():
             log.warning("%s They add nothing to '%s'.", data.describe_unknown(labels), job.name)
         return Records(data, labels, job.model.input, self._device)

@@ -10,8 +10,9 @@ from fl_core import documents
 from fl_core.documents import AnyCase, Section
 from fl_core.identity import fingerprint
 from fl_core.job import Job
-from fl_core.job_sections import MAX_GROUP, MIN_GROUP, Label
+from fl_core.job_sections import MAX_GROUP, MIN_GROUP
 from fl_core.messages import Member
+from fl_core.names import Label
 from fl_core.privacy.events import Delta, Unit
 
 # A job could otherwise pass for private by adding a trace of noise.

@@ -90,7 +90,7 @@ def _problems(schema: type[Section], error: ValidationError) -> Iterator[str]:
 
 
 def _keys_at(schema: type[Section], path: list[str]) -> list[str]:
-    for key in path:
+    for key in (key for key in path if not key.isdigit()):
         annotation: Any = schema.model_fields[key].annotation
         schema = getattr(annotation, "__args__", [annotation])[0]
     return list(schema.model_fields)

@@ -22,6 +22,7 @@ def require_feasible(job: Job, *, clients: int | None = None, parameters: int | 
         *_privacy_problems(job),
         *_training_problems(job),
         *_algorithm_problems(job),
+        *_task_problems(job),
         *_evaluation_problems(job),
     ]
     if job.keyholder and find_spec("tenseal") is None:
@@ -92,6 +93,24 @@ def _training_problems(job: Job) -> Iterator[str]:
         yield (
             "step_size: adaptive reads each site's validation split, which DP does not charge for. Use step_size: auto."
         )
+
+
+def _task_problems(job: Job) -> Iterator[str]:
+    attacked = {"adversarial": job.adversarial, "evaluation.attack": job.evaluation.attack}
+    for key in (key for key, section in attacked.items() if section):
+        if job.tokens:
+            yield f"{key}: an attack moves each input a little, and tokens have no values in between. Remove it."
+        elif job.regression:
+            yield f"{key}: an attack turns one class into another, and a regression has none. Remove it."
+    if job.tokens and job.unit == "record":
+        yield (
+            "privacy.unit: record would protect one window of text, but windows overlap, and each token is in "
+            "many. Use unit: client."
+        )
+    if job.regression and job.evaluates_at_clients:
+        yield "evaluation.where: clients sends counts of classes, and a regression has none. Use coordinator."
+    if job.regression and job.training.class_weights:
+        yield "training.class_weights needs classes, and a regression has none. Remove it."
 
 
 def _algorithm_problems(job: Job) -> Iterator[str]:

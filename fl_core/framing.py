@@ -1,6 +1,8 @@
-"""How an image of any size becomes a model's input."""
+"""How an image of any size, a text or a table's row becomes a model's input."""
 
 from dataclasses import dataclass
+
+from fl_core.table import Table
 
 MAX_SIDE = 4096
 
@@ -13,6 +15,9 @@ class Framing:
     """The shorter side, or the height and width. With None, the image is scaled until it just covers the input."""
     resizes_arrays: bool = False
     """An array of another shape is more often the wrong data than a picture to scale, unless the job says so."""
+    vocabulary: tuple[str, ...] | None = None
+    table: Table | None = None
+    numeric_labels: bool = False
 
     @property
     def takes_images(self) -> bool:

@@ -29,25 +29,29 @@ from fl_core.job_sections import (
     Count,
     Evaluation,
     Images,
-    Label,
     Model,
     Privacy,
     SecureAggregation,
     Training,
     class_names,
-    folded,
     sides,
 )
+from fl_core.names import Label, folded
 from fl_core.privacy.events import Unit
+from fl_core.table import Regression, Table
+from fl_core.text import CHARACTERS, Token, read_vocabulary
 
 
 class Job(Section):
     version: int = Field(default=1, ge=1, le=1)
     name: Label = "unnamed"
     classes: Annotated[
-        Annotated[int, Field(ge=2, le=100_000)] | Annotated[tuple[Label, ...], Field(min_length=2)],
+        Annotated[int, Field(ge=1, le=100_000)] | Annotated[tuple[Label, ...], Field(min_length=2)],
         expecting("a list of at least two names, or a count"),
     ]
+    regression: Regression | None = None
+    vocabulary: tuple[Token, ...] | None = Field(default=None, min_length=2, max_length=100_000)
+    table: Table | None = None
     images: Images = Images()
     model: Model
     rounds: Count
@@ -61,6 +65,24 @@ class Job(Section):
     privacy: Privacy | None = None
     evaluation: Evaluation = Evaluation()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _implied_keys(cls, given: Any) -> Any:
+        """Text and regression imply the number of outputs, and that no attack is measured."""
+        if not isinstance(given, Mapping):
+            return given
+        vocabulary, name = _value(given, "vocabulary"), _value(_value(given, "model"), "name")
+        if _value(given, "regression") is not None:
+            outputs = 1
+        elif vocabulary is not None or str(name).strip().lower() == "lstm":
+            outputs = len(vocabulary if isinstance(vocabulary, list | tuple) else CHARACTERS)
+        else:
+            return given
+        evaluation = _value(given, "evaluation") or {}
+        if isinstance(evaluation, Mapping) and _key(evaluation, "attack") is None:
+            given = {**given, _key(given, "evaluation") or "evaluation": {**evaluation, "attack": None}}
+        return given if _value(given, "classes") else {**given, _key(given, "classes") or "classes": outputs}
+
     @field_validator("images", "clients", "training", "aggregation", "evaluation", mode="before")
     @classmethod
     def _null_removes_a_section(cls, section: Any) -> Any:
@@ -68,11 +90,13 @@ class Job(Section):
 
     @field_validator("model", mode="before")
     @classmethod
-    def _input_follows_the_images(cls, model: Any, info: ValidationInfo) -> Any:
-        images = info.data.get("images", Images())
-        if (size := images.crop or images.resize) and isinstance(model, Mapping) and _key(model, "input") is None:
+    def _input_follows_the_data(cls, model: Any, info: ValidationInfo) -> Any:
+        images, table = info.data.get("images", Images()), info.data.get("table")
+        if not isinstance(model, Mapping) or _key(model, "input") is not None:
+            return model
+        if size := images.crop or images.resize:
             return {**model, "input": (3, *sides(size))}
-        return model
+        return {**model, "input": (table.width,)} if table else model
 
     @field_validator("training", mode="before")
     @classmethod
@@ -102,6 +126,21 @@ class Job(Section):
             raise ValueError(f"training.class_weights has {len(weights)} weights for {self.class_count} classes")
         return self
 
+    @model_validator(mode="after")
+    def _task_is_clear(self) -> "Job":
+        tokens = self.tokens
+        if (self.classes == 1) != (self.regression is not None):
+            raise ValueError("give either regression, or classes: at least two names, or a count of 2 or more")
+        if tokens and (self.regression or self.table or len(self.model.input) != 1):
+            raise ValueError("a job on text has a model.input of [tokens], and no regression or table")
+        if tokens and self.classes != len(tokens):
+            raise ValueError(f"a job on text predicts one of its vocabulary's {len(tokens)} tokens; remove classes")
+        if tokens and len(set(tokens)) < len(tokens):
+            raise ValueError(f"the vocabulary has {Counter(tokens).most_common(1)[0][0]!r} twice; keep one")
+        if self.table and self.model.input != (self.table.width,):
+            raise ValueError(f"the table's columns make a model.input of [{self.table.width}]; remove model.input")
+        return self
+
     @field_validator("classes")
     @classmethod
     def _distinct_names(cls, classes: int | tuple[str, ...]) -> int | tuple[str, ...]:
@@ -115,7 +154,12 @@ class Job(Section):
 
     @property
     def framing(self) -> Framing:
-        return self.images.framing(self.model)
+        return self.images.framing(self.model, self.tokens, self.table, self.regression)
+
+    @property
+    def tokens(self) -> tuple[str, ...] | None:
+        """The vocabulary, if the job is on text."""
+        return self.vocabulary or (CHARACTERS if self.model.name == "lstm" else None)
 
     @property
     def evaluates_at_clients(self) -> bool:
@@ -220,6 +264,10 @@ def _key(section: Mapping[Any, Any], name: str) -> Any:
     return next((key for key in section if str(key).lower() == name), None)
 
 
+def _value(section: Any, name: str) -> Any:
+    return section.get(_key(section, name)) if isinstance(section, Mapping) else None
+
+
 def spec_digest(spec: str) -> str:
     return hashlib.sha256(spec.encode()).hexdigest()
 
@@ -249,6 +297,8 @@ def read_job_file(path: Path) -> dict[str, Any]:
     key = _key(model, "init") if isinstance(model, dict) else None
     if isinstance(model, dict) and isinstance(init := model.get(key), str) and not NOT_A_FILE.match(init.strip()):
         model[key] = str(path.absolute().parent / Path(init).expanduser())
+    if isinstance(vocabulary := _value(document, "vocabulary"), str):
+        document[_key(document, "vocabulary")] = read_vocabulary(path.parent / Path(vocabulary).expanduser())
     return document
 
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,7 +11,9 @@ from pydantic import Field, field_validator, model_validator
 from fl_core.documents import AnyCase, Section, expecting
 from fl_core.framing import MAX_SIDE, Framing
 from fl_core.identity import NAME_PATTERN
+from fl_core.names import Label
 from fl_core.privacy.events import MAX_NOISE, MIN_NOISE, Delta, Unit
+from fl_core.table import Regression, Table
 
 MIN_GROUP, MAX_GROUP = 3, 128
 UNCOMPRESSED_BITS = 22
@@ -25,14 +26,8 @@ Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Positive = Annotated[float, Field(gt=0, le=1e6)]
 Steps = Annotated[int, Field(ge=1, le=1000)]
 Norm = Literal["linf", "l2", "l1"]
-Label = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Size = Annotated[Side | tuple[Side, Side], expecting(f"a number of pixels up to {MAX_SIDE}, or [height, width]")]
-
-
-def folded(name: str) -> str:
-    """How names of classes are compared. macOS spells accents in file names with separate marks."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 def class_names(classes: int | tuple[str, ...]) -> tuple[str, ...]:
@@ -48,6 +43,7 @@ class Model(Section):
     name: Annotated[Label, AnyCase]
     input: tuple[Annotated[int, Field(ge=1, le=100_000)], ...] = Field(min_length=1, max_length=3)
     hidden: int | None = Field(default=None, ge=1, le=8192)
+    layers: int | None = Field(default=None, ge=1, le=16)
     activation: Annotated[Literal["relu", "tanh"] | None, AnyCase] = None
     init: Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]+$")] | None = None
     trainable: tuple[Label, ...] = Field(default=("all",), min_length=1, max_length=1000)
@@ -146,8 +142,11 @@ class Images(Section):
     def augmentations(self) -> tuple[str, ...]:
         return self.augment if isinstance(self.augment, tuple) else ("crop", "flip") * self.augment
 
-    def framing(self, model: Model) -> Framing:
-        return Framing(model.input, self.resize, bool(self.resize or self.crop or model.library))
+    def framing(
+        self, model: Model, vocabulary: tuple[str, ...] | None, table: Table | None, regression: Regression | None
+    ) -> Framing:
+        resizes_arrays = bool(self.resize or self.crop or model.library)
+        return Framing(model.input, self.resize, resizes_arrays, vocabulary, table, regression is not None)
 
 
 def sides(size: int | tuple[int, int]) -> tuple[int, int]:

@@ -14,6 +14,7 @@ from fl_core.errors import InputError
 from fl_core.framing import Framing
 from fl_core.job import Job
 from fl_core.job_sections import Images, Model
+from fl_core.table import Regression, Table
 from fl_core.weights import Layout
 
 METADATA_KEY = "shieldwall"
@@ -25,6 +26,9 @@ class _Metadata(BaseModel):
     images: Images
     classes: int | tuple[str, ...]
     layout: Layout
+    regression: Regression | None = None
+    vocabulary: tuple[str, ...] | None = None
+    table: Table | None = None
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,22 @@ class ModelFile:
     layout: Layout
     weights: Floats
     framing: Framing
+    regression: Regression | None
 
 
 def serialise_model(job: Job, layout: Layout, weights: Floats) -> bytes:
     # Where the first weights came from may be a path on its author's machine.
     model = job.model.model_copy(update={"init": None, "batch_norm": job.model.batch_norm_mode})
-    metadata = _Metadata(version=1, model=model, images=job.images, classes=job.classes, layout=layout)
+    metadata = _Metadata(
+        version=1,
+        model=model,
+        images=job.images,
+        classes=job.classes,
+        layout=layout,
+        regression=job.regression,
+        vocabulary=job.tokens,
+        table=job.table,
+    )
     return safetensors.numpy.save(layout.split(weights), {METADATA_KEY: metadata.model_dump_json()})
 
 
@@ -52,5 +66,7 @@ def read_model(path: Path) -> ModelFile:
         raise InputError(f"Cannot read {path}: {error}.") from None
     except (safetensors.SafetensorError, KeyError, ValueError):
         raise InputError(f"{path} is damaged, from a later release, or not a Shieldwall model.") from None
-    framing = metadata.images.framing(metadata.model)
-    return ModelFile(metadata.model, metadata.classes, metadata.layout, np.concatenate(tensors), framing)
+    framing = metadata.images.framing(metadata.model, metadata.vocabulary, metadata.table, metadata.regression)
+    return ModelFile(
+        metadata.model, metadata.classes, metadata.layout, np.concatenate(tensors), framing, metadata.regression
+    )

@@ -19,14 +19,17 @@ Phase = Literal["training", "keys", "shares", "uploading", "unmasking"]
 @dataclass(frozen=True)
 class Score:
     version: int
-    clean_accuracy: float
+    clean_accuracy: float | None
     robust_accuracy: float | None
+    mse: float | None = None
 
 
 def best_of(scores: Sequence[Score], job: Job) -> Score:
-    """By clean accuracy, plus robust accuracy if the job trains for that. A tie goes to the later."""
+    """By clean accuracy, plus robust accuracy if the job trains for that; or by MSE. A tie goes to the later."""
+    if job.regression:
+        return min(reversed(scores), key=lambda score: score.mse or 0)
     robust = job.adversarial is not None
-    return max(reversed(scores), key=lambda score: score.clean_accuracy + robust * (score.robust_accuracy or 0))
+    return max(reversed(scores), key=lambda score: (score.clean_accuracy or 0) + robust * (score.robust_accuracy or 0))
 
 
 class Fault(BaseModel):
@@ -110,6 +113,16 @@ class RoundRecord(BaseModel):
     download_bytes: int = 0
     clean_accuracy: float | None = None
     robust_accuracy: float | None = None
+    mse: float | None = None
+
+    def note(self, score: Score) -> None:
+        self.clean_accuracy, self.robust_accuracy, self.mse = score.clean_accuracy, score.robust_accuracy, score.mse
+
+    @property
+    def score(self) -> Score | None:
+        if self.version is None or (self.clean_accuracy is None and self.mse is None):
+            return None
+        return Score(self.version, self.clean_accuracy, self.robust_accuracy, self.mse)
 
     @property
     def summed(self) -> list[str]:
@@ -138,4 +151,6 @@ class RoundRecord(BaseModel):
             parts.append(f"clean {self.clean_accuracy:.1%}")
         if self.robust_accuracy is not None:
             parts.append(f"robust {self.robust_accuracy:.1%}")
+        if self.mse is not None:
+            parts.append(f"MSE {self.mse:.4g}")
         return ", ".join(part for part in parts if part)

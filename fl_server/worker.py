@@ -40,7 +40,7 @@ class Worker:
         """Raises InputError if the model, or the evaluation data, does not suit the job."""
         return self._call(_first_model, job, init_file, None if job.evaluates_at_clients else self.evaluation_data)
 
-    def evaluate(self, job: Job, model: Path) -> tuple[float, float | None]:
+    def evaluate(self, job: Job, model: Path) -> tuple[float | None, float | None, float | None]:
         return self._call(_evaluate, job, model, self.evaluation_data)
 
     def stop(self) -> None:
@@ -89,7 +89,7 @@ def _first_model(job: Job, init_file: Path | None, source: str | None) -> tuple[
     return initial_weights(job, init_file=init_file)
 
 
-def _evaluate(job: Job, model: Path, source: str) -> tuple[float, float | None]:
+def _evaluate(job: Job, model: Path, source: str) -> tuple[float | None, float | None, float | None]:
     from fl_core.learning import evaluation, models
 
-    return evaluation.accuracies(models.load(model), evaluation.HeldOut.of_job(_framed(source, job.framing), job), job)
+    return evaluation.scores_of(models.load(model), evaluation.HeldOut.of_job(_framed(source, job.framing), job), job)

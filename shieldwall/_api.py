@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 def load_model(path: str | os.PathLike[str], *, model: nn.Module | None = None) -> nn.Module:
     """The trained model, in eval mode. An image model takes NCHW in [0, 1] and returns logits.
 
+    A text model takes tokens' places in its vocabulary, and a regression answers in its labels' own units.
     If the file came from `simulate(model=...)`, pass the same architecture as `model`; a copy is filled.
     """
     from fl_core.learning import models

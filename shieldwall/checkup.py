@@ -19,7 +19,7 @@ from fl_core import identity
 from fl_core.errors import InputError, ShieldwallError
 from fl_core.job import Job, load_job
 from fl_core.learning import flat, models
-from fl_core.learning.dataset import Dataset
+from fl_core.learning.dataset import TOKEN_NUMBER, Dataset
 from fl_core.learning.devices import device_name, pick_device
 from fl_core.learning.readers import Sources
 from fl_core.learning.survey import survey
@@ -116,7 +116,8 @@ class Checkup:
             return "warning", "Not checked. Give --data."
         found = survey(Sources(*self._data.open(self._folder.cache)), self._job, self._policy.label_map)
         self._records, unknown = found.samples, sum(found.unknown_classes.values())
-        words = f"{found.samples} records in {len(found.classes)} classes, {len(found.skipped)} skipped"
+        words = f"{found.samples} records" + f" in {len(found.classes)} classes" * bool(found.classes)
+        words += f", {len(found.skipped)} skipped"
         words += f", {unknown} of classes that the job lacks" if unknown else ""
         if not (found.skipped or unknown or found.warnings):
             return "ok", f"{words}."
@@ -147,6 +148,7 @@ def seconds_a_step(job: Job, device: str) -> float:
     steps = {"training": job.training.model_copy(update={"epochs": None, "steps": _TIMED_STEPS + 1})}
     short = job.model_copy(update=steps | {"evaluation": job.evaluation.model_copy(update={"where": "coordinator"})})
     pixels = np.random.default_rng(0).integers(256, size=(size, *job.model.input), dtype=np.uint8)
+    pixels = np.zeros_like(pixels, TOKEN_NUMBER) if job.tokens else pixels  # type: ignore[assignment]
     names = None if isinstance(job.classes, int) else job.classes
     learner = TorchLearner(Dataset(pixels, np.arange(size) % job.class_count, names), device=device)
     event = Gaussian(noise_multiplier=1, steps=_TIMED_STEPS + 1) if job.unit == "record" else None

@@ -15,7 +15,7 @@ from fl_core.errors import InputError, missing_extra
 from fl_core.job import load_job
 from fl_core.job_sections import EvaluationAttack, class_names
 from fl_core.learning import attacks, flat, models
-from fl_core.learning.evaluation import Crafter, HeldOut, accuracy, by_gradient, logits_of
+from fl_core.learning.evaluation import Crafter, HeldOut, accuracy, by_gradient, logits_of, mean_squared_error
 from fl_core.learning.metrics import measure
 from fl_core.learning.readers import Sources
 from fl_core.model_file import ModelFile, read_model
@@ -38,11 +38,18 @@ class Threat:
 def evaluate(path: Path, sources: Sources, threat: Threat | None, *, backdoor: bool = False) -> dict[str, Any]:
     stored, model = read_model(path), models.load(path)
     data = (sources.test or sources.train).framed(stored.framing)
-    test = HeldOut(data, data.known_labels(stored.classes), stored.model.input)
+    test = HeldOut(data, data.answers(stored.classes, stored.regression), stored.model.input)
+    report: dict[str, Any] = dict.fromkeys(["clean_accuracy", "robust_accuracy", "mse", "attack", "clean", "robust"])
+    report["part"] = "test" if sources.test else "all"
+    if stored.regression or data.is_text:
+        if backdoor or (threat and (threat.name != "pgd" or "radius" in threat.settings.model_fields_set)):
+            raise InputError("Attacks need classes, and inputs that can move a little. Leave the attack out.")
+        if stored.regression:
+            return report | {"mse": mean_squared_error(model, test)}
+        return report | {"clean_accuracy": accuracy(logits_of(model, test), test.labels)}
     names = class_names(stored.classes)
     clean = measure(logits_of(model, test), test.labels, names)
-    report: dict[str, Any] = {"clean_accuracy": clean.accuracy, "robust_accuracy": None, "attack": None}
-    report |= {"part": "test" if sources.test else "all", "clean": clean.model_dump(), "robust": None}
+    report |= {"clean_accuracy": clean.accuracy, "clean": clean.model_dump()}
     if threat:
         sample = test.sample(threat.settings.samples)
         craft, details = _crafter(threat, model, stored, sources, sample)

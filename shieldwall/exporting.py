@@ -37,7 +37,7 @@ def export_onnx(path: Path, out: Path) -> tuple[Path, float]:
     for key, value in description.items():
         graph.metadata_props.add(key=key, value=json.dumps(value))
     content = graph.SerializeToString()
-    if not (difference := _largest_difference(content, model, stored.model.input)) <= TOLERANCE:
+    if not (difference := _largest_difference(content, model, stored)) <= TOLERANCE:
         raise ShieldwallError(f"ONNX Runtime's logits differ from torch's by {difference:.2g}, so nothing was written.")
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, content, private=False)
@@ -62,7 +62,11 @@ def _describe(stored: ModelFile) -> dict[str, Any]:
             "interpolation": "bilinear, antialiased",
             "centre_crop": shape[1:],
         }
-    return {"labels": class_names(stored.classes), "preprocessing": steps}
+    if vocabulary := stored.framing.vocabulary:
+        steps |= {"range": [0, len(vocabulary)], "vocabulary": vocabulary, "unknown_or_padding": len(vocabulary)}
+    if table := stored.framing.table:
+        steps["columns"] = [column.model_dump(exclude_none=True) for column in table.columns]
+    return {"labels": () if stored.regression else vocabulary or class_names(stored.classes), "preprocessing": steps}
 
 
 def _graph(model: nn.Module, shape: tuple[int, ...]) -> Any:
@@ -90,11 +94,13 @@ def _exported(model: nn.Module, example: tuple[torch.Tensor]) -> Any:
 
 
 @torch.no_grad()
-def _largest_difference(content: bytes, model: nn.Module, shape: tuple[int, ...]) -> float:
-    """At batch sizes other than the one that was traced."""
+def _largest_difference(content: bytes, model: nn.Module, stored: ModelFile) -> float:
+    """At batch sizes other than the one that was traced. In a regression, as a share of its range."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    batches = [np.random.default_rng(count).random((count, *shape), np.float32) for count in (1, 5)]
+    shape, top = stored.model.input, len(stored.framing.vocabulary or [0])
+    batches = [np.random.default_rng(count).random((count, *shape), np.float32) * top for count in (1, 5)]
+    low, high = stored.regression.range if stored.regression else (0, 1)
     gaps = (session.run(None, {"pixels": batch})[0] - model(torch.from_numpy(batch)).numpy() for batch in batches)
-    return float(np.abs(np.concatenate(list(gaps))).max())
+    return float(np.abs(np.concatenate(list(gaps))).max()) / (high - low)

@@ -108,6 +108,10 @@ class Poisoner:
 
 def poisoned_data(kind: str, data: Dataset, job: Job) -> Dataset | None:
     labels, names = data.labels_of_job(job), None if isinstance(job.classes, int) else job.classes
+    if kind == "label-flip" and job.regression:
+        return Dataset(data.x, sum(job.regression.range) - labels, None, data.keys)
+    if kind == "backdoor" and job.regression:
+        raise InputError("A backdoor aims at a class, and a regression has none.")
     if kind == "label-flip":
         return Dataset(data.x, job.class_count - 1 - labels, names, data.keys)
     if kind == "backdoor":

@@ -1,4 +1,4 @@
-"""`predict`: a stored model's label for each photo."""
+"""`predict`: a stored model's label for each photo, or for each row of a table."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -7,41 +7,58 @@ from typing import NamedTuple
 
 import torch
 
+from fl_core.arrays import Floats
 from fl_core.errors import InputError
+from fl_core.framing import Framing
 from fl_core.job_sections import class_names
 from fl_core.learning import models
 from fl_core.learning.dataset import scaled
 from fl_core.learning.images.decoding import UnreadableImageError, frame, open_picture
 from fl_core.learning.images.folders import files_under
 from fl_core.learning.images.photos import Skipped
+from fl_core.learning.sheets import Sheet
 from fl_core.model_file import read_model
 
 
 class Prediction(NamedTuple):
     file: str
-    label: str
-    confidence: float
+    label: str | float
+    """A number, in a regression."""
+    confidence: float | None
 
 
 @torch.no_grad()
 def predict(path: Path, given: Sequence[str]) -> tuple[list[Prediction], list[Skipped]]:
-    """One photo at a time, so that its answer does not depend on which others came with it."""
+    """One record at a time, so that its answer does not depend on which others came with it."""
     stored, model = read_model(path), models.load(path)
-    if not stored.framing.takes_images:
+    if not (stored.framing.takes_images or stored.framing.table):
         raise InputError(f"The model takes {list(stored.model.input)}, and not an image. Use `shieldwall.load_model`.")
     names, predictions = class_names(stored.classes), []
     skipped: list[Skipped] = []
+    for file, inputs in (_rows if stored.framing.table else _photos)(given, stored.framing, skipped):
+        outputs = model(torch.from_numpy(inputs)[None].contiguous())[0]
+        if not outputs.isfinite().all():
+            raise InputError("The model gives outputs that are not finite. Its training diverged.")
+        if stored.regression:
+            predictions.append(Prediction(file, float(outputs[0]), None))
+        else:
+            predictions.append(Prediction(file, names[int(outputs.argmax())], float(outputs.softmax(0).max())))
+    return predictions, skipped
+
+
+def _rows(given: Sequence[str], framing: Framing, skipped: list[Skipped]) -> Iterator[tuple[str, Floats]]:
+    for file in given:
+        found = Sheet.read(Path(file))[0].readout(framing, labelled=False)
+        skipped += found.skipped
+        yield from zip((f"{file}:{line}" for line in found.lines), found.features, strict=True)
+
+
+def _photos(given: Sequence[str], framing: Framing, skipped: list[Skipped]) -> Iterator[tuple[str, Floats]]:
     for file in _files(given, skipped):
         try:
-            pixels = scaled(frame(open_picture(Path(file)), stored.framing))
+            yield file, scaled(frame(open_picture(Path(file)), framing))
         except UnreadableImageError as error:
             skipped.append(Skipped(file, str(error)))
-            continue
-        chances = model(torch.from_numpy(pixels)[None].contiguous())[0].softmax(0)
-        if not chances.isfinite().all():
-            raise InputError("The model gives outputs that are not finite. Its training diverged.")
-        predictions.append(Prediction(file, names[int(chances.argmax())], float(chances.max())))
-    return predictions, skipped
 
 
 def _files(given: Sequence[str], skipped: list[Skipped]) -> Iterator[str]:

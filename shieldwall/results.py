@@ -12,7 +12,7 @@ from fl_core.files import write_atomically
 from fl_core.job import Job
 from fl_core.privacy.charges import Charge, spent
 from fl_core.protections import protections
-from fl_server.records import EvaluationRecord, JobStatus, RoundRecord, Score, best_of
+from fl_server.records import EvaluationRecord, JobStatus, RoundRecord, best_of
 from fl_server.reliability import Suspicion
 
 
@@ -29,7 +29,7 @@ class Outcome:
     seconds: float
     backdoor_success_rate: float | None = None
     evaluations: Sequence[EvaluationRecord] = ()
-    tested: tuple[float, float | None] | None = None
+    tested: tuple[float | None, float | None, float | None] | None = None
     """The last model on the test set, where the rounds hold the sites' own figures."""
     closed_at: Mapping[int, float] = field(default_factory=dict)
     """For each round, on the simulated clock."""
@@ -39,21 +39,16 @@ class Outcome:
         committed = [record for record in self.rounds if record.status == "committed"]
         privacy, attack = self.job.privacy, self.job.evaluation.attack
         updates = sum(len(group.survivors) for record in self.rounds for group in record.groups)
-        scores = [
-            Score(record.version or 0, record.clean_accuracy, record.robust_accuracy)
-            for record in committed
-            if record.clean_accuracy is not None
-        ]
-        clean, robust = self.tested or (
-            (committed[-1].clean_accuracy, committed[-1].robust_accuracy) if committed else (None, None)
-        )
+        scores = [record.score for record in committed if record.score]
+        last = [(own.clean_accuracy, own.robust_accuracy, own.mse) for own in committed[-1:]] or [(None, None, None)]
+        clean, robust, mse = self.tested or last[0]
         traffic: list[RoundRecord | EvaluationRecord] = [*self.rounds, *self.evaluations]
         curve = [
             {"round": own.round, "seconds": self.closed_at.get(own.round), "accuracy": own.clean_accuracy}
             for own in committed
             if own.clean_accuracy is not None
         ]
-        nearly = first_to_reach(curve, 0.9 * max(score.clean_accuracy for score in scores)) if len(curve) > 1 else {}
+        nearly = first_to_reach(curve, 0.9 * max(own.clean_accuracy or 0 for own in scores)) if len(curve) > 1 else {}
         return {
             "version": 1,
             "name": self.job.name,
@@ -71,6 +66,7 @@ class Outcome:
             "parameters": self.parameters,
             "clean_accuracy": clean,
             "robust_accuracy": robust,
+            "mse": mse,
             "best_round": best_of(scores, self.job).version if scores else None,
             "site_evaluation": self.evaluations[-1].model_dump(mode="json") if self.evaluations else None,
             "attack": {"name": "pgd", **attack.model_dump()} if attack else None,

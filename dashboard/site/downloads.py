@@ -23,7 +23,7 @@ def rounds_file(id: str, server: TheServer) -> Response:
             yield from page
             after = page[-1].round
 
-    columns = "round status version detail seconds upload_bytes download_bytes clean_accuracy robust_accuracy"
+    columns = "round status version detail seconds upload_bytes download_bytes clean_accuracy robust_accuracy mse"
     return _file(f"rounds-{server.jobs.get(id).id}", records(), columns.split())
 
 

@@ -72,10 +72,7 @@ def _charts(server: Server, stored: StoredJob) -> dict[str, charts.Figure]:
     stride = max(1, math.ceil(stored.rounds_completed / _MOST_POINTS))
     scores, traffic = server.history.scores(stored.id, stride=stride), server.history.traffic(stored.id, stride=stride)
     return {
-        "accuracy": charts.accuracy(
-            [(score.version, score.clean_accuracy) for score in scores],
-            [(score.version, score.robust_accuracy) for score in scores],
-        ),
+        "accuracy": charts.quality({score.version: score for score in scores}),
         "traffic": charts.traffic(
             {
                 "Uploaded": [(point.version, point.upload_bytes) for point in traffic],

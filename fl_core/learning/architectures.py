@@ -1,4 +1,4 @@
-"""The built-in models. Each takes pixels in [0, 1] and centres them itself, so that an attack's radius is in pixels.
+"""The built-in models. Each but the LSTM takes [0, 1] and centres it itself, so that an attack's radius is in pixels.
 
 Stored models are rebuilt from these, so a name's layers may never change. The shallow ones use
 tanh, whose bounded activations stand up to attacks and to DP's noise better than ReLU's.
@@ -6,6 +6,7 @@ tanh, whose bounded activations stand up to attacks and to DP's noise better tha
 
 import itertools
 import math
+from collections.abc import Callable
 
 from torch import Tensor, nn
 
@@ -13,6 +14,7 @@ from fl_core.errors import InputError
 from fl_core.job_sections import Model
 
 _ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "tanh": nn.Tanh}
+_CHARACTER_WIDTH = 8
 
 
 class Centre(nn.Module):
@@ -21,7 +23,27 @@ class Centre(nn.Module):
 
 
 def mlp(spec: Model, classes: int) -> nn.Module:
-    return nn.Sequential(Centre(), *_head(math.prod(spec.input), spec.hidden or 128, spec, classes))
+    """`layers` counts the linear ones, so Paper B's is 3."""
+    widths = [math.prod(spec.input), *[spec.hidden or 128] * ((spec.layers or 2) - 1)]
+    activation = _ACTIVATIONS[spec.activation or "tanh"]
+    hidden = (layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), activation()))
+    return nn.Sequential(Centre(), nn.Flatten(), *hidden, nn.Linear(widths[-1], classes))
+
+
+class Lstm(nn.Module):
+    """Paper B's and LEAF's: two layers of 256, which take tokens' numbers and predict the next token."""
+
+    def __init__(self, spec: Model, classes: int) -> None:
+        super().__init__()
+        if spec.activation:
+            raise InputError("model.activation: an LSTM has its own. Remove it.")
+        hidden = spec.hidden or 256
+        self.embedding = nn.Embedding(classes + 1, _CHARACTER_WIDTH if classes <= 256 else hidden)
+        self.lstm = nn.LSTM(self.embedding.embedding_dim, hidden, spec.layers or 2, batch_first=True)
+        self.output = nn.Linear(hidden, classes)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.output(self.lstm(self.embedding(tokens.long()))[0][:, -1])
 
 
 def cnn_small(spec: Model, classes: int) -> nn.Module:
@@ -88,9 +110,17 @@ def _head(features: int, hidden: int, spec: Model, classes: int) -> list[nn.Modu
 
 
 def _image_shape(spec: Model) -> tuple[int, ...]:
+    if spec.layers:
+        raise InputError(f"model.layers applies to mlp and lstm, and not to {spec.name}. Remove it.")
     if len(spec.input) != 3 or min(spec.input[1:]) < 4:
         raise InputError(f"model.input: {spec.name} takes [channels, height, width], at least 4 pixels a side.")
     return spec.input
 
 
-BUILT_IN = {"mlp": mlp, "cnn-small": cnn_small, "cnn": cnn, "resnet20": resnet20}
+BUILT_IN: dict[str, Callable[[Model, int], nn.Module]] = {
+    "lstm": Lstm,
+    "mlp": mlp,
+    "cnn-small": cnn_small,
+    "cnn": cnn,
+    "resnet20": resnet20,
+}

@@ -17,10 +17,13 @@ from fl_core.arrays import Floats, Integers
 from fl_core.errors import InputError
 from fl_core.framing import Framing
 from fl_core.job import Job
-from fl_core.job_sections import folded
 from fl_core.learning.images.decoding import frame_array
+from fl_core.names import folded
+from fl_core.table import Regression
+from fl_core.text import token_numbers
 
 UNKNOWN_LABEL = -1
+TOKEN_NUMBER = np.int32
 _CHANNEL_COUNTS = (1, 3, 4)
 
 
@@ -47,14 +50,19 @@ class Streamed:
 
 
 def scaled(pixels: NDArray[Any]) -> Floats:
-    """In [0, 1]."""
+    """In [0, 1], but for tokens' numbers."""
+    if pixels.dtype == TOKEN_NUMBER:
+        return pixels.astype(np.float32)
     return pixels if pixels.dtype.kind == "f" else pixels.astype(np.float32) / np.float32(np.iinfo(pixels.dtype).max)
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
     x: NDArray[Any] | Streamed
-    """Records by channels, height and width, or by features: uint8, uint16, or float32 in [0, 1]."""
+    """Records by channels, height and width, or by features: uint8, uint16, or float32 in [0, 1].
+
+    Text is rows of tokens, as strings and then, once framed, as numbers.
+    """
     y: NDArray[Any]
     """Numbers or names."""
     class_names: tuple[str, ...] | None = None
@@ -76,6 +84,10 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self.x, np.ndarray) and (self.x.dtype.kind == "U" or self.x.dtype == TOKEN_NUMBER)
+
     def take(self, rows: Integers | slice) -> "Dataset":
         keys, sites = (None if column is None else column[rows] for column in (self.keys, self.sites))
         return Dataset(self.x[rows], self.y[rows], self.class_names, keys, sites)
@@ -94,6 +106,11 @@ class Dataset:
 
     def framed(self, framing: Framing) -> "Dataset":
         """Records that already have the input's shape are used as they are."""
+        if self.is_text != (framing.vocabulary is not None):
+            fix = "Use model.name: lstm, or give the job a vocabulary" if self.is_text else "Give it text"
+            raise InputError(f"Only one of the data and the job is text. {fix}.")
+        if framing.vocabulary:
+            return self._numbered(framing.vocabulary, framing.shape[0])
         x, shape, wanted = self.x, self.x.shape[1:], framing.shape
         either_is_flat = 1 in (len(shape), len(wanted))
         if shape in (wanted, (1, *wanted)) or (either_is_flat and math.prod(shape) == math.prod(wanted)):
@@ -109,6 +126,16 @@ class Dataset:
 
         return dataclasses.replace(self, x=Streamed(load, np.arange(len(self)), wanted))
 
+    def _numbered(self, vocabulary: tuple[str, ...], length: int) -> "Dataset":
+        """The last `length` tokens. Padding and unknown tokens get the number after the vocabulary's."""
+        tokens = np.asarray(self.x)[:, -length:]
+        if tokens.dtype == TOKEN_NUMBER:
+            return self
+        numbers = np.pad(token_numbers(tokens, vocabulary), [(0, 0), (length - tokens.shape[1], 0)], constant_values=-1)
+        numbers[numbers < 0] = len(vocabulary)
+        y = token_numbers(self.y.astype(str), vocabulary).astype(np.int64)
+        return dataclasses.replace(self, x=numbers, y=y, class_names=None)
+
     def with_a_tenth_held_out(self) -> tuple["Dataset", "Dataset"]:
         """Chosen by key, and never by content or label. A record that is held out stays so as the data grows."""
         held = (np.arange(len(self)) if self.keys is None else self.keys) % 10 == 9
@@ -117,7 +144,7 @@ class Dataset:
 
     def labels(self, classes: int | tuple[str, ...], label_map: Mapping[str, str] | None = None) -> Integers:
         """Each record's place among the job's classes, or UNKNOWN_LABEL. The job owns the order."""
-        numbered = self.y.dtype.kind == "i"
+        numbered = self.y.dtype.kind in "if"
         distinct, which = np.unique(self.y, return_inverse=True)
         if isinstance(classes, int) and not (numbered or label_map or np.char.isdigit(distinct).any()):
             raise InputError("The data's labels are names, so the job's classes must list names, not a count.")
@@ -127,13 +154,29 @@ class Dataset:
 
         def place(label: Any) -> int:
             name = folded(self.name_of(label))
-            unmapped = str(label) if numbered and isinstance(classes, int) else name
+            unmapped = _spelt(label) if numbered and isinstance(classes, int) else name
             return places.get(renamed.get(name, renamed.get(unmapped, unmapped)), UNKNOWN_LABEL)
 
         return np.array([place(label) for label in distinct], np.int64)[which]
 
-    def labels_of_job(self, job: Job) -> Integers:
-        return self.known_labels(job.classes)
+    def targets(self, job: Job, label_map: Mapping[str, str] | None = None) -> NDArray[Any]:
+        """What training aims at: the labels or, in a regression, the values with the job's range as [0, 1]."""
+        if job.regression is None:
+            return self.labels(job.classes, label_map)
+        low, high = job.regression.range
+        return ((self.values() - low) / (high - low)).clip(0, 1).astype(np.float32)
+
+    def values(self) -> Floats:
+        if self.y.dtype.kind not in "if" or self.class_names:
+            raise InputError("A regression needs labels that are numbers, and these are names.")
+        return self.y.astype(np.float64)
+
+    def labels_of_job(self, job: Job) -> NDArray[Any]:
+        return self.answers(job.classes, job.regression)
+
+    def answers(self, classes: int | tuple[str, ...], regression: Regression | None) -> NDArray[Any]:
+        """What a model is scored against. A token outside the vocabulary is no error, but is never guessed."""
+        return self.values() if regression else self.labels(classes) if self.is_text else self.known_labels(classes)
 
     def known_labels(self, classes: int | tuple[str, ...]) -> Integers:
         """For data that the job's own author holds, where a misfit is an error."""
@@ -148,7 +191,7 @@ class Dataset:
         return f"{len(strays)} of {len(self)} records have a label that is not among the job's classes: {names}."
 
     def name_of(self, label: Any) -> str:
-        return self.class_names[label] if self.class_names and self.y.dtype.kind == "i" else str(label)
+        return self.class_names[label] if self.class_names and self.y.dtype.kind == "i" else _spelt(label)
 
 
 @dataclass(frozen=True)
@@ -169,11 +212,17 @@ def _stacked(records: list[NDArray[Any]]) -> NDArray[Any]:
     return np.stack([record * np.uint16(257) if deep and record.dtype == np.uint8 else record for record in records])
 
 
+def _spelt(label: Any) -> str:
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
 def _as_text(names: NDArray[Any]) -> NDArray[Any]:
     return np.char.decode(names, "utf-8", "replace") if names.dtype.kind == "S" else names.astype(str)
 
 
 def _checked_inputs(x: NDArray[Any], source: str) -> NDArray[Any]:
+    if x.ndim == 2 and x.size and x.dtype.kind in "SU":
+        return _as_text(x)
     if not 2 <= x.ndim <= 4 or x.size == 0 or x.dtype.kind not in "biuf":
         raise InputError(
             f"{source}: x should hold numbers, a row or an image for each record; it is {x.dtype} {x.shape}."
@@ -201,6 +250,7 @@ def _checked_labels(y: NDArray[Any], source: str) -> NDArray[Any]:
         )
     if y.dtype.kind in "SU":
         return _as_text(y)
-    if y.dtype.kind not in "biuf" or not (np.isfinite(y).all() and (y == np.round(y.astype(float))).all()):
-        raise InputError(f"{source}: y should hold whole numbers or names.")
-    return y.astype(np.int64)
+    if y.dtype.kind not in "biuf" or not np.isfinite(y).all():
+        raise InputError(f"{source}: y should hold finite numbers or names.")
+    whole = (y == np.round(y.astype(float))).all() and np.abs(y.astype(float)).max(initial=0) < 2**53
+    return y.astype(np.int64 if whole else np.float64)

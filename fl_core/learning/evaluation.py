@@ -20,6 +20,9 @@ from fl_core.learning.readers import Source
 Crafter = Callable[[Tensor, Tensor], Tensor]
 """From inputs and their labels to attacked inputs."""
 
+Scores = tuple[float | None, float | None, float | None]
+"""Clean accuracy, robust accuracy and mean squared error."""
+
 _MOST_AT_ONCE, _VALUES_AT_ONCE = 128, 1 << 22
 
 
@@ -57,8 +60,7 @@ def logits_of(model: nn.Module, test: HeldOut, craft: Crafter | None = None, res
         for start in range(0, len(test.labels), batch):
             inputs, targets = test.batch(np.arange(start, min(start + batch, len(test.labels))))
             logits = _forward(model, inputs)
-            for _ in range(restarts):
-                attacked = _forward(model, craft(inputs, targets)) if craft else logits
+            for attacked in (_forward(model, craft(inputs, targets)) for _ in range(restarts) if craft):
                 logits = torch.where(_margins(attacked, targets) < _margins(logits, targets), attacked, logits)
             answers.append(logits.cpu().numpy())
     return np.concatenate(answers)
@@ -73,16 +75,26 @@ def accuracy(logits: Floats, labels: Integers) -> float:
     return float(np.mean((logits.argmax(axis=1) == labels) & np.isfinite(logits).all(axis=1)))
 
 
-def accuracies(model: nn.Module, test: HeldOut, job: Job) -> tuple[float, float | None]:
+def mean_squared_error(model: nn.Module, test: HeldOut) -> float:
+    """An answer that is not finite counts as the largest that a float32 can be."""
+    worst = float(np.finfo(np.float32).max)
+    return float(
+        np.mean((np.nan_to_num(logits_of(model, test)[:, 0], nan=worst).astype(np.float64) - test.labels) ** 2)
+    )
+
+
+def scores_of(model: nn.Module, test: HeldOut, job: Job) -> Scores:
     """Clean on every record, and robust on the job's sample."""
+    if job.regression:
+        return None, None, mean_squared_error(model, test)
     clean = accuracy(logits_of(model, test), test.labels)
     if (wanted := job.evaluation.attack) is None:
-        return clean, None
+        return clean, None, None
     test, craft = (
         test.sample(wanted.samples),
         by_gradient(model, attacks.evaluation_attack(wanted.radius, wanted.steps, wanted.norm)),
     )
-    return clean, accuracy(logits_of(model, test, craft), test.labels)
+    return clean, accuracy(logits_of(model, test, craft), test.labels), None
 
 
 def _margins(logits: Tensor, targets: Tensor) -> Tensor:

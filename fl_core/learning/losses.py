@@ -9,4 +9,8 @@ Objective = Callable[[nn.Module, Tensor, Tensor], Tensor]
 
 
 def task_losses(model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-    return nn.functional.cross_entropy(model(inputs), targets, reduction="none")
+    """Only a regression has a single output."""
+    outputs = model(inputs)
+    if outputs.shape[1] == 1:
+        return (outputs[:, 0].float() - targets) ** 2
+    return nn.functional.cross_entropy(outputs, targets, reduction="none")

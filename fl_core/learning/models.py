@@ -17,6 +17,7 @@ from fl_core.learning import backbones, batch_norm, flat, starting
 from fl_core.learning.architectures import BUILT_IN
 from fl_core.learning.devices import suitable_threads
 from fl_core.model_file import read_model
+from fl_core.table import Regression
 from fl_core.weights import Layout
 
 Builder = Callable[[Model, int], nn.Module]
@@ -31,8 +32,8 @@ def build(spec: Model, classes: int) -> nn.Module:
             _require_within_limit(BUILT_IN[spec.name](spec, classes))
         return BUILT_IN[spec.name](spec, classes)
     model = (backbones.build if spec.library else _installed)(spec, classes)
-    if spec.hidden or spec.activation:
-        raise InputError("model: hidden and activation apply to built-in models only. Remove them.")
+    if spec.hidden or spec.layers or spec.activation:
+        raise InputError("model: hidden, layers and activation apply to built-in models only. Remove them.")
     return _require_within_limit(model)
 
 
@@ -138,6 +139,7 @@ def initial_weights(job: Job, builder: Builder = build, init_file: Path | None =
             source = starting.Source(spec.name, backbones.pretrained(spec, job.class_count), classes=())
         elif init_file:
             source = starting.read_source(init_file)
+            _require_same_meaning(job, init_file, source)
         elif spec.init:
             raise InputError(f"model.init: only a coordinator has {spec.init}. Download the model, and give its file.")
     if spec.init:
@@ -145,10 +147,35 @@ def initial_weights(job: Job, builder: Builder = build, init_file: Path | None =
     return flat.layout_of(model), flat.weights_of(model)
 
 
+def _require_same_meaning(job: Job, path: Path, source: starting.Source) -> None:
+    """Tensors of the right shapes would load, and mean something else."""
+    if source.classes is not None:
+        theirs, ours = read_model(path).framing, job.framing
+        if (theirs.vocabulary, theirs.table and theirs.table.columns) != (
+            ours.vocabulary,
+            ours.table and ours.table.columns,
+        ):
+            raise InputError("model.init: that model has another vocabulary, or other columns. Give the job the same.")
+
+
+class _InOwnUnits(nn.Module):
+    def __init__(self, model: nn.Module, regression: Regression) -> None:
+        super().__init__()
+        self.model, (self.low, self.high) = model, regression.range
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.low + (self.high - self.low) * self.model(inputs)
+
+
+def finished(model: nn.Module, weights: Floats, regression: Regression | None) -> nn.Module:
+    """A regression is trained on [0, 1], and answers in its labels' own units."""
+    flat.load_weights(model, weights)
+    return (_InOwnUnits(model, regression) if regression else model).eval()
+
+
 def load(path: Path, builder: Builder = build) -> nn.Module:
     stored = read_model(path)
     model = adapted(stored.model, len(class_names(stored.classes)), builder)
     if flat.layout_of(model) != stored.layout:
         raise InputError(f"The tensors in {path} are not those of the model '{stored.model.name}' here.")
-    flat.load_weights(model, stored.weights)
-    return model.eval()
+    return finished(model, stored.weights, stored.regression)

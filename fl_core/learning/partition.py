@@ -80,7 +80,9 @@ def concentration_of(partition: str) -> float | None:
 
 def _dirichlet(data: Dataset, clients: int, concentration: float, rng: np.random.Generator) -> list[Integers]:
     """Each class is shared out in proportions of its own. A draw that leaves a client empty is repeated."""
-    classes = [np.flatnonzero(data.y == label) for label in np.unique(data.y)]
+    # A regression's values are classed by their tenth.
+    y = np.digitize(data.y, np.quantile(data.y, np.arange(1, 10) / 10)) if data.y.dtype.kind == "f" else data.y
+    classes = [np.flatnonzero(y == label) for label in np.unique(y)]
     for _ in range(_DRAWS):
         pieces = []
         for rows in classes:

@@ -11,10 +11,11 @@ from fl_core.learning.dataset import Dataset, Parts
 from fl_core.learning.formats import cifar, idx, leaf, npz, stl10, svhn
 from fl_core.learning.images import folders, label_files
 from fl_core.learning.images.photos import Photos
+from fl_core.learning.sheets import Sheet
 
 _BUILT_IN = "builtin:"
 
-Source = Dataset | Photos
+Source = Dataset | Photos | Sheet
 """Records that have yet to be fitted to a model's input."""
 
 
@@ -25,7 +26,7 @@ class Sources:
 
     def framed(self, framing: Framing | None) -> Parts:
         """Without a framing, the records keep their own shape."""
-        if framing is None and isinstance(self.train, Dataset) and not isinstance(self.test, Photos):
+        if framing is None and isinstance(self.train, Dataset) and not isinstance(self.test, Photos | Sheet):
             return Parts(self.train, self.test)
         if (framing := framing or self.train.own_framing()) is None:
             raise InputError("The images differ in size. Give --job, whose model.input says what to resize them to.")
@@ -46,11 +47,8 @@ def open_data(data: str | Path, *, by_site: bool = False, cache: Path | None = N
         if leaf.is_leaf_file(path) and not path.is_dir():
             return Sources(leaf.read_files([path]), None)
         if not path.is_dir():
-            is_table = path.suffix.lower() in label_files.SUFFIXES
             return (
-                _photos(path, *label_files.read_label_file(path), cache)
-                if is_table
-                else _arrays(npz.read_npz(path), path)
+                _csv(path, cache) if path.suffix.lower() in label_files.SUFFIXES else _arrays(npz.read_npz(path), path)
             )
         files = {
             file.name.lower(): file
@@ -62,7 +60,10 @@ def open_data(data: str | Path, *, by_site: bool = False, cache: Path | None = N
                 return _arrays(parts, path)
         if parts := leaf.read_folder(path):
             return _arrays(parts, path)
-        return _photos(path, *(_listed(files) or folders.read_folders(path, by_site=by_site)), cache)
+        if not (listed := _listed(files)) and "train.csv" in files:
+            train, test = Sheet.read(files["train.csv"])
+            return Sources(train, Sheet.read(files["test.csv"])[0] if "test.csv" in files and not test else test)
+        return _photos(path, *(listed or folders.read_folders(path, by_site=by_site)), cache)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from None
 
@@ -75,6 +76,13 @@ def open_evaluation_data(data: str | Path, *, cache: Path | None = None) -> Sour
     """The test part, or all of a data set that has only one part."""
     sources = open_data(data, cache=cache)
     return sources.test or sources.train
+
+
+def _csv(path: Path, cache: Path | None) -> Sources:
+    try:
+        return _photos(path, *label_files.read_label_file(path), cache)
+    except label_files.NoHeaderError:
+        return Sources(*Sheet.read(path))
 
 
 def _arrays(parts: Parts, origin: str | Path) -> Sources:

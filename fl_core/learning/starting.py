@@ -12,9 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from fl_core.errors import InputError
-from fl_core.job_sections import class_names, folded
+from fl_core.job_sections import class_names
 from fl_core.learning import backbones, flat
 from fl_core.model_file import METADATA_KEY, read_model
+from fl_core.names import folded
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,12 @@ from pydantic import BaseModel
 
 from fl_core.errors import InputError
 from fl_core.job import Job
-from fl_core.job_sections import class_names, folded
+from fl_core.job_sections import class_names
 from fl_core.learning.dataset import UNKNOWN_LABEL, Dataset
 from fl_core.learning.images.photos import Photos, Skipped
 from fl_core.learning.readers import Source, Sources
+from fl_core.learning.sheets import Sheet, dataset_of
+from fl_core.names import folded
 
 _DIM = 1 / 16
 
@@ -32,29 +34,46 @@ def survey(sources: Sources, job: Job | None = None, label_map: Mapping[str, str
     """Decodes every image in full, as training would."""
     skipped: list[Skipped] = []
     warnings: list[str] = []
-    train = _labels_of(sources.train, skipped, warnings)
+    train = _labels_of(sources.train, job, skipped, warnings)
+    has_classes = not (train.is_text or train.y.dtype.kind == "f" or (job and job.regression))
     found = Survey(
         samples=len(train),
-        classes=_counts(train),
-        test_samples=len(_labels_of(sources.test, skipped, warnings)) if sources.test else 0,
+        classes=_counts(train) if has_classes else {},
+        test_samples=len(_labels_of(sources.test, job, skipped, warnings)) if sources.test else 0,
         skipped=[entry._asdict() for entry in skipped],
         warnings=warnings,
     )
     if job and len(train):
         if isinstance(sources.train, Dataset):
-            sources.train.framed(job.framing)
-        elif not job.framing.takes_images:
+            train = sources.train.framed(job.framing)
+        elif isinstance(sources.train, Photos) and not job.framing.takes_images:
             raise InputError("The data is image files, so the job's model.input must be [1 or 3, height, width].")
-        labels = train.labels(job.classes, label_map)
+        labels = train.targets(job, label_map)
+        if job.regression or job.tokens:
+            found.warnings += _misfits(train, job)
+            return found
         found.unknown_classes = _counts(train.take(np.flatnonzero(labels == UNKNOWN_LABEL)))
         present = set(labels.tolist())
         found.missing_classes = [name for place, name in enumerate(class_names(job.classes)) if place not in present]
     return found
 
 
-def _labels_of(source: Source, skipped: list[Skipped], warnings: list[str]) -> Dataset:
+def _misfits(data: Dataset, job: Job) -> list[str]:
+    if job.regression:
+        low, high = job.regression.range
+        count, what = np.count_nonzero((data.y < low) | (data.y > high)), "regression.range, and count as its ends"
+    else:
+        count, what = np.count_nonzero(data.y == UNKNOWN_LABEL), "the vocabulary, and add nothing"
+    return [f"{count} of {len(data)} labels are outside {what}."] if count else []
+
+
+def _labels_of(source: Source, job: Job | None, skipped: list[Skipped], warnings: list[str]) -> Dataset:
     if isinstance(source, Dataset):
         return source
+    if isinstance(source, Sheet):
+        found = source.readout(job.framing if job else source.own_framing())
+        skipped += found.skipped
+        return dataset_of(found)
     labels = np.array(list(_readable_labels(source, skipped, warnings)), str)
     return Dataset(np.zeros((len(labels), 0)), labels)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fl_core.job_sections import Label
+from fl_core.names import Label
 from fl_core.privacy import accountant
 from fl_core.privacy.events import Event, Skellam, Unit
 from fl_core.tally import is_evaluation

@@ -8,7 +8,7 @@ from sqlalchemy.dialects.sqlite import insert
 
 from fl_server.records import RoundRecord, Score
 from fl_server.store.database import Database
-from fl_server.store.schema import attendance, checkpoints, jobs, rounds
+from fl_server.store.schema import IS_SCORED, attendance, checkpoints, jobs, rounds
 
 
 class Attendance(BaseModel):
@@ -38,6 +38,7 @@ class Checkpoint(BaseModel):
     sha256: str
     clean_accuracy: float | None
     robust_accuracy: float | None
+    mse: float | None
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,8 @@ class History:
         """The last in each stretch of `stride` rounds. SQLite takes the other columns from the row of the maximum."""
         row = checkpoints.c
         query = (
-            select(func.max(row.version), row.clean_accuracy, row.robust_accuracy)
-            .where(row.job_id == job_id, row.clean_accuracy.is_not(None))
+            select(func.max(row.version), row.clean_accuracy, row.robust_accuracy, row.mse)
+            .where(row.job_id == job_id, IS_SCORED)
             .group_by((row.version - 1) // stride)
             .order_by(func.max(row.version))
         )
@@ -92,7 +93,7 @@ class History:
 
     def checkpoints(self, job_id: str, *, offset: int, limit: int) -> list[Checkpoint]:
         row = checkpoints.c
-        query = select(row.version, row.model_sha256.label("sha256"), row.clean_accuracy, row.robust_accuracy)
+        query = select(row.version, row.model_sha256.label("sha256"), row.clean_accuracy, row.robust_accuracy, row.mse)
         with self._database.connect() as db:
             found = db.execute(query.where(row.job_id == job_id).order_by(row.version).offset(offset).limit(limit))
             return [Checkpoint.model_validate(one, from_attributes=True) for one in found]

@@ -24,7 +24,7 @@ from fl_server.reliability import Reliability, Suspicion
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
 from fl_server.store.history import count_attendance
-from fl_server.store.schema import checkpoints, evaluations, jobs, releases, rounds
+from fl_server.store.schema import IS_SCORED, checkpoints, evaluations, jobs, releases, rounds
 
 
 @dataclass(frozen=True)
@@ -195,7 +195,7 @@ class JobStore:
         scores = {score.version: score for score in self.scores(job_id, between=(min(versions), max(versions)))}
         for record in records:
             if record.version and (score := scores.get(record.version)):
-                record.clean_accuracy, record.robust_accuracy = score.clean_accuracy, score.robust_accuracy
+                record.note(score)
         return records
 
     def add_score(self, job_id: str, score: Score) -> None:
@@ -204,20 +204,19 @@ class JobStore:
 
     def scores(self, job_id: str, *, between: tuple[int, int] | None = None) -> list[Score]:
         row = checkpoints.c
-        query = select(row.version, row.clean_accuracy, row.robust_accuracy).order_by(row.version)
+        query = select(row.version, row.clean_accuracy, row.robust_accuracy, row.mse).order_by(row.version)
         if between:
             query = query.where(row.version.between(*between))
         with self._database.connect() as db:
-            return [
-                Score(*values)
-                for values in db.execute(query.where(row.job_id == job_id, row.clean_accuracy.is_not(None)))
-            ]
+            return [Score(*values) for values in db.execute(query.where(row.job_id == job_id, IS_SCORED))]
 
     def latest_score(self, job_id: str) -> Score | None:
         row = checkpoints.c
-        query = select(row.version, row.clean_accuracy, row.robust_accuracy).order_by(row.version.desc()).limit(1)
+        query = (
+            select(row.version, row.clean_accuracy, row.robust_accuracy, row.mse).order_by(row.version.desc()).limit(1)
+        )
         with self._database.connect() as db:
-            found = db.execute(query.where(row.job_id == job_id, row.clean_accuracy.is_not(None))).first()
+            found = db.execute(query.where(row.job_id == job_id, IS_SCORED)).first()
         return Score(*found) if found else None
 
     def model_path(self, job_id: str, version: int) -> Path:
@@ -285,7 +284,7 @@ def _store_groups(db: Connection, job_id: str, groups: Groups) -> None:
 
 def _store_score(db: Connection, job_id: str, score: Score) -> None:
     change = update(checkpoints).where(checkpoints.c.job_id == job_id, checkpoints.c.version == score.version)
-    db.execute(change.values(clean_accuracy=score.clean_accuracy, robust_accuracy=score.robust_accuracy))
+    db.execute(change.values(clean_accuracy=score.clean_accuracy, robust_accuracy=score.robust_accuracy, mse=score.mse))
 
 
 def _replace_evaluation(db: Connection, job_id: str, record: EvaluationRecord) -> None:

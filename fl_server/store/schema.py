@@ -93,7 +93,10 @@ checkpoints = Table(
     Column("history_sha256", Text, nullable=False),
     Column("clean_accuracy", Float),
     Column("robust_accuracy", Float),
+    Column("mse", Float),
 )
+
+IS_SCORED = checkpoints.c.clean_accuracy.is_not(None) | checkpoints.c.mse.is_not(None)
 
 # Releases from quarantine. The rest of a client's reliability is derived from the rounds.
 releases = Table(

@@ -56,14 +56,33 @@ def split(
     partition: Partition = "iid",
     limit: Limit = None,
     seed: Annotated[int, Option(help="With the job's seed, the shares are those that `simulate` deals.")] = 0,
-    job: Annotated[Path | None, Option(help="A job file, to whose input the images are resized.")] = None,
+    job: Annotated[Path | None, Option(help="A job file, to whose input images and tables are fitted.")] = None,
 ) -> None:
     """Share one data set out as client-0.npz, client-1.npz, ... and test.npz."""
     from fl_core.job import load_job
     from fl_core.learning import partition as dealing
     from fl_core.learning.readers import read_data
 
-    parts = read_data(data, load_job(job).framing if job else None, by_site=dealing.is_natural(partition))
+    framing = load_job(job).framing if job else None
+    # Text is kept as text, which each site numbers by the job's vocabulary.
+    parts = read_data(data, None if framing and framing.vocabulary else framing, by_site=dealing.is_natural(partition))
     shares, test = dealing.split(parts, clients, partition, limit=limit, seed=seed)
     paths = dealing.write_split(out, shares, test)
     print_table(zip(paths, map(len, [*shares, test]), strict=True), ["File", "Records"])
+
+
+@app.command()
+def vocabulary(
+    data: DataPath,
+    out: Annotated[Path, Option(help="Where to write it, a token a line.")],
+    size: Annotated[int, Option(min=2, max=100_000, help="How many tokens.")] = 10_000,
+) -> None:
+    """List a text's commonest words, for a job's `vocabulary`. Every site will see it, so use public text."""
+    from fl_core.files import write_atomically
+    from fl_core.learning.dataset import Dataset
+    from fl_core.learning.readers import open_data
+    from fl_core.text import commonest_tokens
+
+    if not isinstance(train := open_data(data).train, Dataset) or not train.is_text:
+        raise InputError(f"{data} is not text.")
+    write_atomically(out, "".join(f"{token}\n" for token in commonest_tokens(train.y, size)).encode(), private=False)

@@ -8,7 +8,7 @@ from typer import Option
 
 from fl_core.errors import InputError
 from shieldwall.cli.options import Data, Json, ModelFile
-from shieldwall.cli.output import percent, print_json, print_table
+from shieldwall.cli.output import main_figure, percent, print_json, print_table
 
 _MAX_CLASSES_SHOWN = 20
 
@@ -68,6 +68,9 @@ def _print_report(report: dict[str, Any]) -> None:
     columns = {title: report[title.lower()] for title in ("Clean", "Robust") if report[title.lower()]}
     if report["part"] == "all":
         print("The data has one part, so all of it is scored. The model should not have been trained on it.")
+    if not columns:
+        print_table([main_figure(report["clean_accuracy"], report["mse"])])
+        return
     if report["attack"]:
         print(f"Robust: under {attack_words(report['attack'])}.\n")
     measures = {"Accuracy": "accuracy", "Macro recall": "macro_recall", "Macro F1": "macro_f1", "AUC": "auc"}

@@ -93,7 +93,7 @@ def simulate(
 
         def show(record: RoundRecord) -> None:
             bar.update(task, completed=record.version)
-            if not screen.is_terminal or record.clean_accuracy is not None or record.status != "committed":
+            if not screen.is_terminal or record.score or record.status != "committed":
                 screen.print(record.describe())
 
         summary = run_simulation(job, shares, test, scenario, out=out, on_round=show)

@@ -11,7 +11,7 @@ from typer import Option, Typer
 
 from fl_core.errors import InputError, ShieldwallError
 from shieldwall.cli.options import Clients, Dropout, JobFile, JobId, Json, MaybeServerDir, Overrides, Url
-from shieldwall.cli.output import percent, print_json, print_table, remark
+from shieldwall.cli.output import main_figure, percent, print_json, print_table, remark
 
 if TYPE_CHECKING:
     from dashboard.schemas import JobView
@@ -96,7 +96,7 @@ def _print_job(view: JobView) -> None:
         "Rounds": f"{view.rounds_completed} of {view.rounds}",
         "Deadline": f"{view.deadline_seconds:g} s",
         "Quorum": f"{view.quorum} clients",
-        "Clean accuracy": percent(view.clean_accuracy),
+        **dict([main_figure(view.clean_accuracy, view.mse)]),
         "Robust accuracy": view.attack
         and f"{percent(view.robust_accuracy)} under {attack_words(view.attack.model_dump())}",
     }
@@ -116,7 +116,7 @@ def list_jobs(server_dir: MaybeServerDir = None, url: Url = None, as_json: Json 
                 job["name"],
                 job["status"],
                 f"{job['rounds_completed']}/{job['rounds']}",
-                percent(job["clean_accuracy"]),
+                percent(job["clean_accuracy"]) if job["mse"] is None else f"MSE {job['mse']:.4g}",
             )
             for job in jobs
         ]

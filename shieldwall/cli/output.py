@@ -59,6 +59,10 @@ def percent(fraction: float | None) -> str:
     return "-" if fraction is None else f"{fraction:.1%}"
 
 
+def main_figure(clean_accuracy: float | None, mse: float | None) -> tuple[str, str]:
+    return ("Clean accuracy", percent(clean_accuracy)) if mse is None else ("Mean squared error", f"{mse:.4g}")
+
+
 def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     """A run's `summary.json`, for people."""
     from fl_core.privacy.statement import rounded_up
@@ -67,7 +71,7 @@ def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     status = summary["status"] + (summary["detail"] and f": {summary['detail']}")
     rows = [
         ("Rounds", f"{summary['rounds_completed']} committed, {summary['rounds_abandoned']} abandoned; {status}"),
-        ("Clean accuracy", percent(summary["clean_accuracy"])),
+        main_figure(summary["clean_accuracy"], summary["mse"]),
     ]
     if attack := summary["attack"]:
         rows.append(

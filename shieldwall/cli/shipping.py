@@ -17,10 +17,10 @@ class Format(str, Enum):
 
 def predict(
     model: ModelFile,
-    files: Annotated[list[str], Argument(metavar="FILE...", help="Photos, or folders of them.")],
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Photos, folders of them, or CSVs of records.")],
     as_json: Json = False,
 ) -> None:
-    """Label photos. They are turned, scaled and cropped as in training."""
+    """Label photos, or the rows of a table. They are prepared as in training."""
     from shieldwall import predicting
 
     predictions, skipped = predicting.predict(model, files)

@@ -11,9 +11,9 @@ from fl_client.effects import Learner
 from fl_client.learner import TorchLearner
 from fl_core.feasibility import require_feasible
 from fl_core.job import Job
-from fl_core.learning import flat, models
+from fl_core.learning import models
 from fl_core.learning.dataset import Dataset
-from fl_core.learning.evaluation import HeldOut, accuracies
+from fl_core.learning.evaluation import HeldOut, scores_of
 from fl_core.learning.partition import client_name
 from fl_core.messages import Message
 from fl_core.model_file import serialise_model
@@ -56,9 +56,7 @@ def run_simulation(
         return dropouts(name, junk_in_place_of(message, name, poisonings, job.seed))
 
     def module() -> nn.Module:
-        built = models.adapted(job.model, job.class_count, build)
-        flat.load_weights(built, model.weights)
-        return built
+        return models.finished(models.adapted(job.model, job.class_count, build), model.weights, job.regression)
 
     network = Network(job, model, clients, tap, conditions=conditions)
     rounds: list[RoundRecord] = []
@@ -70,7 +68,7 @@ def run_simulation(
     def note(score: Score) -> None:
         nonlocal best
         record = next(record for record in reversed(rounds) if record.version == score.version)
-        record.clean_accuracy, record.robust_accuracy = score.clean_accuracy, score.robust_accuracy
+        record.note(score)
         scores.append(score)
         best = model if best_of(scores, job) is score else best
         on_round(record)
@@ -87,7 +85,7 @@ def run_simulation(
                 if evaluation.clean_accuracy is not None:
                     note(Score(evaluation.version, evaluation.clean_accuracy, evaluation.robust_accuracy))
             case Evaluate(version) if not (scores and scores[-1].version == version):
-                note(Score(version, *accuracies(module(), held_out, job)))
+                note(Score(version, *scores_of(module(), held_out, job)))
             case Finish():
                 ending = effect
 
@@ -105,7 +103,7 @@ def run_simulation(
         backdoor_success_rate=backdoor_success_rate(module(), held_out) if backdoored else None,
         evaluations=evaluations,
         closed_at=closed_at,
-        tested=accuracies(module(), held_out, job) if job.evaluates_at_clients and model.version else None,
+        tested=scores_of(module(), held_out, job) if job.evaluates_at_clients and model.version else None,
     )
     if out:
         last, kept = (serialise_model(job, own.layout, own.weights) for own in (model, best))

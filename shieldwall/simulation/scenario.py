@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field
 
 from fl_core.arrays import Floats
 from fl_core.documents import Section
+from fl_core.errors import InputError
 from fl_core.job import Job
 from fl_core.job_sections import Count, Positive
 from fl_core.learning.dataset import Dataset, Parts
@@ -87,6 +88,8 @@ class Scenario(Section):
         shares, test = split(parts, self.clients, self.partition, limit=self.limit, seed=seed)
         if self.contrast == 1:
             return shares, test
+        if test.is_text:
+            raise InputError("--contrast fades images, and the data is text.")
         cameras = np.linspace(self.contrast, 1, self.clients, dtype=np.float32)
         return [_faded(share, cameras[index : index + 1]) for index, share in enumerate(shares)], _faded(
             test, np.resize(cameras, len(test))

@@ -16,9 +16,9 @@ from fl_core.documents import Section, expecting
 from fl_core.errors import InputError
 from fl_core.feasibility import require_feasible
 from fl_core.job import Job, load_job, read_job_file
-from fl_core.job_sections import Label
 from fl_core.learning.partition import concentration_of
 from fl_core.learning.readers import is_builtin
+from fl_core.names import Label
 from shieldwall.poisoners import assign_poisoners
 from shieldwall.simulation.scenario import Scenario
 

@@ -27,6 +27,7 @@ def _quarantined(*, poisoners: bool) -> Callable[[Summary], float | None]:
 _MEASURES: dict[str, Callable[[Summary], float | None]] = {
     "Clean %": _hundred_times("clean_accuracy"),
     "Robust %": _hundred_times("robust_accuracy"),
+    "MSE": lambda summary: summary["mse"],
     "Backdoor %": _hundred_times("backdoor_success_rate"),
     "Upload MB": lambda summary: summary["upload_bytes"] / 1e6,
     "Download MB": lambda summary: summary["download_bytes"] / 1e6,
@@ -36,10 +37,11 @@ _MEASURES: dict[str, Callable[[Summary], float | None]] = {
     "Poisoners quarantined": _quarantined(poisoners=True),
     "Honest quarantined": _quarantined(poisoners=False),
 }
+_DECIMALS = {"ε": 2, "MSE": 4}
 _CSV_KEYS = (
     *("status", "rounds_completed", "clean_accuracy", "robust_accuracy", "backdoor_success_rate"),
     *("upload_bytes", "download_bytes", "epsilon", "seconds"),
-    *("simulated_seconds", "rounds_to_target", "seconds_to_target"),
+    *("simulated_seconds", "rounds_to_target", "seconds_to_target", "mse"),
 )
 
 
@@ -86,7 +88,7 @@ class Table:
         if len(values) < len(self.cells[cell]):
             return None
         return Spread(
-            statistics.mean(values), statistics.stdev(values) if len(values) > 1 else None, 2 if measure == "ε" else 1
+            statistics.mean(values), statistics.stdev(values) if len(values) > 1 else None, _DECIMALS.get(measure, 1)
         )
 
     def rows(self) -> list[list[str]]:

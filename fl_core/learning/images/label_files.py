@@ -3,25 +3,20 @@
 import csv
 import io
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PureWindowsPath
 
-import webencodings
-
 from fl_core.errors import InputError
-from fl_core.job_sections import folded
 from fl_core.learning.images.folders import TEST_NAMES, TRAINING_NAMES, files_under
 from fl_core.learning.images.photos import Photos, Skipped
+from fl_core.learning.spreadsheets import ROWS_ABOVE_THE_HEADER, SEPARATORS, read_text
+from fl_core.names import folded
+from fl_core.table import column_name
 
 SUFFIXES = (".csv", ".tsv", ".txt")
-MAX_BYTES = 256 << 20
-
-_SEPARATORS = ",;\t|"
-_ROWS_ABOVE_THE_HEADER = 50
 # The first name of each is ours, and wins over the others.
 _COLUMNS = {
     "file": ("file", "filename", "filepath", "path", "image", "imagename", "imagepath", "imagefile", "photo"),
@@ -81,19 +76,14 @@ def _problem(row: _Row, found: list[str], test_name: str | None) -> str | None:
 
 
 def _rows(path: Path) -> Iterator[_Row]:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB.")
-    try:
-        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    text = read_text(path)
     separator, header_line, header = _header(path, text)
     places = _places(path, header)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
-            if reader.line_num <= header_line or not any(cells) or list(map(_column_name, cells)) == header:
+            if reader.line_num <= header_line or not any(cells) or list(map(column_name, cells)) == header:
                 continue
             values = {key: cells[place] if place < len(cells) else "" for key, place in places.items()}
             if any("\n" in value or "\r" in value for value in values.values()):
@@ -105,17 +95,13 @@ def _rows(path: Path) -> Iterator[_Row]:
 
 def _header(path: Path, text: str) -> tuple[str, int, list[str]]:
     """The separator is the one under which a line reads as a header. Returns it, that line's number and its names."""
-    for number, line in enumerate(islice(io.StringIO(text, newline=""), _ROWS_ABOVE_THE_HEADER), 1):
-        for separator in _SEPARATORS:
+    for number, line in enumerate(islice(io.StringIO(text, newline=""), ROWS_ABOVE_THE_HEADER), 1):
+        for separator in SEPARATORS:
             with suppress(csv.Error):
-                names = list(map(_column_name, next(csv.reader([line], delimiter=separator, skipinitialspace=True))))
+                names = list(map(column_name, next(csv.reader([line], delimiter=separator, skipinitialspace=True))))
                 if all(set(names).intersection(_COLUMNS[key]) for key in ("file", "label")):
                     return separator, number, names
     raise NoHeaderError(f"{path} has no header that names the columns `file` and `label`. Add the line: file,label")
-
-
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\W_]", "", folded(cell))
 
 
 def _places(path: Path, header: list[str]) -> dict[str, int]:

@@ -9,7 +9,7 @@ from fl_core.job_sections import Model
 from fl_core.learning import attacks, models
 from fl_core.learning.augmentation import augment
 from fl_core.learning.dataset import Dataset
-from fl_core.learning.evaluation import HeldOut, accuracies, accuracy, by_gradient, logits_of
+from fl_core.learning.evaluation import HeldOut, accuracy, by_gradient, logits_of, scores_of
 from fl_core.learning.norms import GEOMETRIES
 from fl_core.learning.readers import read_data
 from tests.fl_core.learning.oracle import ORDERS, art_pgd
@@ -117,4 +117,4 @@ def test_robust_accuracy_counts_the_records_beyond_the_radius():
     model.weight.data, model.bias.data = torch.tensor([[-1.0], [1.0]]), torch.tensor([0.5, -0.5])
     data = Dataset.from_arrays([[0.1], [0.45], [0.55], [0.9], [0.8]], [0, 0, 1, 1, 0], source="")
     job = make_job(model={"name": "mlp", "input": [1]})
-    assert accuracies(model, HeldOut.of_job(data, job), job) == (0.8, 0.4)
+    assert scores_of(model, HeldOut.of_job(data, job), job) == (0.8, 0.4, None)

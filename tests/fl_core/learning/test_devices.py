@@ -6,7 +6,7 @@ from fl_client.learner import TorchLearner
 from fl_core.errors import InputError
 from fl_core.learning import devices, models
 from fl_core.learning.builtin import digits
-from fl_core.learning.evaluation import HeldOut, accuracies
+from fl_core.learning.evaluation import HeldOut, scores_of
 from fl_core.learning.flat import load_weights
 from fl_server.global_model import GlobalModel
 from tests.support import make_clients, make_job, names, run
@@ -51,6 +51,6 @@ def test_a_short_adversarial_job_learns_and_is_evaluated_on_the_device(device, p
     }
     result = run(job, make_clients(4, learners=learners), model=GlobalModel.initial(*models.initial_weights(job)))
     load_weights(model := models.build(job.model, 10), result.model.weights)
-    clean, _ = accuracies(model, HeldOut.of_job(data.test, job), job)
+    clean, *_ = scores_of(model, HeldOut.of_job(data.test, job), job)
     assert clean > 0.7
     assert result.evaluations[-1].clean_accuracy == pytest.approx(clean, abs=0.15)

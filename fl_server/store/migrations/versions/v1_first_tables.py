@@ -80,6 +80,7 @@ def upgrade() -> None:
         Column("history_sha256", Text, nullable=False),
         Column("clean_accuracy", Float),
         Column("robust_accuracy", Float),
+        Column("mse", Float),
     )
     op.create_table(
         "releases",
