@@ -24,6 +24,7 @@ from fl_core.learning.attacks import Attack
 from fl_core.learning.dataset import UNKNOWN_LABEL, Dataset
 from fl_core.learning.devices import suitable_threads
 from fl_core.learning.readers import Source
+from fl_core.learning.sheets import Sheet
 
 log = logging.getLogger(__name__)
 
@@ -54,11 +55,11 @@ class TorchLearner:
 
     def _fit(self, job: Job) -> tuple[Records, Records]:
         """The records to train on, and those to evaluate on."""
-        data = self._data.framed(job.framing)
+        data = _framed(self._data, job)
         if not job.evaluates_at_clients:
             held_out = data.take(slice(0))
         elif self._held_out:
-            held_out = self._held_out.framed(job.framing)
+            held_out = _framed(self._held_out, job)
         else:
             data, held_out = data.with_a_tenth_held_out()
         return self._labelled(data, job), self._labelled(held_out, job)
@@ -138,6 +139,10 @@ class TorchLearner:
         attack = self._tuner.tune(model, task.radius, count, validation, self._at_once.get(task.job))
         log.debug("Round %d is attacked with %s.", task.round, attack)
         return attack
+
+
+def _framed(source: Source, job: Job) -> Dataset:
+    return source.framed_at_site(job.framing) if isinstance(source, Sheet) else source.framed(job.framing)
 
 
 def _most_at_once(job: Job) -> int:

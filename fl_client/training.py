@@ -129,7 +129,7 @@ class LocalTraining:
 def record_weights(job: Job, labels: Integers) -> Floats:
     """At most 1, so that no weight takes a clipped gradient over its bound. A record of an unknown class has none."""
     if job.regression:
-        return np.ones(len(labels), np.float32)
+        return (labels != UNKNOWN_LABEL).astype(np.float32)
     known, given = labels != UNKNOWN_LABEL, job.training.class_weights
     if given == "balanced":
         by_class = 1 / np.bincount(labels[known], minlength=job.class_count).clip(min=1)

@@ -48,9 +48,9 @@ def predict(path: Path, given: Sequence[str]) -> tuple[list[Prediction], list[Sk
 
 def _rows(given: Sequence[str], framing: Framing, skipped: list[Skipped]) -> Iterator[tuple[str, Floats]]:
     for file in given:
-        found = Sheet.read(Path(file))[0].readout(framing, labelled=False)
+        found = Sheet.read(Path(file)).readout(framing, labelled=False)
         skipped += found.skipped
-        yield from zip((f"{file}:{line}" for line in found.lines), found.features, strict=True)
+        yield from zip((f"{file}:{line}" for line in found.lines[found.fits]), found.fitting.array(), strict=True)
 
 
 def _photos(given: Sequence[str], framing: Framing, skipped: list[Skipped]) -> Iterator[tuple[str, Floats]]:

@@ -146,8 +146,6 @@ class Dataset:
         """Each record's place among the job's classes, or UNKNOWN_LABEL. The job owns the order."""
         numbered = self.y.dtype.kind in "if"
         distinct, which = np.unique(self.y, return_inverse=True)
-        if isinstance(classes, int) and not (numbered or label_map or np.char.isdigit(distinct).any()):
-            raise InputError("The data's labels are names, so the job's classes must list names, not a count.")
         job_names = map(str, range(classes)) if isinstance(classes, int) else classes
         places = {folded(name): place for place, name in enumerate(job_names)}
         renamed = {folded(local): folded(theirs) for local, theirs in (label_map or {}).items()}
@@ -164,7 +162,7 @@ class Dataset:
         if job.regression is None:
             return self.labels(job.classes, label_map)
         low, high = job.regression.range
-        return ((self.values() - low) / (high - low)).clip(0, 1).astype(np.float32)
+        return np.nan_to_num(((self.values() - low) / (high - low)).clip(0, 1), nan=UNKNOWN_LABEL).astype(np.float32)
 
     def values(self) -> Floats:
         if self.y.dtype.kind not in "if" or self.class_names:
@@ -181,6 +179,8 @@ class Dataset:
     def known_labels(self, classes: int | tuple[str, ...]) -> Integers:
         """For data that the job's own author holds, where a misfit is an error."""
         labels = self.labels(classes)
+        if isinstance(classes, int) and self.y.dtype.kind == "U" and not np.char.isdigit(self.y).any():
+            raise InputError("The data's labels are names, so the job's classes must list names, not a count.")
         if (labels == UNKNOWN_LABEL).any():
             raise InputError(f"{self.describe_unknown(labels)} Correct the job's classes.")
         return labels

@@ -61,8 +61,8 @@ def open_data(data: str | Path, *, by_site: bool = False, cache: Path | None = N
         if parts := leaf.read_folder(path):
             return _arrays(parts, path)
         if not (listed := _listed(files)) and "train.csv" in files:
-            train, test = Sheet.read(files["train.csv"])
-            return Sources(train, Sheet.read(files["test.csv"])[0] if "test.csv" in files and not test else test)
+            train, test = Sheet.read(files["train.csv"]).parts()
+            return Sources(train, Sheet.read(files["test.csv"]) if "test.csv" in files else test)
         return _photos(path, *(listed or folders.read_folders(path, by_site=by_site)), cache)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from None
@@ -82,7 +82,7 @@ def _csv(path: Path, cache: Path | None) -> Sources:
     try:
         return _photos(path, *label_files.read_label_file(path), cache)
     except label_files.NoHeaderError:
-        return Sources(*Sheet.read(path))
+        return Sources(*Sheet.read(path).parts())
 
 
 def _arrays(parts: Parts, origin: str | Path) -> Sources:

@@ -1,7 +1,7 @@
 """A CSV with a row for each record, as people and spreadsheets save it.
 
-What could refuse the whole file is found when it is opened. Fitting it to a job only ever skips rows,
-so that no refusal sent to the coordinator depends on what a row holds.
+The header and the rows are found when it is opened, whatever the job. So at a site, neither a refusal
+nor the count of records can tell the coordinator what a row holds.
 """
 
 import csv
@@ -11,15 +11,16 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from statistics import median_high
 
 import numpy as np
 
-from fl_core.arrays import Floats
+from fl_core.arrays import Flags, Integers
 from fl_core.errors import InputError
 from fl_core.framing import Framing
 from fl_core.learning.dataset import Dataset
@@ -44,24 +45,27 @@ class _BadRowError(Exception):
 
 @dataclass(frozen=True)
 class Readout:
-    features: Floats
-    lines: list[int]
-    labels: list[str | float]
-    sites: list[str]
+    data: Dataset
+    """Every row. One that does not fit has zeros for features, and no label."""
+    lines: Integers
+    fits: Flags
     skipped: list[Skipped]
+
+    @property
+    def fitting(self) -> Dataset:
+        return self.data.take(np.flatnonzero(self.fits))
 
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
     path: Path
     separator: str
+    header: list[str]
     rows: list[Row]
-    """Those that are not empty, with the header and anything above it."""
-    test_part: bool = False
+    skipped: tuple[Skipped, ...] = ()
 
     @classmethod
-    def read(cls, path: Path) -> tuple["Sheet", "Sheet | None"]:
-        """The training part, and the rows that a `split` column marks for testing."""
+    def read(cls, path: Path) -> "Sheet":
         text = read_text(path)
         separator = max(reversed(SEPARATORS), key=lambda separator: _rows_alike(text, separator))
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
@@ -69,83 +73,75 @@ class Sheet:
             rows = [(reader.line_num, cells) for raw in reader if any(cells := [cell.strip() for cell in raw])]
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
-        sheet = cls(path, separator, rows)
-        return sheet, dataclasses.replace(sheet, test_part=True) if sheet._test_name() else None
+        start = _header_place(path, [cells for _, cells in rows[: 2 * ROWS_ABOVE_THE_HEADER]])
+        titles = rows[start][1]
+        return cls(path, separator, list(map(column_name, titles)), [row for row in rows[start:] if row[1] != titles])
+
+    def parts(self) -> tuple["Sheet", "Sheet | None"]:
+        """The training part, and the rows that a `split` column marks for testing."""
+        by_split: dict[str, list[Row]] = {}
+        for row in self.rows:
+            split = folded(dict(zip(self.header, row[1], strict=False)).get("split", ""))
+            by_split.setdefault("" if split in TRAINING_NAMES else split, []).append(row)
+        if (test_name := next((name for name in TEST_NAMES if name in by_split), None)) is None:
+            return self, None
+        train, test = by_split.pop("", []), by_split.pop(test_name)
+        skipped = tuple(
+            Skipped(self.path.name, f"line {line} is in the split '{name}', and only train and {test_name} are read")
+            for name, rows in by_split.items()
+            for line, _ in rows
+        )
+        test_part = dataclasses.replace(self, rows=test)
+        return (dataclasses.replace(self, rows=train, skipped=skipped), test_part) if train else (test_part, None)
 
     def __len__(self) -> int:
-        """At most."""
-        return max(1, len(self.rows) - 1)
+        return len(self.rows)
 
     def own_framing(self) -> Framing:
-        raise self._needs_table()
+        raise _needs_header(self.path)
 
     def framed(self, framing: Framing) -> Dataset:
-        found = self.readout(framing)
-        if found.skipped:
-            log.warning(
-                "%d rows of %s are skipped. The first: %s.", len(found.skipped), self.path, found.skipped[0].reason
-            )
-        if not found.lines:
+        """For data that the job's own author holds."""
+        if not len(data := self._warned(framing).fitting):
             raise InputError(f"{self.path} has no row that fits the job's table. See `shieldwall data check`.")
-        return dataset_of(found)
+        return data
+
+    def framed_at_site(self, framing: Framing) -> Dataset:
+        """A row that does not fit stays, with no weight. The count of those that fit would answer any query."""
+        return self._warned(framing).data
 
     def readout(self, framing: Framing, *, labelled: bool = True) -> Readout:
         if (table := framing.table) is None:
-            raise self._needs_table()
-        wanted = [column.name for column in table.columns] + [table.label] * labelled
-        start, header = self._header(wanted)
-        features, found, test_name = [], Readout(np.zeros(0), [], [], [], []), self._test_name()
-        for line, cells in self.rows[start + 1 :]:
-            if [column_name(cell) for cell in cells[:1]] == header[:1] and list(map(column_name, cells)) == header:
-                continue
-            named = dict(zip(header, cells, strict=False))
+            raise _needs_header(self.path)
+        self._require_columns([column.name for column in table.columns] + [table.label] * labelled)
+        features, fits = np.zeros((len(self), table.width), np.float32), np.zeros(len(self), np.bool_)
+        labels: list[str | float] = [math.nan if framing.numeric_labels else ""] * len(self)
+        sites, skipped = [], list(self.skipped)
+        for place, (line, cells) in enumerate(self.rows):
+            named = dict(zip(self.header, cells, strict=False))
+            sites.append(named.get("site", ""))
             try:
-                if labelled and self._is_for_testing(named.get("split", ""), test_name) != self.test_part:
-                    continue
-                if any(cells[len(header) :]):
-                    raise _BadRowError(
-                        "has more cells than the header; put quotes round a cell that holds the separator"
-                    )
+                if any(cells[len(self.header) :]):
+                    raise _BadRowError("has more cells than the header; put quotes round one that holds the separator")
                 values = [value for column in table.columns for value in self._features(column, named)]
-                label = self._label(table, named, numeric=framing.numeric_labels) if labelled else ""
+                labels[place] = self._label(table, named, numeric=framing.numeric_labels) if labelled else 0
+                features[place], fits[place] = values, True
             except _BadRowError as error:
-                found.skipped.append(Skipped(self.path.name, f"line {line} {error}"))
-                continue
-            features.append(values)
-            found.lines.append(line)
-            found.labels.append(label)
-            found.sites.append(named.get("site", ""))
-        return dataclasses.replace(found, features=np.array(features, np.float32).reshape(-1, table.width))
+                skipped.append(Skipped(self.path.name, f"line {line} {error}"))
+        data = Dataset(features, np.array(labels), sites=np.array(sites) if any(sites) else None)
+        return Readout(data, np.array([line for line, _ in self.rows]), fits, skipped)
 
-    def _needs_table(self) -> InputError:
-        return InputError(
-            f"{self.path} has no header that names the columns `file` and `label`. If it lists photos, add the line: "
-            "file,label. If its rows are the records, give a job with a `table` section."
-        )
+    def _warned(self, framing: Framing) -> Readout:
+        if skipped := (found := self.readout(framing)).skipped:
+            log.warning("%d rows of %s are skipped. The first: %s.", len(skipped), self.path, skipped[0].reason)
+        return found
 
-    def _top_rows(self) -> Iterator[tuple[int, list[str]]]:
-        return enumerate(list(map(column_name, cells)) for _, cells in self.rows[:ROWS_ABOVE_THE_HEADER])
-
-    def _header(self, wanted: Sequence[str]) -> tuple[int, list[str]]:
-        """Its place among the rows, and its names."""
-        names = set(map(column_name, wanted))
-        place, header = max(self._top_rows(), key=lambda row: len(names.intersection(row[1])), default=(0, []))
-        counts = Counter(header)
+    def _require_columns(self, wanted: Sequence[str]) -> None:
+        counts = Counter(self.header)
         if missing := [name for name in wanted if not counts[column_name(name)]]:
             raise InputError(f"{self.path} has no column {', '.join(map(repr, missing[:8]))} in its header.")
         if repeated := [name for name in (*wanted, "split", "site") if counts[column_name(name)] > 1]:
             raise InputError(f"{self.path} has two columns called '{repeated[0]}'. Rename one.")
-        return place, header
-
-    def _test_name(self) -> str | None:
-        column = next((names.index("split") for _, names in self._top_rows() if "split" in names), None)
-        seen = {folded(cell) for _, cells in self.rows for cell in cells[column:][:1]} if column is not None else set()
-        return next((name for name in TEST_NAMES if name in seen), None)
-
-    def _is_for_testing(self, split: str, test_name: str | None) -> bool:
-        if test_name and folded(split) not in ("", *TRAINING_NAMES, test_name) and not self.test_part:
-            raise _BadRowError(f"is in the split '{split}', and only train and {test_name} are read")
-        return folded(split) == test_name
 
     def _features(self, column: Column, named: dict[str, str]) -> list[float]:
         cell = _cell(named, column.name)
@@ -171,8 +167,23 @@ class Sheet:
         return number
 
 
-def dataset_of(found: Readout) -> Dataset:
-    return Dataset(found.features, np.array(found.labels), sites=np.array(found.sites) if any(found.sites) else None)
+def _needs_header(path: Path) -> InputError:
+    return InputError(
+        f"{path} has no header that names the columns `file` and `label`. If it lists photos, add the line: "
+        "file,label. If its rows are the records, name its columns in a header, and give a job with a `table`."
+    )
+
+
+def _header_place(path: Path, rows: list[list[str]]) -> int:
+    """The first row that is as wide and about as full as most, with others below it. A title above it is neither."""
+    filled = [[place for place, cell in enumerate(cells) if cell] for cells in rows]
+    last, count = (median_high(map(measure, filled or [[0]])) for measure in (max, len))
+    for place, own in enumerate(filled[:-1]):
+        if own[-1] >= last and len(own) >= max(2, count - 1):
+            if 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in rows[place]) < len(own):
+                return place
+            break
+    raise _needs_header(path)
 
 
 def _cell(named: dict[str, str], name: str) -> str:

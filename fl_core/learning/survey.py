@@ -13,7 +13,7 @@ from fl_core.job_sections import class_names
 from fl_core.learning.dataset import UNKNOWN_LABEL, Dataset
 from fl_core.learning.images.photos import Photos, Skipped
 from fl_core.learning.readers import Source, Sources
-from fl_core.learning.sheets import Sheet, dataset_of
+from fl_core.learning.sheets import Sheet
 from fl_core.names import folded
 
 _DIM = 1 / 16
@@ -73,7 +73,7 @@ def _labels_of(source: Source, job: Job | None, skipped: list[Skipped], warnings
     if isinstance(source, Sheet):
         found = source.readout(job.framing if job else source.own_framing())
         skipped += found.skipped
-        return dataset_of(found)
+        return found.fitting
     labels = np.array(list(_readable_labels(source, skipped, warnings)), str)
     return Dataset(np.zeros((len(labels), 0)), labels)
 
