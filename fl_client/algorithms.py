@@ -11,9 +11,10 @@ def normalised(update: Floats, training: Training, records: int) -> Floats:
     return update / np.float32(training.effective_steps(records))
 
 
-def control_change(update: Floats, control: Floats, *, rate: float, steps: float) -> Floats:
+def control_change(one_step: Floats, control: Floats, *, rate: float) -> Floats:
     """SCAFFOLD's option II (Karimireddy et al., 2020): cᵢ⁺ − cᵢ = (x − y) / Kη − c.
 
-    With momentum, K is the effective count of steps, so that cᵢ⁺ is still a mean of the gradients.
+    `one_step` is the normalised update, (y − x) / K. With momentum K is the effective count of steps, so
+    that cᵢ⁺ is still a mean of the gradients.
     """
-    return -update.astype(np.float64) / max(steps * rate, 1e-30) - control
+    return -one_step.astype(np.float64) / max(rate, 1e-30) - control

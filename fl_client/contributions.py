@@ -90,7 +90,7 @@ class Update:
         if training.algorithm == "moon":
             self.held.previous = self.task.weights.copy()
             self.held.previous[:parameters] += values[:parameters]
-        if training.algorithm == "fednova":
+        if self.task.job.normalises_updates:
             update, statistics = np.split(values, [parameters])
             values = np.concatenate([algorithms.normalised(update, training, self.records), statistics])
         self._values = values
@@ -125,7 +125,6 @@ class Update:
             self._values[:parameters],
             self.held.controls(parameters)[0],
             rate=job.training.rate_at(self.task.version, job.rounds),
-            steps=job.training.effective_steps(self.records),
         )
         integers = quantise(change[used.chosen], dataclasses.replace(used, step=used.control_step), rounding)
         self._control_change = integers * used.control_step

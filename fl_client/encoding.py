@@ -32,7 +32,7 @@ def read_codec(plan: Plan, job: Job, parameters: int, statistics: int = 0) -> Co
     else:
         allowed = allowed and codec.bits in (
             job.bits,
-            max(job.bits, grid.OPENING_BITS),
+            job.opening_bits,
             *[COARSE_BITS] * job.adapts_bits,
         )
     if not (allowed and STEP_RANGE[0] < codec.step < STEP_RANGE[1]):

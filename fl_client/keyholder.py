@@ -45,7 +45,7 @@ class KeyHolder:
 
     def _open(self, request: DecryptRequest) -> RingElements:
         setting = (request.spec_digest, request.model_hash, request.codec_digest, request.full_weight_records)
-        group = Group(request.job_id, request.round, request.group, request.members, *setting)
+        group = Group(request.job_id, request.round, request.group, request.members, *setting, request.version)
         self._spend_vouchers(group, request)
         total = self._secret_key.decrypt(request.ciphertexts, request.length)
         for voucher in request.vouchers:

@@ -86,7 +86,13 @@ class Turn:
         self._check_members(members)
         setting = (self._engagement.spec_digest, self._model_hash, self.contribution.codec.digest)
         group = Group(
-            assignment.job_id, assignment.round, assignment.group, members, *setting, assignment.full_weight_records
+            assignment.job_id,
+            assignment.round,
+            assignment.group,
+            members,
+            *setting,
+            assignment.full_weight_records,
+            self.task.version,
         )
         if self._job.keyholder:
             self._group, self._expected = group, EncryptRequest

@@ -15,8 +15,8 @@ from fl_core import batch_statistics, packing
 from fl_core.arrays import Flags, Floats, Integers, RingElements
 
 MAX_RING_BITS = 32
-# With no history to set the scale from, round 1 spans ±2 with at least 16 bits.
-OPENING_BITS, OPENING_RANGE = 16, 2.0
+# With no history to set the scale from, round 1 spans ±2.
+OPENING_RANGE = 2.0
 # A residual stands for updates to older models. Past this many updates' worth it does more harm than good.
 RESIDUAL_CAP = 4.0
 STEP_RANGE = (1e-30, 1e30)

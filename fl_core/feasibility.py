@@ -120,8 +120,14 @@ def _algorithm_problems(job: Job) -> Iterator[str]:
             "scaffold sends a second vector, which client-level DP neither clips nor charges for. "
             "Use privacy.unit: record, or another algorithm."
         )
-    if "max_samples" in given and not job.declares_records:
-        yield "aggregation.max_samples applies only to weighting: samples and to fednova. Remove it."
+    by_samples = job.aggregation.weighting == "samples"
+    if job.training.algorithm == "scaffold" and by_samples and job.masked:
+        yield (
+            "scaffold's two sums would weight a group's members differently, and could be solved for one member's "
+            "update. Use another aggregation.weighting."
+        )
+    if "max_samples" in given and not by_samples:
+        yield "aggregation.max_samples applies only to weighting: samples. Remove it."
     if (keys := given & {"sharpness", "memory"}) and not job.judges_contributions:
         yield f"aggregation.{min(keys)} applies only to weighting: dynamic and to selection: utility. Remove it."
 

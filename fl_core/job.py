@@ -41,6 +41,8 @@ from fl_core.privacy.events import Unit
 from fl_core.table import Regression, Table
 from fl_core.text import CHARACTERS, Token, read_vocabulary
 
+_OPENING_BITS = 16
+
 
 class Job(Section):
     version: int = Field(default=1, ge=1, le=1)
@@ -249,7 +251,21 @@ class Job(Section):
 
     @property
     def declares_records(self) -> bool:
-        return self.aggregation.weighting == "samples" or self.training.algorithm == "fednova"
+        return self.aggregation.weighting == "samples" or self.normalises_updates
+
+    @property
+    def normalises_updates(self) -> bool:
+        """Whether clients send their update for one step.
+
+        SCAFFOLD's paper gives all clients the same count of steps. With different counts, the sums of their
+        updates and of their control variates could otherwise be solved for one member's.
+        """
+        return self.training.algorithm in ("fednova", "scaffold")
+
+    @property
+    def opening_bits(self) -> int:
+        """With no history to set the scale from, round 1 needs a fine grid."""
+        return max(self.bits, UNCOMPRESSED_BITS if self.normalises_updates else _OPENING_BITS)
 
     @property
     def judges_contributions(self) -> bool:

@@ -19,7 +19,7 @@ MIN_GROUP, MAX_GROUP = 3, 128
 UNCOMPRESSED_BITS = 22
 SCHEDULE_RATIOS = {"constant": 1.0, "increasing": 2.0, "decreasing": 0.5}
 # What `density: adaptive` chooses among.
-ADAPTIVE_DENSITIES, COARSE_BITS = (0.05, 0.1, 0.2, 0.5), 4
+ADAPTIVE_DENSITIES, COARSE_BITS = (0.05, 0.1, 0.2, 0.3, 0.5), 4
 NOT_A_FILE = re.compile(r"pretrained$|job:|sha256:", re.IGNORECASE)
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]

@@ -209,6 +209,7 @@ class DecryptRequest(RoundMessage):
     noise_multiplier: float
     vouchers: tuple[Voucher, ...]
     length: int
+    version: int
     ciphertexts: bytes = _attachment()
 
 

@@ -18,6 +18,8 @@ UNKNOWN_DISAGREEMENT = 0.5
 _ENERGY_RANGE = (0.5, 0.9)
 # Rounding may add this share of the variance that there is between groups anyway.
 _ROUNDING_ALLOWED = 0.1
+# Over the job, each client is to send as many values as this many whole updates.
+_PASSES = 6
 
 
 def disagreement(means: Collection[Floats], centre: Floats) -> float:
@@ -34,6 +36,11 @@ def wanted_count(activity: Floats, disagreeing: float, counts: Sequence[int]) ->
     energy = np.cumsum(np.sort(np.square(activity, dtype=np.float64))[::-1])
     wanted = np.clip(1 - disagreeing, *_ENERGY_RANGE) * energy[-1]
     return next((count for count in counts if energy[count - 1] >= wanted), counts[-1])
+
+
+def least_count(counts: Sequence[int], parameters: int, turns: int) -> int:
+    """What a client holds back waits for its later turns. With too few of those it comes late, or never."""
+    return next((count for count in counts if round(count / parameters * turns, 2) >= _PASSES), counts[-1])
 
 
 def wanted_bits(job: Job, disagreeing: float) -> int:

@@ -84,7 +84,7 @@ def _aggregate(
     if job.adapts_density:
         seen = adaptive.disagreement([mean.update for mean in counted.values()], combination.update)
         aggregate = dataclasses.replace(aggregate, disagreement=seen)
-    if job.training.algorithm == "fednova":
+    if job.normalises_updates:
         steps = {number: np.array([_effective_steps(done, mean)]) for number, mean in counted.items()}
         aggregate = dataclasses.replace(aggregate, steps=float(combination.alike(steps, weights)[0]))
     return _with_control(aggregate, done, counted, combination) if done.codec.control_step else aggregate
@@ -92,7 +92,7 @@ def _aggregate(
 
 def _effective_steps(done: Round, mean: GroupMean) -> float:
     """A group's part of FedNova's τ_eff = Σ pᵢ ‖aᵢ‖₁."""
-    steps = [done.job.training.effective_steps(done.capped_records[name]) for name in mean.shares]
+    steps = [done.job.training.effective_steps(done.plausible_records[name]) for name in mean.shares]
     return float(np.average(steps, weights=list(mean.shares.values())))
 
 

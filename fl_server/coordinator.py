@@ -58,15 +58,15 @@ class Coordinator:
 
     @property
     def waiting_for(self) -> str:
+        if self._lacks_holder and not self.pacing.paused:
+            why = self.refusals.get(self.job.keyholder or "", "it is not running `shieldwall keyholder run`")
+            return f"the key holder '{self.job.keyholder}': {why}"
         if self.round:
             phase, names = self.round.awaited
             what = "the sites' evaluation" if self.round.evaluates else f"round {self.round.number}"
             return f"{what}: {_some(names)} still {phase}"
         if self.pacing.paused:
             return "an operator to resume it"
-        if self._lacks_holder:
-            why = self.refusals.get(self.job.keyholder or "", "it is not running `shieldwall keyholder run`")
-            return f"the key holder '{self.job.keyholder}': {why}"
         available = len(self._available())
         if preparing := self._connected - self._answers.keys():
             return f"{_some(preparing)} to prepare their data ({available} are ready)"
@@ -140,6 +140,7 @@ class Coordinator:
     def receive(self, name: str, message: Message, now: float) -> list[Effect]:
         if isinstance(message, HolderKey) and name == self.job.keyholder:
             self._take_key(self._enrolled[name], message)
+            return self._settle(self.round.meet_holder(self._holder, now), now) if self.round and self._holder else []
         if isinstance(message, Answer) and message.job_id == self.job_id:
             # A job is offered twice, and the later answer may have crossed a plan that brought the model.
             if name not in self._answers:

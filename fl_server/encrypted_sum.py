@@ -82,6 +82,7 @@ class EncryptedSum(GroupSum):
             self._noise_multiplier,
             tuple(given.values()),
             self.codec.length,
+            group.version,
             self._total.serialised(),
         )
         del self._total

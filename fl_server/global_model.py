@@ -35,7 +35,7 @@ class Aggregate:
     typical_norm: float
     statistics: Floats | None = None
     steps: float = 1.0
-    """FedNova's effective count of steps, by which its normalised update is scaled back up."""
+    """The effective count of steps, by which a normalised update is scaled back up."""
     disagreement: float = adaptive.UNKNOWN_DISAGREEMENT
     control: Floats | None = None
     """The change in SCAFFOLD's control variate."""
@@ -78,9 +78,9 @@ class GlobalModel:
         changed[: self.layout.parameters] = self.sent_at > version
         return changed if np.count_nonzero(changed) < len(changed) * 31 / 32 else None
 
-    def next_codec(self, job: Job, bytes_per_second: float | None = None) -> Codec:
+    def next_codec(self, job: Job, bytes_per_second: float | None = None, turns: int = 0) -> Codec:
         parameters, statistics = self.layout.parameters, self.layout.statistics
-        count = parameters if job.own_coordinates else self.next_count(job, bytes_per_second)
+        count = parameters if job.own_coordinates else self.next_count(job, bytes_per_second, turns)
         chosen, bits, has_control = (
             self._largest_backlog(count),
             self._next_bits(job),
@@ -94,14 +94,14 @@ class GlobalModel:
         control_step = codec.grid_step(self.control_scale, bits) * has_control
         return Codec(chosen, bits, codec.grid_step(self.scale, bits), statistics, control_step)
 
-    def next_count(self, job: Job, bytes_per_second: float | None) -> int:
-        """How many coordinates clients with links of that speed should send."""
+    def next_count(self, job: Job, bytes_per_second: float | None, turns: int) -> int:
+        """How many coordinates to send, for clients with links of that speed and so many turns in the job."""
         parameters = self.layout.parameters
         if self.version == 0 or not job.adapts_density:
             return job.sparse_counts(parameters)[0] if self.version else parameters
         if (counts := tuple(job.sparse_counts(parameters))) not in self._wanted_counts:
             self._wanted_counts[counts] = adaptive.wanted_count(self.activity, self.disagreement, counts)
-        wanted = self._wanted_counts[counts]
+        wanted = max(self._wanted_counts[counts], adaptive.least_count(counts, parameters, turns or job.rounds))
         return adaptive.affordable_count(job, parameters, wanted, self._next_bits(job), bytes_per_second)
 
     def stepped(self, used: Codec, aggregate: Aggregate, rule: Aggregation) -> "GlobalModel":
@@ -146,7 +146,7 @@ class GlobalModel:
 
     def _next_bits(self, job: Job) -> int:
         if self.version == 0:
-            return max(job.bits, codec.OPENING_BITS)
+            return job.opening_bits
         # BatchNorm's statistics need the finer grid.
         return (
             adaptive.wanted_bits(job, self.disagreement) if job.adapts_bits and not self.layout.statistics else job.bits

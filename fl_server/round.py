@@ -51,10 +51,13 @@ class Round:
         self.fleet = len(progress.turns.keys() | {member.name for member in selection.eligible})
         """Every client that has taken part, or could."""
         self.evaluates = tally.is_evaluation(number)
+        self._turns = expected_turns(job, available=len(selection.eligible), rounds_left=job.rounds)
         link = self.standings.slow_link(member.name for member in selection.clients)
-        self.codec = tally.codec_of(job) if self.evaluates else self.model.next_codec(job, link)
+        self.codec = tally.codec_of(job) if self.evaluates else self.model.next_codec(job, link, self._turns)
         self.training_seconds: dict[str, float] = {}
         self.capped_records: dict[str, int] = {}
+        self.plausible_records: dict[str, int] = {}
+        """For counting steps, where a low `max_samples` would shorten everyone's."""
         self._declared: dict[str, Ready] = {}
         self.opened = now
         self._training = {member.name for member in selection.clients}
@@ -149,7 +152,16 @@ class Round:
         else:
             late = [name for group in self._sums if now >= group.deadline for name in sorted(group.awaited)]
         detail = f"no answer in time while {self.awaited[0]}" if late else ""
-        return [send for name in late for send in self.lose(name, Reason.DEADLINE, detail, now)]
+        sends = [send for name in late for send in self.lose(name, Reason.DEADLINE, detail, now)]
+        if self._sums is None and now >= self.deadline:
+            self.holder_left, self._sums = True, []
+        return sends
+
+    def meet_holder(self, holder: Holder, now: float) -> list[Send]:
+        if self._sums is not None:
+            return []
+        self._holder = holder
+        return self._start_sums_if_trained(now)
 
     @property
     def sums(self) -> dict[int, GroupSum]:
@@ -220,9 +232,12 @@ class Round:
         return self.sums[message.group].receive(name, message, now)
 
     def _lose_holder(self, name: str, reason: Reason, detail: str) -> list[Send]:
-        """Its keys go with it, so the round ends at once. Sums that it has opened still count."""
+        """Until the sums start it may come back, as the sites have paid for the round. Those that it opened count."""
+        self._holder = None
+        if self._sums is None:
+            return []
         self.note(name, reason, detail)
-        self.holder_left, self._training, self._sums = reason is not Reason.DEADLINE, set(), self._sums or []
+        self.holder_left = reason is not Reason.DEADLINE
         for group in self._sums:
             if isinstance(group, EncryptedSum):
                 group.lose_holder(Reason.KEYHOLDER_AWAY)
@@ -230,7 +245,7 @@ class Round:
 
     def _start_sums_if_trained(self, now: float) -> list[Send]:
         """Keys are exchanged only after training, so that the window for a dropout is short."""
-        if self._training:
+        if self._training or (self.job.keyholder and self._holder is None):
             return []
         self._plans.clear()
         self._trained_at = now
@@ -238,9 +253,7 @@ class Round:
         ready = {member for member in selected if member.name in self._ready}
         rng = np.random.default_rng(derive_seed(self.job.seed, "groups", self.number))
         groups = self._selection.fixed_groups or deal(self.job, ready, rng)
-        self.capped_records = self._capped(
-            {member.name: max(1, self._declared[member.name].records) for member in ready}
-        )
+        self._cap_records({member.name: max(1, self._declared[member.name].records) for member in ready})
         self._sums, sends = [], []
         for number, members in enumerate(groups):
             if selected.isdisjoint(members):
@@ -252,10 +265,12 @@ class Round:
             sends += group.start(names, now)
         return sends
 
-    def _capped(self, declared: dict[str, int]) -> dict[str, int]:
+    def _cap_records(self, declared: dict[str, int]) -> None:
         """Nothing proves a count."""
-        cap = self.job.aggregation.max_samples or _CAP_OVER_MEDIAN * median_low(declared.values() or [1])
-        return {name: min(records, cap) for name, records in declared.items()}
+        plausible = _CAP_OVER_MEDIAN * median_low(declared.values() or [1])
+        cap = self.job.aggregation.max_samples or plausible
+        self.capped_records = {name: min(records, cap) for name, records in declared.items()}
+        self.plausible_records = {name: min(records, max(cap, plausible)) for name, records in declared.items()}
 
     @functools.cached_property
     def _setting(self) -> tuple[str, bytes, str]:
@@ -266,8 +281,8 @@ class Round:
         if job.aggregation.weighting == "samples" and not self.evaluates:
             full_weight = max((self.capped_records[name] for name in ready), default=0)
         if job.own_coordinates and self.model.version and not self.evaluates:
-            own_count = self.model.next_count(job, self.standings.slow_link(ready))
-        group = Group(self._job_id, self.number, number, members, *self._setting, full_weight)
+            own_count = self.model.next_count(job, self.standings.slow_link(ready), self._turns)
+        group = Group(self._job_id, self.number, number, members, *self._setting, full_weight, self.model.version)
         if self._holder:
             noised = job.unit == "client" and not self.evaluates
             asked = max((self._declared[name].noise_multiplier for name in ready if noised), default=0)

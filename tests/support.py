@@ -95,7 +95,7 @@ class Run:
         return {fault.client: fault.reason.value for fault in self.rounds[index].faults}
 
 
-def run(job, clients, tap=None, *, model=None, job_id="job", stop_after=None):
+def run(job, clients, tap=None, *, model=None, job_id="job", stop_after=None, conditions=None):
     """`clients` is a count, or what `make_clients` gives. `tap` may change or drop any message."""
     clients = make_clients(clients) if isinstance(clients, int) else clients
     model = model or zero_model(next(iter(clients.values())).learner.profile(job).parameters)
@@ -106,7 +106,7 @@ def run(job, clients, tap=None, *, model=None, job_id="job", stop_after=None):
         result.transcript.append((name, message))
         return message
 
-    for effect in Network(job, model, clients, recording, job_id).run():
+    for effect in Network(job, model, clients, recording, job_id, conditions).run():
         if isinstance(effect, CloseRound):
             result.rounds.append(effect.record)
             result.model = effect.model or result.model

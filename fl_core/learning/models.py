@@ -28,13 +28,19 @@ MAX_PARAMETERS = 1_000_000_000
 def build(spec: Model, classes: int) -> nn.Module:
     """The architecture as its author made it. `adapted` gives the one that a job trains."""
     if spec.name in BUILT_IN:
-        with torch.device("meta"):
-            _require_within_limit(BUILT_IN[spec.name](spec, classes))
+        _require_fitting(spec, classes)
         return BUILT_IN[spec.name](spec, classes)
     model = (backbones.build if spec.library else _installed)(spec, classes)
     if spec.hidden or spec.layers or spec.activation:
         raise InputError("model: hidden, layers and activation apply to built-in models only. Remove them.")
     return _require_within_limit(model)
+
+
+@functools.lru_cache(maxsize=8)
+def _require_fitting(spec: Model, classes: int) -> None:
+    """Before any memory is taken. Once, as it is slower than building the model."""
+    with torch.device("meta"):
+        _require_within_limit(BUILT_IN[spec.name](spec, classes))
 
 
 def _installed(spec: Model, classes: int) -> nn.Module:

@@ -57,6 +57,8 @@ class Group:
     model_hash: bytes
     codec_digest: str
     full_weight_records: int = 0
+    version: int = 0
+    """It sets the learning rate. Told apart, all members but one could be made to send next to nothing."""
 
     @property
     def threshold(self) -> int:
@@ -69,7 +71,7 @@ class Group:
     @functools.cached_property
     def digest(self) -> bytes:
         members = [[member.name, member.public_key.hex()] for member in self.members]
-        setting = [self.spec_digest, self.model_hash.hex(), self.codec_digest, self.full_weight_records]
+        setting = [self.spec_digest, self.model_hash.hex(), self.codec_digest, self.full_weight_records, self.version]
         return statement("group", self.job_id, self.round, self.number, members, setting)
 
     def seed_commitment(self, name: str, seed: bytes) -> bytes:

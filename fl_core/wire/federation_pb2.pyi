@@ -392,7 +392,7 @@ class Voucher(_message.Message):
     def __init__(self, name: _Optional[str] = ..., mask_key: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class DecryptRequest(_message.Message):
-    __slots__ = ("job_id", "round", "group", "members", "spec_digest", "model_hash", "codec_digest", "full_weight_records", "noise_multiplier", "vouchers", "length")
+    __slots__ = ("job_id", "round", "group", "members", "spec_digest", "model_hash", "codec_digest", "full_weight_records", "noise_multiplier", "vouchers", "length", "version")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
@@ -404,6 +404,7 @@ class DecryptRequest(_message.Message):
     NOISE_MULTIPLIER_FIELD_NUMBER: _ClassVar[int]
     VOUCHERS_FIELD_NUMBER: _ClassVar[int]
     LENGTH_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     round: int
     group: int
@@ -415,7 +416,8 @@ class DecryptRequest(_message.Message):
     noise_multiplier: float
     vouchers: _containers.RepeatedCompositeFieldContainer[Voucher]
     length: int
-    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., group: _Optional[int] = ..., members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., spec_digest: _Optional[str] = ..., model_hash: _Optional[bytes] = ..., codec_digest: _Optional[str] = ..., full_weight_records: _Optional[int] = ..., noise_multiplier: _Optional[float] = ..., vouchers: _Optional[_Iterable[_Union[Voucher, _Mapping]]] = ..., length: _Optional[int] = ...) -> None: ...
+    version: int
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., group: _Optional[int] = ..., members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., spec_digest: _Optional[str] = ..., model_hash: _Optional[bytes] = ..., codec_digest: _Optional[str] = ..., full_weight_records: _Optional[int] = ..., noise_multiplier: _Optional[float] = ..., vouchers: _Optional[_Iterable[_Union[Voucher, _Mapping]]] = ..., length: _Optional[int] = ..., version: _Optional[int] = ...) -> None: ...
 
 class Decrypted(_message.Message):
     __slots__ = ("job_id", "round", "group", "detail")

@@ -96,6 +96,7 @@ def _body_names(descriptor: Any) -> dict[str, str]:
     return {field.message_type.name: field.name for field in descriptor.fields if field.message_type}
 
 
+@functools.cache
 def _attachment_names(kind: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(kind) if field.metadata.get("attachment")]
 
