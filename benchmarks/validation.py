@@ -1,6 +1,6 @@
 """Writes the data that settings are tuned on, so that no test set is. It comes from the training parts alone.
 
-python -m benchmarks.validation FASHION_MNIST FEMNIST OUT
+python -m benchmarks.validation FASHION_MNIST FEMNIST SHAKESPEARE OUT
 """
 
 import json
@@ -12,24 +12,35 @@ import numpy as np
 from fl_core.learning.dataset import Dataset
 from fl_core.learning.readers import read_data
 
+_WINDOW = 80
 
-def write_leaf(data: Dataset, folder: Path) -> None:
-    users = {name: data.take(np.flatnonzero(data.sites == name)) for name in np.unique(np.asarray(data.sites))}
-    records = {
-        name: {"x": own.array().reshape(len(own), -1).astype(float).round(4).tolist(), "y": own.y.tolist()}
-        for name, own in users.items()
-    }
+
+def by_user(data: Dataset) -> dict[str, Dataset]:
+    return {name: data.take(np.flatnonzero(data.sites == name)) for name in np.unique(np.asarray(data.sites))}
+
+
+def write_leaf(users: dict[str, Dataset], folder: Path) -> None:
+    def inputs(own: Dataset) -> list[object]:
+        rows = own.array().reshape(len(own), -1)
+        return ["".join(row) for row in rows] if own.is_text else rows.astype(float).round(4).tolist()
+
+    records = {name: {"x": inputs(own), "y": own.y.tolist()} for name, own in users.items() if len(own)}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "data.json").write_text(json.dumps({"user_data": records}))
 
 
-def main(fashion: str, femnist: str, out: Path) -> None:
+def main(fashion: str, femnist: str, shakespeare: str, out: Path) -> None:
     for part, data in zip(("train", "test"), read_data(femnist).train.with_a_tenth_held_out(), strict=True):
-        write_leaf(data, out / "femnist" / part)
+        write_leaf(by_user(data), out / "femnist" / part)
+    # Windows overlap, so it is the end of each role, after a gap.
+    roles = {name: (own, len(own) * 9 // 10) for name, own in by_user(read_data(shakespeare).train).items()}
+    early = {name: own.take(slice(max(1, cut - _WINDOW))) for name, (own, cut) in roles.items()}
+    write_leaf(early, out / "shakespeare" / "train")
+    write_leaf({name: own.take(slice(cut, None)) for name, (own, cut) in roles.items()}, out / "shakespeare" / "test")
     images = read_data(fashion).train
     first, last = images.take(slice(12_000)), images.take(slice(-5000, None))
     np.savez(out / "fashion.npz", x=first.array(), y=first.y, x_test=last.array(), y_test=last.y)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]))
+    main(sys.argv[1], sys.argv[2], sys.argv[3], Path(sys.argv[4]))
