@@ -4,7 +4,7 @@ classes: 62
 model: {name: cnn-small, input: [1, 28, 28]}
 rounds: 200
 clients: {per_round: 10, deadline_seconds: 60}
-training: {epochs: 1, batch_size: 32, learning_rate: 0.05, momentum: 0.5}
+training: {epochs: 1, batch_size: 32, learning_rate: 0.1, momentum: 0.5}
 compression: {density: adaptive}
 secure_aggregation: {group_size: 5}
 evaluation: {every: 10, attack: null}
