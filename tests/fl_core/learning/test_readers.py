@@ -48,7 +48,7 @@ def test_the_usual_ways_of_saving_images_read_alike(npz, arrays):
         ({"x": IMAGES * np.nan, "y": LABELS}, "from nan"),
         ({"x": IMAGES, "y": LABELS[:5]}, "x has 6 records and y has 5"),
         ({"x": IMAGES, "y": np.eye(3)[LABELS]}, "one-hot"),
-        ({"x": IMAGES, "y": LABELS + 0.5}, "whole numbers"),
+        ({"x": IMAGES, "y": LABELS + np.inf}, "finite numbers"),
         ({"x": IMAGES, "y": LABELS.astype(object)}, "astype"),
         ({"x": IMAGES, "y": LABELS, "class_names": ["a", "b"]}, "from 0 to 1"),
         ({"x": IMAGES, "y": LABELS, "x_test": IMAGES, "y_tset": LABELS}, "only one of x_test"),
@@ -77,9 +77,13 @@ def test_labels_map_by_name_and_the_job_owns_the_order(npz):
     assert data.labels(("cat", "bird", "dog"), {"KITTY": "Cat"}).tolist() == [2, 0, UNKNOWN_LABEL] * 2
 
 
+def test_a_fractional_label_is_no_class_and_leaves_the_others_theirs(npz):
+    assert npz(x=IMAGES, y=[0, 1, 2, 0, 1.5, 2]).labels(3).tolist() == [0, 1, 2, 0, UNKNOWN_LABEL, 2]
+
+
 def test_named_labels_need_named_classes(npz):
     with pytest.raises(InputError, match="must list names"):
-        npz(x=IMAGES, y=np.array(list("abcabc"))).labels(3)
+        npz(x=IMAGES, y=np.array(list("abcabc"))).known_labels(3)
 
 
 def idx(array):
