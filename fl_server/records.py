@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel
 
@@ -14,6 +14,12 @@ ENDED: tuple[JobStatus, ...] = ("completed", "cancelled", "failed")
 # A round that is abandoned for one of these says nothing of the job or of its clients.
 NOBODYS_FAULT = (Reason.INTERRUPTED, Reason.KEYHOLDER_AWAY)
 Phase = Literal["training", "keys", "shares", "uploading", "unmasking"]
+
+
+def phases_of(job: Job) -> tuple[Phase, ...]:
+    if job.keyholder:
+        return "training", "uploading", "unmasking"
+    return get_args(Phase) if job.masked else ("training", "uploading")
 
 
 @dataclass(frozen=True)

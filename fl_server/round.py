@@ -30,6 +30,7 @@ from fl_server.selection import Selection, deal
 
 # Without `max_samples`, a client counts for at most this many times the round's median.
 _CAP_OVER_MEDIAN = 5
+_DOING = {"keys": "sending keys", "shares": "sending shares"}
 
 
 class Round:
@@ -91,7 +92,7 @@ class Round:
         """The phase, and who holds it up."""
         if self._sums is None:
             return "evaluating" if self.evaluates else "training", self._training
-        return "uploading", set().union(*(group.awaited for group in self._sums))
+        return _DOING.get(self.phase, self.phase), set().union(*(group.awaited for group in self._sums))
 
     @property
     def phase(self) -> Phase:

@@ -11,7 +11,7 @@ from dashboard.context import TheServer
 from dashboard.site.rendering import ROWS, PageNumber, Pager, render
 from dashboard.views import current_job, job_view
 from fl_core.protections import attack_words, protections
-from fl_server.records import ENDED
+from fl_server.records import ENDED, phases_of
 from fl_server.server import Server
 from fl_server.store.jobs import StoredJob
 
@@ -54,7 +54,7 @@ def job_page(id: str, request: Request, server: TheServer) -> Response:
         ended=view.status in ENDED,
         totals=totals,
         protections=protections(stored.job),
-        masked=stored.job.masked,
+        phases=phases_of(stored.job),
         noised=stored.job.evaluates_at_clients and stored.job.privacy,
         privacy=stored.job.privacy,
         attack=view.attack and attack_words(view.attack.model_dump()),

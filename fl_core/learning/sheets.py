@@ -10,6 +10,7 @@ import io
 import logging
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -159,7 +160,7 @@ class Sheet:
 
     def _number(self, cell: str, name: str) -> float:
         """A comma is a decimal one, unless it could as well mark thousands."""
-        plain = folded(cell).replace("−", "-")
+        plain = unicodedata.normalize("NFKC", cell).lower().replace("−", "-")
         if self.separator != ";" and _THOUSANDS.fullmatch(plain):
             raise _BadRowError(f"has {cell!r} for {name}, where the comma could mark thousands or decimals")
         if not _NUMBER.fullmatch(plain) or not math.isfinite(number := float(plain.replace(",", "."))):
@@ -183,7 +184,7 @@ def _header_place(path: Path, rows: list[list[str]]) -> int:
             if 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in rows[place]) < len(own):
                 return place
             break
-    raise _needs_header(path)
+    raise _needs_header(path) if rows[1:] else InputError(f"{path} has no rows below a header.")
 
 
 def _cell(named: dict[str, str], name: str) -> str:

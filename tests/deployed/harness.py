@@ -78,10 +78,10 @@ class Federation(contextlib.ExitStack):
         self.url = f"http://{http}"
         self.remote = Remote(self.url, self.folder.operator_token(), patience_seconds=60)
 
-    def serve_in_thread(self, parameters=PARAMETERS):
+    def serve_in_thread(self, parameters=PARAMETERS, worker=None):
         loop, stop = asyncio.new_event_loop(), asyncio.Event()
         thread = threading.Thread(
-            target=loop.run_until_complete, args=[serve(self.folder, ToyWorker(parameters), stop)]
+            target=loop.run_until_complete, args=[serve(self.folder, worker or ToyWorker(parameters), stop)]
         )
         thread.start()
 

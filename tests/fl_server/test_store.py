@@ -13,7 +13,9 @@ from fl_server.store import jobs as job_store
 from fl_server.store.database import open_database
 from fl_server.store.jobs import JobStore, Score
 from fl_server.store.schema import metadata
-from tests.support import make_job, run, zero_model
+from shieldwall.simulation.conditions import Conditions
+from shieldwall.simulation.network import Network
+from tests.support import make_clients, make_job, names, run, zero_model
 
 JOB = make_job(rounds=3, compression={"density": 0.5})
 GROUPS = ((Member("c00", bytes(range(200, 256))),),)
@@ -50,6 +52,28 @@ def test_a_resumed_job_has_its_model_its_codec_and_its_groups(store, tmp_path):
     progress = reopen(tmp_path).resume("job")
     assert (progress.model.hash, progress.last_round, progress.fixed_groups) == (model.hash, 2, GROUPS)
     assert progress.model.next_codec(JOB).digest == model.next_codec(JOB).digest
+
+
+def test_a_resumed_job_has_its_optimiser_its_control_variate_and_its_clients_standing(tmp_path):
+    job = make_job(
+        rounds=3,
+        clients={"selection": "utility", "per_round": 8},
+        training={"algorithm": "scaffold"},
+        compression={"density": "adaptive"},
+        aggregation={"server_optimizer": "adam", "weighting": "dynamic"},
+    )
+    network = Network(job, zero_model(), make_clients(12), conditions=dict.fromkeys(names(12), Conditions(50, 1, 99)))
+    (store := reopen(tmp_path)).add("job", job, zero_model())
+    for closing in (effect for effect in network.run() if isinstance(effect, CloseRound)):
+        store.open_round("job", OpenRound(closing.record, ()))
+        store.close_round("job", job, closing)
+    live, resumed = network.coordinator.progress, reopen(tmp_path).resume("job")
+    assert {name: live.standings[name] for name in resumed.standings} == resumed.standings != {}
+    assert (resumed.model.hash, resumed.model.control.any()) == (live.model.hash, True)
+    assert resumed.model.next_codec(job).digest == live.model.next_codec(job).digest
+    assert resumed.model.disagreement == live.model.disagreement
+    for name in ("first", "second"):
+        np.testing.assert_array_equal(resumed.model.moments[name], live.model.moments[name])
 
 
 def test_a_crash_between_the_files_and_the_row_loses_only_the_open_round(store, tmp_path, monkeypatch):

@@ -29,6 +29,7 @@ def saved(folder, text, encoding="utf-8"):
         (CLEAN, "utf-8-sig"),
         (CLEAN.replace(",", "\t").replace("\n", "\r\n"), "utf-16"),
         (CLEAN.replace(",", ";").replace(".", ","), "utf-8"),
+        (CLEAN.replace("20.5", "２０.５"), "utf-8"),
         (CLEAN.upper().replace(",", " , "), "utf-8"),
         ("Ward 4, spring\n,,\n\n" + CLEAN.replace("\n", "\n\n"), "utf-8"),
         (',Outcome,note,Smoker,Age\n0,well,"a, b",no,20.5\n1,ill,,yes,5e1\n2,well,"two\nlines",yes,130', "utf-8"),
@@ -56,7 +57,7 @@ def test_rows_that_do_not_fit_are_named(tmp_path):
         ("age,outcome\n1,ill\n", "no column 'smoker'"),
         ("age,Age,smoker,outcome\n1,1,no,ill\n", "two columns"),
         ("1,2,ill\n3,4,well\n", "no header"),
-        ("", "no header"),
+        ("age,smoker,outcome\n", "no rows"),
         (CLEAN + '"5,no,ill\n6,no,ill\n', "quotes"),
     ],
 )

@@ -1,0 +1,27 @@
+import httpx
+
+from fl_core.model_file import read_model
+from tests.deployed.harness import ToyWorker
+from tests.support import PARAMETERS, make_job
+
+
+class Measuring(ToyWorker):
+    """The toy model's mean rises by a third of the way to 0.5 in each round, and is nearest to 0.27 after two."""
+
+    def check_data(self):
+        self.evaluation_data = "made up"
+
+    def evaluate(self, job, model):
+        return None, None, float(read_model(model).weights.mean() - 0.27) ** 2
+
+
+def test_a_regressions_error_is_stored_shown_and_picks_the_best_round(stopped):
+    stopped.serve_in_thread(worker=Measuring(PARAMETERS)).run_sites(4)
+    job = make_job(classes=None, regression={"range": [0, 1]}, rounds=3, evaluation={"every": 1})
+    view, remote = stopped.finish(stopped.remote.submit(job).id), stopped.remote
+    errors = [record.mse for record in remote.rounds(view.id)]
+    assert (view.clean_accuracy, view.mse, min(errors)) == (None, errors[2], errors[1])
+    assert remote.model(view.id, "best") == remote.model(view.id, "2")
+    with httpx.Client(base_url=stopped.url, trust_env=False) as browser:
+        browser.post("/login", data={"token": stopped.token("viewer")["secret"]})
+        assert f"Mean squared error</span><b>{view.mse:.4g}" in browser.get(f"/jobs/{view.id}").text
