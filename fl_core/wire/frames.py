@@ -40,7 +40,8 @@ def _first_frame(message: Message, frame: type[Frame]) -> Frame:
 
 
 def _attachments(message: Message) -> list[bytes]:
-    return [getattr(message, name) for name in _attachment_names(type(message))]
+    kind: Any = type(message)
+    return [getattr(message, name) for name in _attachment_names(kind)]
 
 
 class Assembler:
