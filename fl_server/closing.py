@@ -92,7 +92,7 @@ def _aggregate(
 
 def _effective_steps(done: Round, mean: GroupMean) -> float:
     """A group's part of FedNova's τ_eff = Σ pᵢ ‖aᵢ‖₁."""
-    steps = [done.job.training.effective_steps(done.plausible_records[name]) for name in mean.shares]
+    steps = [done.job.training.effective_steps(done.records.for_steps[name]) for name in mean.shares]
     return float(np.average(steps, weights=list(mean.shares.values())))
 
 

@@ -79,9 +79,8 @@ class Coordinator:
         else:
             need = f"{self.pacing.quorum(self.job)} clients"
         refusers: dict[str, list[str]] = {}
-        for name, answer in self._answers.items():
-            if answer.reason:
-                refusers.setdefault(answer.detail, []).append(name)
+        for name, why in self.refusals.items():
+            refusers.setdefault(why, []).append(name)
         refusals = [f"refused by {_some(names)}: {detail}" for detail, names in sorted(refusers.items())[:3]]
         held = [f"in quarantine: {_some(self._quarantined)}"] if self._quarantined else []
         return "; ".join([f"{need}; {available} available", *refusals, *held])

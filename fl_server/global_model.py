@@ -81,11 +81,8 @@ class GlobalModel:
     def next_codec(self, job: Job, bytes_per_second: float | None = None, turns: int = 0) -> Codec:
         parameters, statistics = self.layout.parameters, self.layout.statistics
         count = parameters if job.own_coordinates else self.next_count(job, bytes_per_second, turns)
-        chosen, bits, has_control = (
-            self._largest_backlog(count),
-            self._next_bits(job),
-            job.training.algorithm == "scaffold",
-        )
+        chosen, bits = self._largest_backlog(count), self._next_bits(job)
+        has_control = job.training.algorithm == "scaffold"
         if job.privacy and job.privacy.unit == "client":
             return Codec(chosen, job.bits, private_step(job.privacy.clip, count, job.bits))
         if self.version == 0:
@@ -148,9 +145,8 @@ class GlobalModel:
         if self.version == 0:
             return job.opening_bits
         # BatchNorm's statistics need the finer grid.
-        return (
-            adaptive.wanted_bits(job, self.disagreement) if job.adapts_bits and not self.layout.statistics else job.bits
-        )
+        adapts = job.adapts_bits and not self.layout.statistics
+        return adaptive.wanted_bits(job, self.disagreement) if adapts else job.bits
 
     def _largest_backlog(self, count: int) -> Flags:
         """The coordinates in which the clients' residuals are expected to have piled up most."""

@@ -25,7 +25,7 @@ def group_means(done: Round) -> tuple[Codec, dict[int, GroupMean]]:
     for number, group in done.sums.items():
         if group.total is not None:
             full = group.group.full_weight_records
-            scales = {name: member_weight(done.capped_records.get(name, 0), full) for name in group.survivors}
+            scales = {name: member_weight(done.records.for_weights[name], full) for name in group.survivors}
             parts = from_grid(group.total, group.codec, members=len(scales), weight=sum(scales.values()))
             means[number] = GroupMean(*parts, {name: scale * (full or 1) for name, scale in scales.items()})
     if not (means and done.job.own_coordinates):

@@ -6,7 +6,6 @@ An evaluation at the sites is such a round too. `closing` and `site_evaluation` 
 import functools
 import math
 from collections.abc import Mapping
-from statistics import median_low
 from typing import get_args
 
 import numpy as np
@@ -14,22 +13,21 @@ import numpy as np
 from fl_core import tally
 from fl_core.errors import ProtocolError, Reason
 from fl_core.job import Job, spec_digest
-from fl_core.messages import NO_VERSION, Decrypted, Member, ModelRequest, Plan, Ready, Refusal, RoundMessage
+from fl_core.messages import NO_VERSION, Decrypted, Member, ModelRequest, Ready, Refusal, RoundMessage
 from fl_core.privacy.calibration import expected_turns
 from fl_core.privacy.client_level import ring_width
 from fl_core.randomness import derive_seed
 from fl_core.secagg.group import Group, largest_group
-from fl_core.weights import encode_changes
 from fl_server.effects import Send
 from fl_server.encrypted_sum import EncryptedSum, Holder
 from fl_server.group_sum import GroupSum
 from fl_server.pacing import Pacing
+from fl_server.plans import Plans
 from fl_server.progress import Progress
+from fl_server.record_counts import RecordCounts
 from fl_server.records import Fault, Phase, RoundRecord
 from fl_server.selection import Selection, deal
 
-# Without `max_samples`, a client counts for at most this many times the round's median.
-_CAP_OVER_MEDIAN = 5
 _DOING = {"keys": "sending keys", "shares": "sending shares"}
 
 
@@ -56,9 +54,7 @@ class Round:
         link = self.standings.slow_link(member.name for member in selection.clients)
         self.codec = tally.codec_of(job) if self.evaluates else self.model.next_codec(job, link, self._turns)
         self.training_seconds: dict[str, float] = {}
-        self.capped_records: dict[str, int] = {}
-        self.plausible_records: dict[str, int] = {}
-        """For counting steps, where a low `max_samples` would shorten everyone's."""
+        self.records = RecordCounts({}, {})
         self._declared: dict[str, Ready] = {}
         self.opened = now
         self._training = {member.name for member in selection.clients}
@@ -67,7 +63,7 @@ class Round:
         self._sums: list[GroupSum] | None = None
         self._sum_of: dict[str, GroupSum] = {}
         self._faults: dict[tuple[str, Reason], Fault] = {}
-        self._plans: dict[int, Plan] = {}
+        self._plans = Plans(job_id, job, number, self.model, self.codec, len(selection.eligible))
         self._resent: set[str] = set()
         self.record = RoundRecord(
             round=number,
@@ -111,7 +107,9 @@ class Round:
         return seconds
 
     def plan(self, held_versions: Mapping[str, int]) -> list[Send]:
-        return [Send(name, self._plan_from(held_versions.get(name, NO_VERSION))) for name in self.record.selected]
+        return [
+            Send(name, self._plans.from_version(held_versions.get(name, NO_VERSION))) for name in self.record.selected
+        ]
 
     def receive(self, name: str, message: RoundMessage, now: float) -> list[Send]:
         if name == self.job.keyholder:
@@ -176,40 +174,10 @@ class Round:
     def faults(self) -> list[Fault]:
         return sorted(self._faults.values(), key=lambda fault: fault.client)
 
-    def _plan_from(self, held: int) -> Plan:
-        model = self.model
-        held = held if 0 <= held <= model.version else NO_VERSION
-        if held not in self._plans:
-            changed = None if held == NO_VERSION else model.changed_since(held)
-            bitmap, values = encode_changes(
-                model.weights[: None if held == NO_VERSION else model.layout.moving], changed
-            )
-            rounds_left = self.job.rounds - model.version
-            self._plans[held] = Plan(
-                self._job_id,
-                self.number,
-                spec=self.job.to_json(),
-                version=model.version,
-                base_version=held,
-                model_hash=model.hash,
-                bits=self.codec.bits,
-                step=self.codec.step,
-                expected_rounds=expected_turns(
-                    self.job, available=len(self._selection.eligible), rounds_left=rounds_left
-                ),
-                coordinates=self.codec.bitmap,
-                changed=bitmap,
-                values=values,
-                layout_digest=model.layout.digest,
-                control_step=self.codec.control_step,
-                control=b"" if model.control is None else encode_changes(model.control, changed)[1],
-            )
-        return self._plans[held]
-
     def _receive_while_training(self, name: str, message: RoundMessage, now: float) -> list[Send]:
         if isinstance(message, ModelRequest) and name not in self._resent:
             self._resent.add(name)
-            return [Send(name, self._plan_from(NO_VERSION))]
+            return [Send(name, self._plans.from_version(NO_VERSION))]
         if not isinstance(message, Ready):
             raise ProtocolError(Reason.BAD_MESSAGE, f"{type(message).__name__} came in place of Ready")
         if self.job.keyholder and self.job.unit == "client" and not self.evaluates:
@@ -254,7 +222,7 @@ class Round:
         ready = {member for member in selected if member.name in self._ready}
         rng = np.random.default_rng(derive_seed(self.job.seed, "groups", self.number))
         groups = self._selection.fixed_groups or deal(self.job, ready, rng)
-        self._cap_records({member.name: max(1, self._declared[member.name].records) for member in ready})
+        self.records = RecordCounts.of({own.name: self._declared[own.name].records for own in ready}, self.job)
         self._sums, sends = [], []
         for number, members in enumerate(groups):
             if selected.isdisjoint(members):
@@ -266,13 +234,6 @@ class Round:
             sends += group.start(names, now)
         return sends
 
-    def _cap_records(self, declared: dict[str, int]) -> None:
-        """Nothing proves a count."""
-        plausible = _CAP_OVER_MEDIAN * median_low(declared.values() or [1])
-        cap = self.job.aggregation.max_samples or plausible
-        self.capped_records = {name: min(records, cap) for name, records in declared.items()}
-        self.plausible_records = {name: min(records, max(cap, plausible)) for name, records in declared.items()}
-
     @functools.cached_property
     def _setting(self) -> tuple[str, bytes, str]:
         return spec_digest(self.job.to_json()), self.model.hash, self.codec.digest
@@ -280,7 +241,7 @@ class Round:
     def _group_sum(self, number: int, members: tuple[Member, ...], ready: list[str]) -> GroupSum:
         job, full_weight, own_count = self.job, 0, 0
         if job.aggregation.weighting == "samples" and not self.evaluates:
-            full_weight = max((self.capped_records[name] for name in ready), default=0)
+            full_weight = max((self.records.for_weights[name] for name in ready), default=0)
         if job.own_coordinates and self.model.version and not self.evaluates:
             own_count = self.model.next_count(job, self.standings.slow_link(ready), self._turns)
         group = Group(self._job_id, self.number, number, members, *self._setting, full_weight, self.model.version)

@@ -1,0 +1,54 @@
+"""A round's plans. Clients that hold the same version of the model share one."""
+
+from dataclasses import dataclass, field
+
+from fl_core.codec import Codec
+from fl_core.job import Job
+from fl_core.messages import NO_VERSION, Plan
+from fl_core.privacy.calibration import expected_turns
+from fl_core.weights import encode_changes
+from fl_server.global_model import GlobalModel
+
+
+@dataclass(frozen=True)
+class Plans:
+    job_id: str
+    job: Job
+    round: int
+    model: GlobalModel
+    codec: Codec
+    eligible: int
+    _made: dict[int, Plan] = field(default_factory=dict)
+
+    def from_version(self, held: int) -> Plan:
+        held = held if 0 <= held <= self.model.version else NO_VERSION
+        if held not in self._made:
+            self._made[held] = self._make(held)
+        return self._made[held]
+
+    def clear(self) -> None:
+        """Each may be as large as the model."""
+        self._made.clear()
+
+    def _make(self, held: int) -> Plan:
+        model, whole = self.model, held == NO_VERSION
+        changed = None if whole else model.changed_since(held)
+        bitmap, values = encode_changes(model.weights if whole else model.weights[: model.layout.moving], changed)
+        rounds_left = self.job.rounds - model.version
+        return Plan(
+            self.job_id,
+            self.round,
+            spec=self.job.to_json(),
+            version=model.version,
+            base_version=held,
+            model_hash=model.hash,
+            bits=self.codec.bits,
+            step=self.codec.step,
+            expected_rounds=expected_turns(self.job, available=self.eligible, rounds_left=rounds_left),
+            coordinates=self.codec.bitmap,
+            changed=bitmap,
+            values=values,
+            layout_digest=model.layout.digest,
+            control_step=self.codec.control_step,
+            control=b"" if model.control is None else encode_changes(model.control, changed)[1],
+        )

@@ -1,0 +1,26 @@
+"""The counts of records that clients declare. Nothing proves one, so each is capped."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import median_low
+
+from fl_core.job import Job
+
+_CAP_OVER_MEDIAN = 5
+
+
+@dataclass(frozen=True)
+class RecordCounts:
+    for_weights: dict[str, int]
+    for_steps: dict[str, int]
+    """Not lowered by `max_samples`, which would shorten everyone's step."""
+
+    @classmethod
+    def of(cls, declared: Mapping[str, int], job: Job) -> "RecordCounts":
+        counts = {name: max(1, records) for name, records in declared.items()}
+        plausible = _CAP_OVER_MEDIAN * median_low(counts.values() or [1])
+        cap = job.aggregation.max_samples or plausible
+        return cls(
+            {name: min(records, cap) for name, records in counts.items()},
+            {name: min(records, max(cap, plausible)) for name, records in counts.items()},
+        )
