@@ -24,4 +24,4 @@ grid:
     sharpness 6: {aggregation: {weighting: dynamic, sharpness: 6}}
     memory 0: {aggregation: {weighting: dynamic, memory: 0}}
 seeds: [0, 1, 2]
-target: 0.77  # 90% of FedAvg's best in compression-fashion.yaml
+target: 0.763  # 90% of FedAvg's accuracy in compression-fashion.yaml
