@@ -184,7 +184,7 @@ def _header_place(path: Path, rows: list[list[str]]) -> int:
             if 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in rows[place]) < len(own):
                 return place
             break
-    raise _needs_header(path) if rows[1:] else InputError(f"{path} has no rows below a header.")
+    raise _needs_header(path) if rows[1:] else InputError(f"{path} has no header, or no rows below it.")
 
 
 def _cell(named: dict[str, str], name: str) -> str:

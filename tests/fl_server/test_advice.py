@@ -3,8 +3,8 @@ import pytest
 from fl_core.errors import InputError
 from fl_core.job import load_job
 from fl_server.advice import advise, require_workable
-from shieldwall.simulation.network import Dropouts
-from tests.support import job_document, make_job, run
+from shieldwall.simulation.conditions import Conditions, Dropouts
+from tests.support import job_document, make_job, names, run
 
 ROBUST = job_document(rounds=40, aggregation={"rule": "trimmed_mean", "trim": 1}, clients={"minimum": 12})
 
@@ -14,7 +14,7 @@ def test_six_flaky_sites_are_told_settings_that_finish_the_job():
         require_workable(load_job(ROBUST), 6, 0.2)
     advice = advise(load_job(ROBUST), 6, 0.2)
     job = load_job(ROBUST, advice.settings)
-    result = run(job, 6, Dropouts(job, 0.2))
+    result = run(job, 6, Dropouts(job, dict.fromkeys(names(100), Conditions(dropout=0.2))))
     assert (job.masked, "poisoning" in advice.gives_up, result.model.version) == (True, True, 40)
     assert 40 / len(result.rounds) == pytest.approx(advice.round_success, abs=0.15)
 

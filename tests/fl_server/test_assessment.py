@@ -4,8 +4,8 @@ import pytest
 from fl_core import messages as m
 from fl_core.privacy.charges import spent
 from fl_server.assessment import assess
-from shieldwall.simulation.network import Dropouts
-from tests.support import PARAMETERS, make_clients, make_job, run
+from shieldwall.simulation.conditions import Conditions, Dropouts
+from tests.support import PARAMETERS, make_clients, make_job, names, run
 
 
 @pytest.mark.parametrize("privacy", [{"unit": "record", "epsilon": 3}, {"unit": "client", "noise_multiplier": 2}])
@@ -22,7 +22,7 @@ def test_the_chance_of_a_round_is_what_dropouts_give():
     job = make_job(rounds=1000)
     forecast = assess(job, clients=4, parameters=PARAMETERS, dropout=0.3).round_success
     assert forecast == pytest.approx(0.7**4 + 4 * 0.3 * 0.7**3)
-    rounds = run(job, 4, Dropouts(job, 0.3), stop_after=150).rounds
+    rounds = run(job, 4, Dropouts(job, dict.fromkeys(names(100), Conditions(dropout=0.3))), stop_after=150).rounds
     assert np.mean([record.status == "committed" for record in rounds]) == pytest.approx(forecast, abs=0.1)
 
 
