@@ -6,7 +6,6 @@ set:
   unreliable: 0.2
   noisy: 0.2
   stragglers: 0.1
-  rounds: 90
   compression: null
   evaluation.every: 2
   training.learning_rate: 0.2
@@ -20,5 +19,8 @@ grid:
     dynamic weights: {aggregation.weighting: dynamic}
     utility selection: {clients.selection: utility}
     server momentum: {training.learning_rate: 0.1, aggregation.server_optimizer: momentum}
+    sharpness 0: {aggregation: {weighting: dynamic, sharpness: 0}}
+    sharpness 6: {aggregation: {weighting: dynamic, sharpness: 6}}
+    memory 0: {aggregation: {weighting: dynamic, memory: 0}}
 seeds: [0, 1, 2]
 target: 0.706  # 90% of FedAvg's best in compression-femnist.yaml
