@@ -1,7 +1,8 @@
-"""Stands in front of every route: no token, no entry; a viewer changes nothing; no body past its limit is read."""
+"""Stands in front of every route: no token, no entry; a viewer changes nothing; nothing past a limit is read."""
 
 import asyncio
 import hmac
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
 from fastapi import Request, Response
@@ -11,11 +12,14 @@ from starlette.requests import ClientDisconnect
 
 from dashboard.logins import Login, Logins
 from fl_core.documents import MAX_DOCUMENT_BYTES
+from fl_server.allowance import Allowance
 from fl_server.store import uploads
 from fl_server.store.tokens import Token, Tokens
 
+REQUEST_BURST, REQUESTS_PER_SECOND = 2000, 100
+_PROBES = ("/healthz", "/readyz")
 # Every other path needs a token, so a route added later is closed unless it is listed here.
-_OPEN_PATHS = ("/healthz", "/readyz", "/openapi.json", "/login", "/static/style.css", "/static/icon.svg")
+_OPEN_PATHS = (*_PROBES, "/openapi.json", "/login", "/static/style.css", "/static/icon.svg")
 _LOGIN_BYTES = 1024
 _BODY_SECONDS = 60
 _UPLOADS = "/api/v1/models/"
@@ -35,7 +39,7 @@ def is_for_programs(request: Request) -> bool:
 
 async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
     request.state.token, request.state.login = await _identify(request)
-    response = _refusal(request) or await _refusal_once_read(request) or await proceed(request)
+    response = _too_many(request) or _refusal(request) or await _refusal_once_read(request) or await proceed(request)
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
     return response
@@ -51,6 +55,19 @@ async def _identify(request: Request) -> tuple[Token | None, Login | None]:
     if login := logins.find(request.cookies.get(logins.cookie, "")):
         return await run_in_threadpool(tokens.in_force, login.token_id), login
     return None, None
+
+
+def _too_many(request: Request) -> Response | None:
+    """Callers without a token share one allowance. They cannot use up an operator's, or a probe's."""
+    token, allowances = request.state.token, request.app.state.allowances
+    if request.scope["path"] in _PROBES or allowances[token.id if token else None].spend():
+        return None
+    detail = f"That is over the limit of {REQUESTS_PER_SECOND} requests a second."
+    return JSONResponse({"detail": detail}, 429, {"Retry-After": "1"})
+
+
+def new_allowances() -> defaultdict[str | None, Allowance]:
+    return defaultdict(lambda: Allowance(burst=REQUEST_BURST, per_second=REQUESTS_PER_SECOND))
 
 
 def _refusal(request: Request) -> Response | None:

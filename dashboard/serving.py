@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import resource
 import signal
 import socket
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from typing import Any
 import uvicorn
 
 from dashboard.app import create_app
-from dashboard.tls import certificate_files
+from dashboard.tls import certificate_files, keep_renewing
 from fl_core.addresses import split_address
 from fl_core.errors import InputError
 from fl_core.files import locked
@@ -36,6 +37,10 @@ def run_coordinator(folder: ServerFolder, evaluation_data: str | None) -> None:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         await serve(folder, Worker(evaluation_data), stop)
 
+    # Each client takes a file descriptor, and the usual first limit is 1,024.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     asyncio.run(main())
 
 
@@ -62,11 +67,14 @@ async def _serve(folder: ServerFolder, worker: Worker, stop: asyncio.Event, port
                 ssl_keyfile=key,
             )
         )
+        http.config.load()
+        renewing = asyncio.ensure_future(keep_renewing(folder, http.config.ssl)) if http.config.ssl else None
         answering = asyncio.ensure_future(http.serve([port.dup()]))
         log.info("Clients connect to %s. The dashboard is at %s.", folder.settings.advertise, folder.settings.local_url)
         stopped: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
         await asyncio.wait([answering, stopped, server.engine_ended], return_when=asyncio.FIRST_COMPLETED)
-        stopped.cancel()
+        for waiting in filter(None, (stopped, renewing)):
+            waiting.cancel()
         http.should_exit = True
         await answering
 

@@ -1,5 +1,7 @@
 """The dashboard's certificate, and the trust that `--server-dir` puts in it."""
 
+import asyncio
+import logging
 import ssl
 
 from cryptography import x509
@@ -7,13 +9,28 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from fl_core import identity
 from fl_core.addresses import split_address
-from fl_core.errors import InputError
+from fl_core.errors import InputError, ShieldwallError
 from fl_core.files import write_atomically
 from fl_server.folder import ServerFolder
 
+log = logging.getLogger(__name__)
+
+_RELOAD_SECONDS = 3600
+
+
+async def keep_renewing(folder: ServerFolder, context: ssl.SSLContext) -> None:
+    """An operator's own files are read again, so whatever renews them needs no restart of ours."""
+    while True:
+        await asyncio.sleep(min(_RELOAD_SECONDS, folder.settings.certificate_days * 86400 / 4))
+        try:
+            certificate, key = await asyncio.to_thread(certificate_files, folder)
+            context.load_cert_chain(str(certificate), key)
+        except (ShieldwallError, OSError) as error:
+            log.error("The dashboard keeps the certificate that it has. %s", error)
+
 
 def certificate_files(folder: ServerFolder) -> tuple[str, str] | tuple[None, None]:
-    """The certificate and its key. Unless the operator gave a pair, a new one is issued at each start."""
+    """The certificate and its key. Unless the operator gave a pair, a new one is issued each time."""
     settings = folder.settings
     if not settings.serves_tls:
         return None, None

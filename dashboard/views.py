@@ -6,7 +6,6 @@ import time
 from dashboard.schemas import ClientView, JobView
 from fl_core.identity import fingerprint
 from fl_core.messages import Heartbeat
-from fl_server.authority import LIFETIME
 from fl_server.records import ENDED
 from fl_server.server import Server
 from fl_server.store.history import Attendance
@@ -55,9 +54,9 @@ def job_view(server: Server, stored: StoredJob) -> JobView:
 def client_views(server: Server) -> list[ClientView]:
     current, activity, attendance = server.jobs.first_in_queue(), server.engine.activity, server.history.attendance()
     suspicions = {name: one for one in (current.suspicions if current else []) for name in one.clients}
-    views = []
+    views, connected = [], server.switchboard.connected
     for client in server.registry.enrolments():
-        connection, suspicion = server.service.connections.get(client.name), suspicions.get(client.name)
+        connection, suspicion = connected.get(client.name), suspicions.get(client.name)
         seen = connection.presence if connection else client
         views.append(
             ClientView(
@@ -66,7 +65,7 @@ def client_views(server: Server) -> list[ClientView]:
                 connected=connection is not None,
                 revoked_at=client.revoked_at,
                 last_contact=seen.last_contact,
-                certificate_expires_at=client.enrolled_at + LIFETIME.total_seconds(),
+                certificate_expires_at=seen.certificate_expires_at,
                 version=seen.version,
                 device=seen.device,
                 **vars(connection.presence.vitals if connection else Heartbeat()),

@@ -9,25 +9,32 @@ from abc import ABC, abstractmethod
 import grpc
 
 from fl_client.channel import explain
-from fl_client.connection import Connection
+from fl_client.connection import Connection, Line
 from fl_client.folder import ClientFolder
-from fl_core.errors import ShieldwallError
-from fl_core.messages import Heartbeat, Hello, Welcome
+from fl_core.errors import ProtocolError, ShieldwallError
+from fl_core.messages import Heartbeat, Hello, Renewal, Welcome
 
 log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 10.0
 _STEADY_SECONDS = 30
 _POLL_SECONDS = 0.25
-_HOPELESS = (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.FAILED_PRECONDITION)
+# A link that broke, or that we closed ourselves. Any other ending is a refusal.
+_BREAKS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+
+
+def retry_seconds(failures: int) -> float:
+    """Jitter keeps a fleet from all coming back in the same instant."""
+    return min(_FIRST_RETRY_SECONDS * 2 ** min(failures, 30), _LAST_RETRY_SECONDS) * random.uniform(0.5, 1)
 
 
 class Attendee(ABC):
     def __init__(self, folder: ClientFolder) -> None:
         self.connected = False
         self._folder = folder
+        self._line = Line()
         self._events: queue.Queue[tuple[object, object]] = queue.Queue(maxsize=8)
-        self._stopping = False
+        self._stopping = self._renewed = False
 
     def stop(self) -> None:
         """Safe in a signal handler."""
@@ -41,54 +48,80 @@ class Attendee(ABC):
     def _hello(self) -> Hello: ...
 
     @abstractmethod
-    def _handle(self, connection: Connection, source: object, content: object) -> None:
-        """`source` is the connection, or whatever else was given to `_deliver`."""
+    def _begin(self, welcome: Welcome) -> None:
+        """A new conversation. Any earlier one has ended."""
 
-    def _hung_up(self, connection: Connection) -> None:
-        self.connected = False
+    @abstractmethod
+    def _handle(self, source: object, content: object) -> None:
+        """`source` is a connection, or whatever else was given to `_deliver`."""
 
     def run(self) -> None:
-        delay, last_complaint = _FIRST_RETRY_SECONDS, ""
+        failures, last_complaint = 0, ""
         try:
             while not self._stopping:
                 opened = time.monotonic()
-                complaint = self._attend()
-                if time.monotonic() - opened > _STEADY_SECONDS:
-                    delay, last_complaint = _FIRST_RETRY_SECONDS, ""
+                if (ending := self._attend()) is None:
+                    break
+                broke = isinstance(ending, grpc.RpcError) and ending.code() in _BREAKS
+                if self.connected and (broke or time.monotonic() - opened > _STEADY_SECONDS):
+                    failures, last_complaint = 0, ""
+                complaint = "" if self._renewed and broke else self._complaint(ending, broke=broke)
                 if complaint and complaint != last_complaint:
                     log.warning("%s Trying again.", complaint)
-                # Jitter keeps a fleet from all coming back in the same instant.
-                self._pause(delay * random.uniform(0.5, 1))
-                delay, last_complaint = min(2 * delay, _LAST_RETRY_SECONDS), complaint
+                self.connected = False
+                self._pause(retry_seconds(failures))
+                failures, last_complaint = failures + 1, complaint
         finally:
-            self._stopping = True
+            self._stopping, self.connected = True, False
 
     def _pause(self, seconds: float) -> None:
         until = time.monotonic() + seconds
         while not self._stopping and time.monotonic() < until:
             time.sleep(min(_POLL_SECONDS, seconds))
 
-    def _attend(self) -> str:
-        """One connection, from Hello to its end. Returns why it ended."""
-        connection = Connection(self._folder, self._deliver, self.heartbeat)
+    def _attend(self) -> Exception | None:
+        """One connection, from Hello to its end. Returns why it ended, or None on `stop`."""
+        connection = Connection(self._folder, self._line, self._hello(), self._deliver, self.heartbeat)
+        self._renewed = False
         try:
-            connection.send(self._hello())
             while not self._stopping:
                 try:
                     source, content = self._events.get(timeout=_POLL_SECONDS)
                 except queue.Empty:
                     continue
-                if source is connection and isinstance(content, Exception):
-                    return self._complaint(content)
-                if source is connection and isinstance(content, Welcome):
-                    self.connected = True
-                    log.info("Connected to %s as %s.", self._folder.membership.address, self._folder.membership.name)
-                if source is connection or not isinstance(source, Connection):
-                    self._handle(connection, source, content)
-            return ""
+                if isinstance(content, Exception):
+                    if isinstance(content, ProtocolError):
+                        self._line = Line()
+                    return content
+                if isinstance(content, Welcome):
+                    self._welcomed(connection.line, content)
+                elif isinstance(content, Renewal):
+                    self._renew(connection, content)
+                else:
+                    self._handle(source, content)
+            connection.say_goodbye()
+            return None
         finally:
-            self._hung_up(connection)
             connection.close()
+
+    def _welcomed(self, line: Line, welcome: Welcome) -> None:
+        self.connected, own = True, self._folder.membership
+        if line is self._line:
+            log.info("Connected again, and carrying on.")
+        else:
+            log.info("Connected to %s as %s.", own.address, own.name)
+            self._line = line
+            self._begin(welcome)
+
+    def _renew(self, connection: Connection, renewal: Renewal) -> None:
+        try:
+            self._folder = self._folder.renewed(renewal.certificate)
+        except ShieldwallError as error:
+            log.warning("The certificate was not renewed. %s", error)
+            return
+        log.info("The certificate is renewed.")
+        self._renewed = True
+        connection.close()
 
     def _deliver(self, source: object, content: object) -> None:
         while not self._stopping:
@@ -97,10 +130,15 @@ class Attendee(ABC):
             except queue.Full:
                 continue
 
-    def _complaint(self, error: Exception) -> str:
+    def _complaint(self, error: Exception, *, broke: bool) -> str:
+        if isinstance(error, ProtocolError):
+            return f"The coordinator broke the protocol: {error}."
         if not isinstance(error, grpc.RpcError):
             return str(error)
-        words = explain(error, self._folder.membership.address)
-        if error.code() in _HOPELESS:
+        own = self._folder.membership
+        if broke and self.connected:
+            return f"The connection to {own.address} broke."
+        words = explain(error, own.address, own.certificate)
+        if error.code() is grpc.StatusCode.PERMISSION_DENIED:
             raise ShieldwallError(f"The coordinator refuses this client. {words}")
         return words

@@ -1,66 +1,121 @@
-"""One connection to the coordinator. Frames and heartbeats move on threads of their own, apart from training."""
+"""A client's conversation with the coordinator, and the connections that carry it, one after another.
 
-import queue
+Frames and heartbeats move on threads of their own, apart from training.
+"""
+
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from dataclasses import replace
 
 import grpc
 
 from fl_client.channel import channel_of
 from fl_client.folder import ClientFolder
-from fl_core.errors import ProtocolError, ShieldwallError
-from fl_core.messages import Heartbeat, Message
-from fl_core.wire.federation_pb2 import ClientFrame
+from fl_core.errors import ProtocolError, Reason, ShieldwallError
+from fl_core.messages import Goodbye, Heartbeat, Hello, Message, Welcome
+from fl_core.wire import settings, versions
+from fl_core.wire.conversation import Conversation, read_aside
+from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.federation_pb2_grpc import FederationStub
-from fl_core.wire.frames import Assembler, to_frames
-from fl_core.wire.settings import HEARTBEAT_SECONDS
 
 # The largest model that a job may name, and its two bitmaps.
 _MAX_DOWNLOAD_BYTES = 4_250_000_000
+_GOODBYE_SECONDS = 2
+
+
+class Line:
+    """What is sent while no connection stands waits for the next. If the conversation has ended by then, it is lost."""
+
+    def __init__(self, name: bytes = b"") -> None:
+        self.conversation = Conversation(ClientFrame, name)
+        self.changed = threading.Condition()
+
+    def send(self, message: Message) -> None:
+        with self.changed:
+            self.conversation.add(message)
+            self.changed.notify_all()
 
 
 class Connection:
-    """`deliver` gets each message, and at last the error that ended the connection."""
+    """`deliver` gets Welcome, each message after it, and at last the error that ended the connection."""
 
     def __init__(
         self,
         folder: ClientFolder,
+        line: Line,
+        hello: Hello,
         deliver: Callable[["Connection", Message | Exception], None],
         heartbeat: Callable[[], Heartbeat] = Heartbeat,
     ) -> None:
-        self._channel = channel_of(folder)
+        self.line = line
+        """From Welcome on, a new one if the coordinator would not carry on with the one that was given."""
+        self._hello = replace(hello, conversation=line.conversation.name)
         self._deliver, self._heartbeat = deliver, heartbeat
-        self._unsent: queue.Queue[Message | None] = queue.Queue()
+        self._answered = threading.Event()
+        self._leaving = self._closed = False
+        self._channel = channel_of(folder)
         self._call = FederationStub(self._channel).Attend(self._frames())
-        threading.Thread(target=self._read, name="reader", daemon=True).start()
+        self._reader = threading.Thread(target=self._read, name="reader", daemon=True)
+        self._reader.start()
 
-    def send(self, message: Message) -> None:
-        self._unsent.put(message)
+    def say_goodbye(self) -> None:
+        with self.line.changed:
+            self._leaving = True
+            self.line.changed.notify_all()
+        self._reader.join(_GOODBYE_SECONDS if self._answered.is_set() else 0)
 
     def close(self) -> None:
+        """Once this returns, the connection takes no further frame from its line."""
+        with self.line.changed:
+            self._closed = True
+            self.line.changed.notify_all()
+        self._answered.set()
         self._call.cancel()
-        self._unsent.put(None)
         self._channel.close()
 
     def _frames(self) -> Iterator[ClientFrame]:
-        """A heartbeat follows the first message, and then goes by the clock, however busy the connection is."""
-        message, due = self._unsent.get(), 0.0
-        while message is not None:
-            yield from to_frames(message, ClientFrame)
-            if (wait := due - time.monotonic()) > 0:
-                with suppress(queue.Empty):
-                    message = self._unsent.get(timeout=wait)
+        yield self.line.conversation.aside(self._hello)
+        self._answered.wait()
+        line, due = self.line, 0.0
+        while not (self._closed or self._leaving):
+            if time.monotonic() >= due:
+                yield line.conversation.aside(self._heartbeat())
+                due = time.monotonic() + settings.HEARTBEAT_SECONDS
+            with line.changed:
+                if self._closed or self._leaving:
+                    break
+                if (frame := line.conversation.next_frame()) is None:
+                    line.changed.wait(due - time.monotonic())
                     continue
-            message, due = self._heartbeat(), time.monotonic() + HEARTBEAT_SECONDS
+            yield frame
+        if self._leaving:
+            yield line.conversation.aside(Goodbye())
 
     def _read(self) -> None:
-        assembler = Assembler()
         try:
-            for frame in self._call:
-                if message := assembler.add(frame, limit_bytes=_MAX_DOWNLOAD_BYTES):
+            for index, frame in enumerate(self._call):
+                if message := self._take(frame) if index else self._take_welcome(frame):
                     self._deliver(self, message)
-            self._deliver(self, ShieldwallError("The coordinator hung up."))
-        except (grpc.RpcError, ProtocolError) as error:
+            raise ShieldwallError("The coordinator hung up.")
+        except (grpc.RpcError, ShieldwallError) as error:
             self._deliver(self, error)
+
+    def _take_welcome(self, frame: CoordinatorFrame) -> Welcome:
+        hello, welcome = self._hello, read_aside(frame)
+        if not (isinstance(welcome, Welcome) and welcome.conversation):
+            raise ProtocolError(Reason.BAD_MESSAGE, "the coordinator did not open with Welcome")
+        versions.agree(client=(hello.oldest_protocol, hello.protocol), coordinator=(welcome.protocol,) * 2)
+        if welcome.conversation != hello.conversation:
+            self.line = Line(welcome.conversation)
+        with self.line.changed:
+            self.line.conversation.resume(frame.received)
+        self._answered.set()
+        return welcome
+
+    def _take(self, frame: CoordinatorFrame) -> Message | None:
+        with self.line.changed:
+            message = self.line.conversation.take(frame, limit_bytes=_MAX_DOWNLOAD_BYTES)
+        if isinstance(message, Welcome):
+            raise ProtocolError(Reason.BAD_MESSAGE, "the coordinator sent Welcome twice")
+        return message

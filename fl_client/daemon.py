@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from fl_client import kept_model
 from fl_client.attendee import Attendee
-from fl_client.connection import Connection
 from fl_client.effects import (
     Effect,
     Learner,
@@ -87,30 +86,29 @@ class Daemon(Attendee):
     def _hello(self) -> Hello:
         policy = self._policy
         cap = math.inf if policy.lifetime_epsilon is None else policy.lifetime_epsilon
-        return Hello(PROTOCOL, policy.unit, policy.delta, cap, release.version(), self._device)
+        entries = len(self._participant.budget.charges)
+        return Hello(PROTOCOL, policy.unit, policy.delta, cap, release.version(), self._device, ledger_entries=entries)
 
-    def _handle(self, connection: Connection, source: object, content: object) -> None:
+    def _begin(self, welcome: Welcome) -> None:
+        self._carry_out(self._participant.leave_round())
+        self._send_ledger(welcome)
+
+    def _handle(self, source: object, content: object) -> None:
         if isinstance(source, Task):
             self._task = None if self._task is source else self._task
-            self._carry_out(connection, self._participant.trained(source, content))  # type: ignore[arg-type]
-        elif isinstance(content, _Prepared):
-            self._carry_out(connection, self._participant.receive(content.offer, time.time()))
+            self._carry_out(self._participant.trained(source, content))  # type: ignore[arg-type]
+        elif isinstance(content, _Prepared) and source is self._line:
+            self._carry_out(self._participant.receive(content.offer, time.time()))
         elif isinstance(content, Message):
-            self._receive(connection, content)
+            self._receive(content)
 
-    def _hung_up(self, connection: Connection) -> None:
-        super()._hung_up(connection)
-        self._carry_out(connection, self._participant.leave_round())
-
-    def _receive(self, connection: Connection, message: Message) -> None:
-        if isinstance(message, Welcome):
-            self._send_ledger(connection, message)
-        elif isinstance(message, Offer) and self._preparer:
-            self._preparer.add(message, functools.partial(self._deliver, connection, _Prepared(message)))
+    def _receive(self, message: Message) -> None:
+        if isinstance(message, Offer) and self._preparer:
+            self._preparer.add(message, functools.partial(self._deliver, self._line, _Prepared(message)))
         else:
-            self._carry_out(connection, self._participant.receive(message, time.time()))
+            self._carry_out(self._participant.receive(message, time.time()))
 
-    def _send_ledger(self, connection: Connection, message: Welcome) -> None:
+    def _send_ledger(self, message: Welcome) -> None:
         charges = self._participant.budget.charges
         if message.ledger_entries > len(charges):
             log.warning(
@@ -120,9 +118,9 @@ class Daemon(Attendee):
         if message.ledger_entries != len(charges):
             for start in range(0, len(charges), LEDGER_ENTRIES_PER_MESSAGE):
                 some = charges[start : start + LEDGER_ENTRIES_PER_MESSAGE]
-                connection.send(LedgerCopy(tuple(charge.model_dump_json() for charge in some)))
+                self._line.send(LedgerCopy(tuple(charge.model_dump_json() for charge in some)))
 
-    def _carry_out(self, connection: Connection, effects: list[Effect]) -> None:
+    def _carry_out(self, effects: list[Effect]) -> None:
         """If storing fails, the error ends the daemon, and what would have followed is never sent."""
         for effect in effects:
             match effect:
@@ -141,7 +139,7 @@ class Daemon(Attendee):
                     self._trainer.submit(self._train, effect)
                 case Send(message):
                     _log_refusal(message)
-                    connection.send(message)
+                    self._line.send(message)
 
     def _train(self, task: Task) -> None:
         def cancelled() -> bool:

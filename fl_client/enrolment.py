@@ -15,7 +15,7 @@ from fl_core import identity
 from fl_core.errors import InputError, ShieldwallError
 from fl_core.files import locked, make_private_folder, write_atomically
 from fl_core.invitation import Invitation
-from fl_core.privacy.charges import Charge
+from fl_core.privacy.charges import Charge, unknown_spending
 from fl_core.wire.federation_pb2 import EnrolReply, EnrolRequest
 from fl_core.wire.federation_pb2_grpc import FederationStub
 
@@ -53,6 +53,8 @@ def join(
             raise ShieldwallError("The coordinator's reply is malformed, or from a later release.") from None
         # Even beside the site's own copy, which may be an old backup. Entries can only raise what is spent.
         ledger.inherit(charge.model_copy(update={"verified": False}) for charge in mirrored)
+        if replies[0].ledger_incomplete and not earlier:
+            ledger.inherit([unknown_spending(time.time())])
         membership = Membership(
             name=invitation.name,
             address=invitation.address,
@@ -60,8 +62,7 @@ def join(
             certificate=certificate.decode(),
         )
         # Last, so that no daemon can start before the ledger is whole.
-        write_atomically(path / MEMBERSHIP_FILE, membership.model_dump_json(indent=2).encode())
-    return ClientFolder(path, membership)
+        return ClientFolder(path, membership).save()
 
 
 def _enrol(invitation: Invitation, key: identity.PrivateKey, patience_seconds: float) -> list[EnrolReply]:
@@ -79,7 +80,7 @@ def _enrol(invitation: Invitation, key: identity.PrivateKey, patience_seconds: f
                 return list(FederationStub(channel).Enrol(message, timeout=_TIMEOUT_SECONDS))
         except grpc.RpcError as error:
             if error.code() is grpc.StatusCode.PERMISSION_DENIED:
-                raise InputError(explain(error, invitation.address)) from None
+                raise InputError(explain(error, invitation.address, invitation.certificate)) from None
             if error.code() is not grpc.StatusCode.UNAVAILABLE or time.monotonic() >= give_up:
-                raise ShieldwallError(explain(error, invitation.address)) from None
+                raise ShieldwallError(explain(error, invitation.address, invitation.certificate)) from None
         time.sleep(0.5)

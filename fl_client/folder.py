@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import BaseModel, ValidationError
 
 from fl_client import ledger
 from fl_core import identity
-from fl_core.errors import InputError
+from fl_core.errors import InputError, ShieldwallError
+from fl_core.files import write_atomically
 from fl_core.privacy.statement import Statement, statement
 
 KEY_FILE, MEMBERSHIP_FILE = "client.key", "client.json"
@@ -18,8 +22,8 @@ class Membership(BaseModel):
     version: Literal[1] = 1
     name: str
     address: str
-    authority: str
-    certificate: str
+    authority: identity.CertificateText
+    certificate: identity.CertificateText
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,27 @@ class ClientFolder:
             raise InputError(f"{path} holds no client. Make one with `shieldwall client join`.") from None
         except ValidationError:
             raise InputError(f"{path / MEMBERSHIP_FILE} is damaged, or from a later release.") from None
+
+    def save(self) -> "ClientFolder":
+        write_atomically(self.path / MEMBERSHIP_FILE, self.membership.model_dump_json(indent=2).encode())
+        return self
+
+    def renewed(self, pem: bytes) -> "ClientFolder":
+        """The certificate must be the one in use in all but its dates, so that none can lock the site out."""
+        own, authority = (
+            x509.load_pem_x509_certificate(text.encode())
+            for text in (self.membership.certificate, self.membership.authority)
+        )
+        try:
+            new = x509.load_pem_x509_certificate(pem)
+            new.verify_directly_issued_by(authority)
+            alike = (new.subject, new.public_key()) == (own.subject, own.public_key())
+        except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion):
+            alike = False
+        if not (alike and new.not_valid_after_utc >= own.not_valid_after_utc):
+            raise ShieldwallError("What the coordinator sent is not a later certificate for this site's key.")
+        certificate = new.public_bytes(Encoding.PEM).decode()
+        return ClientFolder(self.path, self.membership.model_copy(update={"certificate": certificate})).save()
 
     @property
     def cache(self) -> Path:

@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from fl_client.contributions import HeldModel
 from fl_client.effects import StoreModel
-from fl_core.errors import InputError
+from fl_core.errors import ShieldwallError
 from fl_core.files import make_private_folder, write_atomically
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ def keep(cache: Path, model: StoreModel) -> None:
     try:
         make_private_folder(cache)
         write_atomically(cache / _FILE_NAME, content)
-    except (InputError, OSError) as error:
+    except ShieldwallError as error:
         log.warning("The model could not be kept, so a restart will download it again: %s", error)
 
 

@@ -4,13 +4,12 @@ import logging
 import math
 
 from fl_client.attendee import Attendee
-from fl_client.connection import Connection
 from fl_client.folder import ClientFolder
 from fl_client.keyholder import KeyHolder
 from fl_client.policy import Policy
 from fl_core import release
 from fl_core.errors import printable
-from fl_core.messages import PROTOCOL, Decrypted, Hello, Message
+from fl_core.messages import PROTOCOL, Decrypted, Hello, Message, Welcome
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +22,10 @@ class KeyHolderDaemon(Attendee):
     def _hello(self) -> Hello:
         return Hello(PROTOCOL, Policy().unit, Policy().delta, math.inf, release.version(), "key holder")
 
-    def _handle(self, connection: Connection, source: object, content: object) -> None:
+    def _begin(self, welcome: Welcome) -> None:
+        """It has no ledger, and no part in a round to leave."""
+
+    def _handle(self, source: object, content: object) -> None:
         for reply in self._holder.receive(content) if isinstance(content, Message) else []:
             if isinstance(reply, Decrypted):
                 what = f"group {reply.group} in round {reply.round} of job {printable(reply.job_id)}"
@@ -31,4 +33,4 @@ class KeyHolderDaemon(Attendee):
                     log.warning("Refused the sum of %s: %s", what, printable(reply.detail))
                 else:
                     log.info("Opened the sum of %s.", what)
-            connection.send(reply)
+            self._line.send(reply)

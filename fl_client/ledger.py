@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fl_client.policy import Policy
-from fl_core.errors import InputError
+from fl_core.errors import InputError, StorageError
 from fl_core.privacy.charges import Charge
 
 FILE_NAME = "ledger.sqlite"
@@ -95,6 +95,8 @@ class Ledger:
                 db.execute("PRAGMA synchronous = EXTRA")
                 yield db
         except (sqlite3.Error, ValidationError) as error:
+            if isinstance(error, sqlite3.OperationalError) and "disk" in str(error):
+                raise StorageError(f"Cannot write the ledger {self._path}: {error}. Make room on its disk.") from None
             cause = error if isinstance(error, sqlite3.Error) else "an entry is damaged, or from a later release"
             raise InputError(
                 f"Cannot use the ledger {self._path}: {cause}. If it is lost, join again with `fleet invite --replace`."

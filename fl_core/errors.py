@@ -51,6 +51,10 @@ class ConflictError(InputError):
     """The request is well formed, but the thing is in no state for it."""
 
 
+class StorageError(ShieldwallError):
+    """The disk is full or failing, or a stored file is damaged. Once that is mended, the same call can succeed."""
+
+
 class ProtocolError(ShieldwallError):
     """The other side asked for, or sent, something that it must not."""
 

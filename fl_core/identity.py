@@ -1,12 +1,14 @@
 """A client's long-lived key. The same P-256 key serves TLS and signs its part in a round."""
 
 import hashlib
+from typing import Annotated
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, utils
 from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
+from pydantic import AfterValidator
 
 from fl_core.errors import InputError
 
@@ -42,6 +44,17 @@ def validity(certificate_pem: bytes) -> tuple[float, float]:
     """From and until, in seconds since 1970."""
     certificate = x509.load_pem_x509_certificate(certificate_pem)
     return certificate.not_valid_before_utc.timestamp(), certificate.not_valid_after_utc.timestamp()
+
+
+def _checked_certificate(pem: str) -> str:
+    try:
+        validity(pem.encode())
+    except x509.InvalidVersion:
+        raise ValueError("not an X.509 certificate") from None
+    return pem
+
+
+CertificateText = Annotated[str, AfterValidator(_checked_certificate)]
 
 
 def fingerprint(public_key: bytes) -> str:

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from fl_core.addresses import split_address
 from fl_core.errors import InputError
-from fl_core.identity import NAME_PATTERN
+from fl_core.identity import NAME_PATTERN, CertificateText, key_from_pem
 
 _MAX_BYTES = 1 << 16
 
@@ -15,6 +15,11 @@ _MAX_BYTES = 1 << 16
 def _checked_address(address: str) -> str:
     split_address(address, "the invitation's address")
     return address
+
+
+def _checked_key(pem: str) -> str:
+    key_from_pem(pem.encode())
+    return pem
 
 
 class Invitation(BaseModel):
@@ -25,9 +30,9 @@ class Invitation(BaseModel):
     address: Annotated[str, AfterValidator(_checked_address)]
     expires: float
     replaces: bool
-    authority: str
-    certificate: str
-    key: str = Field(repr=False)
+    authority: CertificateText
+    certificate: CertificateText
+    key: Annotated[str, AfterValidator(_checked_key)] = Field(repr=False)
 
 
 def read_invitation(path: Path) -> Invitation:

@@ -5,7 +5,7 @@ from typing import Any
 
 from fl_core.errors import Reason
 
-PROTOCOL = 1
+OLDEST_PROTOCOL, PROTOCOL = 1, 1
 NO_VERSION = -1
 
 
@@ -26,12 +26,26 @@ class Hello(Message):
     lifetime_epsilon: float
     version: str = ""
     device: str = ""
+    oldest_protocol: int = OLDEST_PROTOCOL
+    conversation: bytes = b""
+    ledger_entries: int = 0
 
 
 @dataclass(frozen=True)
 class Welcome(Message):
     protocol: int
     ledger_entries: int
+    conversation: bytes
+
+
+@dataclass(frozen=True)
+class Goodbye(Message):
+    pass
+
+
+@dataclass(frozen=True)
+class Renewal(Message):
+    certificate: bytes
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class Account(BaseModel):
     """Over all jobs, at the site's δ. None if it is unbounded or not known."""
     unbounded: bool = False
     computed: bool = True
-    """False where the ledger is too varied to add up here."""
+    """False where the ledger cannot be added up here. The caveats say why."""
     lifetime_epsilon: float | None
     job: Engagement | None = None
     job_epsilons: dict[str, float] = {}

@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
-from typing import Literal
+from typing import Literal, cast
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -18,7 +18,8 @@ from fl_core.wire.settings import COORDINATOR_NAME
 
 Role = Literal["coordinator", "client", "invitation"]
 
-LIFETIME = timedelta(days=3650)
+CERTIFICATE_DAYS = 365
+_OWN_LIFETIME = timedelta(days=7300)
 # A device's clock may be behind the coordinator's.
 _BACKDATING = timedelta(days=1)
 _ISSUER = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Shieldwall federation")])
@@ -31,24 +32,27 @@ class Caller:
     role: str
     name: str
     public_key: bytes
+    expires_at: float
 
     @classmethod
     def from_pem(cls, pem: bytes) -> "Caller":
         certificate = x509.load_pem_x509_certificate(pem)
         subject = {attribute.oid: str(attribute.value) for attribute in certificate.subject}
         role, name = subject.get(NameOID.ORGANIZATIONAL_UNIT_NAME, ""), subject.get(NameOID.COMMON_NAME, "")
-        return cls(role, name, identity.public_bytes(certificate.public_key()))
+        return cls(role, name, identity.public_bytes(certificate.public_key()), identity.validity(pem)[1])
 
 
 @dataclass(frozen=True)
 class Authority:
     key: identity.PrivateKey = field(repr=False)
     certificate: bytes
+    lifetime: timedelta = timedelta(days=CERTIFICATE_DAYS)
+    """Of what it issues. Each is renewed halfway."""
 
     @classmethod
     def create(cls) -> "Authority":
         key = identity.generate_key()
-        builder = _builder(_ISSUER, key.public_key(), 2 * LIFETIME).add_extension(
+        builder = _builder(_ISSUER, key.public_key(), _OWN_LIFETIME).add_extension(
             x509.BasicConstraints(True, 0), critical=True
         )
         signs_certificates = x509.KeyUsage(
@@ -64,14 +68,19 @@ class Authority:
         )
         return cls(key, _signed(builder.add_extension(signs_certificates, critical=True), key))
 
-    def issue(self, role: Role, name: str, key: ec.EllipticCurvePublicKey, lifetime: timedelta = LIFETIME) -> bytes:
+    def issue(self, role: Role, name: str, key: ec.EllipticCurvePublicKey, lifetime: timedelta | None = None) -> bytes:
         """The subject is ours to set. Nothing is copied from a request but its key."""
         hosts = [COORDINATOR_NAME] if role == "coordinator" else []
-        return self._issue(role, name, key, lifetime, hosts)
+        return self._issue(role, name, key, lifetime or self.lifetime, hosts)
+
+    def renew(self, client: Caller) -> bytes:
+        """The key stays, and so does the fingerprint that peers have pinned."""
+        key = serialization.load_der_public_key(client.public_key)
+        return self.issue("client", client.name, cast(ec.EllipticCurvePublicKey, key))
 
     def issue_for_hosts(self, hosts: Sequence[str], key: ec.EllipticCurvePublicKey) -> bytes:
         """For the dashboard. Some browsers refuse a certificate that lasts longer than 825 days."""
-        return self._issue("coordinator", "dashboard", key, timedelta(days=800), hosts)
+        return self._issue("coordinator", "dashboard", key, min(self.lifetime, timedelta(days=800)), hosts)
 
     def _issue(
         self, role: Role, name: str, key: ec.EllipticCurvePublicKey, lifetime: timedelta, hosts: Sequence[str]

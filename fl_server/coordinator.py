@@ -64,7 +64,8 @@ class Coordinator:
         if self.round:
             phase, names = self.round.awaited
             what = "the sites' evaluation" if self.round.evaluates else f"round {self.round.number}"
-            return f"{what}: {_some(names)} still {phase}"
+            away = names - self._connected
+            return f"{what}: {_some(names)} still {phase}" + (f"; cut off: {_some(away)}" if away else "")
         if self.pacing.paused:
             return "an operator to resume it"
         available = len(self._available())
@@ -98,7 +99,7 @@ class Coordinator:
 
     @property
     def _lacks_holder(self) -> bool:
-        return self.job.keyholder is not None and self._holder is None
+        return self.job.keyholder is not None and (self._holder is None or self.job.keyholder not in self._connected)
 
     @property
     def _quarantined(self) -> dict[str, Suspicion]:
@@ -135,6 +136,11 @@ class Coordinator:
         self._holder = None if name == self.job.keyholder else self._holder
         self._next_look = -math.inf
         return self._settle(self.round.lose(name, reason, detail, now), now) if self.round else []
+
+    def reach(self, name: str, *, reachable: bool) -> None:
+        """A client that is cut off keeps its place in the open round, and is called to no other until it is back."""
+        (self._connected.add if reachable else self._connected.discard)(name)
+        self._next_look = -math.inf
 
     def receive(self, name: str, message: Message, now: float) -> list[Effect]:
         if isinstance(message, HolderKey) and name == self.job.keyholder:

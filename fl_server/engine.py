@@ -1,42 +1,39 @@
 """Runs the queue of jobs. One thread owns the state machine, fires its deadlines and carries out its effects.
 
 So heavy work stays off the event loop, and whatever is stored is on disk before the next send.
+After any failure the job starts again from the store, as it would after a crash, and says why meanwhile.
 """
 
-import functools
 import logging
 import math
 import queue
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal
 
-from fl_core.errors import Reason, ShieldwallError
-from fl_core.job import Job
+from fl_core.errors import Reason, ShieldwallError, StorageError
 from fl_core.messages import Member, Message, RoundClosed
 from fl_core.sizes import largest_upload
-from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
+from fl_core.wire.federation_pb2 import ClientFrame
 from fl_core.wire.frames import wire_size
 from fl_server.coordinator import Coordinator, is_evaluated
-from fl_server.effects import CloseEvaluation, CloseRound, Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
-from fl_server.records import JobStatus, Phase, Score
-from fl_server.store.jobs import JobStore
+from fl_server.effects import Effect, Evaluate, Finish, Send
+from fl_server.job_run import JobRun, Link
+from fl_server.records import JobStatus, Phase
+from fl_server.scoring import Scorer
+from fl_server.store.jobs import JobStore, StoredJob
 from fl_server.store.registry import Registry
 from fl_server.worker import Worker
 
 log = logging.getLogger(__name__)
 
-
-class Link(Protocol):
-    """One client's live connection."""
-
-    @property
-    def member(self) -> Member: ...
-
-    def send(self, message: Message) -> None: ...
+RETRY_SECONDS = 2
+# Each may cost the sites a round of their budget.
+MAX_MISHAPS = 3
 
 
 @dataclass(frozen=True)
@@ -50,25 +47,47 @@ class Activity:
     deadline: float | None = None
     """On the monotonic clock."""
 
+    @classmethod
+    def of(cls, machine: Coordinator) -> "Activity":
+        if machine.finished:
+            return cls(machine.job_id, True, "the last evaluation")
+        if (active := machine.round) is None:
+            return cls(machine.job_id, False, machine.waiting_for, machine.refusals)
+        number = None if active.evaluates else active.number
+        phase: Phase | Literal["evaluating"] = "evaluating" if active.evaluates else active.phase
+        return cls(machine.job_id, True, machine.waiting_for, machine.refusals, number, phase, active.deadline)
+
+
+@dataclass(frozen=True)
+class _Setback:
+    why: str
+    retry_at: float
+
 
 class Engine:
-    """Public methods may be called from any thread. Their futures complete once the engine has acted."""
+    """Public methods may be called from any thread. Their futures complete once the engine has acted, or has stopped."""
 
-    def __init__(self, jobs: JobStore, registry: Registry, worker: Worker) -> None:
+    def __init__(self, jobs: JobStore, registry: Registry, worker: Worker, keep_checkpoints: int) -> None:
         self.activity: Activity | None = None
         # Never lowered, so that a late upload for an earlier, larger job is discarded and not taken for an attack.
         self.upload_limit_bytes = 0
-        self._jobs, self._registry, self._worker = jobs, registry, worker
+        self._jobs, self._registry, self._keep_checkpoints = jobs, registry, keep_checkpoints
+        self._scorer = Scorer(jobs, worker)
         self._events: queue.Queue[tuple[float, Callable[[], None], Future[None]]] = queue.Queue()
-        self._evaluations = ThreadPoolExecutor(1, "evaluation")
-        self._unscored: set[tuple[str, int]] = set()
         self._stopping = threading.Event()
         self._links: dict[str, Link] = {}
-        self._current: Coordinator | None = None
-        self._bytes = {"upload_bytes": 0, "download_bytes": 0}
+        self._cut_off: set[str] = set()
+        self._job_id = ""
+        self._run: JobRun | None = None
+        self._unstored: JobRun | None = None
+        self._setback: _Setback | None = None
+        self._mishaps: Counter[str] = Counter()
 
     def connect(self, link: Link) -> Future[None]:
         return self._post(lambda: self._connect(link))
+
+    def reach(self, link: Link, *, reachable: bool) -> Future[None]:
+        return self._post(lambda: self._reach(link, reachable))
 
     def disconnect(self, link: Link, reason: Reason, detail: str) -> Future[None]:
         return self._post(lambda: self._disconnect(link, reason, detail))
@@ -77,7 +96,7 @@ class Engine:
         return self._post(lambda: self._receive(link, message))
 
     def enrol(self, member: Member) -> Future[None]:
-        return self._post(lambda: self._enrol(member))
+        return self._post(lambda: self._run.machine.enrol(member) if self._run else None)
 
     def look_at_queue(self) -> Future[None]:
         return self._post(self._start_next)
@@ -97,179 +116,166 @@ class Engine:
         return self._post(lambda: self._release(name))
 
     def evaluating(self, job_id: str) -> list[int]:
-        versions = {version for job, version in self._unscored.copy() if job == job_id}
-        if (current := self._current) and current.job_id == job_id and current.awaits_evaluation:
-            versions.add(current.progress.model.version)
+        versions = self._scorer.pending(job_id)
+        if (run := self._run) and run.machine.job_id == job_id and run.machine.awaits_evaluation:
+            versions.add(run.machine.progress.model.version)
         return sorted(versions)
 
     def stop(self) -> None:
         self._stopping.set()
-        self._post(lambda: None)
+        self._events.put((time.monotonic(), lambda: None, Future()))
 
     def run(self) -> None:
-        """Returns on `stop`. A failure to store raises: going on would announce what is not on disk."""
+        """Returns on `stop`."""
         try:
-            self._start_next()
+            self._attempt(self._start_next)
             while not self._stopping.is_set():
                 self._step()
         finally:
-            self._evaluations.shutdown(wait=False, cancel_futures=True)
+            self._scorer.stop()
+            while not self._events.empty():
+                self._events.get()[2].set_result(None)
 
     def _post(self, action: Callable[[], None]) -> Future[None]:
         done: Future[None] = Future()
         # Running, so that a caller who stops waiting cannot cancel it.
         done.set_running_or_notify_cancel()
-        self._events.put((time.monotonic(), action, done))
+        if self._stopping.is_set():
+            done.set_result(None)
+        else:
+            self._events.put((time.monotonic(), action, done))
         return done
 
     def _step(self) -> None:
-        deadline = self._current.deadline if self._current else math.inf
+        deadline = self._run.machine.deadline if self._run else self._setback.retry_at if self._setback else math.inf
         if self._events.empty() and deadline > time.monotonic():
-            self._publish()
+            self._attempt(self._publish)
         try:
-            arrived, action, done = self._events.get(timeout=min(max(0, deadline - time.monotonic()), 3600))
+            arrived, action, done = self._events.get(timeout=min(max(0, deadline - time.monotonic()), RETRY_SECONDS))
         except queue.Empty:
-            self._tick()
+            if time.monotonic() >= deadline:
+                self._attempt(self._tick)
             return
         # By arrival: a message that came in time counts, however busy this thread was.
         if arrived >= deadline:
-            self._tick()
-        action()
-        done.set_result(None)
+            self._attempt(self._tick)
+        if error := self._attempt(action):
+            done.set_exception(error)
+        else:
+            done.set_result(None)
+
+    def _attempt(self, action: Callable[[], None]) -> Exception | None:
+        try:
+            action()
+        except Exception as error:
+            self._set_back(error)
+            return error
+        return None
+
+    def _set_back(self, error: Exception) -> None:
+        stored = isinstance(error, StorageError)
+        why = str(error) if isinstance(error, ShieldwallError) else f"{type(error).__name__}; the log has the cause."
+        if self._setback is None:
+            log.error("Job %s is held up: %s", self._job_id, why, exc_info=None if stored else error)
+        self._mishaps[self._job_id] += not stored
+        if stored and self._run and self._run.holds_an_outcome:
+            self._unstored = self._run
+        self._unstored = self._unstored if stored else None
+        self._run, self._setback = None, _Setback(why, time.monotonic() + RETRY_SECONDS)
+        self._publish()
 
     def _tick(self) -> None:
-        if self._current:
-            self._carry_out(self._current, self._current.tick(time.monotonic()))
+        if self._run:
+            self._tell(lambda machine, now: machine.tick(now))
+        else:
+            self._start_next()
+
+    def _tell(self, event: Callable[[Coordinator, float], list[Effect]]) -> None:
+        if self._run:
+            self._run.carry_out(event(self._run.machine, time.monotonic()))
 
     def _publish(self) -> None:
-        if (current := self._current) is None:
-            self.activity = None
-        elif current.finished:
-            self.activity = Activity(current.job_id, True, "the last evaluation")
-        elif (active := current.round) is None:
-            self.activity = Activity(current.job_id, False, current.waiting_for, current.refusals)
+        if self._run:
+            self.activity = Activity.of(self._run.machine)
+        elif self._setback:
+            self.activity = Activity(self._job_id, False, f"the coordinator: {self._setback.why.rstrip('.')}")
         else:
-            self.activity = Activity(
-                current.job_id,
-                True,
-                current.waiting_for,
-                current.refusals,
-                round=None if active.evaluates else active.number,
-                phase="evaluating" if active.evaluates else active.phase,
-                deadline=active.deadline,
-            )
+            self.activity = None
 
     def _connect(self, link: Link) -> None:
-        if earlier := self._links.get(link.member.name):
-            self._disconnect(earlier, Reason.DISCONNECTED, "it connected again")
         self._links[link.member.name] = link
-        if self._current:
-            self._carry_out(self._current, self._current.connect(link.member))
+        self._cut_off.discard(link.member.name)
+        self._tell(lambda machine, _: machine.connect(link.member))
+
+    def _reach(self, link: Link, reachable: bool) -> None:
+        if self._links.get(name := link.member.name) is link:
+            (self._cut_off.discard if reachable else self._cut_off.add)(name)
+            if self._run:
+                self._run.machine.reach(name, reachable=reachable)
 
     def _disconnect(self, link: Link, reason: Reason, detail: str) -> None:
-        if self._links.get(link.member.name) is link:
-            del self._links[link.member.name]
-            if self._current:
-                self._carry_out(
-                    self._current, self._current.disconnect(link.member.name, time.monotonic(), reason, detail)
-                )
+        if self._links.get(name := link.member.name) is link:
+            del self._links[name]
+            self._tell(lambda machine, now: machine.disconnect(name, now, reason, detail))
 
     def _receive(self, link: Link, message: Message) -> None:
-        if self._current and self._links.get(link.member.name) is link:
-            self._bytes["upload_bytes"] += wire_size(message, ClientFrame)
-            self._carry_out(self._current, self._current.receive(link.member.name, message, time.monotonic()))
-
-    def _enrol(self, member: Member) -> None:
-        if (link := self._links.get(member.name)) and link.member != member:
-            self._disconnect(link, Reason.DISCONNECTED, "another device replaced it")
-        if self._current:
-            self._current.enrol(member)
+        if self._run and self._links.get(link.member.name) is link:
+            self._run.upload_bytes += wire_size(message, ClientFrame)
+            try:
+                self._tell(lambda machine, now: machine.receive(link.member.name, message, now))
+            except StorageError as error:
+                self._set_back(error)  # and not raised, since the sender is not at fault
 
     def _repace(self, job_id: str) -> None:
-        if self._current and self._current.job_id == job_id:
-            self._current.pace(self._jobs.get(job_id).pacing)
+        if self._run and self._job_id == job_id:
+            self._run.machine.pace(self._jobs.get(job_id).pacing)
             self._publish()
 
     def _expel(self, name: str) -> None:
         self._links.pop(name, None)
-        if self._current:
-            self._carry_out(self._current, self._current.expel(name, time.monotonic()))
+        self._tell(lambda machine, now: machine.expel(name, now))
 
     def _release(self, name: str) -> None:
-        if (current := self._current) and name in current.progress.reliability.quarantined:
-            self._jobs.add_release(current.job_id, name, current.progress.last_round)
-            current.release(name)
-            log.info("Job %s: %s is released from quarantine.", current.job_id, name)
+        if self._run and name in (machine := self._run.machine).progress.reliability.quarantined:
+            self._jobs.add_release(machine.job_id, name, machine.progress.last_round)
+            machine.release(name)
+            log.info("Job %s: %s is released from quarantine.", machine.job_id, name)
 
     def _end(self, job_id: str, status: JobStatus, detail: str) -> None:
         if self._jobs.end(job_id, status, detail):
             log.info("Job %s is %s%s.", job_id, status, detail and f": {detail}")
-        if self._current and self._current.job_id == job_id:
-            if open_round := self._current.round:
+        if self._job_id == job_id:
+            if self._run and (open_round := self._run.machine.round):
                 news = RoundClosed(job_id, open_round.number, committed=False)
-                self._carry_out(self._current, [Send(name, news) for name in open_round.record.selected])
-            self._current = None
-        self._start_next()
+                self._run.carry_out(Send(name, news) for name in open_round.record.selected)
+            self._run = self._unstored = None
+        self.look_at_queue()
 
     def _start_next(self) -> None:
-        if self._current or (stored := self._jobs.first_in_queue()) is None:
-            return
-        try:
-            progress = self._jobs.resume(stored.id)
-        except ShieldwallError as error:
-            self._end(stored.id, "failed", str(error))
-            return
-        log.info("Job %s starts from round %d of %d.", stored.id, progress.model.version, stored.job.rounds)
-        self.upload_limit_bytes = max(self.upload_limit_bytes, largest_upload(stored.job, progress.model.layout))
-        self._current = current = Coordinator(stored.id, stored.job, progress, self._registry.members())
-        current.pace(stored.pacing)
-        self._take_bytes()
-        effects: list[Effect] = [
-            Evaluate(version) for version in range(1, progress.model.version + 1) if is_evaluated(stored.job, version)
-        ]
-        self._carry_out(
-            current, effects + [effect for link in self._links.values() for effect in current.connect(link.member)]
+        if self._unstored:
+            self._unstored.carry_out()
+            self._unstored = None
+        if self._run is None and (stored := self._jobs.first_in_queue()):
+            self._job_id = stored.id
+            if self._setback and self._mishaps[stored.id] >= MAX_MISHAPS:
+                self._end(stored.id, "failed", f"the coordinator failed {MAX_MISHAPS} times: {self._setback.why}")
+            else:
+                self._start(stored)
+        self._setback = None
+
+    def _start(self, stored: StoredJob) -> None:
+        def finish(ending: Finish) -> None:
+            self._post(lambda: self._end(stored.id, ending.status, ending.detail))
+
+        job, progress = stored.job, self._jobs.resume(stored.id)
+        log.info("Job %s starts from round %d of %d.", stored.id, progress.model.version, job.rounds)
+        self.upload_limit_bytes = max(self.upload_limit_bytes, largest_upload(job, progress.model.layout))
+        machine = Coordinator(stored.id, job, progress, self._registry.members())
+        machine.pace(stored.pacing)
+        self._run = JobRun(machine, self._jobs, self._scorer, self._links, self._keep_checkpoints, finish)
+        self._run.carry_out(
+            Evaluate(version) for version in self._jobs.unscored(stored.id) if version and is_evaluated(job, version)
         )
-
-    def _carry_out(self, current: Coordinator, effects: list[Effect]) -> None:
-        for effect in effects:
-            match effect:
-                case Send(client, message) if client in self._links:
-                    self._bytes["download_bytes"] += wire_size(message, CoordinatorFrame)
-                    self._links[client].send(message)
-                case OpenRound():
-                    self._jobs.open_round(current.job_id, effect)
-                case CloseRound(record, model):
-                    record = record.model_copy(update=self._take_bytes())
-                    self._jobs.close_round(
-                        current.job_id, current.job, CloseRound(record, model), current.progress.reliability.suspicions
-                    )
-                    log.info("Job %s, %s", current.job_id, record.describe())
-                case OpenEvaluation():
-                    self._jobs.open_evaluation(current.job_id, effect)
-                case CloseEvaluation(evaluation):
-                    self._jobs.close_evaluation(current.job_id, evaluation.model_copy(update=self._take_bytes()))
-                    log.info("Job %s, %s", current.job_id, evaluation.describe())
-                case Evaluate(version) if self._worker.evaluation_data and not current.job.evaluates_at_clients:
-                    self._unscored.add((current.job_id, version))
-                    self._evaluations.submit(self._evaluate, current.job_id, current.job, version)
-                case Finish(status, detail):
-                    # Behind the evaluations, so that a job which has ended has its figures.
-                    self._evaluations.submit(self._post, functools.partial(self._end, current.job_id, status, detail))
-
-    def _take_bytes(self) -> dict[str, int]:
-        counted, self._bytes = self._bytes, dict.fromkeys(self._bytes, 0)
-        return counted
-
-    def _evaluate(self, job_id: str, job: Job, version: int) -> None:
-        """On the evaluation thread. Training goes on whatever happens here."""
-        try:
-            if not self._jobs.scores(job_id, between=(version, version)):
-                self._jobs.add_score(
-                    job_id, Score(version, *self._worker.evaluate(job, self._jobs.model_path(job_id, version)))
-                )
-        except Exception as error:
-            if not self._stopping.is_set():
-                log.error("Job %s: evaluating round %d failed: %s", job_id, version, error)
-        finally:
-            self._unscored.discard((job_id, version))
+        for name, link in self._links.items():
+            self._run.carry_out(machine.connect(link.member))
+            machine.reach(name, reachable=name not in self._cut_off)

@@ -1,22 +1,24 @@
 """The coordinator's state folder: its settings, its CA and its operator's token."""
 
+import json
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import Field
 
-from fl_core import identity
+from fl_core import documents, identity
 from fl_core.addresses import is_loopback, split_address
 from fl_core.errors import InputError
 from fl_core.files import locked, make_private_folder, write_atomically
-from fl_server.authority import Authority
+from fl_server.authority import CERTIFICATE_DAYS, Authority
 from fl_server.store.tokens import new_secret
 
 DEFAULT_HTTP = "127.0.0.1:8470"
 
 
-class Settings(BaseModel):
+class Settings(documents.Section):
     version: Literal[1] = 1
     advertise: str
     listen: str
@@ -24,6 +26,10 @@ class Settings(BaseModel):
     tls_certificate: Path | None = None
     """The dashboard's. Without one, the federation's own authority issues it."""
     tls_key: Path | None = None
+    certificate_days: float = Field(default=CERTIFICATE_DAYS, gt=0, le=3650)
+    resume_seconds: float = Field(default=60, ge=0, le=86400)
+    """How long a client that is cut off keeps its place in a round."""
+    keep_checkpoints: int = Field(default=50, ge=1)
 
     @property
     def serves_tls(self) -> bool:
@@ -87,16 +93,22 @@ class ServerFolder:
 
     @classmethod
     def open(cls, path: Path) -> "ServerFolder":
+        file = path / "server.json"
         try:
-            return cls(path, Settings.model_validate_json((path / "server.json").read_bytes()).check())
+            document = json.loads(file.read_bytes())
         except FileNotFoundError:
             raise InputError(f"{path} holds no coordinator. Make one with `shieldwall server init`.") from None
-        except ValidationError:
-            raise InputError(f"{path / 'server.json'} is damaged, or from a later release.") from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{file} is not JSON: {error}.") from None
+        if isinstance(document, dict) and document.get("version", 1) != 1:
+            raise InputError(f"{file} is from a later release of Shieldwall. Upgrade this one.")
+        return cls(path, documents.validate(Settings, document, str(file)).check())
 
     def authority(self) -> Authority:
         key = identity.key_from_pem((self.path / "authority.key").read_bytes())
-        return Authority(key, (self.path / "authority.crt").read_bytes())
+        return Authority(
+            key, (self.path / "authority.crt").read_bytes(), timedelta(days=self.settings.certificate_days)
+        )
 
     @property
     def token_file(self) -> Path:

@@ -15,6 +15,8 @@ class Presence:
     last_contact: float = field(default_factory=time.time)
     version: str = ""
     device: str = ""
+    certificate_expires_at: float = 0.0
+    """Of the certificate that it connected with. This alone is not its own word."""
     vitals: Heartbeat = field(default_factory=Heartbeat)
 
     def note(self, message: object) -> None:

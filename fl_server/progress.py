@@ -1,6 +1,7 @@
 """All that a job needs in order to carry on after a restart. It is rebuilt from the stored records."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fl_core.job import Job
@@ -25,6 +26,13 @@ class Progress:
     last_evaluation: int = 0
     evaluation_tries: Counter[int] = field(default_factory=Counter)
     evaluated: set[int] = field(default_factory=set)
+
+    def replay(self, job: Job, rounds: Iterable[RoundRecord], evaluations: Iterable[EvaluationRecord]) -> "Progress":
+        for record in rounds:
+            self.count(record, job)
+        for evaluation in evaluations:
+            self.count_evaluation(evaluation)
+        return self
 
     def count(self, record: RoundRecord, job: Job) -> None:
         self.standings.observe(record, job.aggregation)

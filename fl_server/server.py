@@ -9,22 +9,17 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import grpc
-
-from fl_core import identity
 from fl_core.errors import InputError
 from fl_core.feasibility import require_feasible
-from fl_core.files import locked
+from fl_core.files import locked, remove_partial_files
 from fl_core.job import Job
 from fl_core.messages import Answer, Offer
-from fl_core.wire.federation_pb2_grpc import add_FederationServicer_to_server
-from fl_core.wire.settings import COORDINATOR_NAME, SERVER_OPTIONS
 from fl_server.advice import require_workable
 from fl_server.assessment import TYPICAL_RECORDS, Assessment, assess_layout
-from fl_server.authority import Authority
 from fl_server.engine import Engine
 from fl_server.folder import ServerFolder
 from fl_server.global_model import GlobalModel
+from fl_server.port import open_port
 from fl_server.records import ENDED
 from fl_server.service import FederationService
 from fl_server.store.accounts import Accounts
@@ -35,6 +30,7 @@ from fl_server.store.jobs import JobStore
 from fl_server.store.registry import Registry
 from fl_server.store.tokens import Tokens
 from fl_server.store.uploads import Uploads
+from fl_server.switchboard import Switchboard
 from fl_server.worker import Worker
 
 
@@ -49,7 +45,7 @@ class Server:
     audit: AuditLog
     folder: ServerFolder
     engine: Engine
-    service: FederationService
+    switchboard: Switchboard
     worker: Worker
     engine_ended: asyncio.Future[None]
     """Completes early only if the engine failed. The server must then stop."""
@@ -63,7 +59,7 @@ class Server:
         model = GlobalModel.initial(*await asyncio.to_thread(self.worker.first_model, job, init_file))
         await asyncio.to_thread(require_feasible, job, parameters=model.layout.parameters)
         job_id = secrets.token_hex(6)
-        answers = await self.service.poll(Offer(job_id, job.to_json()))
+        answers = await self.switchboard.poll(Offer(job_id, job.to_json()))
         await asyncio.to_thread(self.jobs.add, job_id, job, model)
         self.engine.look_at_queue()
         return job_id, answers
@@ -97,13 +93,14 @@ class Server:
 @asynccontextmanager
 async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]:
     with locked(folder.path):
-        database, authority = open_database(folder.path), folder.authority()
-        jobs, registry = (JobStore(database, folder.path), Registry(database, authority, folder.settings.advertise))
+        remove_partial_files(folder.path, folder.path / "uploads", *folder.path.glob("checkpoints/*"))
+        database, authority, settings = open_database(folder.path), folder.authority(), folder.settings
+        jobs, registry = JobStore(database, folder.path), Registry(database, authority, settings.advertise)
         tokens, accounts, stopping = Tokens(database), Accounts(database, registry, jobs), threading.Event()
         tokens.keep_local(folder.token_file)
-        engine = Engine(jobs, registry, worker)
-        service = FederationService(registry, engine)
-        port = _listen(folder.settings.listen, authority, service)
+        engine = Engine(jobs, registry, worker, settings.keep_checkpoints)
+        switchboard = Switchboard(registry, engine, settings.resume_seconds)
+        port = open_port(settings.listen, authority, FederationService(registry, authority, switchboard))
         ended = None
         try:
             await asyncio.to_thread(worker.check_data)
@@ -121,7 +118,7 @@ async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]
                 AuditLog(database),
                 folder,
                 engine,
-                service,
+                switchboard,
                 worker,
                 ended,
             )
@@ -132,22 +129,7 @@ async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]
             if ended:
                 await asyncio.wait([ended])
             await port.stop(None)
-            await service.settle()
+            await switchboard.settle()
             worker.stop()
             database.dispose()
         ended.result()
-
-
-def _listen(address: str, authority: Authority, service: FederationService) -> grpc.aio.Server:
-    """The TLS key is made at each start and never stored: clients trust the CA, not the key."""
-    key = identity.generate_key()
-    pair = (identity.key_to_pem(key), authority.issue("coordinator", COORDINATOR_NAME, key.public_key()))
-    port = grpc.aio.server(options=SERVER_OPTIONS)
-    add_FederationServicer_to_server(service, port)
-    try:
-        port.add_secure_port(
-            address, grpc.ssl_server_credentials([pair], authority.certificate, require_client_auth=True)
-        )
-    except RuntimeError:
-        raise InputError(f"Cannot listen on {address}. Free the port, or change `listen` in server.json.") from None
-    return port

@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 from pydantic import BaseModel
 
-from fl_client.channel import channel_of, explain
+from fl_client.channel import channel_of, clock_problem, day, explain
 from fl_client.effects import Train
 from fl_client.folder import ClientFolder
 from fl_client.learner import TorchLearner
@@ -23,9 +23,10 @@ from fl_core.learning.dataset import TOKEN_NUMBER, Dataset
 from fl_core.learning.devices import device_name, pick_device
 from fl_core.learning.readers import Sources
 from fl_core.learning.survey import survey
-from fl_core.messages import PROTOCOL
+from fl_core.messages import OLDEST_PROTOCOL, PROTOCOL
 from fl_core.privacy.events import Gaussian
 from fl_core.randomness import SecureRandom
+from fl_core.wire import versions
 from fl_core.wire.federation_pb2 import CheckRequest
 from fl_core.wire.federation_pb2_grpc import FederationStub
 from shieldwall.daemon import SiteData
@@ -95,17 +96,15 @@ class Checkup:
             with channel_of(self._folder) as channel:
                 reply = FederationStub(channel).Check(CheckRequest(), timeout=_TIMEOUT_SECONDS)
         except grpc.RpcError as error:
-            return "failed", explain(error, own.address)
+            return "failed", explain(error, own.address, own.certificate)
         self._clock_gap = time.time() - reply.time
-        if reply.protocol != PROTOCOL:
-            return "failed", f"The coordinator speaks protocol {reply.protocol}, and this client {PROTOCOL}."
-        until = time.strftime("%Y-%m-%d", time.gmtime(identity.validity(own.certificate.encode())[1]))
+        versions.agree(client=(OLDEST_PROTOCOL, PROTOCOL), coordinator=(reply.oldest_protocol, reply.protocol))
+        until = day(identity.validity(own.certificate.encode())[1])
         return "ok", f"{own.address} admits {own.name}. Its certificate lasts until {until}."
 
     def _check_clock(self) -> Verdict:
-        start, end = identity.validity(self._folder.membership.certificate.encode())
-        if not start <= time.time() <= end:
-            return "failed", "By this clock the site's certificate is not valid. Set the clock, or join again."
+        if problem := clock_problem(self._folder.membership.certificate):
+            return "failed", problem
         if self._clock_gap is None:
             return "warning", "It cannot be compared without the coordinator."
         words = f"{abs(self._clock_gap):.0f} s from the coordinator's."

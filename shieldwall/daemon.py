@@ -14,7 +14,7 @@ from fl_client.policy import load_policy
 from fl_client.reloading import RelistingLearner, ReloadingLearner
 from fl_client.telemetry import JETSON_MAX_CELSIUS, Sensors, Thermostat
 from fl_core.errors import InputError
-from fl_core.files import locked
+from fl_core.files import locked, remove_partial_files
 from fl_core.learning.images.photos import Photos
 from fl_core.learning.readers import Source, open_data, open_evaluation_data
 
@@ -53,6 +53,7 @@ def run_site(
     """Returns on SIGINT or SIGTERM."""
     folder, thermostat = ClientFolder.open(client_dir), _thermostat(max_celsius)
     with locked(client_dir):
+        remove_partial_files(client_dir, folder.cache)
         policy = load_policy(policy_file) if policy_file else folder.ledger().policy()
         unused = [data.open(folder.cache)]
 

@@ -15,6 +15,7 @@ _ERRORS = {
     411: "The body has no Content-Length.",
     413: "The body is too large.",
     422: "The request is refused.",
+    429: "There have been too many requests.",
 }
 # The bearer scheme is for the OpenAPI document. The guard enforces it.
 BEARER = Depends(HTTPBearer(auto_error=False))

@@ -11,7 +11,7 @@ from dashboard.context import TheServer
 from dashboard.site.rendering import ROWS, PageNumber, Pager, render
 from dashboard.views import current_job, job_view
 from fl_core.protections import attack_words, protections
-from fl_server.records import ENDED, phases_of
+from fl_server.records import ENDED, RoundRecord, phases_of
 from fl_server.server import Server
 from fl_server.store.jobs import StoredJob
 
@@ -25,7 +25,7 @@ _RECENT_ROUNDS = 10
 def overview(request: Request, server: TheServer) -> Response:
     if stored := current_job(server):
         return job_page(stored.id, request, server)
-    return render(request, "start", clients=len(server.registry.members()), connected=len(server.service.connections))
+    return render(request, "start", clients=len(server.registry.members()), connected=len(server.switchboard.connected))
 
 
 @router.get("/jobs")
@@ -61,9 +61,9 @@ def job_page(id: str, request: Request, server: TheServer) -> Response:
         measured=bool(server.worker.evaluation_data or stored.job.evaluates_at_clients),
         suspicions=stored.suspicions,
         refusers=refusers,
-        connected=len(server.service.connections),
+        connected=len(server.switchboard.connected),
         spending=server.accounts.most_spent_on(id),
-        rounds=server.jobs.rounds(id, after=max(0, totals.last_round - _RECENT_ROUNDS))[::-1],
+        rounds=_latest_rounds(server, id, 0, _RECENT_ROUNDS),
         **_charts(server, stored),
     )
 
@@ -84,10 +84,13 @@ def _charts(server: Server, stored: StoredJob) -> dict[str, charts.Figure]:
 
 @router.get("/jobs/{id}/rounds")
 def rounds_page(id: str, request: Request, server: TheServer, page: PageNumber = 1) -> Response:
-    view, pager = job_view(server, server.jobs.get(id)), Pager(page, server.history.totals(id).last_round)
-    newest = pager.total - pager.offset
-    rounds = server.jobs.rounds(id, after=max(0, newest - ROWS), limit=min(ROWS, newest))
-    return render(request, "rounds", job=view, rounds=rounds[::-1], pager=pager)
+    view, pager = job_view(server, server.jobs.get(id)), Pager(page, server.history.round_count(id))
+    return render(request, "rounds", job=view, rounds=_latest_rounds(server, id, pager.offset, ROWS), pager=pager)
+
+
+def _latest_rounds(server: Server, job_id: str, offset: int, limit: int) -> list[RoundRecord]:
+    numbers = server.history.latest_rounds(job_id, offset=offset, limit=limit)
+    return server.jobs.rounds(job_id, after=min(numbers, default=1) - 1, limit=len(numbers))[::-1]
 
 
 @router.get("/jobs/{id}/rounds/{number}")
@@ -101,5 +104,5 @@ def round_page(id: str, number: Annotated[int, Path(ge=1, le=2**53)], request: R
         job=job_view(server, server.jobs.get(id)),
         round=record,
         groups=groups,
-        has_next=bool(server.jobs.rounds(id, after=number, limit=1)),
+        neighbours=server.history.neighbours(id, number),
     )

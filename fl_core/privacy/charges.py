@@ -13,6 +13,7 @@ from fl_core.tally import is_evaluation
 
 JOB_ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
 MAX_ROUND = 2**53
+LOST_ROUNDS = "lost"
 
 
 class Charge(BaseModel):
@@ -56,6 +57,24 @@ class Charge(BaseModel):
         if self.unit == "client" and all(isinstance(event, Skellam) for event in self.events):
             return [event.doubled() for event in self.events if isinstance(event, Skellam)]
         return None
+
+
+def unknown_spending(now: float) -> Charge:
+    """Stands for rounds of which no record is left. It has no noise, so it leaves both accounts unbounded."""
+    return Charge(
+        id="f" * 32,
+        time=now,
+        job_id=LOST_ROUNDS,
+        job_name="Rounds of which no record is left",
+        spec_digest="",
+        round=1,
+        values=1,
+        masked=False,
+        unit=None,
+        events=(),
+        planned_turns=1,
+        verified=False,
+    )
 
 
 def spent(charges: Iterable[Charge], account: Unit, delta: float) -> float:

@@ -44,7 +44,9 @@ class Statement(BaseModel):
     rounds_with_shared_noise: int
     rounds_with_unpinned_peers: int
     computed: bool = True
-    """False where the coordinator's copy is past its limit, and the figures are to be had only at the site."""
+    """False where the coordinator's copy is past its limit or incomplete. Only the site has the figures then."""
+    incomplete: bool = False
+    """The coordinator's copy may lack entries, as it does after a restore until the site connects."""
     jobs: list[JobSpending]
 
 
@@ -71,8 +73,10 @@ def statement(client: str, charges: Sequence[Charge], *, unit: Unit, delta: floa
 
 def caveats(own: Statement) -> Iterator[str]:
     """What its figures rest on, besides the site's own machine."""
-    if not own.computed:
-        yield "Its ledger is too varied to add up here. Ask the site for its own report."
+    if own.incomplete:
+        yield "The copy of its ledger here may lack rounds, until it next connects. Ask the site for its own report."
+    elif not own.computed:
+        yield "Its ledger is too long or too varied to add up here. Ask the site for its own report."
     if own.history_unverified:
         yield (
             "It replaced another device without that one's ledger. Its earlier history is unverified, "

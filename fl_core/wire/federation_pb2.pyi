@@ -10,12 +10,14 @@ class CheckRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class CheckReply(_message.Message):
-    __slots__ = ("protocol", "time")
+    __slots__ = ("protocol", "oldest_protocol", "time")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     protocol: int
+    oldest_protocol: int
     time: float
-    def __init__(self, protocol: _Optional[int] = ..., time: _Optional[float] = ...) -> None: ...
+    def __init__(self, protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., time: _Optional[float] = ...) -> None: ...
 
 class EnrolRequest(_message.Message):
     __slots__ = ("certificate_request",)
@@ -24,16 +26,19 @@ class EnrolRequest(_message.Message):
     def __init__(self, certificate_request: _Optional[bytes] = ...) -> None: ...
 
 class EnrolReply(_message.Message):
-    __slots__ = ("certificate", "ledger_entries")
+    __slots__ = ("certificate", "ledger_entries", "ledger_incomplete")
     CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
     LEDGER_ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_INCOMPLETE_FIELD_NUMBER: _ClassVar[int]
     certificate: bytes
     ledger_entries: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, certificate: _Optional[bytes] = ..., ledger_entries: _Optional[_Iterable[str]] = ...) -> None: ...
+    ledger_incomplete: bool
+    def __init__(self, certificate: _Optional[bytes] = ..., ledger_entries: _Optional[_Iterable[str]] = ..., ledger_incomplete: bool = ...) -> None: ...
 
 class ClientFrame(_message.Message):
-    __slots__ = ("attachment_sizes", "chunk", "hello", "heartbeat", "ledger_copy", "answer", "model_request", "ready", "refusal", "advert", "shares", "upload", "confirmation", "unmask_reply", "holder_key", "decrypted")
+    __slots__ = ("attachment_sizes", "received", "chunk", "hello", "heartbeat", "ledger_copy", "answer", "model_request", "ready", "refusal", "advert", "shares", "upload", "confirmation", "unmask_reply", "holder_key", "decrypted", "goodbye")
     ATTACHMENT_SIZES_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
@@ -49,7 +54,9 @@ class ClientFrame(_message.Message):
     UNMASK_REPLY_FIELD_NUMBER: _ClassVar[int]
     HOLDER_KEY_FIELD_NUMBER: _ClassVar[int]
     DECRYPTED_FIELD_NUMBER: _ClassVar[int]
+    GOODBYE_FIELD_NUMBER: _ClassVar[int]
     attachment_sizes: _containers.RepeatedScalarFieldContainer[int]
+    received: int
     chunk: bytes
     hello: Hello
     heartbeat: Heartbeat
@@ -65,11 +72,13 @@ class ClientFrame(_message.Message):
     unmask_reply: UnmaskReply
     holder_key: HolderKey
     decrypted: Decrypted
-    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., chunk: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., ledger_copy: _Optional[_Union[LedgerCopy, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., model_request: _Optional[_Union[ModelRequest, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., advert: _Optional[_Union[Advert, _Mapping]] = ..., shares: _Optional[_Union[Shares, _Mapping]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ..., unmask_reply: _Optional[_Union[UnmaskReply, _Mapping]] = ..., holder_key: _Optional[_Union[HolderKey, _Mapping]] = ..., decrypted: _Optional[_Union[Decrypted, _Mapping]] = ...) -> None: ...
+    goodbye: Goodbye
+    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., received: _Optional[int] = ..., chunk: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., ledger_copy: _Optional[_Union[LedgerCopy, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., model_request: _Optional[_Union[ModelRequest, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., advert: _Optional[_Union[Advert, _Mapping]] = ..., shares: _Optional[_Union[Shares, _Mapping]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ..., unmask_reply: _Optional[_Union[UnmaskReply, _Mapping]] = ..., holder_key: _Optional[_Union[HolderKey, _Mapping]] = ..., decrypted: _Optional[_Union[Decrypted, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ...) -> None: ...
 
 class CoordinatorFrame(_message.Message):
-    __slots__ = ("attachment_sizes", "chunk", "welcome", "offer", "plan", "assignment", "roster", "peer_shares", "survivors", "unmask_request", "round_closed", "encrypt_request", "decrypt_request")
+    __slots__ = ("attachment_sizes", "received", "chunk", "welcome", "offer", "plan", "assignment", "roster", "peer_shares", "survivors", "unmask_request", "round_closed", "encrypt_request", "decrypt_request", "renewal")
     ATTACHMENT_SIZES_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
@@ -82,7 +91,9 @@ class CoordinatorFrame(_message.Message):
     ROUND_CLOSED_FIELD_NUMBER: _ClassVar[int]
     ENCRYPT_REQUEST_FIELD_NUMBER: _ClassVar[int]
     DECRYPT_REQUEST_FIELD_NUMBER: _ClassVar[int]
+    RENEWAL_FIELD_NUMBER: _ClassVar[int]
     attachment_sizes: _containers.RepeatedScalarFieldContainer[int]
+    received: int
     chunk: bytes
     welcome: Welcome
     offer: Offer
@@ -95,31 +106,50 @@ class CoordinatorFrame(_message.Message):
     round_closed: RoundClosed
     encrypt_request: EncryptRequest
     decrypt_request: DecryptRequest
-    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., chunk: _Optional[bytes] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ..., peer_shares: _Optional[_Union[PeerShares, _Mapping]] = ..., survivors: _Optional[_Union[Survivors, _Mapping]] = ..., unmask_request: _Optional[_Union[UnmaskRequest, _Mapping]] = ..., round_closed: _Optional[_Union[RoundClosed, _Mapping]] = ..., encrypt_request: _Optional[_Union[EncryptRequest, _Mapping]] = ..., decrypt_request: _Optional[_Union[DecryptRequest, _Mapping]] = ...) -> None: ...
+    renewal: Renewal
+    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., received: _Optional[int] = ..., chunk: _Optional[bytes] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ..., peer_shares: _Optional[_Union[PeerShares, _Mapping]] = ..., survivors: _Optional[_Union[Survivors, _Mapping]] = ..., unmask_request: _Optional[_Union[UnmaskRequest, _Mapping]] = ..., round_closed: _Optional[_Union[RoundClosed, _Mapping]] = ..., encrypt_request: _Optional[_Union[EncryptRequest, _Mapping]] = ..., decrypt_request: _Optional[_Union[DecryptRequest, _Mapping]] = ..., renewal: _Optional[_Union[Renewal, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "unit", "delta", "lifetime_epsilon", "version", "device")
+    __slots__ = ("protocol", "oldest_protocol", "unit", "delta", "lifetime_epsilon", "version", "device", "conversation", "ledger_entries")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     UNIT_FIELD_NUMBER: _ClassVar[int]
     DELTA_FIELD_NUMBER: _ClassVar[int]
     LIFETIME_EPSILON_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    CONVERSATION_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_ENTRIES_FIELD_NUMBER: _ClassVar[int]
     protocol: int
+    oldest_protocol: int
     unit: str
     delta: float
     lifetime_epsilon: float
     version: str
     device: str
-    def __init__(self, protocol: _Optional[int] = ..., unit: _Optional[str] = ..., delta: _Optional[float] = ..., lifetime_epsilon: _Optional[float] = ..., version: _Optional[str] = ..., device: _Optional[str] = ...) -> None: ...
+    conversation: bytes
+    ledger_entries: int
+    def __init__(self, protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., unit: _Optional[str] = ..., delta: _Optional[float] = ..., lifetime_epsilon: _Optional[float] = ..., version: _Optional[str] = ..., device: _Optional[str] = ..., conversation: _Optional[bytes] = ..., ledger_entries: _Optional[int] = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("protocol", "ledger_entries")
+    __slots__ = ("protocol", "ledger_entries", "conversation")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     LEDGER_ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    CONVERSATION_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     ledger_entries: int
-    def __init__(self, protocol: _Optional[int] = ..., ledger_entries: _Optional[int] = ...) -> None: ...
+    conversation: bytes
+    def __init__(self, protocol: _Optional[int] = ..., ledger_entries: _Optional[int] = ..., conversation: _Optional[bytes] = ...) -> None: ...
+
+class Goodbye(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Renewal(_message.Message):
+    __slots__ = ("certificate",)
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    certificate: bytes
+    def __init__(self, certificate: _Optional[bytes] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
     __slots__ = ("phase", "temperature_celsius", "power_watts", "memory_used_bytes", "memory_total_bytes")

@@ -62,7 +62,8 @@ class FederationServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Attend(self, request_iterator, context):
-        """A client's one long-lived connection. It opens with Hello and Welcome.
+        """A client's one long-lived connection. It opens with Hello and Welcome, and may carry on the
+        conversation of an earlier one that broke.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

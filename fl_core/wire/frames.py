@@ -12,16 +12,32 @@ from fl_core.errors import ProtocolError, Reason, printable
 from fl_core.messages import Message
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 
-CHUNK_BYTES = 1 << 20
+# A broken connection loses the chunk that is under way, so a poor link needs them small.
+CHUNK_BYTES = 1 << 18
 
 Frame = TypeVar("Frame", ClientFrame, CoordinatorFrame)
 
 
 def to_frames(message: Message, frame: type[Frame]) -> Iterator[Frame]:
-    yield _first_frame(message, frame)
+    return (frame_at(message, frame, index) for index in range(frame_count(message)))
+
+
+def frame_count(message: Message) -> int:
+    return 1 + sum(map(_chunk_count, _attachments(message)))
+
+
+def frame_at(message: Message, frame: type[Frame], index: int) -> Frame:
+    if index == 0:
+        return _first_frame(message, frame)
     for attachment in _attachments(message):
-        for start in range(0, len(attachment), CHUNK_BYTES):
-            yield frame(chunk=attachment[start : start + CHUNK_BYTES])
+        if index <= _chunk_count(attachment):
+            return frame(chunk=attachment[(index - 1) * CHUNK_BYTES : index * CHUNK_BYTES])
+        index -= _chunk_count(attachment)
+    raise IndexError("the message has fewer frames")
+
+
+def _chunk_count(attachment: bytes) -> int:
+    return -(-len(attachment) // CHUNK_BYTES)
 
 
 def wire_size(message: Message, frame: type[Frame]) -> int:

@@ -1,24 +1,37 @@
-"""A job's checkpoint files: every committed model, and the codec's and the optimiser's history for the latest."""
+"""A job's checkpoint files: its committed models, and the codec's and the optimiser's history for the latest."""
 
 import dataclasses
 import hashlib
+import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
-from fl_core.errors import ShieldwallError
-from fl_core.files import make_private_folder, write_atomically
+from fl_core.errors import StorageError
+from fl_core.files import make_private_folder, storing, write_atomically
 from fl_core.job import Job
 from fl_core.model_file import read_model, serialise_model
 from fl_server.global_model import GlobalModel
 
 _MOMENT = "moment."
+# For the database, so that operators can still steer and sites still connect.
+SPARE_BYTES = 64 << 20
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, state_folder: Path, job_id: str) -> None:
+        self._folder = state_folder / "checkpoints" / job_id
+
+    def require_room(self, version: int) -> None:
+        """For the one after `version`, before sites spend their budget on it. An optimiser's first is the larger."""
+        last = [path for kind in ("model", "history") if (path := self.path(kind, version)).exists()]
+        needed = SPARE_BYTES + 2 * sum(path.stat().st_size for path in last)
+        if last and (free := shutil.disk_usage(self._folder).free) < needed:
+            raise StorageError(
+                f"The disk of {self._folder} has {free / 1e6:,.0f} MB free, and a round needs {needed / 1e6:,.0f} MB."
+            )
 
     def write(self, job: Job, model: GlobalModel) -> dict[str, str]:
         """Returns the hashes for the row that will commit it. Until then the files mean nothing."""
@@ -35,7 +48,7 @@ class Checkpoints:
             "history": safetensors.numpy.save(history, {"shieldwall_history": "1"}),
         }
         for kind, content in contents.items():
-            write_atomically(self._path(kind, model.version), content)
+            write_atomically(self.path(kind, model.version), content)
         return {f"{kind}_sha256": hashlib.sha256(content).hexdigest() for kind, content in contents.items()}
 
     def read(self, version: int, *, model_sha256: str, history_sha256: str) -> GlobalModel:
@@ -47,13 +60,28 @@ class Checkpoints:
         return dataclasses.replace(model, control=history.get("control"), moments=moments)
 
     def verified(self, kind: str, version: int, sha256: str) -> Path:
-        path = self._path(kind, version)
-        if not path.exists() or hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
-            raise ShieldwallError(f"The checkpoint {path} is missing or damaged. Restore it from a backup.")
+        path = self.path(kind, version)
+        if not is_intact(path, sha256):
+            raise StorageError(f"The checkpoint {path} is missing or damaged. Put back a copy of it from a backup.")
         return path
 
-    def drop_history(self, version: int) -> None:
-        self._path("history", version).unlink(missing_ok=True)
+    def keep_only(self, versions: Collection[int]) -> None:
+        """It goes by the files that are there, so it also takes what an earlier crash left behind."""
+        kept = {self.path("history", max(versions)), *(self.path("model", version) for version in versions)}
+        for path in set(self._folder.glob("*-*.safetensors")) - kept:
+            with storing(path):
+                path.unlink()
 
-    def _path(self, kind: str, version: int) -> Path:
+    def path(self, kind: str, version: int) -> Path:
         return self._folder / f"{kind}-{version:06}.safetensors"
+
+
+def is_intact(path: Path, sha256: str) -> bool:
+    digest = hashlib.sha256()
+    try:
+        with path.open("rb") as file:
+            while piece := file.read(1 << 20):
+                digest.update(piece)
+    except OSError:
+        return False
+    return digest.hexdigest() == sha256

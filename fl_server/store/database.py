@@ -1,6 +1,7 @@
 """Opens the coordinator's database, and brings it up to date."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,14 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import Connection, event
 
-from fl_core.errors import InputError
+from fl_core.errors import InputError, StorageError
 
 Database = sqlalchemy.Engine
+FILE_NAME = "state.sqlite"
 
 
 def open_database(folder: Path) -> Database:
-    path = folder / "state.sqlite"
+    path = folder / FILE_NAME
     path.touch(mode=0o600)
     database = sqlalchemy.create_engine(
         sqlalchemy.URL.create("sqlite", database=str(path)), connect_args={"timeout": 60}
@@ -36,9 +38,14 @@ def open_database(folder: Path) -> Database:
     return database
 
 
-def writing(database: Database) -> AbstractContextManager[Connection]:
+@contextmanager
+def writing(database: Database) -> Iterator[Connection]:
     """A transaction that holds the write lock from its start, so that what it reads stays true."""
-    return database.execution_options(writes=True).begin()
+    try:
+        with database.execution_options(writes=True).begin() as connection:
+            yield connection
+    except sqlalchemy.exc.OperationalError as error:
+        raise StorageError(f"Cannot write {database.url.database}: {error.orig}.") from None
 
 
 def _configure(connection: Any, _: object) -> None:

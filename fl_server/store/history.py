@@ -39,6 +39,8 @@ class Checkpoint(BaseModel):
     clean_accuracy: float | None
     robust_accuracy: float | None
     mse: float | None
+    pruned: bool
+    """Its file has been deleted."""
 
 
 @dataclass(frozen=True)
@@ -93,10 +95,28 @@ class History:
 
     def checkpoints(self, job_id: str, *, offset: int, limit: int) -> list[Checkpoint]:
         row = checkpoints.c
-        query = select(row.version, row.model_sha256.label("sha256"), row.clean_accuracy, row.robust_accuracy, row.mse)
+        query = select(
+            row.version, row.model_sha256.label("sha256"), row.clean_accuracy, row.robust_accuracy, row.mse, row.pruned
+        )
         with self._database.connect() as db:
             found = db.execute(query.where(row.job_id == job_id).order_by(row.version).offset(offset).limit(limit))
             return [Checkpoint.model_validate(one, from_attributes=True) for one in found]
+
+    def latest_rounds(self, job_id: str, *, offset: int = 0, limit: int) -> list[int]:
+        """Their numbers, newest first. A restore leaves a gap in them."""
+        query = select(rounds.c.round).where(rounds.c.job_id == job_id).order_by(rounds.c.round.desc())
+        with self._database.connect() as db:
+            return list(db.scalars(query.offset(offset).limit(limit)))
+
+    def round_count(self, job_id: str) -> int:
+        with self._database.connect() as db:
+            return db.execute(select(func.count()).where(rounds.c.job_id == job_id)).scalar_one()
+
+    def neighbours(self, job_id: str, number: int) -> tuple[int | None, int | None]:
+        row = rounds.c
+        with self._database.connect() as db:
+            before = db.scalar(select(func.max(row.round)).where(row.job_id == job_id, row.round < number))
+            return before, db.scalar(select(func.min(row.round)).where(row.job_id == job_id, row.round > number))
 
     def attendance(self) -> dict[str, Attendance]:
         with self._database.connect() as db:

@@ -5,8 +5,8 @@ either the whole round, or a round that is still `running` and is abandoned on t
 """
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,9 @@ class StoredJob:
     suspicions: list[Suspicion]
 
 
+KEPT_EVERY = 100
 _SUSPICIONS = TypeAdapter(list[Suspicion])
+_SCORES = select(*(checkpoints.c[field.name] for field in fields(Score))).where(IS_SCORED)
 
 
 class _StoredGroups(BaseModel):
@@ -117,16 +119,15 @@ class JobStore:
                 select(checkpoints).where(checkpoints.c.job_id == job_id).order_by(checkpoints.c.version.desc())
             )
             row = db.execute(newest_first.limit(1)).one()
+        self._files(job_id).require_room(row.version)
         model = self._files(job_id).read(row.version, model_sha256=row.model_sha256, history_sha256=row.history_sha256)
         progress = Progress(
             model, _StoredGroups.model_validate_json(groups).groups, reliability=self.reliability(job_id)
         )
-        job = self.get(job_id).job
-        for record in self.rounds(job_id):
-            progress.count(record, job)
-        for evaluation in self.evaluations(job_id):
-            progress.count_evaluation(evaluation)
-        return progress
+        return progress.replay(self.get(job_id).job, self.rounds(job_id), self.evaluations(job_id))
+
+    def require_room(self, job_id: str, version: int) -> None:
+        self._files(job_id).require_room(version)
 
     def reliability(self, job_id: str) -> Reliability:
         job, found = self.get(job_id).job, Reliability()
@@ -174,16 +175,35 @@ class JobStore:
             )
 
     def close_round(self, job_id: str, job: Job, closing: CloseRound, suspicions: Sequence[Suspicion] = ()) -> None:
-        model, files = closing.model, self._files(job_id)
-        hashes = files.write(job, model) if model else {}
+        model = closing.model
+        hashes = self._files(job_id).write(job, model) if model else {}
         with writing(self._database) as db:
             _replace_record(db, job_id, closing.record)
             _store_suspicions(db, job_id, suspicions)
             count_attendance(db, closing.record)
             if model:
                 db.execute(insert(checkpoints).values(job_id=job_id, version=model.version, **hashes))
-        if model:
-            files.drop_history(model.version - 1)
+
+    def prune(self, job_id: str, job: Job, *, latest: int, spared: Collection[int] = ()) -> None:
+        """Keeps that many of the latest models, every hundredth, the best, and those in `spared`."""
+        row = checkpoints.c
+        there = (row.job_id == job_id) & ~row.pruned
+        with self._database.connect() as db:
+            versions = list(db.scalars(select(row.version).where(there).order_by(row.version)))
+            scores = [Score(*values) for values in db.execute(_SCORES.where(there).order_by(row.version))]
+        kept = {*versions[-latest:], *spared, *(version for version in versions if version % KEPT_EVERY == 0)}
+        kept |= {best_of(scores, job).version} if scores else set()
+        if doomed := set(versions) - kept:
+            with writing(self._database) as db:
+                db.execute(update(checkpoints).where(there, row.version.in_(doomed)).values(pruned=True))
+        self._files(job_id).keep_only(kept)
+
+    def unscored(self, job_id: str) -> list[int]:
+        """The versions that have a file and no score."""
+        row = checkpoints.c
+        query = select(row.version).where(row.job_id == job_id, ~row.pruned, ~IS_SCORED).order_by(row.version)
+        with self._database.connect() as db:
+            return list(db.scalars(query))
 
     def rounds(self, job_id: str, *, after: int = 0, limit: int | None = None) -> list[RoundRecord]:
         query = select(rounds.c.record).where(rounds.c.job_id == job_id, rounds.c.round > after)
@@ -204,30 +224,31 @@ class JobStore:
 
     def scores(self, job_id: str, *, between: tuple[int, int] | None = None) -> list[Score]:
         row = checkpoints.c
-        query = select(row.version, row.clean_accuracy, row.robust_accuracy, row.mse).order_by(row.version)
+        query = _SCORES.order_by(row.version)
         if between:
             query = query.where(row.version.between(*between))
         with self._database.connect() as db:
-            return [Score(*values) for values in db.execute(query.where(row.job_id == job_id, IS_SCORED))]
+            return [Score(*values) for values in db.execute(query.where(row.job_id == job_id))]
 
     def latest_score(self, job_id: str) -> Score | None:
         row = checkpoints.c
-        query = (
-            select(row.version, row.clean_accuracy, row.robust_accuracy, row.mse).order_by(row.version.desc()).limit(1)
-        )
+        query = _SCORES.order_by(row.version.desc()).limit(1)
         with self._database.connect() as db:
-            found = db.execute(query.where(row.job_id == job_id, IS_SCORED)).first()
+            found = db.execute(query.where(row.job_id == job_id)).first()
         return Score(*found) if found else None
 
     def model_path(self, job_id: str, version: int) -> Path:
-        query = select(checkpoints.c.model_sha256).where(
-            checkpoints.c.job_id == job_id, checkpoints.c.version == version
-        )
+        query = select(checkpoints).where(checkpoints.c.job_id == job_id, checkpoints.c.version == version)
         with self._database.connect() as db:
-            sha256 = db.scalar(query)
-        if sha256 is None:
+            row = db.execute(query).first()
+        if row is None:
             raise NotFoundError(f"The job has committed {self.get(job_id).rounds_completed} rounds, not {version}.")
-        return self._files(job_id).verified("model", version, sha256)
+        if row.pruned:
+            raise NotFoundError(
+                f"The model of round {version} has been pruned. The latest ones are kept, "
+                f"and the best, and every {KEPT_EVERY}th."
+            )
+        return self._files(job_id).verified("model", version, row.model_sha256)
 
     def best_version(self, job_id: str) -> int:
         if not (scores := self.scores(job_id)):
@@ -238,7 +259,7 @@ class JobStore:
         return best_of(scores, self.get(job_id).job).version
 
     def _files(self, job_id: str) -> Checkpoints:
-        return Checkpoints(self._folder / "checkpoints" / job_id)
+        return Checkpoints(self._folder, job_id)
 
     def _select(
         self, *conditions: Any, offset: int = 0, limit: int | None = None, newest_first: bool = False

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Connection, delete, func, select, update
+from sqlalchemy import Connection, Update, delete, func, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from fl_core import identity
@@ -18,6 +18,7 @@ from fl_core.privacy.charges import Charge
 from fl_core.privacy.events import Unit
 from fl_core.privacy.statement import Statement, statement
 from fl_server.authority import Authority, Caller, requested_key
+from fl_server.presence import Presence
 from fl_server.store.database import Database, writing
 from fl_server.store.schema import clients, invitations, ledger_entries
 
@@ -25,6 +26,7 @@ MAX_INVITATION_SECONDS = 365 * 86400
 MAX_LEDGER_ENTRIES = 1_000_000
 # Each distinct charge of each job costs a convolution, and a client chooses what its copy holds.
 MAX_LEDGER_VARIETY = 500
+MAX_ENTRIES_ADDED_UP = 100_000
 REVOKED = "The coordinator's operator has revoked this client."
 
 
@@ -41,6 +43,7 @@ class Enrolment:
     last_contact: float | None
     version: str
     device: str
+    certificate_expires_at: float
 
 
 class Registry:
@@ -87,6 +90,7 @@ class Registry:
             Member(caller.name, identity.public_bytes(key)),
             invitations.c.public_key == caller.public_key,
         )
+        certificate = self._authority.issue("client", member.name, key)
         with writing(self._database) as db:
             invitation = db.execute(
                 select(invitations).where(this_invitation, invitations.c.name == caller.name)
@@ -99,7 +103,8 @@ class Registry:
             elif not invitation.enrolled_key == member.public_key == _key_of(db, member.name):
                 raise NotAdmittedError("This invitation has been used. Ask for another.")
             _require_current(db, member)
-        return member, self._authority.issue("client", member.name, key)
+            db.execute(_this_device(member).values(certificate_expires_at=identity.validity(certificate)[1]))
+        return member, certificate
 
     def members(self) -> list[Member]:
         with self._database.connect() as db:
@@ -136,24 +141,21 @@ class Registry:
                 .values(revoked_at=time.time())
             )
 
-    def note_contact(self, member: Member, when: float, *, version: str, device: str) -> None:
+    def note_contact(self, member: Member, seen: Presence) -> None:
+        columns = ("last_contact", "version", "device", "certificate_expires_at")
         with writing(self._database) as db:
-            this_device = update(clients).where(clients.c.public_key == member.public_key)
-            db.execute(this_device.values(last_contact=when, version=version, device=device))
+            db.execute(_this_device(member).values({name: getattr(seen, name) for name in columns}))
 
     def require_current(self, member: Member) -> None:
         with self._database.connect() as db:
             _require_current(db, member)
 
-    def greet(self, member: Member, *, unit: Unit, delta: float, cap: float | None) -> int:
+    def greet(self, member: Member, *, unit: Unit, delta: float, cap: float | None, entries: int) -> int:
         """Notes the site's budget, and returns how many of its ledger's entries are here."""
         with writing(self._database) as db:
             _require_current(db, member)
-            db.execute(
-                update(clients)
-                .where(clients.c.name == member.name)
-                .values(unit=unit, delta=delta, lifetime_epsilon=cap, revision=clients.c.revision + 1)
-            )
+            budget = {"unit": unit, "delta": delta, "lifetime_epsilon": cap, "declared_entries": entries}
+            db.execute(_this_device(member).values(**budget, revision=clients.c.revision + 1))
             return _entry_count(db, member.name)
 
     def mirror(self, member: Member, charges: Iterable[Charge]) -> None:
@@ -167,15 +169,21 @@ class Registry:
                 db.execute(entry.on_conflict_do_nothing())
             db.execute(update(clients).where(clients.c.name == member.name).values(revision=clients.c.revision + 1))
 
-    def ledger(self, name: str) -> list[str]:
+    def ledger(self, name: str, *, offset: int = 0, limit: int | None = None) -> list[str]:
         query = (
             select(ledger_entries.c.entry).where(ledger_entries.c.client == name).order_by(ledger_entries.c.position)
         )
         with self._database.connect() as db:
-            return list(db.scalars(query))
+            return list(db.scalars(query.offset(offset).limit(limit)))
+
+    def has_whole_ledger(self, name: str) -> bool:
+        with self._database.connect() as db:
+            declared = db.scalar(select(clients.c.declared_entries).where(clients.c.name == name))
+            return declared is not None and _entry_count(db, name) >= declared
 
     def charges(self, name: str) -> list[Charge]:
-        return list(map(Charge.model_validate_json, self.ledger(name)))
+        """At most one more than is added up, so that no client's ledger can fill the memory."""
+        return list(map(Charge.model_validate_json, self.ledger(name, limit=MAX_ENTRIES_ADDED_UP + 1)))
 
     def statements(self, *, offset: int = 0, limit: int | None = None) -> list[Statement]:
         with self._database.connect() as db:
@@ -187,9 +195,11 @@ class Registry:
             row = db.execute(select(clients).where(clients.c.name == name)).one()
         budget = {"unit": row.unit, "delta": row.delta, "cap": row.lifetime_epsilon}
         variety = len({(charge.job_id, event) for charge in charges for event in charge.events})
-        if variety <= MAX_LEDGER_VARIETY:
+        small = variety <= MAX_LEDGER_VARIETY and len(charges) <= MAX_ENTRIES_ADDED_UP
+        if small and row.declared_entries is not None and len(charges) >= row.declared_entries:
             return statement(name, charges, **budget)
         unknown: dict[str, Any] = {"computed": False, "epsilon_spent": None, "epsilon_remaining": None, "accounts": {}}
+        unknown["incomplete"] = small
         unknown["unbounded"] = any(charge.events_for(row.unit) is None for charge in charges)
         return statement(name, [], **budget).model_copy(update=unknown)
 
@@ -209,8 +219,17 @@ def _key_of(db: Connection, name: str) -> bytes | None:
     return db.scalar(select(clients.c.public_key).where(clients.c.name == name))
 
 
+def _this_device(member: Member) -> Update:
+    return update(clients).where(clients.c.public_key == member.public_key)
+
+
 def _require_current(db: Connection, member: Member) -> None:
-    if _key_of(db, member.name) != member.public_key:
+    if (key := _key_of(db, member.name)) is None:
+        raise NotAdmittedError(
+            f"It has no record of '{member.name}', and may have been restored from a backup. "
+            "Ask for a new invitation, and join with --ledger."
+        )
+    if key != member.public_key:
         raise NotAdmittedError(f"This device is no longer '{member.name}': another has replaced it.")
     if db.scalar(select(clients.c.revoked_at).where(clients.c.name == member.name)) is not None:
         raise NotAdmittedError(REVOKED)

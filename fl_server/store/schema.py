@@ -18,6 +18,9 @@ clients = Table(
     Column("last_contact", Float),
     Column("version", Text, nullable=False, server_default=""),
     Column("device", Text, nullable=False, server_default=""),
+    Column("certificate_expires_at", Float, nullable=False, server_default="0"),
+    # How many entries the site last said that its ledger has. Null from a restore until it says so again.
+    Column("declared_entries", Integer, server_default="0"),
     # Counts the changes to its ledger and budget, so that a stale account can be told.
     Column("revision", Integer, nullable=False, server_default="0"),
 )
@@ -94,6 +97,8 @@ checkpoints = Table(
     Column("clean_accuracy", Float),
     Column("robust_accuracy", Float),
     Column("mse", Float),
+    # The row outlives the file, for the sake of its scores.
+    Column("pruned", Boolean, nullable=False, server_default="0"),
 )
 
 IS_SCORED = checkpoints.c.clean_accuracy.is_not(None) | checkpoints.c.mse.is_not(None)

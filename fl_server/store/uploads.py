@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fl_core.errors import InputError, NotFoundError
-from fl_core.files import make_private_folder
+from fl_core.files import make_private_folder, storing
 
 MAX_BYTES = 4_250_000_000
 SHA256_PATTERN = r"^[0-9a-f]{64}$"
@@ -29,7 +29,7 @@ class Uploads:
         """Gives a function that takes the chunks. The file counts only once it is whole, and has that hash."""
         make_private_folder(self._folder)
         digest = hashlib.sha256()
-        with tempfile.TemporaryDirectory(".partial", dir=self._folder) as staging:
+        with storing(self._folder), tempfile.TemporaryDirectory(".partial", ".", self._folder) as staging:
             with (staged := Path(staging) / "model").open("wb") as file:
 
                 def add(chunk: bytes) -> None:

@@ -37,6 +37,7 @@ def join(
     """Make this site's key, and enrol it with the coordinator."""
     from fl_client import enrolment
     from fl_core.invitation import read_invitation
+    from fl_core.privacy.charges import LOST_ROUNDS
 
     folder = enrolment.join(read_invitation(invitation), client_dir, earlier_ledger=ledger)
     remark(f"Joined as {folder.membership.name}, with the fingerprint {folder.fingerprint()}.")
@@ -44,6 +45,11 @@ def join(
         unverified = sum(not charge.verified for charge in charges)
         remark(
             f"Inherited the charges for {len(charges)} rounds, {unverified} of them on the coordinator's word alone."
+        )
+    if any(charge.job_id == LOST_ROUNDS for charge in charges):
+        remark(
+            "The coordinator's copy of the ledger may lack rounds, so this site counts as having spent without bound. "
+            "If its own ledger can be found, do not run this folder: join again with --ledger."
         )
     if folder.ledger().history_unverified() and not ledger:
         remark("The earlier device's policy is not inherited. Give it to `client run` with --policy.")

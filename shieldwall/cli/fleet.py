@@ -83,7 +83,8 @@ def revoke(
     name: Annotated[str, Argument(help="The client's name.")], server_dir: MaybeServerDir = None, url: Url = None
 ) -> None:
     """Cut a client's device off for good, and withdraw its unused invitation."""
+    from shieldwall.cli.stopped import StoppedCoordinator
     from shieldwall.remote import Remote
 
-    Remote.find(server_dir, url).revoke(name)
+    (StoppedCoordinator.find(server_dir, url) or Remote.find(server_dir, url)).revoke(name)
     remark(f"{name} is revoked.")

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
+from fl_core.errors import ShieldwallError
 from shieldwall.cli.options import LogJson, ServerDir
 from shieldwall.cli.output import log_as_json, remark
 
-app = Typer(help="Set up and run the coordinator.", no_args_is_help=True)
+app = Typer(help="Set up, run and back up the coordinator.", no_args_is_help=True)
 
 
 @app.command()
@@ -48,3 +49,35 @@ def run(
     if log_json:
         log_as_json()
     run_coordinator(ServerFolder.open(server_dir), eval_data)
+
+
+@app.command()
+def backup(
+    server_dir: ServerDir,
+    out: Annotated[Path, Option(help="A new zip file. It holds the CA's key, so keep it private.")],
+) -> None:
+    """Copy the coordinator's whole state, while it runs or not."""
+    from fl_server.backup import back_up
+    from fl_server.folder import ServerFolder
+
+    folder = ServerFolder.open(server_dir)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if damaged := back_up(folder, out):
+        files = "".join(f"\n  - {file}" for file in damaged)
+        raise ShieldwallError(f"Wrote {out}, but without these checkpoints, which are missing or damaged:{files}")
+    remark(f"Wrote {out}. It holds the CA's key, so keep it private.")
+
+
+@app.command()
+def restore(
+    backup: Annotated[Path, Argument(metavar="FILE", help="What `server backup` wrote.")], server_dir: ServerDir
+) -> None:
+    """Make a new state folder from a backup."""
+    from fl_server.restore import restore
+
+    restored = restore(backup, server_dir)
+    remark(f"Restored {server_dir} as of {restored.made_at}. Tokens and unused invitations must be made again.")
+    remark(f"It admits {', '.join(restored.clients) or 'no client'}.")
+    remark("If any of them has been revoked or replaced since, run `shieldwall fleet revoke` before `server run`.")
+    if restored.jobs:
+        remark(f"These jobs will carry on: {', '.join(restored.jobs)}.")

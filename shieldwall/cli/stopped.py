@@ -1,4 +1,4 @@
-"""Invitations and tokens are wanted before the coordinator first runs. Then they go straight to its folder."""
+"""Invitations, tokens and revocations are wanted before the coordinator runs. Then they go straight to its folder."""
 
 from pathlib import Path
 
@@ -27,6 +27,10 @@ class StoppedCoordinator:
         invitation = self._registry.invite(name, seconds=seconds, replace=replace)
         self._audit.add(None, "invite client", name, "to replace its device" if replace else "")
         return invitation
+
+    def revoke(self, name: str) -> None:
+        self._registry.revoke(name)
+        self._audit.add(None, "revoke client", name)
 
     def create_token(self, name: str, role: Role) -> NewToken:
         token = self._tokens.create(name, role)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import json
 import subprocess
 import sys
 import threading
@@ -77,6 +78,12 @@ class Federation(contextlib.ExitStack):
         self.folder = ServerFolder.create(root / "coordinator", advertise=port, http=http)
         self.url = f"http://{http}"
         self.remote = Remote(self.url, self.folder.operator_token(), patience_seconds=60)
+
+    def configure(self, **settings):
+        file = self.folder.path / "server.json"
+        file.write_text(json.dumps(json.loads(file.read_text()) | settings, default=str))
+        self.folder = ServerFolder.open(self.folder.path)
+        return self
 
     def serve_in_thread(self, parameters=PARAMETERS, worker=None):
         loop, stop = asyncio.new_event_loop(), asyncio.Event()

@@ -112,7 +112,7 @@ def test_the_dashboard_serves_tls(stopped, tmp_path, monkeypatch, given):
     settings, trusted = stopped.folder.settings, stopped.folder.path / "authority.crt"
     if given:
         other, key, trusted = Authority.create(), identity.generate_key(), tmp_path / "other.crt"
-        settings.tls_certificate, settings.tls_key = tmp_path / "own.crt", tmp_path / "own.key"
+        settings = stopped.configure(tls_certificate=tmp_path / "own.crt", tls_key=tmp_path / "own.key").folder.settings
         settings.tls_certificate.write_bytes(other.issue_for_hosts(["127.0.0.1"], key.public_key()) + other.certificate)
         settings.tls_key.write_bytes(identity.key_to_pem(key))
         trusted.write_bytes(other.certificate)

@@ -21,6 +21,7 @@ HELLO = m.Hello(m.PROTOCOL, "record", 1e-5, 1.0)
 def attend(channel, *messages, frames=()):
     """How the coordinator ends a connection that sends these and hangs up."""
     sent = [*(frame for message in messages for frame in to_frames(message, ClientFrame)), *frames]
+    sent += to_frames(m.Goodbye(), ClientFrame)
     with channel, pytest.raises(grpc.RpcError) as ended:
         list(FederationStub(channel).Attend(iter(sent), timeout=30))
     return ended.value.code().name
@@ -60,7 +61,7 @@ def test_only_an_enrolled_key_with_our_certificate_gets_in(federation):
 @pytest.mark.parametrize(
     ("messages", "frames", "code"),
     [
-        ([m.Hello(2, "record", 1e-5, 1.0)], [], "FAILED_PRECONDITION"),
+        ([m.Hello(3, "record", 1e-5, 1.0, oldest_protocol=2)], [], "FAILED_PRECONDITION"),
         ([m.Hello(1, "record", float("nan"), 1.0)], [], "INVALID_ARGUMENT"),
         ([m.Ready("job", 1)], [], "INVALID_ARGUMENT"),
         ([HELLO, m.LedgerCopy(("{}",))], [], "INVALID_ARGUMENT"),

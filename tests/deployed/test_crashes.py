@@ -48,7 +48,8 @@ def test_a_killed_coordinator_carries_on_from_its_last_round_and_daemons_come_ba
     assert coordinator.wait(60) == 0
 
 
-def test_a_daemon_killed_at_any_point_has_paid_for_all_that_left_and_its_ledger_never_falls(federation):
+def test_a_daemon_killed_at_any_point_has_paid_for_all_that_left_and_its_ledger_never_falls(stopped):
+    federation = stopped.configure(resume_seconds=0).serve_in_thread()
     folders, remote = [federation.join(name) for name in names(4)], federation.remote
     for folder in folders[1:]:
         federation.run_daemon(folder)

@@ -18,13 +18,13 @@ class Doomed(Daemon):
     countdown = itertools.count(int(sys.argv[2]) if sys.argv[2:] else -1, -1)
     armed = False
 
-    def _carry_out(self, connection, effects):
+    def _carry_out(self, effects):
         for effect in effects:
             self.armed = self.armed or isinstance(effect, StoreCharge)
             if self.armed and next(self.countdown) == 0:
                 time.sleep(0.05)  # lets all that was sent arrive, which is the worst case for the ledger
                 os.kill(os.getpid(), signal.SIGKILL)
-            super()._carry_out(connection, [effect])
+            super()._carry_out([effect])
 
 
 if __name__ == "__main__":

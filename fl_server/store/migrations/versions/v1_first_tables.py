@@ -20,6 +20,8 @@ def upgrade() -> None:
         Column("last_contact", Float),
         Column("version", Text, nullable=False, server_default=""),
         Column("device", Text, nullable=False, server_default=""),
+        Column("certificate_expires_at", Float, nullable=False, server_default="0"),
+        Column("declared_entries", Integer, server_default="0"),
         Column("revision", Integer, nullable=False, server_default="0"),
     )
     op.create_table(
@@ -81,6 +83,7 @@ def upgrade() -> None:
         Column("clean_accuracy", Float),
         Column("robust_accuracy", Float),
         Column("mse", Float),
+        Column("pruned", Boolean, nullable=False, server_default="0"),
     )
     op.create_table(
         "releases",

@@ -1,0 +1,20 @@
+"""A limit on a rate, which lets a burst through."""
+
+import time
+
+
+class Allowance:
+    def __init__(self, *, burst: int, per_second: float) -> None:
+        self._burst, self._per_second = burst, per_second
+        self._left, self._since = float(burst), time.monotonic()
+
+    def earn(self, amount: float) -> None:
+        self._left = min(self._left + amount, self._burst)
+
+    def spend(self) -> bool:
+        """False if nothing is left."""
+        now = time.monotonic()
+        self.earn((now - self._since) * self._per_second)
+        self._since, allowed = now, self._left >= 1
+        self._left -= allowed
+        return allowed

@@ -1,0 +1,87 @@
+"""One job under way: its state machine, and the carrying out of that machine's effects."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from fl_core.messages import Member, Message
+from fl_core.wire.federation_pb2 import CoordinatorFrame
+from fl_core.wire.frames import wire_size
+from fl_server.coordinator import Coordinator
+from fl_server.effects import CloseEvaluation, CloseRound, Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
+from fl_server.scoring import Scorer
+from fl_server.store.jobs import JobStore
+
+log = logging.getLogger(__name__)
+
+
+class Link(Protocol):
+    """One client's conversation."""
+
+    @property
+    def member(self) -> Member: ...
+
+    def send(self, message: Message) -> None: ...
+
+
+@dataclass
+class JobRun:
+    machine: Coordinator
+    jobs: JobStore
+    scorer: Scorer
+    links: Mapping[str, Link]
+    keep_checkpoints: int
+    finish: Callable[[Finish], object]
+    upload_bytes: int = 0
+    download_bytes: int = 0
+    _undone: deque[Effect] = field(default_factory=deque)
+
+    @property
+    def holds_an_outcome(self) -> bool:
+        """Sites have paid for it, and it is not on disk. `carry_out` tries again."""
+        return bool(self._undone) and isinstance(self._undone[0], CloseRound | CloseEvaluation)
+
+    def carry_out(self, effects: Iterable[Effect] = ()) -> None:
+        """In order. If storing fails, nothing after it is done: that would announce what is not on disk."""
+        self._undone += effects
+        committed = False
+        while self._undone:
+            self._do(self._undone[0])
+            committed |= isinstance(self._undone.popleft(), CloseRound)
+        if committed:
+            job_id = self.machine.job_id
+            self.jobs.prune(job_id, self.machine.job, latest=self.keep_checkpoints, spared=self.scorer.pending(job_id))
+
+    def _do(self, effect: Effect) -> None:
+        job_id, job, progress = self.machine.job_id, self.machine.job, self.machine.progress
+        match effect:
+            case Send(client, message) if client in self.links:
+                self.download_bytes += wire_size(message, CoordinatorFrame)
+                self.links[client].send(message)
+            case OpenRound():
+                self.jobs.require_room(job_id, progress.model.version)
+                self.jobs.open_round(job_id, effect)
+            case CloseRound(record, model):
+                record = record.model_copy(update=self._traffic)
+                self.jobs.close_round(job_id, job, CloseRound(record, model), progress.reliability.suspicions)
+                self._closed(record.describe())
+            case OpenEvaluation():
+                self.jobs.open_evaluation(job_id, effect)
+            case CloseEvaluation(evaluation):
+                self.jobs.close_evaluation(job_id, evaluation.model_copy(update=self._traffic))
+                self._closed(evaluation.describe())
+            case Evaluate(version):
+                self.scorer.add(job_id, job, version)
+            case Finish() as ending:
+                # Behind the evaluations, so that a job which has ended has its figures.
+                self.scorer.afterwards(lambda: self.finish(ending))
+
+    @property
+    def _traffic(self) -> dict[str, int]:
+        return {"upload_bytes": self.upload_bytes, "download_bytes": self.download_bytes}
+
+    def _closed(self, words: str) -> None:
+        self.upload_bytes = self.download_bytes = 0
+        log.info("Job %s, %s", self.machine.job_id, words)

@@ -1,0 +1,88 @@
+"""The coordinator's end of one client's conversation. The engine sends to this, whichever connection carries it."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+import grpc
+
+from fl_core.errors import Reason
+from fl_core.messages import Goodbye, Heartbeat, Member, Message, Plan, Welcome
+from fl_core.wire.conversation import Conversation
+from fl_core.wire.federation_pb2 import CoordinatorFrame
+from fl_server.allowance import Allowance
+from fl_server.connection import Connection, HungUpError
+from fl_server.presence import Presence
+
+# A plan may be as large as the model.
+MAX_UNREAD, MAX_UNREAD_PLANS = 1000, 3
+_ANSWERS_TO_A_MESSAGE = 4
+
+
+class Line:
+    def __init__(
+        self, member: Member, allowance: Allowance, end: Callable[["Line", HungUpError, Reason], None]
+    ) -> None:
+        self.member, self.presence = member, Presence()
+        self.conversation = Conversation(CoordinatorFrame, secrets.token_bytes(16))
+        self.connection: Connection | None = None
+        self._allowance, self._end, self._loop = allowance, end, asyncio.get_running_loop()
+        self._more_to_say = asyncio.Event()
+        self._handling: asyncio.Future[None] | None = None
+        self._last_call: asyncio.TimerHandle | None = None
+
+    def send(self, message: Message) -> None:
+        """From any thread."""
+        self._loop.call_soon_threadsafe(self._add, message)
+
+    def attach(self, connection: Connection | None, farewell: HungUpError) -> None:
+        """Any earlier connection is cut, with those words."""
+        if self.connection:
+            self.connection.cut(farewell)
+        if self._last_call:
+            self._last_call.cancel()
+        self.connection = connection
+
+    def wait_for_return(self, why: HungUpError, seconds: float) -> None:
+        self.attach(None, why)
+        self._last_call = self._loop.call_later(seconds, self._end, self, why, Reason.DISCONNECTED)
+
+    async def speak(self, connection: Connection, welcome: Welcome) -> NoReturn:
+        await connection.write(self.conversation.aside(welcome))
+        while True:
+            self._more_to_say.clear()
+            while (frame := self.conversation.next_frame()) is not None:
+                await connection.write(frame)
+            await self._more_to_say.wait()
+            connection.require_open()
+
+    async def listen(
+        self, connection: Connection, handle: Callable[[Message], asyncio.Future[None]], limit: Callable[[], int]
+    ) -> NoReturn:
+        while True:
+            if self._handling:
+                # The back-pressure: one message at a time. It counts as received, so a break must not cancel it.
+                await asyncio.shield(self._handling)
+            frame = await connection.read()
+            self.presence.last_contact = time.time()
+            if not (frame.HasField("chunk") or self._allowance.spend()):
+                raise HungUpError(grpc.StatusCode.RESOURCE_EXHAUSTED, "the client is over its limit of messages")
+            message = self.conversation.take(frame, limit_bytes=limit())
+            if isinstance(message, Goodbye):
+                raise HungUpError(grpc.StatusCode.CANCELLED, "it has stopped")
+            if isinstance(message, Heartbeat):
+                self.presence.note(message)
+            elif message:
+                self._handling = handle(message)
+
+    def _add(self, message: Message) -> None:
+        unread = [*self.conversation.unconfirmed, message]
+        if len(unread) > MAX_UNREAD or sum(isinstance(one, Plan) for one in unread) > MAX_UNREAD_PLANS:
+            why = HungUpError(grpc.StatusCode.RESOURCE_EXHAUSTED, "the client is too far behind with what it is sent")
+            self._end(self, why, Reason.DISCONNECTED)
+        else:
+            self.conversation.add(message)
+            self._allowance.earn(_ANSWERS_TO_A_MESSAGE)
+            self._more_to_say.set()

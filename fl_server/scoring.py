@@ -1,0 +1,46 @@
+"""Evaluates committed models on the coordinator's own data, on a thread of its own, while training goes on."""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from fl_core.job import Job
+from fl_server.records import Score
+from fl_server.store.jobs import JobStore
+from fl_server.worker import Worker
+
+log = logging.getLogger(__name__)
+
+
+class Scorer:
+    def __init__(self, jobs: JobStore, worker: Worker) -> None:
+        self._jobs, self._worker = jobs, worker
+        self._thread = ThreadPoolExecutor(1, "evaluation")
+        self._pending: set[tuple[str, int]] = set()
+        self._stopped = False
+
+    def pending(self, job_id: str) -> set[int]:
+        return {version for job, version in self._pending.copy() if job == job_id}
+
+    def add(self, job_id: str, job: Job, version: int) -> None:
+        if self._worker.evaluation_data and not job.evaluates_at_clients and (job_id, version) not in self._pending:
+            self._pending.add((job_id, version))
+            self._thread.submit(self._evaluate, job_id, job, version)
+
+    def afterwards(self, action: Callable[[], object]) -> None:
+        self._thread.submit(action)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+    def _evaluate(self, job_id: str, job: Job, version: int) -> None:
+        try:
+            if not self._jobs.scores(job_id, between=(version, version)):
+                figures = self._worker.evaluate(job, self._jobs.model_path(job_id, version))
+                self._jobs.add_score(job_id, Score(version, *figures))
+        except Exception as error:
+            if not self._stopped:
+                log.error("Job %s: evaluating round %d failed: %s", job_id, version, error)
+        finally:
+            self._pending.discard((job_id, version))

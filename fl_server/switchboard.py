@@ -1,0 +1,194 @@
+"""Who is on the line: greets clients, hands their messages to the engine, and lets them go."""
+
+import asyncio
+import functools
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import grpc
+from pydantic import BaseModel, Field, ValidationError
+
+from fl_core.errors import ProtocolError, Reason
+from fl_core.messages import OLDEST_PROTOCOL, PROTOCOL, Answer, Hello, LedgerCopy, Member, Message, Offer, Welcome
+from fl_core.privacy.charges import Charge
+from fl_core.privacy.events import Delta, Unit
+from fl_core.wire import versions
+from fl_core.wire.conversation import read_aside
+from fl_core.wire.settings import LEDGER_ENTRIES_PER_MESSAGE
+from fl_server.allowance import Allowance
+from fl_server.authority import Caller
+from fl_server.connection import LAST_WRITE_SECONDS, BrokenError, Connection, HungUpError
+from fl_server.engine import Engine
+from fl_server.line import Line
+from fl_server.store.registry import MAX_LEDGER_ENTRIES, REVOKED, Registry
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 15
+_TWICE = "The same client connected again. Is its folder in use twice?"
+
+
+class _SiteBudget(BaseModel):
+    unit: Unit
+    delta: Delta
+    lifetime_epsilon: float = Field(ge=0)
+    ledger_entries: int = Field(le=MAX_LEDGER_ENTRIES)
+
+
+class Switchboard:
+    def __init__(self, registry: Registry, engine: Engine, resume_seconds: float) -> None:
+        self._registry, self._engine, self._resume_seconds = registry, engine, resume_seconds
+        self._lines: dict[str, Line] = {}
+        self._polls: dict[tuple[str, str], asyncio.Future[Answer]] = {}
+        # Held while a name changes hands, so that a replaced device cannot slip in between the two steps.
+        self._admission = asyncio.Lock()
+        self._under_way: set[asyncio.Future[Any]] = set()
+
+    @property
+    def connected(self) -> dict[str, Line]:
+        """From any thread."""
+        return {name: line for name, line in self._lines.copy().items() if line.connection}
+
+    def track(self, task: asyncio.Future[Any] | None) -> None:
+        """Whoever wants its error awaits it. Once a connection has ended, nobody does."""
+        if task:
+            self._under_way.add(task)
+            task.add_done_callback(self._under_way.discard)
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+    async def settle(self) -> None:
+        """gRPC's `stop` returns while its handlers still run. They must end before the store and the loop do."""
+        while self._under_way and (await asyncio.wait(self._under_way, timeout=LAST_WRITE_SECONDS))[0]:
+            pass
+        for line in self._lines.values():
+            line.attach(None, BrokenError())
+
+    async def poll(self, offer: Offer) -> dict[str, Answer | None]:
+        """Asks every connected client whether it would take a job. None for one that does not say in time."""
+        lines = self.connected
+        answers = {name: asyncio.get_running_loop().create_future() for name in sorted(lines)}
+        self._polls |= {(offer.job_id, name): answer for name, answer in answers.items()}
+        try:
+            for line in lines.values():
+                line.send(offer)
+            if answers:
+                await asyncio.wait(answers.values(), timeout=_POLL_SECONDS)
+            return {name: answer.result() if answer.done() else None for name, answer in answers.items()}
+        finally:
+            for name in answers:
+                self._polls.pop((offer.job_id, name), None)
+
+    async def revoke(self, name: str) -> None:
+        async with self._admission:
+            await asyncio.to_thread(self._registry.revoke, name)
+            # First, so that the engine does not take it for a dropout and go on with its upload.
+            expelled = self._engine.expel(name)
+            if line := self._lines.get(name):
+                self._end(line, HungUpError(grpc.StatusCode.PERMISSION_DENIED, REVOKED), Reason.REVOKED)
+        await asyncio.wrap_future(expelled)
+
+    async def enrol(self, caller: Caller, request: bytes) -> bytes:
+        self.track(asyncio.current_task())
+        async with self._admission:
+            member, certificate = await asyncio.to_thread(self._registry.enrol, caller, request)
+            if (earlier := self._lines.get(member.name)) and earlier.member != member:
+                why = HungUpError(grpc.StatusCode.PERMISSION_DENIED, "Another device has replaced this one.")
+                self._end(earlier, why, Reason.DISCONNECTED)
+            self._engine.enrol(member)
+        log.info("%s has joined.", member.name)
+        return certificate
+
+    async def greet(self, caller: Caller, connection: Connection, allowance: Allowance) -> tuple[Line, Welcome]:
+        frame, member = await connection.read(), Member(caller.name, caller.public_key)
+        if not isinstance(hello := read_aside(frame), Hello):
+            raise ProtocolError(Reason.BAD_MESSAGE, "a connection opens with Hello")
+        protocol = versions.agree(
+            client=(hello.oldest_protocol or hello.protocol, hello.protocol), coordinator=(OLDEST_PROTOCOL, PROTOCOL)
+        )
+        async with self._admission:
+            await asyncio.to_thread(self._registry.require_current, member)
+            connection.require_open()
+            line, entries = self._lines.get(member.name), 0
+            if line and line.conversation.name == hello.conversation and line.conversation.can_resume(frame.received):
+                line.conversation.resume(frame.received)
+                self._engine.reach(line, reachable=True)
+                log.info("%s is back.", member.name)
+            else:
+                entries = await asyncio.to_thread(self._note_budget, member, hello)
+                connection.require_open()
+                line = self._begin(member, allowance)
+            line.attach(connection, HungUpError(grpc.StatusCode.ABORTED, _TWICE))
+        line.presence.note(hello)
+        line.presence.certificate_expires_at = caller.expires_at
+        self._note_contact(line)
+        return line, Welcome(protocol, entries, line.conversation.name)
+
+    async def listen(self, line: Line, connection: Connection) -> NoReturn:
+        await line.listen(connection, functools.partial(self._handle, line), lambda: self._engine.upload_limit_bytes)
+
+    def part(self, name: str, connection: Connection, why: HungUpError, reason: Reason) -> None:
+        connection.cut(why)
+        if (line := self._lines.get(name)) is None or line.connection is not connection:
+            return
+        if isinstance(why, BrokenError):
+            line.wait_for_return(why, self._resume_seconds)
+            self._engine.reach(line, reachable=False)
+            self._note_contact(line)
+            log.info("%s is cut off: %s", name, why)
+        else:
+            self._end(line, why, reason)
+
+    def _begin(self, member: Member, allowance: Allowance) -> Line:
+        if earlier := self._lines.get(member.name):
+            why = _TWICE if earlier.connection else "it has started again"
+            self._end(earlier, HungUpError(grpc.StatusCode.ABORTED, why), Reason.DISCONNECTED)
+        self._lines[member.name] = line = Line(member, allowance, self._end)
+        self._engine.connect(line)
+        log.info("%s is connected.", member.name)
+        return line
+
+    def _end(self, line: Line, why: HungUpError, reason: Reason) -> None:
+        if self._lines.get(line.member.name) is line:
+            del self._lines[line.member.name]
+            line.attach(None, why)
+            self._engine.disconnect(line, reason, str(why))
+            self._note_contact(line)
+            log.info("%s is gone: %s", line.member.name, why)
+
+    def _handle(self, line: Line, message: Message) -> asyncio.Future[None]:
+        self.track(handling := asyncio.ensure_future(self._pass_on(line, message)))
+        return handling
+
+    async def _pass_on(self, line: Line, message: Message) -> None:
+        if isinstance(message, LedgerCopy):
+            # Stored before anything that it paid for is read.
+            await asyncio.to_thread(lambda: self._registry.mirror(line.member, _charges(message.entries)))
+        if isinstance(message, Answer) and (poll := self._polls.pop((message.job_id, line.member.name), None)):
+            poll.set_result(message)
+        else:
+            await asyncio.wrap_future(self._engine.receive(line, message))
+
+    def _note_budget(self, member: Member, hello: Hello) -> int:
+        try:
+            budget = _SiteBudget.model_validate(hello, from_attributes=True)
+        except ValidationError:
+            raise ProtocolError(Reason.BAD_MESSAGE, "the budget or the ledger in Hello is out of range") from None
+        cap = None if math.isinf(budget.lifetime_epsilon) else budget.lifetime_epsilon
+        return self._registry.greet(
+            member, unit=budget.unit, delta=budget.delta, cap=cap, entries=budget.ledger_entries
+        )
+
+    def _note_contact(self, line: Line) -> None:
+        """Not awaited: nothing depends on it."""
+        self.track(asyncio.ensure_future(asyncio.to_thread(self._registry.note_contact, line.member, line.presence)))
+
+
+def _charges(entries: Sequence[str]) -> list[Charge]:
+    if len(entries) > LEDGER_ENTRIES_PER_MESSAGE:
+        raise ProtocolError(Reason.BAD_MESSAGE, f"a message holds at most {LEDGER_ENTRIES_PER_MESSAGE} ledger entries")
+    try:
+        return [Charge.model_validate_json(entry) for entry in entries]
+    except ValidationError:
+        raise ProtocolError(Reason.BAD_MESSAGE, "a ledger entry is malformed") from None
