@@ -17,11 +17,13 @@ from fl_client import enrolment
 from fl_client.daemon import Daemon
 from fl_client.policy import Policy
 from fl_core.invitation import Invitation
+from fl_core.model_file import read_model
 from fl_core.weights import Layout
 from fl_server.folder import ServerFolder
 from fl_server.worker import Worker
 from shieldwall.demo import free_addresses
 from shieldwall.remote import Remote
+from tests.faults.proxy import Proxy
 from tests.support import CONSENTING, PARAMETERS, ToyLearner, names, zero_model
 
 ROOT = Path(__file__).parents[2]
@@ -104,8 +106,8 @@ class Federation(contextlib.ExitStack):
         self.remote.get("/jobs")
         return self
 
-    def spawn(self, module, *arguments):
-        process = subprocess.Popen([sys.executable, "-m", module, *map(str, arguments)], cwd=ROOT)
+    def spawn(self, module, *arguments, **options):
+        process = subprocess.Popen([sys.executable, "-m", module, *map(str, arguments)], cwd=ROOT, **options)
         self.callback(process.wait)
         self.callback(process.kill)
         return process
@@ -116,10 +118,10 @@ class Federation(contextlib.ExitStack):
     def join(self, name):
         return enrolment.join(self.invite(name), self.root / name)
 
-    def run_daemon(self, folder, *, policy=None, learner=None, **options):
+    def run_daemon(self, folder, *, policy=None, learner=None, kind=Daemon, **options):
         """Returns the daemon, and a list that gets the error which ends it, if any."""
         daemon, errors = (
-            Daemon(folder, policy or Policy(), learner or ToyLearner(folder.membership.name), **options),
+            kind(folder, policy or Policy(), learner or ToyLearner(folder.membership.name), **options),
             [],
         )
 
@@ -131,6 +133,7 @@ class Federation(contextlib.ExitStack):
 
         thread = threading.Thread(target=run)
         thread.start()
+        daemon.thread = thread
         self.callback(thread.join)
         self.callback(daemon.stop)
         return daemon, errors
@@ -139,6 +142,16 @@ class Federation(contextlib.ExitStack):
         sites = {name: self.run_daemon(self.join(name), policy=policy, learner=learner(name)) for name in names(count)}
         self.wait_for_clients(count)
         return sites
+
+    def behind_proxy(self, **faults):
+        """Sites that are invited from now on dial the proxy."""
+        proxy = self.enter_context(Proxy(self.folder.settings.listen, **faults))
+        self.configure(advertise=proxy.address)
+        return proxy
+
+    def weights(self, job_id, which="latest"):
+        (path := self.root / "model.safetensors").write_bytes(self.remote.model(job_id, which))
+        return read_model(path).weights
 
     def token(self, role, name=None):
         return self.remote.post("/tokens", {"name": name or role, "role": role})

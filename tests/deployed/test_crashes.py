@@ -1,14 +1,13 @@
 """Real processes, killed with SIGKILL."""
 
-import random
-import signal
 import time
 
 import psutil
+import pytest
 
-from fl_core.privacy.charges import spent
-from tests.deployed.harness import all_gone, eventually
-from tests.support import RECORD_DP, ToyLearner, make_job, names
+from tests.deployed.harness import Turnstile, all_gone, eventually
+from tests.faults.kills import STEPS, Kills
+from tests.support import ToyLearner, make_job, names
 
 
 class Slow(ToyLearner):
@@ -48,35 +47,27 @@ def test_a_killed_coordinator_carries_on_from_its_last_round_and_daemons_come_ba
     assert coordinator.wait(60) == 0
 
 
-def test_a_daemon_killed_at_any_point_has_paid_for_all_that_left_and_its_ledger_never_falls(stopped):
-    federation = stopped.configure(resume_seconds=0).serve_in_thread()
-    folders, remote = [federation.join(name) for name in names(4)], federation.remote
-    for folder in folders[1:]:
-        federation.run_daemon(folder)
-    job_id = remote.submit(make_job(rounds=2000, privacy=RECORD_DP)).id
-    ledger, before, rng = folders[0].ledger(), [], random.Random(0)
+@pytest.mark.field_report("OpenFL 1367", "MediSwarm 347")
+@pytest.mark.parametrize("side", ["coordinator", "daemon"])
+def test_killed_at_each_step_of_a_round_and_at_random_every_job_ends_with_nothing_lost(stopped, side):
+    kills = Kills(stopped, seed=0)
+    for step in [*STEPS[side], None, None]:
+        kills.kill(side, step)
+    kills.finish_and_check()
 
-    # First before each effect of a round in turn, and then at random moments.
-    for point in [*range(11), *[None] * 5]:
-        daemon = federation.spawn("tests.deployed.toy_daemon", folders[0].path, *([] if point is None else [point]))
-        if point is None:
-            eventually(lambda before=before: ledger.charges() != before)
-            time.sleep(rng.uniform(0, 0.2))
-            daemon.kill()
-        assert daemon.wait(90) == -signal.SIGKILL
-        eventually(lambda: remote.job(job_id).status != "running")
-        assert not remote.job(job_id).ended_at, remote.job(job_id).detail
 
-        charges, rounds = ledger.charges(), remote.rounds(job_id)
-        assert charges[: len(before)] == before
-        assert spent(charges, "record", 1e-5) >= spent(before, "record", 1e-5)
-        paid = [charge.round for charge in charges]
-        heard_from = {record.round for record in rounds for group in record.groups if "c00" in group.members}
-        assert (len(set(paid)), heard_from - set(paid)) == (len(paid), set())
-        assert sum(job["rounds"] for job in remote.get("/privacy")[0]["jobs"]) <= len(paid)
-        before = charges
-
-    assert len(paid) > len(heard_from) > 5
+def test_a_daemon_that_is_terminated_says_goodbye_and_no_round_waits_for_it(stopped):
+    remote = stopped.configure(resume_seconds=600).serve_in_thread().remote
+    stopped.run_sites(3, turnstile := Turnstile())
+    daemon = stopped.spawn("tests.faults.doomed", "daemon", stopped.join("d").path)
+    stopped.wait_for_clients(4)
+    job_id = remote.submit(make_job()).id
+    eventually(lambda: remote.job(job_id).waiting_for == "round 1: c00, c01, c02 still training")
+    daemon.terminate()
+    assert daemon.wait(60) == 0
+    turnstile.allowed = 1
+    assert stopped.finish(job_id).status == "completed"
+    assert [(fault.client, fault.detail) for fault in remote.rounds(job_id)[0].faults] == [("d", "it has stopped")]
 
 
 def test_a_coordinator_that_is_stopped_ends_its_calls_first(federation):

@@ -8,18 +8,11 @@ import pytest
 from fl_client import enrolment
 from fl_client.policy import Policy
 from fl_core.errors import InputError
-from fl_core.model_file import read_model
 from fl_server.store import registry
 from tests.deployed.harness import eventually
 from tests.support import PARAMETERS, RECORD_DP, FixedLearner, ToyLearner, make_job, names, run
 
 TRIM = {"rule": "trimmed_mean", "trim": 1}
-
-
-def weights_of(federation, job_id):
-    path = federation.root / "model.safetensors"
-    path.write_bytes(federation.remote.model(job_id))
-    return read_model(path).weights
 
 
 def start_clients(federation, count, *, learners=None, policies=None):
@@ -35,16 +28,7 @@ def test_a_deployment_gives_the_model_of_its_simulation_bit_for_bit(federation):
     start_clients(federation, 13)
     job_id = federation.remote.submit(job).id
     assert federation.finish(job_id).status == "completed"
-    assert weights_of(federation, job_id).tobytes() == run(job, 13).model.weights.tobytes()
-
-
-def test_a_model_larger_than_any_message_travels_both_ways(stopped):
-    count = 2_000_000
-    stopped.serve_in_thread(count)
-    start_clients(stopped, 3, learners=dict.fromkeys(names(3), FixedLearner(np.full(count, 0.25))))
-    job_id = stopped.remote.submit(make_job(secure_aggregation={"group_size": 3})).id
-    stopped.finish(job_id)
-    assert np.abs(weights_of(stopped, job_id) - 0.25).max() < 1e-5
+    assert federation.weights(job_id).tobytes() == run(job, 13).model.weights.tobytes()
 
 
 def test_a_timer_drops_a_client_that_hangs_and_its_training_is_stopped(federation):

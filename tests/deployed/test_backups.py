@@ -1,0 +1,140 @@
+import shutil
+import time
+import zipfile
+
+import httpx
+import pytest
+
+from fl_client import enrolment
+from fl_client.policy import Policy
+from fl_core.errors import InputError
+from fl_server.backup import back_up
+from fl_server.folder import ServerFolder
+from fl_server.restore import restore
+from shieldwall.remote import Remote
+from tests.deployed.harness import Turnstile, eventually
+from tests.shieldwall.commands import command
+from tests.support import make_job
+
+NOISE = {"unit": "record", "noise_multiplier": 5}
+
+
+def lose_and_restore(federation, backup):
+    federation.stop_serving()
+    shutil.rmtree(federation.folder.path)
+    restore(backup, federation.folder.path)
+    federation.remote = Remote.find(federation.folder.path, None)
+    return federation.serve_in_thread().remote
+
+
+def test_a_restored_job_carries_on_repeats_no_round_and_lowers_no_epsilon(federation, tmp_path):
+    remote, turnstile = federation.remote, Turnstile()
+    ledgers = [daemon._ledger for daemon, _ in federation.run_sites(4, turnstile).values()]
+    job = make_job(rounds=6, privacy=NOISE, clients={"minimum": 4}, evaluation={"where": "clients", "every": 2})
+    job_id, turnstile.allowed = remote.submit(job).id, 1
+    eventually(lambda: remote.job(job_id).round == 2)
+    assert back_up(federation.folder, tmp_path / "backup.zip") == []
+
+    # Twice from the same backup: the second must also pass the numbers that the first one used.
+    for _ in range(2):
+        turnstile.allowed += 3
+        eventually(lambda: federation.remote.job(job_id).rounds_completed >= 3)
+        eventually(lambda: all(own["computed"] for own in federation.remote.get("/privacy")))
+        before = [own["epsilon_spent"] for own in federation.remote.get("/privacy")]
+        remote = lose_and_restore(federation, tmp_path / "backup.zip")
+        for own, spent in zip(remote.get("/privacy"), before, strict=True):
+            assert own["epsilon_spent"] >= spent if own["computed"] else own["incomplete"]
+
+    turnstile.allowed = 99
+    assert federation.finish(job_id).rounds_completed == 6
+    records = remote.rounds(job_id)
+    assert [record.version for record in records if record.version] == [1, 2, 3, 4, 5, 6]
+    assert not any(record.faults for record in records)
+    assert {one["status"] for one in remote.get(f"/jobs/{job_id}/evaluations")[1:]} == {"committed"}
+    for own, ledger, spent in zip(remote.get("/privacy"), ledgers, before, strict=True):
+        numbers = [charge.round for charge in ledger.charges() if not charge.is_evaluation]
+        assert (numbers, own["jobs"][0]["rounds"]) == (sorted(set(numbers)), len(numbers))
+        assert own["epsilon_spent"] > spent
+
+    headers = {"Authorization": f"Bearer {federation.folder.operator_token()}"}
+    page = httpx.get(f"{federation.url}/jobs/{job_id}/rounds", headers=headers, trust_env=False).text
+    assert all(f'rounds/{record.round}"' in page for record in records)
+
+
+def test_a_replacement_cannot_inherit_a_restored_copy_that_may_be_too_low(federation, tmp_path):
+    old = federation.join("a")
+    back_up(federation.folder, tmp_path / "backup.zip")
+    daemon, _ = federation.run_daemon(old)
+    federation.finish(federation.remote.submit(make_job(secure_aggregation=None, privacy=NOISE)).id)
+    daemon.stop()
+    daemon.thread.join()
+    remote = lose_and_restore(federation, tmp_path / "backup.zip")
+    assert [(own["epsilon_spent"], own["incomplete"]) for own in remote.get("/privacy")] == [(None, True)]
+
+    assert enrolment.join(federation.invite("a", replace=True), tmp_path / "blind").statement().unbounded
+    new = enrolment.join(federation.invite("a", replace=True), tmp_path / "new", earlier_ledger=old.path)
+    federation.run_daemon(new, policy=Policy())
+    eventually(lambda: remote.get("/privacy")[0]["epsilon_spent"] == old.statement().epsilon_spent > 0)
+
+
+def test_what_may_have_been_used_or_revoked_since_does_not_come_back(federation, tmp_path, capsys):
+    invitation, token, thief = federation.invite("b"), federation.token("operator"), federation.join("a")
+    folder, backup = federation.folder.path, tmp_path / "backup.zip"
+    assert command(capsys, "server", "backup", "--server-dir", folder, "--out", backup)[0] == 0
+    assert (backup.stat().st_mode & 0o077, command(capsys, "server", "restore", backup, "--server-dir", folder)[0]) == (
+        0,
+        2,
+    )
+    unknown = federation.join("c")
+    federation.stop_serving()
+    shutil.rmtree(folder)
+    status, _, words = command(capsys, "server", "restore", backup, "--server-dir", folder)
+    assert (status, "It admits a." in words) == (0, True)
+    assert command(capsys, "fleet", "revoke", "a", "--server-dir", folder)[0] == 0
+
+    federation.remote = Remote.find(folder, None)
+    federation.serve_in_thread()
+    with pytest.raises(InputError, match="withdrawn"):
+        enrolment.join(invitation, tmp_path / "b")
+    with pytest.raises(InputError, match="token is missing or wrong"):
+        Remote(federation.url, token["secret"]).get("/jobs")
+    for site, why in [(thief, "revoked"), (unknown, "restored from a backup")]:
+        _, errors = federation.run_daemon(site)
+        assert why in str(eventually(lambda errors=errors: errors)[0])
+
+
+def test_backups_taken_while_rounds_commit_and_prune_are_each_whole(stopped, tmp_path):
+    remote = stopped.configure(keep_checkpoints=1).serve_in_thread().remote
+    stopped.run_sites(1)
+    job_id = remote.submit(make_job(rounds=10**6, secure_aggregation=None)).id
+    eventually(lambda: remote.job(job_id).rounds_completed)
+    for number in range(15):
+        assert back_up(stopped.folder, tmp_path / f"{number}.zip") == []
+    assert restore(tmp_path / "14.zip", tmp_path / "restored").jobs == [job_id]
+
+
+def test_a_backup_replaces_nothing_and_names_what_it_had_to_leave_out(federation, tmp_path, capsys):
+    job_id = federation.remote.submit(make_job()).id
+    (damaged := federation.folder.path / "checkpoints" / job_id / "model-000000.safetensors").write_bytes(b"?")
+    arguments = ("server", "backup", "--server-dir", federation.folder.path, "--out", tmp_path / "backup.zip")
+    status, _, words = command(capsys, *arguments)
+    assert (status, str(damaged) in words) == (1, True)
+    assert command(capsys, *arguments)[0] == 2
+
+
+def test_a_bad_backup_or_clock_is_refused_and_leaves_the_folder_fit_for_another_try(stopped, tmp_path, monkeypatch):
+    good, bad, target = tmp_path / "good.zip", tmp_path / "bad.zip", tmp_path / "target"
+    back_up(stopped.folder, good)
+    whole = good.read_bytes()
+    for content in (b"", whole[: len(whole) // 2], whole.replace(b"PRIVATE KEY", b"PRIVATE KEX")):
+        bad.write_bytes(content)
+        with pytest.raises(InputError, match="is damaged"):
+            restore(bad, target)
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="Set the clock"):  # noqa: PT012
+        patch.setattr(time, "time", lambda: 1e9)
+        restore(good, target)
+    with zipfile.ZipFile(good, "a") as archive:
+        archive.writestr("checkpoints/../../../escaped", "")
+    restore(good, target)
+    assert ServerFolder.open(target).authority().certificate == stopped.folder.authority().certificate
+    assert not list(tmp_path.rglob("escaped"))
