@@ -65,7 +65,7 @@ class _Setback:
 
 
 class Engine:
-    """Public methods may be called from any thread. Their futures complete once the engine has acted, or has stopped."""
+    """Public methods may be called from any thread. Their futures complete once it has acted, or has stopped."""
 
     def __init__(self, jobs: JobStore, registry: Registry, worker: Worker, keep_checkpoints: int) -> None:
         self.activity: Activity | None = None

@@ -5,7 +5,6 @@ the stored records.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
@@ -32,9 +31,9 @@ class Standing:
     marks: Marks | None = None
 
 
-class Standings(defaultdict[str, Standing]):
-    def __init__(self) -> None:
-        super().__init__(Standing)
+class Standings(dict[str, Standing]):
+    def __missing__(self, name: str) -> Standing:
+        return self.setdefault(name, Standing())
 
     def observe(self, record: RoundRecord, rule: Aggregation) -> None:
         if record.reason in NOBODYS_FAULT:

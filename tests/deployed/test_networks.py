@@ -9,6 +9,7 @@ from fl_client import attendee, daemon
 from fl_core import messages as m
 from fl_core.wire import settings
 from tests.deployed.harness import Turnstile, eventually
+from tests.faults.soak import soak
 from tests.support import FixedLearner, ToyLearner, make_job, run
 
 
@@ -101,3 +102,13 @@ def test_retries_back_off_to_a_limit_and_are_spread():
     for failures, most in [(0, 0.5), (1, 1), (4, 8), (5, 10), (10**6, 10)]:
         waits = {attendee.retry_seconds(failures) for _ in range(50)}
         assert (len(waits), most / 2 <= min(waits) < max(waits) <= most) == (50, True)
+
+
+@pytest.mark.field_report("NVFlare 2166")
+def test_clients_that_come_and_go_leave_no_files_or_threads_behind(stopped):
+    samples = list(soak(stopped, 60, seconds_between_faults=0.1))
+    early, last = samples[: len(samples) // 3], samples[-1]
+    # Pools of threads and of connections may still be filling. A leak would be one or more for each restart.
+    slack = (last.restarts - early[-1].restarts) * 0.9
+    assert last.files - max(sample.files for sample in early) < slack
+    assert last.threads - max(sample.threads for sample in early) < slack

@@ -15,6 +15,7 @@ from fl_core.errors import InputError
 from fl_core.learning.dataset import Dataset, Parts
 
 _NAME = re.compile(r"(.*?)(train|t10k|test)[-_.](images|labels)[-_.]idx[13][-_.]ubyte(\.gz)?")
+MAX_BYTES = 8 << 30
 _READ_BYTES = 1 << 24
 _BALANCED = "emnist-balanced-"
 
@@ -54,6 +55,8 @@ def read_idx(path: Path) -> NDArray[Any]:
             if (zero, kind) != (0, 0x08) or not 1 <= dimensions <= 4:
                 raise InputError(f"{path} is not an IDX file of bytes. If it is gzipped, end its name with .gz.")
             shape = struct.unpack(f">{dimensions}I", file.read(4 * dimensions))
+            if math.prod(shape) > MAX_BYTES:
+                raise InputError(f"{path} is damaged, or over the limit of {MAX_BYTES >> 30} GiB.")
             # In pieces, so that neither a false header nor an endless stream is given memory on trust.
             content = bytearray()
             while len(content) <= math.prod(shape) and (piece := file.read(_READ_BYTES)):
