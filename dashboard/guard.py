@@ -17,9 +17,10 @@ from fl_server.store import uploads
 from fl_server.store.tokens import Token, Tokens
 
 REQUEST_BURST, REQUESTS_PER_SECOND = 2000, 100
-_PROBES = ("/healthz", "/readyz")
+# So that no flood can lock out a probe, or an operator who is signing in. A token is too long to guess.
+_UNLIMITED = ("/healthz", "/readyz", "/login", "/static/style.css", "/static/icon.svg")
 # Every other path needs a token, so a route added later is closed unless it is listed here.
-_OPEN_PATHS = (*_PROBES, "/openapi.json", "/login", "/static/style.css", "/static/icon.svg")
+_OPEN_PATHS = (*_UNLIMITED, "/openapi.json")
 _LOGIN_BYTES = 1024
 _BODY_SECONDS = 60
 _UPLOADS = "/api/v1/models/"
@@ -58,9 +59,9 @@ async def _identify(request: Request) -> tuple[Token | None, Login | None]:
 
 
 def _too_many(request: Request) -> Response | None:
-    """Callers without a token share one allowance. They cannot use up an operator's, or a probe's."""
+    """Callers without a token share one allowance. They cannot use up an operator's."""
     token, allowances = request.state.token, request.app.state.allowances
-    if request.scope["path"] in _PROBES or allowances[token.id if token else None].spend():
+    if request.scope["path"] in _UNLIMITED or allowances[token.id if token else None].spend():
         return None
     detail = f"That is over the limit of {REQUESTS_PER_SECOND} requests a second."
     return JSONResponse({"detail": detail}, 429, {"Retry-After": "1"})

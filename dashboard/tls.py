@@ -1,8 +1,10 @@
 """The dashboard's certificate, and the trust that `--server-dir` puts in it."""
 
 import asyncio
+import contextlib
 import logging
 import ssl
+import time
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
@@ -15,18 +17,29 @@ from fl_server.folder import ServerFolder
 
 log = logging.getLogger(__name__)
 
-_RELOAD_SECONDS = 3600
+_LOOK_SECONDS = 2
 
 
 async def keep_renewing(folder: ServerFolder, context: ssl.SSLContext) -> None:
-    """An operator's own files are read again, so whatever renews them needs no restart of ours."""
+    """Ours is issued again each day. An operator's own is read again when its files change."""
+    loaded = None
     while True:
-        await asyncio.sleep(min(_RELOAD_SECONDS, folder.settings.certificate_days * 86400 / 4))
-        try:
-            certificate, key = await asyncio.to_thread(certificate_files, folder)
-            context.load_cert_chain(str(certificate), key)
-        except (ShieldwallError, OSError) as error:
-            log.error("The dashboard keeps the certificate that it has. %s", error)
+        await asyncio.sleep(_LOOK_SECONDS)
+        if (edition := _edition(folder)) != loaded:
+            loaded = edition
+            try:
+                certificate, key = await asyncio.to_thread(certificate_files, folder)
+                context.load_cert_chain(str(certificate), key)
+            except (ShieldwallError, OSError) as error:
+                log.error("The dashboard keeps the certificate that it has. %s", error)
+
+
+def _edition(folder: ServerFolder) -> object:
+    settings = folder.settings
+    if settings.tls_certificate and settings.tls_key:
+        with contextlib.suppress(OSError):
+            return settings.tls_certificate.stat().st_ctime_ns, settings.tls_key.stat().st_ctime_ns
+    return time.time() // min(86400, settings.certificate_days * 86400 / 4)
 
 
 def certificate_files(folder: ServerFolder) -> tuple[str, str] | tuple[None, None]:

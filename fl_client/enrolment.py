@@ -53,8 +53,9 @@ def join(
             raise ShieldwallError("The coordinator's reply is malformed, or from a later release.") from None
         # Even beside the site's own copy, which may be an old backup. Entries can only raise what is spent.
         ledger.inherit(charge.model_copy(update={"verified": False}) for charge in mirrored)
-        if replies[0].ledger_incomplete and not earlier:
-            ledger.inherit([unknown_spending(time.time())])
+        if replies[0].ledger_incomplete:
+            ledger.mark_history_unverified()
+            ledger.inherit([] if earlier else [unknown_spending(time.time())])
         membership = Membership(
             name=invitation.name,
             address=invitation.address,

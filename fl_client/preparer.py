@@ -1,8 +1,8 @@
 """Readies the site's data for a job that is offered, beside the daemon, so that a round under way goes on."""
 
 import logging
-import queue
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -21,19 +21,22 @@ class Preparer:
     def __init__(self, policy: Policy, prepare: Callable[[Job], None]) -> None:
         self.busy = False
         self._policy, self._prepare = policy, prepare
-        self._waiting: queue.Queue[tuple[Offer, Callable[[], None]]] = queue.Queue(_MOST_WAITING)
+        self._waiting: deque[tuple[Offer, Callable[[], None]]] = deque(maxlen=_MOST_WAITING)
+        self._changed = threading.Condition()
         # A daemon thread, since decoding may take hours. The cache keeps what was done.
         threading.Thread(target=self._work, name="preparer", daemon=True).start()
 
     def add(self, offer: Offer, then: Callable[[], None]) -> None:
-        try:
-            self._waiting.put_nowait((offer, then))
-        except queue.Full:
-            log.warning("Over %d offers are waiting, so this one gets no answer.", _MOST_WAITING)
+        """A job is offered on every new connection, so the oldest offers give way."""
+        with self._changed:
+            self._waiting.append((offer, then))
+            self._changed.notify()
 
     def _work(self) -> None:
         while True:
-            offer, then = self._waiting.get()
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting)
+                offer, then = self._waiting.popleft()
             self.busy = True
             try:
                 # The participant meets the same error when it answers.

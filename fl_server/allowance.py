@@ -13,8 +13,18 @@ class Allowance:
 
     def spend(self) -> bool:
         """False if nothing is left."""
-        now = time.monotonic()
-        self.earn((now - self._since) * self._per_second)
-        self._since, allowed = now, self._left >= 1
+        self._refill()
+        allowed = self._left >= 1
         self._left -= allowed
         return allowed
+
+    def borrow(self, amount: int) -> float:
+        """Returns the seconds until it is paid for."""
+        self._refill()
+        self._left -= amount
+        return max(0, -self._left / self._per_second)
+
+    def _refill(self) -> None:
+        now = time.monotonic()
+        self.earn((now - self._since) * self._per_second)
+        self._since = now

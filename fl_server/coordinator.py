@@ -42,6 +42,7 @@ class Coordinator:
         self.finished = False
         self._enrolled = {member.name: member for member in enrolled}
         self._connected: set[str] = set()
+        self._out_of_reach: set[str] = set()
         self._answers: dict[str, Answer] = {}
         self._held_versions: dict[str, int] = {}
         self._next_look = -math.inf
@@ -64,8 +65,8 @@ class Coordinator:
         if self.round:
             phase, names = self.round.awaited
             what = "the sites' evaluation" if self.round.evaluates else f"round {self.round.number}"
-            away = names - self._connected
-            return f"{what}: {_some(names)} still {phase}" + (f"; cut off: {_some(away)}" if away else "")
+            away = names & self._out_of_reach
+            return f"{what}: {_some(names)} still {phase}" + (f"; out of reach: {_some(away)}" if away else "")
         if self.pacing.paused:
             return "an operator to resume it"
         available = len(self._available())
@@ -84,7 +85,8 @@ class Coordinator:
             refusers.setdefault(why, []).append(name)
         refusals = [f"refused by {_some(names)}: {detail}" for detail, names in sorted(refusers.items())[:3]]
         held = [f"in quarantine: {_some(self._quarantined)}"] if self._quarantined else []
-        return "; ".join([f"{need}; {available} available", *refusals, *held])
+        far = [f"out of reach: {_some(self._out_of_reach)}"] if self._out_of_reach else []
+        return "; ".join([f"{need}; {available} available", *refusals, *held, *far])
 
     @property
     def awaits_evaluation(self) -> bool:
@@ -128,18 +130,21 @@ class Coordinator:
     def connect(self, member: Member) -> list[Effect]:
         self.enrol(member)
         self._connected.add(member.name)
+        self._out_of_reach.discard(member.name)
         self._answers.pop(member.name, None)
         return [Send(member.name, Offer(self.job_id, self.job.to_json()))]
 
     def disconnect(self, name: str, now: float, reason: Reason = Reason.DISCONNECTED, detail: str = "") -> list[Effect]:
         self._connected.discard(name)
+        self._out_of_reach.discard(name)
         self._holder = None if name == self.job.keyholder else self._holder
         self._next_look = -math.inf
         return self._settle(self.round.lose(name, reason, detail, now), now) if self.round else []
 
     def reach(self, name: str, *, reachable: bool) -> None:
-        """A client that is cut off keeps its place in the open round, and is called to no other until it is back."""
+        """A client that is out of reach keeps its place in the open round, and is called to no other."""
         (self._connected.add if reachable else self._connected.discard)(name)
+        (self._out_of_reach.discard if reachable else self._out_of_reach.add)(name)
         self._next_look = -math.inf
 
     def receive(self, name: str, message: Message, now: float) -> list[Effect]:
@@ -225,7 +230,10 @@ class Coordinator:
     def _select(self, available: set[Member]) -> Selection | None:
         if len(available) < self.pacing.minimum:
             return None
-        rng = np.random.default_rng(derive_seed(self.job.seed, "selection", self.progress.last_round + 1))
+        # The first fixed groups do not depend on the round's number, so that a restore deals the same ones again.
+        first_deal = self.job.fixed_groups and not self.progress.fixed_groups
+        number = 1 if first_deal else self.progress.last_round + 1
+        rng = np.random.default_rng(derive_seed(self.job.seed, "selection", number))
         return select(self.job, available, self.progress, rng)
 
     def _select_evaluators(self) -> Selection | None:

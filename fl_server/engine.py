@@ -18,8 +18,6 @@ from typing import Literal
 from fl_core.errors import Reason, ShieldwallError, StorageError
 from fl_core.messages import Member, Message, RoundClosed
 from fl_core.sizes import largest_upload
-from fl_core.wire.federation_pb2 import ClientFrame
-from fl_core.wire.frames import wire_size
 from fl_server.coordinator import Coordinator, is_evaluated
 from fl_server.effects import Effect, Evaluate, Finish, Send
 from fl_server.job_run import JobRun, Link
@@ -32,7 +30,7 @@ from fl_server.worker import Worker
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2
-# Each may cost the sites a round of their budget.
+# With no commit between them. Each may cost the sites a round of their budget.
 MAX_MISHAPS = 3
 
 
@@ -61,6 +59,8 @@ class Activity:
 @dataclass(frozen=True)
 class _Setback:
     why: str
+    is_mishap: bool
+    """A failure that nothing outside will mend."""
     retry_at: float
 
 
@@ -81,7 +81,7 @@ class Engine:
         self._run: JobRun | None = None
         self._unstored: JobRun | None = None
         self._setback: _Setback | None = None
-        self._mishaps: Counter[str] = Counter()
+        self._mishaps: Counter[tuple[str, int]] = Counter()
 
     def connect(self, link: Link) -> Future[None]:
         return self._post(lambda: self._connect(link))
@@ -177,11 +177,10 @@ class Engine:
         why = str(error) if isinstance(error, ShieldwallError) else f"{type(error).__name__}; the log has the cause."
         if self._setback is None:
             log.error("Job %s is held up: %s", self._job_id, why, exc_info=None if stored else error)
-        self._mishaps[self._job_id] += not stored
         if stored and self._run and self._run.holds_an_outcome:
             self._unstored = self._run
         self._unstored = self._unstored if stored else None
-        self._run, self._setback = None, _Setback(why, time.monotonic() + RETRY_SECONDS)
+        self._run, self._setback = None, _Setback(why, not stored, time.monotonic() + RETRY_SECONDS)
         self._publish()
 
     def _tick(self) -> None:
@@ -205,13 +204,14 @@ class Engine:
     def _connect(self, link: Link) -> None:
         self._links[link.member.name] = link
         self._cut_off.discard(link.member.name)
-        self._tell(lambda machine, _: machine.connect(link.member))
+        if self._run:
+            self._run.connect(link.member)
 
     def _reach(self, link: Link, reachable: bool) -> None:
         if self._links.get(name := link.member.name) is link:
             (self._cut_off.discard if reachable else self._cut_off.add)(name)
             if self._run:
-                self._run.machine.reach(name, reachable=reachable)
+                self._run.update_reach(name)
 
     def _disconnect(self, link: Link, reason: Reason, detail: str) -> None:
         if self._links.get(name := link.member.name) is link:
@@ -220,9 +220,8 @@ class Engine:
 
     def _receive(self, link: Link, message: Message) -> None:
         if self._run and self._links.get(link.member.name) is link:
-            self._run.upload_bytes += wire_size(message, ClientFrame)
             try:
-                self._tell(lambda machine, now: machine.receive(link.member.name, message, now))
+                self._run.receive(link.member.name, message, time.monotonic())
             except StorageError as error:
                 self._set_back(error)  # and not raised, since the sender is not at fault
 
@@ -256,8 +255,9 @@ class Engine:
             self._unstored.carry_out()
             self._unstored = None
         if self._run is None and (stored := self._jobs.first_in_queue()):
-            self._job_id = stored.id
-            if self._setback and self._mishaps[stored.id] >= MAX_MISHAPS:
+            self._job_id, at = stored.id, (stored.id, stored.rounds_completed)
+            self._mishaps[at] += bool(self._setback and self._setback.is_mishap)
+            if self._setback and self._mishaps[at] >= MAX_MISHAPS:
                 self._end(stored.id, "failed", f"the coordinator failed {MAX_MISHAPS} times: {self._setback.why}")
             else:
                 self._start(stored)
@@ -272,10 +272,11 @@ class Engine:
         self.upload_limit_bytes = max(self.upload_limit_bytes, largest_upload(job, progress.model.layout))
         machine = Coordinator(stored.id, job, progress, self._registry.members())
         machine.pace(stored.pacing)
-        self._run = JobRun(machine, self._jobs, self._scorer, self._links, self._keep_checkpoints, finish)
+        self._run = JobRun(
+            machine, self._jobs, self._scorer, self._links, self._cut_off, self._keep_checkpoints, finish
+        )
         self._run.carry_out(
             Evaluate(version) for version in self._jobs.unscored(stored.id) if version and is_evaluated(job, version)
         )
-        for name, link in self._links.items():
-            self._run.carry_out(machine.connect(link.member))
-            machine.reach(name, reachable=name not in self._cut_off)
+        for link in self._links.values():
+            self._run.connect(link.member)

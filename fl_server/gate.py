@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 import grpc
 
@@ -16,28 +15,31 @@ from fl_server.connection import Context, HungUpError
 CALL_BURST, CALLS_PER_SECOND = 100, 5
 # The burst holds the longest ledger. Answers to what the coordinator asks are on top of this.
 MESSAGE_BURST, MESSAGES_PER_SECOND = 3000, 20
-EXPIRED = "The certificate has expired. Ask for a new invitation."
+# A long ledger is slowed to this, and not refused. Storing it takes the lock that rounds need.
+ENTRY_BURST, ENTRIES_PER_SECOND = 5000, 1000
+_EXPIRED = "The certificate has expired. Ask for a new invitation."
 _WRONG_ROLE = {
     "client": "This certificate is not a client's. Join first.",
     "invitation": "This certificate is not an invitation's.",
 }
 
 
-@dataclass
-class _Use:
-    open_calls: int = 0
-    calls: Allowance = field(default_factory=lambda: Allowance(burst=CALL_BURST, per_second=CALLS_PER_SECOND))
-    messages: Allowance = field(default_factory=lambda: Allowance(burst=MESSAGE_BURST, per_second=MESSAGES_PER_SECOND))
+class Allowances:
+    def __init__(self) -> None:
+        self.open_calls = 0
+        self.calls = Allowance(burst=CALL_BURST, per_second=CALLS_PER_SECOND)
+        self.messages = Allowance(burst=MESSAGE_BURST, per_second=MESSAGES_PER_SECOND)
+        self.ledger_entries = Allowance(burst=ENTRY_BURST, per_second=ENTRIES_PER_SECOND)
 
 
 class Gate:
     """Limits go by key, so that a new connection does not reset them. Only keys that our CA signed come this far."""
 
     def __init__(self) -> None:
-        self._uses: defaultdict[bytes, _Use] = defaultdict(_Use)
+        self._uses: defaultdict[bytes, Allowances] = defaultdict(Allowances)
 
-    def messages_of(self, caller: Caller) -> Allowance:
-        return self._uses[caller.public_key].messages
+    def allowances_of(self, caller: Caller) -> Allowances:
+        return self._uses[caller.public_key]
 
     @contextmanager
     def admitting(self, context: Context, role: Role) -> Iterator[Caller]:
@@ -47,7 +49,7 @@ class Gate:
             raise HungUpError(grpc.StatusCode.PERMISSION_DENIED, _WRONG_ROLE[role])
         # TLS looks at the dates only in the handshake, and a connection can stay open for long after.
         if time.time() > caller.expires_at:
-            raise HungUpError(grpc.StatusCode.UNAUTHENTICATED, EXPIRED)
+            raise HungUpError(grpc.StatusCode.UNAUTHENTICATED, _EXPIRED)
         use = self._uses[caller.public_key]
         if use.open_calls >= MAX_CALLS_AT_ONCE or not use.calls.spend():
             limit = f"{MAX_CALLS_AT_ONCE} calls at once and {CALLS_PER_SECOND} a second"

@@ -2,12 +2,12 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from fl_core.messages import Member, Message
-from fl_core.wire.federation_pb2 import CoordinatorFrame
+from fl_core.messages import Member, Message, Plan
+from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import wire_size
 from fl_server.coordinator import Coordinator
 from fl_server.effects import CloseEvaluation, CloseRound, Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
@@ -32,16 +32,39 @@ class JobRun:
     jobs: JobStore
     scorer: Scorer
     links: Mapping[str, Link]
+    cut_off: Collection[str]
     keep_checkpoints: int
     finish: Callable[[Finish], object]
     upload_bytes: int = 0
     download_bytes: int = 0
     _undone: deque[Effect] = field(default_factory=deque)
+    _unheard: set[str] = field(default_factory=set)
+    """Those that have said nothing since they were sent a plan."""
+    _behind: set[str] = field(default_factory=set)
+    """Those that still had not when its round closed. They would pay for every plan that piled up, so get no more."""
 
     @property
     def holds_an_outcome(self) -> bool:
         """Sites have paid for it, and it is not on disk. `carry_out` tries again."""
         return bool(self._undone) and isinstance(self._undone[0], CloseRound | CloseEvaluation)
+
+    def connect(self, member: Member) -> None:
+        self.carry_out(self.machine.connect(member))
+        self._unheard.discard(member.name)
+        self._behind.discard(member.name)
+        self.update_reach(member.name)
+
+    def receive(self, name: str, message: Message, now: float) -> None:
+        self.upload_bytes += wire_size(message, ClientFrame)
+        self._unheard.discard(name)
+        if name in self._behind:
+            self._behind.remove(name)
+            self.update_reach(name)
+        self.carry_out(self.machine.receive(name, message, now))
+
+    def update_reach(self, name: str) -> None:
+        if name in self.links:
+            self.machine.reach(name, reachable=name not in self.cut_off and name not in self._behind)
 
     def carry_out(self, effects: Iterable[Effect] = ()) -> None:
         """In order. If storing fails, nothing after it is done: that would announce what is not on disk."""
@@ -60,6 +83,8 @@ class JobRun:
             case Send(client, message) if client in self.links:
                 self.download_bytes += wire_size(message, CoordinatorFrame)
                 self.links[client].send(message)
+                if isinstance(message, Plan):
+                    self._unheard.add(client)
             case OpenRound():
                 self.jobs.require_room(job_id, progress.model.version)
                 self.jobs.open_round(job_id, effect)
@@ -84,4 +109,7 @@ class JobRun:
 
     def _closed(self, words: str) -> None:
         self.upload_bytes = self.download_bytes = 0
+        self._behind |= self._unheard
+        for name in self._unheard:
+            self.update_reach(name)
         log.info("Job %s, %s", self.machine.job_id, words)

@@ -12,8 +12,8 @@ from fl_core.errors import Reason
 from fl_core.messages import Goodbye, Heartbeat, Member, Message, Plan, Welcome
 from fl_core.wire.conversation import Conversation
 from fl_core.wire.federation_pb2 import CoordinatorFrame
-from fl_server.allowance import Allowance
 from fl_server.connection import Connection, HungUpError
+from fl_server.gate import Allowances
 from fl_server.presence import Presence
 
 # A plan may be as large as the model.
@@ -23,12 +23,12 @@ _ANSWERS_TO_A_MESSAGE = 4
 
 class Line:
     def __init__(
-        self, member: Member, allowance: Allowance, end: Callable[["Line", HungUpError, Reason], None]
+        self, member: Member, allowances: Allowances, end: Callable[["Line", HungUpError, Reason], None]
     ) -> None:
         self.member, self.presence = member, Presence()
         self.conversation = Conversation(CoordinatorFrame, secrets.token_bytes(16))
         self.connection: Connection | None = None
-        self._allowance, self._end, self._loop = allowance, end, asyncio.get_running_loop()
+        self.allowances, self._end, self._loop = allowances, end, asyncio.get_running_loop()
         self._more_to_say = asyncio.Event()
         self._handling: asyncio.Future[None] | None = None
         self._last_call: asyncio.TimerHandle | None = None
@@ -44,6 +44,11 @@ class Line:
         if self._last_call:
             self._last_call.cancel()
         self.connection = connection
+
+    def close(self, why: HungUpError) -> None:
+        self.attach(None, why)
+        if self._handling:
+            self._handling.cancel()
 
     def wait_for_return(self, why: HungUpError, seconds: float) -> None:
         self.attach(None, why)
@@ -67,7 +72,7 @@ class Line:
                 await asyncio.shield(self._handling)
             frame = await connection.read()
             self.presence.last_contact = time.time()
-            if not (frame.HasField("chunk") or self._allowance.spend()):
+            if not (frame.HasField("chunk") or self.allowances.messages.spend()):
                 raise HungUpError(grpc.StatusCode.RESOURCE_EXHAUSTED, "the client is over its limit of messages")
             message = self.conversation.take(frame, limit_bytes=limit())
             if isinstance(message, Goodbye):
@@ -84,5 +89,5 @@ class Line:
             self._end(self, why, Reason.DISCONNECTED)
         else:
             self.conversation.add(message)
-            self._allowance.earn(_ANSWERS_TO_A_MESSAGE)
+            self.allowances.messages.earn(_ANSWERS_TO_A_MESSAGE)
             self._more_to_say.set()

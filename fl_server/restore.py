@@ -113,10 +113,13 @@ def _skip_lost_rounds(database: Database, stored: StoredJob, now: float, detail:
 
 
 def _distrust(database: Database, now: float) -> None:
-    """Since the backup, any site may have spent more, any invitation been used, and any token been revoked."""
+    """Since the backup, any site may have spent more, even a revoked one on a new device.
+
+    Any invitation may have been used, and any token revoked.
+    """
     clients, tokens = schema.clients, schema.tokens
     with writing(database) as db:
-        db.execute(update(clients).where(clients.c.revoked_at.is_(None)).values(declared_entries=None))
+        db.execute(update(clients).values(declared_entries=None))
         db.execute(delete(schema.accounts))
         db.execute(delete(schema.invitations).where(schema.invitations.c.enrolled_key.is_(None)))
         db.execute(update(tokens).where(tokens.c.revoked_at.is_(None)).values(revoked_at=now))

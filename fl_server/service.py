@@ -63,7 +63,7 @@ class FederationService:
             why: HungUpError = BrokenError()
             reason = Reason.DISCONNECTED
             try:
-                greeting = board.greet(caller, connection, self._gate.messages_of(caller))
+                greeting = board.greet(caller, connection, self._gate.allowances_of(caller))
                 line, welcome = await connection.first_of(greeting)
                 await connection.first_of(
                     board.listen(line, connection), line.speak(connection, welcome), self._keep_in_date(caller, line)

@@ -16,11 +16,10 @@ from fl_core.privacy.charges import Charge
 from fl_core.privacy.events import Delta, Unit
 from fl_core.wire import versions
 from fl_core.wire.conversation import read_aside
-from fl_core.wire.settings import LEDGER_ENTRIES_PER_MESSAGE
-from fl_server.allowance import Allowance
 from fl_server.authority import Caller
 from fl_server.connection import LAST_WRITE_SECONDS, BrokenError, Connection, HungUpError
 from fl_server.engine import Engine
+from fl_server.gate import Allowances
 from fl_server.line import Line
 from fl_server.store.registry import MAX_LEDGER_ENTRIES, REVOKED, Registry
 
@@ -60,10 +59,10 @@ class Switchboard:
 
     async def settle(self) -> None:
         """gRPC's `stop` returns while its handlers still run. They must end before the store and the loop do."""
+        for line in list(self._lines.values()):
+            self._end(line, BrokenError("the coordinator is stopping"), Reason.DISCONNECTED)
         while self._under_way and (await asyncio.wait(self._under_way, timeout=LAST_WRITE_SECONDS))[0]:
             pass
-        for line in self._lines.values():
-            line.attach(None, BrokenError())
 
     async def poll(self, offer: Offer) -> dict[str, Answer | None]:
         """Asks every connected client whether it would take a job. None for one that does not say in time."""
@@ -100,8 +99,11 @@ class Switchboard:
         log.info("%s has joined.", member.name)
         return certificate
 
-    async def greet(self, caller: Caller, connection: Connection, allowance: Allowance) -> tuple[Line, Welcome]:
-        frame, member = await connection.read(), Member(caller.name, caller.public_key)
+    async def greet(self, caller: Caller, connection: Connection, allowances: Allowances) -> tuple[Line, Welcome]:
+        member = Member(caller.name, caller.public_key)
+        # Here so that nothing is read from one who has no business, and again below where it decides.
+        await asyncio.to_thread(self._registry.require_current, member)
+        frame = await connection.read()
         if not isinstance(hello := read_aside(frame), Hello):
             raise ProtocolError(Reason.BAD_MESSAGE, "a connection opens with Hello")
         protocol = versions.agree(
@@ -118,7 +120,7 @@ class Switchboard:
             else:
                 entries = await asyncio.to_thread(self._note_budget, member, hello)
                 connection.require_open()
-                line = self._begin(member, allowance)
+                line = self._begin(member, allowances)
             line.attach(connection, HungUpError(grpc.StatusCode.ABORTED, _TWICE))
         line.presence.note(hello)
         line.presence.certificate_expires_at = caller.expires_at
@@ -140,11 +142,11 @@ class Switchboard:
         else:
             self._end(line, why, reason)
 
-    def _begin(self, member: Member, allowance: Allowance) -> Line:
+    def _begin(self, member: Member, allowances: Allowances) -> Line:
         if earlier := self._lines.get(member.name):
             why = _TWICE if earlier.connection else "it has started again"
             self._end(earlier, HungUpError(grpc.StatusCode.ABORTED, why), Reason.DISCONNECTED)
-        self._lines[member.name] = line = Line(member, allowance, self._end)
+        self._lines[member.name] = line = Line(member, allowances, self._end)
         self._engine.connect(line)
         log.info("%s is connected.", member.name)
         return line
@@ -152,7 +154,7 @@ class Switchboard:
     def _end(self, line: Line, why: HungUpError, reason: Reason) -> None:
         if self._lines.get(line.member.name) is line:
             del self._lines[line.member.name]
-            line.attach(None, why)
+            line.close(why)
             self._engine.disconnect(line, reason, str(why))
             self._note_contact(line)
             log.info("%s is gone: %s", line.member.name, why)
@@ -163,6 +165,7 @@ class Switchboard:
 
     async def _pass_on(self, line: Line, message: Message) -> None:
         if isinstance(message, LedgerCopy):
+            await asyncio.sleep(line.allowances.ledger_entries.borrow(len(message.entries)))
             # Stored before anything that it paid for is read.
             await asyncio.to_thread(lambda: self._registry.mirror(line.member, _charges(message.entries)))
         if isinstance(message, Answer) and (poll := self._polls.pop((message.job_id, line.member.name), None)):
@@ -186,8 +189,6 @@ class Switchboard:
 
 
 def _charges(entries: Sequence[str]) -> list[Charge]:
-    if len(entries) > LEDGER_ENTRIES_PER_MESSAGE:
-        raise ProtocolError(Reason.BAD_MESSAGE, f"a message holds at most {LEDGER_ENTRIES_PER_MESSAGE} ledger entries")
     try:
         return [Charge.model_validate_json(entry) for entry in entries]
     except ValidationError:

@@ -40,7 +40,7 @@ class Statement(BaseModel):
     accounts: dict[Unit, float | None]
     unverified_rounds: int
     history_unverified: bool = False
-    """The device replaced another without its ledger, so rounds may be missing."""
+    """The device replaced another without its ledger, or after a restore, so rounds may be missing."""
     rounds_with_shared_noise: int
     rounds_with_unpinned_peers: int
     computed: bool = True
@@ -74,13 +74,13 @@ def statement(client: str, charges: Sequence[Charge], *, unit: Unit, delta: floa
 def caveats(own: Statement) -> Iterator[str]:
     """What its figures rest on, besides the site's own machine."""
     if own.incomplete:
-        yield "The copy of its ledger here may lack rounds, until it next connects. Ask the site for its own report."
+        yield "The copy of its ledger here may lack rounds until the site sends it again. Ask for its own report."
     elif not own.computed:
         yield "Its ledger is too long or too varied to add up here. Ask the site for its own report."
     if own.history_unverified:
         yield (
-            "It replaced another device without that one's ledger. Its earlier history is unverified, "
-            "and may lack rounds."
+            "It replaced another device, and had only one copy of that one's ledger to go by. "
+            "Its earlier history is unverified, and may lack rounds."
         )
     if own.unverified_rounds:
         yield f"{own.unverified_rounds} rounds are inherited on the coordinator's word alone, and are unverified."

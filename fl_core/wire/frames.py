@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import typing
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from fl_core import messages
 from fl_core.errors import ProtocolError, Reason, printable
 from fl_core.messages import Message
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
+from fl_core.wire.settings import MAX_LIST_LENGTH
 
 # A broken connection loses the chunk that is under way, so a poor link needs them small.
 CHUNK_BYTES = 1 << 18
@@ -76,14 +77,14 @@ class Assembler:
         elif kind is None or self._body is not None:
             raise ProtocolError(Reason.BAD_MESSAGE, "a frame is of an unknown kind, or interrupts another")
         else:
-            self._begin(getattr(frame, kind), list(frame.attachment_sizes), limit_bytes)
+            self._begin(getattr(frame, kind), frame.attachment_sizes, limit_bytes)
         while self._missing and self._missing[0] == 0:
             self._missing.popleft()
             self._attachments.append(b"".join(self._chunks))
             self._chunks = []
         return None if self._missing else self._finish()
 
-    def _begin(self, body: Any, sizes: list[int], limit_bytes: int) -> None:
+    def _begin(self, body: Any, sizes: Sequence[int], limit_bytes: int) -> None:
         if len(sizes) != len(_attachment_names(_message_type(body))):
             raise ProtocolError(Reason.BAD_MESSAGE, "a message has the wrong number of attachments")
         if sum(sizes) > limit_bytes:
@@ -148,6 +149,8 @@ def _from_field(hint: Any, value: Any) -> Any:
     if dataclasses.is_dataclass(hint):
         return _from_body(hint, value)
     if typing.get_origin(hint) is tuple:
+        if len(value) > MAX_LIST_LENGTH:
+            raise ProtocolError(Reason.BAD_MESSAGE, f"a list in a message is over the limit of {MAX_LIST_LENGTH}")
         return tuple(_from_field(typing.get_args(hint)[0], item) for item in value)
     if hint == Reason | None:
         return Reason(value) if value else None

@@ -8,8 +8,9 @@ SILENCE_SECONDS = 120
 # Sites dial whatever address was advertised, a proxy's included, so the coordinator's certificate
 # carries this fixed name. Only the federation's own CA is trusted, and it signs it for no one else.
 COORDINATOR_NAME = "coordinator.shieldwall.invalid"
-LEDGER_ENTRIES_PER_MESSAGE = 500
-MAX_FRAME_BYTES = 4 << 20
+MAX_LIST_LENGTH = LEDGER_ENTRIES_PER_MESSAGE = 500
+# The coordinator's frames may hold a job file.
+MAX_CLIENT_FRAME_BYTES, MAX_COORDINATOR_FRAME_BYTES = 1 << 20, 4 << 20
 MAX_CALLS_AT_ONCE = 8
 
 _PING_MS = 30_000
@@ -18,12 +19,16 @@ _BOTH = [
     ("grpc.keepalive_timeout_ms", 60_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.max_receive_message_length", MAX_FRAME_BYTES),
 ]
-CLIENT_OPTIONS = [*_BOTH, ("grpc.ssl_target_name_override", COORDINATOR_NAME)]
+CLIENT_OPTIONS = [
+    *_BOTH,
+    ("grpc.ssl_target_name_override", COORDINATOR_NAME),
+    ("grpc.max_receive_message_length", MAX_COORDINATOR_FRAME_BYTES),
+]
 SERVER_OPTIONS = [
     *_BOTH,
     ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 3),
+    ("grpc.max_receive_message_length", MAX_CLIENT_FRAME_BYTES),
     ("grpc.max_concurrent_streams", MAX_CALLS_AT_ONCE),
     ("grpc.max_connection_idle_ms", 30_000),
     ("grpc.server_handshake_timeout_ms", 30_000),

@@ -17,8 +17,11 @@ from fl_server.store.schema import accounts, clients
 log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.5
-# So it takes at most a fifth of a core from the rounds.
+# So it takes about a fifth of a core from the rounds.
 _REST_PER_SECOND_OF_WORK = 4
+# Work past this is made up for by that one account, which waits so many times as long.
+_ORDINARY_SECONDS, _OWN_REST = 2, 20
+_RETRY_SECONDS = 60
 _STALE = func.coalesce(accounts.c.revision, -1) != clients.c.revision
 
 
@@ -73,17 +76,19 @@ class Accounts:
             )
 
     def keep_up(self, stop: threading.Event) -> None:
-        failed: set[tuple[str, int]] = set()
+        not_before: dict[str, float] = {}
         while not stop.wait(_IDLE_SECONDS):
-            stale = set(self.stale())
-            failed &= stale
-            for name, revision in sorted(stale - failed):
-                began = time.thread_time()
+            for name, revision in sorted(self.stale()):
+                if time.monotonic() < not_before.get(name, 0):
+                    continue
+                began, pause = time.thread_time(), 0
                 try:
                     self.add_up(name, revision)
-                except Exception:
+                except Exception as error:
                     # A client chooses what its ledger holds, and must not stop the others' accounts.
-                    log.exception("The account of %s cannot be added up, and stays pending.", name)
-                    failed.add((name, revision))
-                if stop.wait(_REST_PER_SECOND_OF_WORK * (time.thread_time() - began)):
+                    log.error("The account of %s stays pending for now: %s", name, error)
+                    pause = _RETRY_SECONDS
+                work = time.thread_time() - began
+                not_before[name] = time.monotonic() + pause + _OWN_REST * max(0, work - _ORDINARY_SECONDS)
+                if stop.wait(_REST_PER_SECOND_OF_WORK * min(work, _ORDINARY_SECONDS)):
                     return

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Update, delete, func, select, update
+from sqlalchemy import Connection, Update, delete, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from fl_core import identity
@@ -160,14 +160,13 @@ class Registry:
 
     def mirror(self, member: Member, charges: Iterable[Charge]) -> None:
         """Entries are only ever added. A replaced device adds none, so its successor has seen them all."""
+        rows = [{"client": member.name, "id": charge.id, "entry": charge.model_dump_json()} for charge in charges]
         with writing(self._database) as db:
             _require_current(db, member)
-            if _entry_count(db, member.name) >= MAX_LEDGER_ENTRIES:
+            if (count := _entry_count(db, member.name)) >= MAX_LEDGER_ENTRIES:
                 raise NotAdmittedError(f"The ledger is over the limit of {MAX_LEDGER_ENTRIES:,} entries.")
-            for charge in charges:
-                entry = insert(ledger_entries).values(client=member.name, id=charge.id, entry=charge.model_dump_json())
-                db.execute(entry.on_conflict_do_nothing())
-            db.execute(update(clients).where(clients.c.name == member.name).values(revision=clients.c.revision + 1))
+            if added := rows and db.execute(insert(ledger_entries).on_conflict_do_nothing(), rows).rowcount:
+                db.execute(_this_device(member).values(mirrored_entries=count + added, revision=clients.c.revision + 1))
 
     def ledger(self, name: str, *, offset: int = 0, limit: int | None = None) -> list[str]:
         query = (
@@ -236,4 +235,4 @@ def _require_current(db: Connection, member: Member) -> None:
 
 
 def _entry_count(db: Connection, name: str) -> int:
-    return db.execute(select(func.count()).where(ledger_entries.c.client == name)).scalar_one()
+    return db.execute(select(clients.c.mirrored_entries).where(clients.c.name == name)).scalar_one()

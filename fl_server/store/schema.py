@@ -19,6 +19,7 @@ clients = Table(
     Column("version", Text, nullable=False, server_default=""),
     Column("device", Text, nullable=False, server_default=""),
     Column("certificate_expires_at", Float, nullable=False, server_default="0"),
+    Column("mirrored_entries", Integer, nullable=False, server_default="0"),
     # How many entries the site last said that its ledger has. Null from a restore until it says so again.
     Column("declared_entries", Integer, server_default="0"),
     # Counts the changes to its ledger and budget, so that a stale account can be told.

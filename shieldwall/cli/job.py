@@ -167,7 +167,13 @@ def resume(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None) ->
 @app.command()
 def cancel(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None) -> None:
     """End a job. Its committed rounds stay, and the next job starts."""
-    _print_job(_remote(server_dir, url).cancel(job_id))
+    from shieldwall.cli.stopped import StoppedCoordinator
+
+    if stopped := StoppedCoordinator.find(server_dir, url):
+        stopped.cancel(job_id)
+        remark(f"Job {job_id} is cancelled.")
+    else:
+        _print_job(_remote(server_dir, url).cancel(job_id))
 
 
 @app.command()

@@ -80,4 +80,5 @@ def restore(
     remark(f"It admits {', '.join(restored.clients) or 'no client'}.")
     remark("If any of them has been revoked or replaced since, run `shieldwall fleet revoke` before `server run`.")
     if restored.jobs:
-        remark(f"These jobs will carry on: {', '.join(restored.jobs)}.")
+        remark(f"These jobs will carry on, without any later quarantines: {', '.join(restored.jobs)}.")
+        remark("If any of them has been cancelled since, run `shieldwall job cancel` before `server run`.")

@@ -1,12 +1,14 @@
-"""Invitations, tokens and revocations are wanted before the coordinator runs. Then they go straight to its folder."""
+"""Some commands are wanted before the coordinator first runs, or after a restore. They go straight to its folder."""
 
 from pathlib import Path
 
+from fl_core.errors import ConflictError
 from fl_core.files import is_in_use
 from fl_core.invitation import Invitation
 from fl_server.folder import ServerFolder
 from fl_server.store.audit import AuditLog
 from fl_server.store.database import open_database
+from fl_server.store.jobs import JobStore
 from fl_server.store.registry import Registry
 from fl_server.store.tokens import NewToken, Role, Tokens
 
@@ -15,7 +17,7 @@ class StoppedCoordinator:
     def __init__(self, folder: ServerFolder) -> None:
         database = open_database(folder.path)
         self._registry = Registry(database, folder.authority(), folder.settings.advertise)
-        self._tokens, self._audit = Tokens(database), AuditLog(database)
+        self._tokens, self._audit, self._jobs = Tokens(database), AuditLog(database), JobStore(database, folder.path)
 
     @classmethod
     def find(cls, server_dir: Path | None, url: str | None) -> "StoppedCoordinator | None":
@@ -31,6 +33,11 @@ class StoppedCoordinator:
     def revoke(self, name: str) -> None:
         self._registry.revoke(name)
         self._audit.add(None, "revoke client", name)
+
+    def cancel(self, job_id: str) -> None:
+        if not self._jobs.end(job_id, "cancelled", ""):
+            raise ConflictError(f"The job is {self._jobs.get(job_id).status} already.")
+        self._audit.add(None, "cancel job", job_id)
 
     def create_token(self, name: str, role: Role) -> NewToken:
         token = self._tokens.create(name, role)

@@ -14,7 +14,7 @@ from fl_server.restore import restore
 from shieldwall.remote import Remote
 from tests.deployed.harness import Turnstile, eventually
 from tests.shieldwall.commands import command
-from tests.support import make_job
+from tests.support import make_job, names
 
 NOISE = {"unit": "record", "noise_multiplier": 5}
 
@@ -50,7 +50,7 @@ def test_a_restored_job_carries_on_repeats_no_round_and_lowers_no_epsilon(federa
     records = remote.rounds(job_id)
     assert [record.version for record in records if record.version] == [1, 2, 3, 4, 5, 6]
     assert not any(record.faults for record in records)
-    assert {one["status"] for one in remote.get(f"/jobs/{job_id}/evaluations")[1:]} == {"committed"}
+    assert {len(one["summed"]) for one in remote.get(f"/jobs/{job_id}/evaluations")[1:]} == {4}
     for own, ledger, spent in zip(remote.get("/privacy"), ledgers, before, strict=True):
         numbers = [charge.round for charge in ledger.charges() if not charge.is_evaluation]
         assert (numbers, own["jobs"][0]["rounds"]) == (sorted(set(numbers)), len(numbers))
@@ -61,9 +61,14 @@ def test_a_restored_job_carries_on_repeats_no_round_and_lowers_no_epsilon(federa
     assert all(f'rounds/{record.round}"' in page for record in records)
 
 
-def test_a_replacement_cannot_inherit_a_restored_copy_that_may_be_too_low(federation, tmp_path):
+@pytest.mark.parametrize("revoked", [False, True])
+def test_a_replacement_cannot_inherit_a_restored_copy_that_may_be_too_low(federation, tmp_path, revoked):
     old = federation.join("a")
+    if revoked:
+        federation.remote.revoke("a")
     back_up(federation.folder, tmp_path / "backup.zip")
+    if revoked:
+        old = enrolment.join(federation.invite("a", replace=True), tmp_path / "second")
     daemon, _ = federation.run_daemon(old)
     federation.finish(federation.remote.submit(make_job(secure_aggregation=None, privacy=NOISE)).id)
     daemon.stop()
@@ -75,11 +80,23 @@ def test_a_replacement_cannot_inherit_a_restored_copy_that_may_be_too_low(federa
     new = enrolment.join(federation.invite("a", replace=True), tmp_path / "new", earlier_ledger=old.path)
     federation.run_daemon(new, policy=Policy())
     eventually(lambda: remote.get("/privacy")[0]["epsilon_spent"] == old.statement().epsilon_spent > 0)
+    assert new.statement().history_unverified
+
+
+def test_a_job_that_had_not_started_is_dealt_the_same_fixed_groups_again(federation, tmp_path):
+    sites = [federation.join(name) for name in names(8)]
+    job_id = federation.remote.submit(make_job(clients={"minimum": 8})).id
+    back_up(federation.folder, tmp_path / "backup.zip")
+    for site in sites:
+        federation.run_daemon(site)
+    federation.finish(job_id)
+    lose_and_restore(federation, tmp_path / "backup.zip")
+    assert federation.finish(job_id).status == "completed"
 
 
 def test_what_may_have_been_used_or_revoked_since_does_not_come_back(federation, tmp_path, capsys):
     invitation, token, thief = federation.invite("b"), federation.token("operator"), federation.join("a")
-    folder, backup = federation.folder.path, tmp_path / "backup.zip"
+    folder, backup, job_id = federation.folder.path, tmp_path / "backup.zip", federation.remote.submit(make_job()).id
     assert command(capsys, "server", "backup", "--server-dir", folder, "--out", backup)[0] == 0
     assert (backup.stat().st_mode & 0o077, command(capsys, "server", "restore", backup, "--server-dir", folder)[0]) == (
         0,
@@ -91,9 +108,10 @@ def test_what_may_have_been_used_or_revoked_since_does_not_come_back(federation,
     status, _, words = command(capsys, "server", "restore", backup, "--server-dir", folder)
     assert (status, "It admits a." in words) == (0, True)
     assert command(capsys, "fleet", "revoke", "a", "--server-dir", folder)[0] == 0
+    assert (job_id in words, command(capsys, "job", "cancel", job_id, "--server-dir", folder)[0]) == (True, 0)
 
     federation.remote = Remote.find(folder, None)
-    federation.serve_in_thread()
+    assert federation.serve_in_thread().remote.job(job_id).status == "cancelled"
     with pytest.raises(InputError, match="withdrawn"):
         enrolment.join(invitation, tmp_path / "b")
     with pytest.raises(InputError, match="token is missing or wrong"):

@@ -50,7 +50,7 @@ def test_the_dashboards_certificate_is_read_again_while_it_runs(stopped, tmp_pat
         return certificate.decode()
 
     replace()
-    stopped.configure(tls_certificate=file, tls_key=file, certificate_days=SECONDS)
+    stopped.configure(tls_certificate=file, tls_key=file)
     stopped.remote = type(stopped.remote).find(stopped.folder.path, None)
     stopped.serve_in_thread()
     second = replace()

@@ -31,6 +31,7 @@ def test_a_deployment_gives_the_model_of_its_simulation_bit_for_bit(federation):
     assert federation.weights(job_id).tobytes() == run(job, 13).model.weights.tobytes()
 
 
+@pytest.mark.field_report("OpenFL 981", "FLIP 992")
 def test_a_timer_drops_a_client_that_hangs_and_its_training_is_stopped(federation):
     class Hanging(ToyLearner):
         told_to_stop = threading.Event()

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 
 import grpc
 import pytest
@@ -10,10 +11,11 @@ from dashboard import guard
 from fl_client.channel import channel_of
 from fl_client.daemon import Daemon
 from fl_core import messages as m
+from fl_core.privacy.charges import unknown_spending
 from fl_core.wire.federation_pb2 import CheckRequest, ClientFrame, EnrolRequest
 from fl_core.wire.federation_pb2_grpc import FederationStub
 from fl_core.wire.frames import to_frames
-from fl_core.wire.settings import MAX_CALLS_AT_ONCE, MAX_FRAME_BYTES
+from fl_core.wire.settings import MAX_CALLS_AT_ONCE, MAX_CLIENT_FRAME_BYTES
 from fl_server import gate
 from tests.deployed.harness import eventually
 from tests.support import CONSENTING, make_job
@@ -68,21 +70,49 @@ def test_one_stream_too_many_is_refused(federation):
     ("frame", "words"),
     [
         (ClientFrame(upload={}, attachment_sizes=[10**12, 0]), "is over the limit"),
-        (ClientFrame(chunk=bytes(MAX_FRAME_BYTES + 1)), "RESOURCE_EXHAUSTED"),
-        (ClientFrame(ledger_copy={"entries": ["{}"] * 501}), "at most 500 ledger entries"),
+        (ClientFrame(chunk=bytes(MAX_CLIENT_FRAME_BYTES + 1)), "RESOURCE_EXHAUSTED"),
+        (ClientFrame(ledger_copy={"entries": ["{}"] * 501}), "over the limit of 500"),
+        (ClientFrame(shares={"sealed": [{}] * 100_000}), "over the limit of 500"),
         (ClientFrame(heartbeat={}, received=99), "cannot be true"),
     ],
-    ids=["attachment", "frame", "ledger", "count"],
+    ids=["attachment", "frame", "ledger", "list", "count"],
 )
 def test_a_message_past_a_limit_is_refused_by_its_first_frame(federation, frame, words):
     assert words in ending(attend(federation, federation.join("a"), [*frames(HELLO), frame]))
 
 
-def test_plans_do_not_pile_up_for_a_client_that_never_confirms_them(federation):
-    job_id = federation.remote.submit(make_job(rounds=9, secure_aggregation=None, clients={"deadline_seconds": 0.1})).id
+def test_a_client_that_has_not_got_one_plan_is_sent_no_other_to_pay_for(federation):
+    remote = federation.remote
+    job_id = remote.submit(make_job(secure_aggregation=None, clients={"deadline_seconds": 0.1})).id
     call = attend(federation, federation.join("a"), frames(HELLO, m.Answer(job_id)))
+    eventually(
+        lambda: remote.rounds(job_id) and remote.job(job_id).waiting_for == "1 clients; 0 available; out of reach: a"
+    )
+    assert (len(remote.rounds(job_id)), call.done()) == (1, False)
+
+
+def test_plans_do_not_pile_up_for_a_client_that_answers_but_never_confirms_them(federation):
+    job_id = federation.remote.submit(make_job(secure_aggregation=None, clients={"deadline_seconds": 0.1})).id
+    chatter = (time.sleep(0.05) or frames(m.Answer(job_id))[0] for _ in range(1000))
+    call = attend(federation, federation.join("a"), itertools.chain(frames(HELLO), chatter))
     assert ending(call) == "RESOURCE_EXHAUSTED: the client is too far behind with what it is sent"
-    assert len(federation.remote.rounds(job_id)) <= 5
+
+
+def test_a_revoked_client_is_refused_before_it_has_sent_anything(federation):
+    folder = federation.join("a")
+    federation.remote.revoke("a")
+    assert ending(attend(federation, folder, [])).startswith("PERMISSION_DENIED")
+
+
+def test_ledger_entries_past_the_burst_wait_their_turn(federation, monkeypatch):
+    monkeypatch.setattr(gate, "ENTRY_BURST", 2)
+    monkeypatch.setattr(gate, "ENTRIES_PER_SECOND", 1e-6)
+    charges = [unknown_spending(0).model_copy(update={"id": f"{n:032x}"}).model_dump_json() for n in (0, 0, 1)]
+    folder = federation.join("a")
+    call = attend(federation, folder, frames(HELLO, *(m.LedgerCopy((entry,)) for entry in charges)))
+    eventually(lambda: federation.remote.get("/privacy")[0]["jobs"])
+    time.sleep(0.5)
+    assert (call.done(), next(attend(federation, folder, frames(HELLO))).welcome.ledger_entries) == (False, 1)
 
 
 def test_a_client_cannot_take_over_anothers_conversation(federation):
@@ -119,4 +149,5 @@ def test_a_flood_of_requests_is_refused_and_locks_out_neither_operators_nor_prob
     monkeypatch.setattr(guard, "REQUEST_BURST", 3)
     monkeypatch.setattr(guard, "REQUESTS_PER_SECOND", 0)
     assert [http.get("/api/v1/jobs").status_code for _ in range(4)] == [401, 401, 401, 429]
-    assert (http.get("/healthz").status_code, federation.remote.get("/jobs")) == (200, [])
+    assert [http.get(path).status_code for path in ("/healthz", "/login")] == [200, 200]
+    assert federation.remote.get("/jobs") == []

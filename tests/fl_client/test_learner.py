@@ -67,6 +67,7 @@ def test_the_clean_share_holds_for_batches_of_one(attacked_counts):
     assert sum(attacked_counts) == 8
 
 
+@pytest.mark.field_report("Opacus 31")
 @pytest.mark.parametrize("device", DEVICES)
 def test_with_attacks_on_no_record_moves_a_step_by_more_than_the_clip(attacked_counts, device):
     privacy = {"unit": "record", "noise_multiplier": 0.1, "clip": 0.05}

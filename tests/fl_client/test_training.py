@@ -70,6 +70,18 @@ def test_shared_statistics_come_to_be_the_datas_through_masks_and_compression():
     np.testing.assert_allclose(model[0].running_var, DATA.x.var(axis=0, ddof=1), rtol=0.05)
 
 
+@pytest.mark.field_report("Flower 1060", "Flower 4345", "NVFlare 1718")
+@pytest.mark.parametrize(("algorithm", "optimiser"), [("fedavg", "adam"), ("fednova", "sgd"), ("scaffold", "sgd")])
+def test_batch_norms_buffers_are_kept_from_the_optimiser_and_the_algorithm(algorithm, optimiser):
+    training = {"batch_size": 40, "steps": 3, "algorithm": algorithm}
+    job = make_job(rounds=6, training=training, aggregation={"server_optimizer": optimiser})
+    first, result = federate(job)
+    flat.load_weights(model := models.adapted(job.model, 2, normed), result.model.weights)
+    np.testing.assert_allclose(model[0].running_var, DATA.x.var(axis=0, ddof=1), rtol=0.05)
+    np.testing.assert_allclose(model[0].running_mean, DATA.x.mean(axis=0), atol=0.01)
+    assert (first.layout.statistics, model[0].num_batches_tracked.dtype) == (8, torch.int64)
+
+
 def test_frozen_values_travel_once_and_never_change():
     job = make_job(rounds=3, model={"name": "mlp", "input": [4], "trainable": "head"}, evaluation={"where": "clients"})
     first, result = federate(job)

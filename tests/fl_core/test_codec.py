@@ -25,6 +25,7 @@ def test_packed_bytes_of_the_wrong_length_are_refused(length):
         packing.unpack(bytes(length), 10, 10)
 
 
+@pytest.mark.field_report("Fed-BioMed 1210", "Flower 4982")
 @given(bits=st.integers(2, 25), size=st.integers(1, 128))
 def test_the_most_extreme_sums_fit_the_ring(bits, size):
     extreme = np.array([1, -1]) * codec.levels(bits) * size

@@ -8,6 +8,7 @@ TRIM = {"rule": "trimmed_mean", "trim": 1}
 CLIENT_DP = {"unit": "client", "noise_multiplier": 1}
 
 
+@pytest.mark.field_report("Fed-BioMed 1210", "Flower 4982")
 @pytest.mark.parametrize(
     ("sections", "clients", "reason_and_fix"),
     [

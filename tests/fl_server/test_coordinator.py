@@ -12,6 +12,7 @@ from fl_core.messages import NO_VERSION, Answer, Confirmation, Plan, Ready
 from fl_server.coordinator import GATHER_SECONDS, MAX_FAILURES_RUNNING, Coordinator, Progress
 from fl_server.effects import CloseRound, OpenRound, Send
 from fl_server.selection import select
+from shieldwall.simulation.conditions import Conditions
 from shieldwall.simulation.network import Network
 from tests.support import (
     PARAMETERS,
@@ -217,3 +218,18 @@ def test_an_answer_that_crosses_the_first_plan_does_not_bring_the_whole_model_ag
     network = Network(make_job(rounds=2), zero_model(), make_clients(4), answer_again, "job")
     list(network.run())
     assert bases == [NO_VERSION] * 4 + [0] * 4
+
+
+@pytest.mark.field_report("Flower 3328")
+@pytest.mark.parametrize("masks", [None, {"group_size": 3}])
+def test_the_model_does_not_depend_on_the_order_in_which_clients_answer(masks):
+    job = make_job(rounds=3, secure_aggregation=masks, compression={"density": 0.3})
+    results = [
+        run(
+            job,
+            9,
+            conditions={name: Conditions(bytes_per_second=speed) for name, speed in zip(names(9), speeds, strict=True)},
+        )
+        for speeds in (range(100, 1000, 100), range(900, 0, -100))
+    ]
+    assert results[0].model.hash == results[1].model.hash

@@ -1,3 +1,4 @@
+import dataclasses
 import sqlite3
 
 import numpy as np
@@ -106,3 +107,15 @@ def test_a_database_from_a_later_release_is_refused(store, tmp_path):
         db.execute("UPDATE alembic_version SET version_num = '99'")
     with pytest.raises(InputError, match="later release"):
         open_database(tmp_path)
+
+
+def test_pruning_keeps_the_latest_the_best_every_hundredth_and_what_awaits_evaluation(store, tmp_path):
+    for version in range(1, 104):
+        record = RoundRecord(round=version, status="committed", version=version, selected=[], coordinates=1, bits=8)
+        store.close_round("job", JOB, CloseRound(record, dataclasses.replace(zero_model(), version=version)))
+    for version, accuracy in [(7, 0.9), (8, 0.5)]:
+        store.add_score("job", Score(version, accuracy, None))
+    store.prune("job", JOB, latest=2, spared={9})
+    files = sorted(path.stem for path in (tmp_path / "checkpoints" / "job").iterdir())
+    assert files == ["history-000103", *(f"model-{version:06}" for version in (0, 7, 9, 100, 102, 103))]
+    assert [score.version for score in store.scores("job")] == [7, 8]

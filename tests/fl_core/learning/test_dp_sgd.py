@@ -57,6 +57,7 @@ def test_norms_are_those_of_opacus(cnn, batch):
         torch.testing.assert_close(found[ours].norms().float(), theirs.grad_sample.flatten(1).norm(dim=1))
 
 
+@pytest.mark.field_report("Fed-BioMed 1443", "Opacus 828")
 @pytest.mark.parametrize("usual", [True, False])
 def test_the_sum_is_that_of_clipping_each_record_by_hand(cnn, batch, usual):
     model, expected = cnn if usual else unusual(), 0
@@ -111,6 +112,7 @@ def test_a_huge_gradient_is_clipped_exactly():
         assert released(model, 1e38 * scale.view(1, 1), torch.tensor([1]), clip=1e-6).double().norm() <= 1e-6
 
 
+@pytest.mark.field_report("Fed-BioMed 1443")
 def test_an_empty_batch_gets_the_whole_noise(cnn):
     assert released(cnn, torch.zeros(0, 1, 4, 4), [], clip=0.5, noise=3, batch=10).std() == pytest.approx(
         0.15, rel=0.03
@@ -141,6 +143,7 @@ class Bypassing(nn.Module):
         return self.inner(inputs) @ self.inner.weight
 
 
+@pytest.mark.field_report("Opacus 828", "Opacus 31")
 @pytest.mark.parametrize(
     ("layer", "message"),
     [

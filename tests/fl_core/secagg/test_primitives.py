@@ -1,5 +1,8 @@
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -36,6 +39,17 @@ def test_a_mask_does_not_repeat_from_block_to_block_or_round_to_round():
     masks.add_own_mask(first, bytes(32), salt=b"round 1", sign=1)
     masks.add_own_mask(second, bytes(32), salt=b"round 2", sign=1)
     assert len(np.unique(np.concatenate([first, second]).view(np.uint64))) == 100_000
+
+
+@pytest.mark.field_report("Flower 7522")
+def test_a_mask_is_aes_256_under_a_key_that_every_bit_of_its_seed_changes():
+    def mask(seed):
+        masks.add_own_mask(values := np.zeros(8, np.uint32), seed, salt=b"salt", sign=1)
+        return values.tobytes()
+
+    key = HKDF(hashes.SHA256(), 32, b"salt", b"shieldwall.v1 own mask").derive(bytes(32))
+    assert mask(bytes(32)) == Cipher(algorithms.AES256(key), modes.CTR(bytes(16))).encryptor().update(bytes(32))
+    assert len({mask((1 << bit).to_bytes(32, "big")) for bit in range(256)}) == 256
 
 
 def test_keys_of_small_order_are_unusable():

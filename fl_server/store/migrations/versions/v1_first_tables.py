@@ -21,6 +21,7 @@ def upgrade() -> None:
         Column("version", Text, nullable=False, server_default=""),
         Column("device", Text, nullable=False, server_default=""),
         Column("certificate_expires_at", Float, nullable=False, server_default="0"),
+        Column("mirrored_entries", Integer, nullable=False, server_default="0"),
         Column("declared_entries", Integer, server_default="0"),
         Column("revision", Integer, nullable=False, server_default="0"),
     )

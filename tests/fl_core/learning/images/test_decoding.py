@@ -58,6 +58,7 @@ STORED = {
 }
 
 
+@pytest.mark.field_report("torchvision 7977")
 @pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
 @pytest.mark.parametrize("orientation", STORED)
 def test_exif_rotation_is_undone(tmp_path, suffix, orientation):

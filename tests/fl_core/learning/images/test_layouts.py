@@ -25,6 +25,7 @@ def listing(path):
     return sorted((photo.name, photo.label.lower()) for photo in source.files), source.skipped
 
 
+@pytest.mark.field_report("torchvision 485")
 def test_strays_are_passed_over_and_a_damaged_file_is_counted_and_named(root):
     for stray in (".DS_Store", "red/._0.jpg", "red/Thumbs.db", "__MACOSX/red/0.jpg", "blue/broken.jpg"):
         (root / stray).parent.mkdir(parents=True, exist_ok=True)
@@ -35,6 +36,7 @@ def test_strays_are_passed_over_and_a_damaged_file_is_counted_and_named(root):
     assert len(open_data(root).train.framed(FRAMING)) == 3
 
 
+@pytest.mark.field_report("timm 957")
 def test_labels_map_by_name_whatever_folders_are_empty_missing_or_unknown(root):
     (root / "amber").mkdir()
     (root / "red").rename(root / "RED")

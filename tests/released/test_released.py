@@ -1,0 +1,91 @@
+"""What each release stored must open, whole, in this one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import shieldwall
+from fl_client.folder import ClientFolder
+from fl_client.ledger import Ledger
+from fl_core.invitation import read_invitation
+from fl_core.privacy.charges import spent
+from fl_server.folder import ServerFolder
+from fl_server.restore import restore
+from shieldwall.remote import Remote
+from tests.deployed.harness import Federation
+
+RELEASES = sorted(Path(__file__).parent.glob("*.zip"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
+def stored(request, tmp_path):
+    shutil.unpack_archive(request.param, tmp_path / "stored")
+    return tmp_path / "stored"
+
+
+@pytest.fixture
+def expected(stored):
+    return json.loads((stored / "expected.json").read_text())
+
+
+def holds(now, then):
+    """A later release may add fields, and its accountant may round otherwise."""
+    if isinstance(then, dict):
+        return all(holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == (pytest.approx(then, rel=1e-3) if isinstance(then, float) else then)
+
+
+def test_there_is_a_release_to_open():
+    assert RELEASES
+
+
+@pytest.mark.parametrize("source", ["folder", "backup"])
+def test_the_coordinator_has_its_history_and_its_old_clients_finish_the_open_job(stored, expected, tmp_path, source):
+    if source == "backup":
+        shutil.rmtree(stored / "coordinator")
+        restore(stored / "backup.zip", stored / "coordinator")
+    with Federation(tmp_path) as federation:
+        addresses = federation.folder.settings.model_dump(include={"advertise", "listen", "http"})
+        federation.folder = ServerFolder.open(stored / "coordinator")
+        federation.configure(**addresses, certificate_days=3650)
+        token = expected["token"] if source == "folder" else federation.folder.operator_token()
+        remote = federation.remote = Remote(federation.url, token, patience_seconds=60)
+        federation.serve_in_thread()
+
+        first, *_, unfinished = expected["rounds"]
+        for job_id, rounds in expected["rounds"].items():
+            assert holds(remote.get(f"/jobs/{job_id}/rounds", limit=2), rounds)
+        assert holds(remote.get(f"/jobs/{first}/evaluations"), expected["evaluations"])
+        assert holds(remote.get("/audit")[-len(expected["audit"]) :], expected["audit"])
+        assert source == "backup" or holds(remote.get("/privacy"), expected["statements"])
+        assert {job_id: federation.weights(job_id).tolist() for job_id in expected["weights"]} == expected["weights"]
+
+        for name in expected["fingerprints"]:
+            site = ClientFolder.open(stored / name)
+            # The stored certificate expires, and this test must not.
+            site = site.renewed(federation.folder.authority().issue("client", name, site.key().public_key()))
+            site = ClientFolder(site.path, site.membership.model_copy(update={"address": addresses["advertise"]}))
+            federation.run_daemon(site, policy=site.ledger().policy())
+        assert federation.finish(unfinished).rounds_completed == 4
+        assert not any(record.faults for record in remote.rounds(unfinished))
+
+
+def test_each_site_has_its_key_its_policy_and_what_it_spent(stored, expected):
+    sites = [ClientFolder.open(stored / name) for name in expected["fingerprints"]]
+    assert [site.fingerprint() for site in sites] == list(expected["fingerprints"].values())
+    assert holds([site.statement().model_dump() for site in sites], expected["statements"])
+    assert {(site.ledger().policy().min_group_size, len(site.ledger().fixed_groups())) for site in sites} == {(4, 1)}
+    charges, private = Ledger(stored / "private-ledger.sqlite").charges(), expected["private"]
+    assert holds(spent(charges, private["unit"], private["delta"]), private["epsilon_spent"])
+    assert read_invitation(stored / "invitation.json").name == "late"
+
+
+def test_each_model_gives_the_answers_that_it_gave(stored, expected):
+    for name, case in expected["models"].items():
+        answers = shieldwall.load_model(stored / f"{name}.safetensors")(torch.tensor(case["inputs"]))
+        torch.testing.assert_close(answers, torch.tensor(case["outputs"]), rtol=1e-4, atol=1e-5)
