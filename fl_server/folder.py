@@ -100,7 +100,7 @@ class ServerFolder:
             raise InputError(f"{path} holds no coordinator. Make one with `shieldwall server init`.") from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"{file} is not JSON: {error}.") from None
-        if isinstance(document, dict) and document.get("version", 1) != 1:
+        if isinstance(document, dict) and isinstance(version := document.get("version"), int) and version > 1:
             raise InputError(f"{file} is from a later release of Shieldwall. Upgrade this one.")
         return cls(path, documents.validate(Settings, document, str(file)).check())
 
