@@ -97,7 +97,8 @@ class Update:
 
     def encode(self, terms: Terms) -> Encoded:
         """The residual is spent here: from now on the group may be unmasked, whether we hear of it or not."""
-        job, used, values = self.task.job, self.codec, self._values * np.float32(terms.weight)
+        job, used = self.task.job, self.codec
+        values = self._values if terms.weight == 1 else self._values * np.float32(terms.weight)
         if terms.own_count:
             used = encoding.own_codec(values, self.held.residual, used, terms.own_count)
         width = client_level.ring_width(job, used.count, used.bits, terms.group_size, terms.noise_multiplier)
@@ -115,7 +116,7 @@ class Update:
         if self._control_change is None:
             return []
         own = self.held.controls(len(self.codec.chosen))[1].copy()
-        own[self.codec.chosen] += self._control_change
+        own[self.codec.where] += self._control_change
         self.held.own_control = own
         return [self.held.stored()]
 
@@ -126,7 +127,7 @@ class Update:
             self.held.controls(parameters)[0],
             rate=job.training.rate_at(self.task.version, job.rounds),
         )
-        integers = quantise(change[used.chosen], dataclasses.replace(used, step=used.control_step), rounding)
+        integers = quantise(change[used.where], dataclasses.replace(used, step=used.control_step), rounding)
         self._control_change = integers * used.control_step
         return integers
 

@@ -66,17 +66,17 @@ def own_codec(update: Floats, residual: Floats | None, planned: Codec, count: in
 def encode(
     update: Floats, residual: Floats | None, job: Job, codec: Codec, rng: np.random.Generator
 ) -> tuple[Integers, Floats]:
-    """The integers to send, and the residual once they have gone. Sums are in doubles, and cannot overflow."""
+    """The integers to send, and the residual once they have gone."""
     update, statistics = np.split(update, [len(codec.chosen)])
-    pending = update.astype(np.float64)
-    if residual is not None:
-        pending += residual
+    # It cannot overflow: the cap below keeps a residual under half of float32's widest spacing.
+    pending = update.copy() if residual is None else update + residual
     update_norm = grid.norm(update)
     if job.privacy and job.privacy.unit == "client":
-        integers = client_level.bounded_round(pending[codec.chosen], job.privacy.clip, codec, rng)
+        integers = client_level.bounded_round(pending[codec.where], job.privacy.clip, codec, rng)
         update_norm = min(update_norm, job.privacy.clip)
     else:
-        integers = grid.quantise(pending[codec.chosen], codec, rng)
-    # The cap keeps every value of the residual within float32.
+        integers = grid.quantise(pending[codec.where], codec, rng)
     left = grid.next_residual(pending, integers, codec, update_norm=min(update_norm, STEP_RANGE[1]))
-    return np.concatenate([integers, grid.quantise_statistics(statistics, codec, rng)]), left.astype(np.float32)
+    if codec.statistics:
+        integers = np.concatenate([integers, grid.quantise_statistics(statistics, codec, rng)])
+    return integers, left

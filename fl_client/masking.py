@@ -13,7 +13,7 @@ from fl_core.errors import ProtocolError, Reason
 from fl_core.messages import Advert, Parcel
 from fl_core.randomness import SecureRandom
 from fl_core.secagg import masks, sealing, shamir
-from fl_core.secagg.group import Group, survivors_statement
+from fl_core.secagg.group import Group, survivors_statement, unusable_keys
 
 
 class Masking:
@@ -22,13 +22,16 @@ class Masking:
     ) -> None:
         self._group, self._name, self._key, self._rng = group, name, key, rng
         self._seat = group.seats[name]
-        self._seed, self._mask_secret, self._channel_secret = (rng.take(32) for _ in range(3))
+        self._seed, self._mask_secret, channel_secret = (rng.take(32) for _ in range(3))
+        self._mask_keys, self._channel_keys = masks.KeyPair(self._mask_secret), masks.KeyPair(channel_secret)
+        self._mask_shared: dict[str, bytes] = {}
+        self._channel_shared: dict[str, bytes] = {}
         unsigned = Advert(
             group.job_id,
             group.round,
             name,
-            mask_key=masks.public_key(self._mask_secret),
-            channel_key=masks.public_key(self._channel_secret),
+            mask_key=self._mask_keys.public,
+            channel_key=self._channel_keys.public,
             seed_commitment=group.seed_commitment(name, self._seed),
             noise_multiplier=noise_multiplier,
             signature=b"",
@@ -49,7 +52,9 @@ class Masking:
         group = self._group
         self._check_names([advert.name for advert in adverts], group.seats, "roster")
         for advert in adverts:
-            group.check_advert(advert)
+            if advert != self.advert:
+                group.check_advert(advert)
+                self._agree_with(advert)
         if self.advert not in adverts:
             raise ProtocolError(Reason.BAD_ROSTER, "the roster does not hold this client's own keys")
         if len({key for advert in adverts for key in (advert.mask_key, advert.channel_key)}) < 2 * len(adverts):
@@ -75,10 +80,11 @@ class Masking:
     def mask(self, values: RingElements) -> None:
         """In place: this client's own mask, and one with each peer whose shares it holds."""
         salt = self._group.digest
-        masks.add_own_mask(values, self._seed, salt=salt, sign=1)
-        for name in self._held.keys() - {self._name}:
-            peer_key, peer_seat = self._roster[name].mask_key, self._group.seats[name]
-            masks.add_pair_mask(values, self._mask_secret, peer_key, salt=salt, seat=self._seat, peer_seat=peer_seat)
+        pairs = (
+            masks.pair_mask(self._mask_shared[name], salt=salt, seat=self._seat, peer_seat=self._group.seats[name])
+            for name in self._held.keys() - {self._name}
+        )
+        masks.add_masks(values, [masks.own_mask(self._seed, salt=salt, sign=1), *pairs])
 
     def confirm(self, survivors: Sequence[str]) -> bytes:
         self._check_names(survivors, self._held, "list of survivors")
@@ -101,10 +107,16 @@ class Masking:
             for name, (seed_share, key_share) in sorted(self._held.items())
         )
 
+    def _agree_with(self, peer: Advert) -> None:
+        try:
+            self._mask_shared[peer.name] = self._mask_keys.shared_with(peer.mask_key)
+            self._channel_shared[peer.name] = self._channel_keys.shared_with(peer.channel_key)
+        except ValueError:
+            raise unusable_keys(peer.name) from None
+
     def _parcel_key(self, peer: str, sender: int, recipient: int) -> bytes:
-        peer_key = self._roster[peer].channel_key
         return sealing.parcel_key(
-            self._channel_secret, peer_key, roster_digest=self._roster_digest, sender=sender, recipient=recipient
+            self._channel_shared[peer], roster_digest=self._roster_digest, sender=sender, recipient=recipient
         )
 
     def _check_names(

@@ -1,5 +1,6 @@
 """Names for the array types that cross module boundaries."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,3 +10,12 @@ Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.signedinteger[Any]]
 RingElements = NDArray[np.uint32]
 Flags = NDArray[np.bool_]
+Where = Integers | slice
+"""Some places in a vector. A slice, where it can be one, costs no copy."""
+
+# A few arrays of this many values stay in the cache, and so a chain of operations reads memory only once.
+BLOCK = 1 << 15
+
+
+def blocks(length: int, size: int = BLOCK) -> Iterator[slice]:
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))

@@ -6,13 +6,15 @@ Masked vectors only add up if all clients agree on both, so the coordinator sets
 import dataclasses
 import functools
 import hashlib
+import math
 import struct
 from dataclasses import dataclass
 
 import numpy as np
 
 from fl_core import batch_statistics, packing
-from fl_core.arrays import Flags, Floats, Integers, RingElements
+from fl_core.arrays import Flags, Floats, Integers, RingElements, Where, blocks
+from fl_core.attachments import Attachment
 
 MAX_RING_BITS = 32
 # With no history to set the scale from, round 1 spans ±2.
@@ -47,6 +49,10 @@ class Codec:
         return int(np.count_nonzero(self.chosen))
 
     @functools.cached_property
+    def where(self) -> Where:
+        return slice(self.count) if self.count == len(self.chosen) else np.flatnonzero(self.chosen)
+
+    @functools.cached_property
     def bitmap(self) -> bytes:
         return b"" if self.count == len(self.chosen) else packing.pack_flags(self.chosen)
 
@@ -56,7 +62,7 @@ class Codec:
         return hashlib.sha256(grid + self.bitmap).hexdigest()
 
 
-def chosen_by(bitmap: bytes, parameters: int) -> Flags:
+def chosen_by(bitmap: Attachment, parameters: int) -> Flags:
     return packing.unpack_flags(bitmap, parameters) if bitmap else np.ones(parameters, np.bool_)
 
 
@@ -90,9 +96,13 @@ def ring_bits(bits: int, group_size: int) -> int:
 
 def quantise(values: Floats, codec: Codec, rng: np.random.Generator) -> Integers:
     """Stochastic rounding, which is unbiased, saturating at the ends of the grid."""
-    limit = levels(codec.bits)
-    scaled = values.astype(np.float64) / codec.step
-    return np.clip(np.floor(scaled + rng.random(len(values))), -limit, limit).astype(np.int64)
+    limit, integers = levels(codec.bits), np.empty(len(values), np.int32)
+    for block in blocks(len(values)):
+        scaled = values[block].astype(np.float64)
+        scaled /= codec.step
+        scaled += rng.random(len(scaled))
+        integers[block] = np.floor(scaled, out=scaled).clip(-limit, limit, out=scaled)
+    return integers
 
 
 def quantise_statistics(change: Floats, codec: Codec, rng: np.random.Generator) -> Integers:
@@ -107,25 +117,29 @@ def from_grid(total: Integers, codec: Codec, *, members: int, weight: float) -> 
     update, statistics, control = np.split(total, [codec.count, codec.count + codec.statistics])
     limit = batch_statistics.RANGE
     return (
-        (update * (codec.step / weight)).astype(np.float32),
+        np.multiply(update, codec.step / weight, out=np.empty(len(update), np.float32)),
         (statistics / weight * codec.statistics_step).clip(-limit, limit).astype(np.float32),
         (control * (codec.control_step / members)).astype(np.float32),
     )
 
 
 def to_ring(integers: Integers) -> RingElements:
-    return integers.astype(np.uint32)
+    """It may share their memory."""
+    return integers.astype(np.int32, copy=False).view(np.uint32)
 
 
 def from_ring(total: RingElements, width: int) -> Integers:
-    """Reads the low `width` bits as two's complement."""
-    spare = 32 - width
-    return (total << np.uint32(spare)).view(np.int32) >> spare
+    """Reads the low `width` bits as two's complement, in place."""
+    total <<= np.uint32(32 - width)
+    signed = total.view(np.int32)
+    signed >>= 32 - width
+    return signed
 
 
 def norm(values: Floats) -> float:
     """In double precision, where the squares of any float32 values are finite."""
-    return float(np.sqrt(np.einsum("i,i->", values, values, dtype=np.float64)))
+    wide = (values[block].astype(np.float64, copy=False) for block in blocks(len(values)))
+    return math.sqrt(sum(np.einsum("i,i->", part, part) for part in wide))
 
 
 def clip_norm(values: Floats, bound: float) -> Floats:
@@ -134,7 +148,8 @@ def clip_norm(values: Floats, bound: float) -> Floats:
 
 
 def next_residual(pending: Floats, sent: Integers, codec: Codec, *, update_norm: float) -> Floats:
-    """What is left of update + residual once `sent` has gone."""
-    left = pending.copy()
-    left[codec.chosen] -= sent * codec.step
-    return clip_norm(left, RESIDUAL_CAP * update_norm)
+    """What is left of update + residual once `sent` has gone. It uses up `pending`."""
+    where = codec.where
+    for block in blocks(codec.count):
+        pending[block if isinstance(where, slice) else where[block]] -= sent[block] * codec.step
+    return clip_norm(pending, RESIDUAL_CAP * update_norm)

@@ -1,5 +1,6 @@
 """A client's long-lived key. The same P-256 key serves TLS and signs its part in a round."""
 
+import functools
 import hashlib
 from typing import Annotated
 
@@ -14,6 +15,9 @@ from fl_core.errors import InputError
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
 PrivateKey = ec.EllipticCurvePrivateKey
+_LONGEST_KEY_BYTES = 256
+# Peers' keys come again in every round.
+_load_public_key = functools.lru_cache(maxsize=4096)(serialization.load_der_public_key)
 
 
 def generate_key() -> PrivateKey:
@@ -70,7 +74,7 @@ def sign(key: PrivateKey, statement: bytes) -> bytes:
 def is_signed(public_key: bytes, statement: bytes, signature: bytes) -> bool:
     r, s = int.from_bytes(signature[:32], "big"), int.from_bytes(signature[32:], "big")
     try:
-        key = serialization.load_der_public_key(public_key)
+        key = _load_public_key(public_key) if len(public_key) <= _LONGEST_KEY_BYTES else None
         if len(signature) != 64 or not isinstance(key, ec.EllipticCurvePublicKey):
             return False
         key.verify(utils.encode_dss_signature(r, s), statement, ec.ECDSA(hashes.SHA256()))

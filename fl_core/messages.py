@@ -1,16 +1,13 @@
 """What the state machines say to each other. `proto/federation.proto` explains each field."""
 
-from dataclasses import MISSING, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
+from fl_core.attachments import Attachment
 from fl_core.errors import Reason
 
 OLDEST_PROTOCOL, PROTOCOL = 1, 1
 NO_VERSION = -1
-
-
-def _attachment(default: Any = MISSING) -> Any:
-    return field(default=default, repr=False, metadata={"attachment": True})
+_ATTACHED = {"attachment": True}
 
 
 @dataclass(frozen=True)
@@ -91,12 +88,12 @@ class Plan(RoundMessage):
     bits: int
     step: float
     expected_rounds: int
-    coordinates: bytes = _attachment()
-    changed: bytes = _attachment()
-    values: bytes = _attachment()
+    coordinates: Attachment = field(repr=False, metadata=_ATTACHED)
+    changed: Attachment = field(repr=False, metadata=_ATTACHED)
+    values: Attachment = field(repr=False, metadata=_ATTACHED)
     layout_digest: bytes = b""
     control_step: float = 0.0
-    control: bytes = _attachment(b"")
+    control: Attachment = field(default=b"", repr=False, metadata=_ATTACHED)
 
 
 @dataclass(frozen=True)
@@ -164,8 +161,8 @@ class PeerShares(RoundMessage):
 @dataclass(frozen=True)
 class Upload(RoundMessage):
     noise_multiplier: float
-    packed: bytes = _attachment()
-    coordinates: bytes = _attachment(b"")
+    packed: Attachment = field(repr=False, metadata=_ATTACHED)
+    coordinates: Attachment = field(default=b"", repr=False, metadata=_ATTACHED)
     step: float = 0.0
     mask_key: bytes = b""
     signature: bytes = b""
@@ -224,14 +221,14 @@ class DecryptRequest(RoundMessage):
     vouchers: tuple[Voucher, ...]
     length: int
     version: int
-    ciphertexts: bytes = _attachment()
+    ciphertexts: Attachment = field(repr=False, metadata=_ATTACHED)
 
 
 @dataclass(frozen=True)
 class Decrypted(RoundMessage):
     group: int
     detail: str
-    packed: bytes = _attachment()
+    packed: Attachment = field(repr=False, metadata=_ATTACHED)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """The model file: safetensors, with all that is needed to rebuild the model in its metadata."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 from pydantic import BaseModel
 
 from fl_core.arrays import Floats
@@ -15,6 +15,7 @@ from fl_core.framing import Framing
 from fl_core.job import Job
 from fl_core.job_sections import Images, Model
 from fl_core.table import Regression, Table
+from fl_core.tensor_file import tensor_pieces
 from fl_core.weights import Layout
 
 METADATA_KEY = "shieldwall"
@@ -42,6 +43,10 @@ class ModelFile:
 
 
 def serialise_model(job: Job, layout: Layout, weights: Floats) -> bytes:
+    return b"".join(model_pieces(job, layout, weights))
+
+
+def model_pieces(job: Job, layout: Layout, weights: Floats) -> Iterator[bytes | memoryview]:
     # Where the first weights came from may be a path on its author's machine.
     model = job.model.model_copy(update={"init": None, "batch_norm": job.model.batch_norm_mode})
     metadata = _Metadata(
@@ -54,7 +59,7 @@ def serialise_model(job: Job, layout: Layout, weights: Floats) -> bytes:
         vocabulary=job.tokens,
         table=job.table,
     )
-    return safetensors.numpy.save(layout.split(weights), {METADATA_KEY: metadata.model_dump_json()})
+    return tensor_pieces(layout.split(weights), {METADATA_KEY: metadata.model_dump_json()})
 
 
 def read_model(path: Path) -> ModelFile:

@@ -1,54 +1,74 @@
-"""Packs ring elements to exactly their width, and flags to one bit each. Lowest bit first."""
+"""Packs ring elements to their width, and flags to one bit each.
+
+Values go in blocks of 32,768. A block holds its values' whole bytes first, lowest first, as one plane of
+32, 16 or 8 bits or as a plane of 16 and one of 8. A plane of flags follows for each bit that is left.
+"""
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fl_core.arrays import Flags, RingElements
+from fl_core.arrays import Flags, RingElements, blocks
+from fl_core.attachments import Attachment
 from fl_core.errors import ProtocolError, Reason
 
-# 32 values of any width fill a whole number of words, so each of the 32 is one vector operation.
-_LANES = 32
+_BLOCK = 1 << 15
+_PLANES = {0: (), 1: ("<u1",), 2: ("<u2",), 3: ("<u2", "<u1"), 4: ("<u4",)}
 
 
 def packed_size(count: int, width: int) -> int:
-    return -(-count * width // 8)
+    return count * (width // 8) + -(-count // 8) * (width % 8)
 
 
 def pack(values: RingElements, width: int) -> bytes:
     """Bits above `width` are dropped, which reduces each value into the ring."""
-    lanes = np.zeros((-(-len(values) // _LANES), _LANES), np.uint32)
-    np.bitwise_and(values, np.uint32((1 << width) - 1), out=lanes.reshape(-1)[: len(values)])
-    words = np.zeros((len(lanes), width), "<u4")
-    for lane in range(_LANES):
-        word, shift = divmod(lane * width, 32)
-        words[:, word] |= lanes[:, lane] << np.uint32(shift)
-        if shift + width > 32:
-            words[:, word + 1] |= lanes[:, lane] >> np.uint32(32 - shift)
-    return words.reshape(-1).view(np.uint8)[: packed_size(len(values), width)].tobytes()
+    return b"".join(plane.data for block in blocks(len(values), _BLOCK) for plane in _planes(values[block], width))
 
 
-def unpack(packed: bytes, count: int, width: int) -> RingElements:
+def _planes(values: NDArray[Any], width: int) -> Iterator[NDArray[Any]]:
+    for kind in _PLANES[width // 8]:
+        yield (plane := values.astype(kind))
+        values = values >> 8 * plane.itemsize % 32
+    if width % 8:
+        rest = values.astype(np.uint8)
+        yield from (np.packbits(rest & (1 << bit), bitorder="little") for bit in range(width % 8))
+
+
+def add_unpacked(total: RingElements, packed: Attachment, width: int) -> None:
+    _check_length(packed, packed_size(len(total), width))
+    for block in blocks(len(total), _BLOCK):
+        content, part = packed[packed_size(block.start, width) : packed_size(block.stop, width)], total[block]
+        count, shift = len(part), 0
+        for kind in _PLANES[width // 8]:
+            plane = np.frombuffer(content, kind, count, count * shift // 8)
+            part += plane.astype(np.uint32) << shift if shift else plane
+            shift += 8 * plane.itemsize
+        if width % 8:
+            flags = np.frombuffer(content, np.uint8, offset=count * shift // 8).reshape(width % 8, -1)
+            rest = np.zeros(count, np.uint8)
+            for plane in np.unpackbits(flags, axis=1, count=count, bitorder="little")[::-1]:
+                rest += rest
+                rest += plane
+            part += rest.astype(np.uint32) << shift
+
+
+def unpack(packed: Attachment, count: int, width: int) -> RingElements:
     _check_length(packed, packed_size(count, width))
-    words = np.zeros((-(-count // _LANES), width), "<u4")
-    words.reshape(-1).view(np.uint8)[: len(packed)] = np.frombuffer(packed, np.uint8)
-    lanes = np.empty((len(words), _LANES), np.uint32)
-    for lane in range(_LANES):
-        word, shift = divmod(lane * width, 32)
-        lanes[:, lane] = words[:, word] >> np.uint32(shift)
-        if shift + width > 32:
-            lanes[:, lane] |= words[:, word + 1] << np.uint32(32 - shift)
-    lanes &= np.uint32((1 << width) - 1)
-    return lanes.reshape(-1)[:count]
+    add_unpacked(values := np.zeros(count, np.uint32), packed, width)
+    return values
 
 
 def pack_flags(flags: Flags) -> bytes:
     return np.packbits(flags, bitorder="little").tobytes()
 
 
-def unpack_flags(packed: bytes, count: int) -> Flags:
+def unpack_flags(packed: Attachment, count: int) -> Flags:
     _check_length(packed, packed_size(count, 1))
-    return np.unpackbits(np.frombuffer(packed, np.uint8), count=count, bitorder="little").view(np.bool_)
+    return np.unpackbits(np.frombuffer(packed[:], np.uint8), count=count, bitorder="little").view(np.bool_)
 
 
-def _check_length(packed: bytes, expected: int) -> None:
+def _check_length(packed: Attachment, expected: int) -> None:
     if len(packed) != expected:
         raise ProtocolError(Reason.WRONG_LENGTH, f"{len(packed)} bytes came where {expected} belong")

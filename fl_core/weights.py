@@ -9,6 +9,7 @@ import numpy as np
 
 from fl_core import packing
 from fl_core.arrays import Flags, Floats
+from fl_core.attachments import ArrayBytes, Attachment
 from fl_core.errors import ProtocolError, Reason
 
 
@@ -45,18 +46,21 @@ def model_hash(weights: Floats, control: Floats | None = None) -> bytes:
     return digest.digest()
 
 
-def encode_changes(values: Floats, changed: Flags | None) -> tuple[bytes, bytes]:
+def encode_changes(values: Floats, changed: Flags | None) -> tuple[bytes, Attachment]:
     """A bitmap and the values that it marks. With no bitmap, it is all of them."""
     if changed is None:
-        return b"", values.astype("<f4", copy=False).tobytes()
-    return packing.pack_flags(changed), values[changed].astype("<f4", copy=False).tobytes()
+        return b"", ArrayBytes(values.astype("<f4", copy=False))
+    return packing.pack_flags(changed), ArrayBytes(values[np.flatnonzero(changed)].astype("<f4", copy=False))
 
 
-def apply_changes(base: Floats, bitmap: bytes, values: bytes, count: int) -> Floats:
+def apply_changes(base: Floats, bitmap: Attachment, values: Attachment, count: int) -> Floats:
     """A copy of `base`, with the changes made to its first `count` values."""
-    changed = packing.unpack_flags(bitmap, count) if bitmap else np.ones(count, np.bool_)
-    if len(values) != 4 * np.count_nonzero(changed):
+    changed = np.flatnonzero(packing.unpack_flags(bitmap, count)) if bitmap else None
+    if len(values) != 4 * (count if changed is None else len(changed)):
         raise ProtocolError(Reason.WRONG_MODEL, "the model is not the size of the one that the job names")
+    given = np.frombuffer(values[:], "<f4")
+    if changed is None:
+        return np.concatenate([given, base[count:]])
     weights = base.copy()
-    weights[:count][changed] = np.frombuffer(values, "<f4")
+    weights[changed] = given
     return weights

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from fl_core.arrays import Floats
+from fl_core.arrays import Floats, blocks
 from fl_core.codec import clip_norm
 from fl_core.job_sections import Aggregation
 from fl_server.screening import Screening
 
 _BLOCK = 1 << 14
+# Past this trim a sort is quicker.
+_MOST_SIFTED = 5
+_SORTED_VALUES = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,12 @@ def combine(
 
 
 def weighted_mean(vectors: Sequence[Floats], weights: Sequence[float]) -> Floats:
+    if len(vectors) == 1:
+        return vectors[0]
     total, whole = np.zeros_like(vectors[0]), sum(weights)
-    for vector, weight in zip(vectors, weights, strict=True):
-        total += vector * (weight / whole)
+    for block in blocks(len(total)):
+        for vector, weight in zip(vectors, weights, strict=True):
+            total[block] += vector[block] * (weight / whole)
     return total
 
 
@@ -61,16 +67,44 @@ def trimmed_mean(vectors: Sequence[Floats], trim: int, weights: Sequence[float] 
     weights = weights or [1] * len(vectors)
     if trim == 0:
         return weighted_mean(vectors, weights)
-    result, middle = np.empty_like(vectors[0]), slice(trim, len(vectors) - trim)
-    for start in range(0, len(result), _BLOCK):
-        block = np.stack([vector[start : start + _BLOCK] for vector in vectors], axis=1)
-        if len(set(weights)) == 1:
-            result[start : start + _BLOCK] = np.sort(block)[:, middle].mean(axis=1, dtype=np.float64)
+    result, even = np.empty_like(vectors[0]), len(set(weights)) == 1
+    sifted = even and trim <= _MOST_SIFTED
+    for block in blocks(len(result), _BLOCK if sifted else max(256, _SORTED_VALUES // len(vectors))):
+        parts = [vector[block] for vector in vectors]
+        if sifted:
+            result[block] = _sifted_mean(parts, trim)
+        elif even:
+            (rows := np.array(parts).T.copy()).sort()
+            result[block] = np.einsum("ij->i", rows[:, trim:-trim]) / (len(parts) - 2 * trim)
         else:
-            left = np.argsort(block, kind="stable")[:, middle]
-            values = np.take_along_axis(block, left, axis=1)
-            result[start : start + _BLOCK] = np.average(values, axis=1, weights=np.array(weights)[left])
+            rows = np.stack(parts, axis=1)
+            left = np.argsort(rows, kind="stable")[:, trim:-trim]
+            values = np.take_along_axis(rows, left, axis=1)
+            result[block] = np.average(values, axis=1, weights=np.array(weights)[left])
     return result
+
+
+def _sifted_mean(parts: Sequence[Floats], trim: int) -> Floats:
+    """Each value passes the lowest and the highest so far, and what falls through is added.
+
+    To add them all and subtract the extremes would let one huge value wipe out the digits of the rest.
+    """
+    lowest: list[Floats] = []
+    highest: list[Floats] = []
+    total, spare = np.zeros_like(parts[0]), np.empty_like(parts[0])
+    for part in parts:
+        value = part.copy()
+        for held, keep, let_go in ((lowest, np.minimum, np.maximum), (highest, np.maximum, np.minimum)):
+            for extreme in held:
+                let_go(extreme, value, out=spare)
+                keep(extreme, value, out=extreme)
+                value, spare = spare, value
+            if len(held) < trim:
+                held.append(value)
+                break
+        else:
+            total += value
+    return total / (len(parts) - 2 * trim)
 
 
 def krum_scores(vectors: Sequence[Floats], bad: int) -> Floats:

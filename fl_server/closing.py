@@ -43,7 +43,7 @@ def close_round(done: Round, now: float) -> CloseRound:
         return CloseRound(record, None)
     weights = {number: _weight(done, mean, marks.get(number)) for number, mean in means.items()}
     combination = combine(updates, weights, rule, screening)
-    model = done.model.stepped(used, _aggregate(done, means, weights, combination, screening), rule)
+    model = done.model.stepped(used, _aggregate(done, means, weights, combination, screening), job)
     if not all(np.isfinite(values).all() for values in (model.weights, *model.moments.values())):
         record.reason, record.detail = Reason.NON_FINITE, "the step would overflow the model"
         return CloseRound(record, None)

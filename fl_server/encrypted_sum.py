@@ -58,9 +58,9 @@ class EncryptedSum(GroupSum):
         """A member that has uploaded is needed no more."""
         return [] if self._expected is Decrypted else super().lose(name, now)
 
-    def lose_holder(self, reason: Reason) -> None:
+    def lose_holder(self) -> None:
         if not self.done:
-            self._leave_out(reason)
+            self._leave_out(Reason.KEYHOLDER_AWAY)
 
     def _add_ciphertexts(self, name: str, upload: Upload) -> Voucher:
         voucher = Voucher(name, upload.mask_key, upload.signature)

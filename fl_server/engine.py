@@ -10,18 +10,18 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
 
 from fl_core.errors import Reason, ShieldwallError, StorageError
 from fl_core.messages import Member, Message, RoundClosed
 from fl_core.sizes import largest_upload
+from fl_server.activity import Activity
 from fl_server.coordinator import Coordinator, is_evaluated
 from fl_server.effects import Effect, Evaluate, Finish, Send
 from fl_server.job_run import JobRun, Link
-from fl_server.records import JobStatus, Phase
+from fl_server.records import JobStatus
 from fl_server.scoring import Scorer
 from fl_server.store.jobs import JobStore, StoredJob
 from fl_server.store.registry import Registry
@@ -30,30 +30,9 @@ from fl_server.worker import Worker
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2
+_NAP_SECONDS = 0.1
 # With no commit between them. Each may cost the sites a round of their budget.
 MAX_MISHAPS = 3
-
-
-@dataclass(frozen=True)
-class Activity:
-    job_id: str
-    running: bool
-    waiting_for: str
-    refusals: Mapping[str, str] = field(default_factory=dict)
-    round: int | None = None
-    phase: Phase | Literal["evaluating"] | None = None
-    deadline: float | None = None
-    """On the monotonic clock."""
-
-    @classmethod
-    def of(cls, machine: Coordinator) -> "Activity":
-        if machine.finished:
-            return cls(machine.job_id, True, "the last evaluation")
-        if (active := machine.round) is None:
-            return cls(machine.job_id, False, machine.waiting_for, machine.refusals)
-        number = None if active.evaluates else active.number
-        phase: Phase | Literal["evaluating"] = "evaluating" if active.evaluates else active.phase
-        return cls(machine.job_id, True, machine.waiting_for, machine.refusals, number, phase, active.deadline)
 
 
 @dataclass(frozen=True)
@@ -62,6 +41,19 @@ class _Setback:
     is_mishap: bool
     """A failure that nothing outside will mend."""
     retry_at: float
+
+
+class _Sparingly:
+    """For work that every event asks for, and that grows with the fleet. It gets a tenth of the thread at most."""
+
+    def __init__(self) -> None:
+        self._not_before = 0.0
+
+    def run(self, work: Callable[[], None]) -> None:
+        if time.monotonic() >= self._not_before:
+            began = time.thread_time()
+            work()
+            self._not_before = time.monotonic() + min(9 * (time.thread_time() - began), 1)
 
 
 class Engine:
@@ -77,6 +69,7 @@ class Engine:
         self._stopping = threading.Event()
         self._links: dict[str, Link] = {}
         self._cut_off: set[str] = set()
+        self._publishing, self._looking = _Sparingly(), _Sparingly()
         self._job_id = ""
         self._run: JobRun | None = None
         self._unstored: JobRun | None = None
@@ -148,17 +141,17 @@ class Engine:
 
     def _step(self) -> None:
         deadline = self._run.machine.deadline if self._run else self._setback.retry_at if self._setback else math.inf
-        if self._events.empty() and deadline > time.monotonic():
-            self._attempt(self._publish)
+        if deadline > time.monotonic():
+            self._attempt(lambda: self._publishing.run(self._publish))
         try:
-            arrived, action, done = self._events.get(timeout=min(max(0, deadline - time.monotonic()), RETRY_SECONDS))
+            arrived, action, done = self._events.get(timeout=min(max(0, deadline - time.monotonic()), _NAP_SECONDS))
         except queue.Empty:
             if time.monotonic() >= deadline:
                 self._attempt(self._tick)
             return
         # By arrival: a message that came in time counts, however busy this thread was.
         if arrived >= deadline:
-            self._attempt(self._tick)
+            self._attempt(lambda: self._looking.run(self._tick) if deadline == -math.inf else self._tick())
         if error := self._attempt(action):
             done.set_exception(error)
         else:

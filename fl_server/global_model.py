@@ -15,7 +15,6 @@ from fl_core import batch_statistics, codec
 from fl_core.arrays import Flags, Floats, Integers
 from fl_core.codec import Codec
 from fl_core.job import Job
-from fl_core.job_sections import Aggregation
 from fl_core.privacy.client_level import private_step
 from fl_core.weights import Layout, model_hash
 from fl_server import adaptive
@@ -51,7 +50,7 @@ class GlobalModel:
     activity: Floats
     """For each parameter, a running mean of its step's size for each round that it had waited."""
     sent_at: Integers
-    """For each parameter, the version in which it last changed."""
+    """For each parameter, the version in which it last changed. Both are empty unless the job compresses."""
     scale: float
     """The RMS of the median accepted group's mean, with a bounded change each round."""
     typical_norm: float
@@ -65,8 +64,7 @@ class GlobalModel:
 
     @classmethod
     def initial(cls, layout: Layout, weights: Floats) -> "GlobalModel":
-        count = layout.parameters
-        return cls(layout, weights, 0, np.zeros(count, np.float32), np.zeros(count, np.int32), 0.0, 0.0)
+        return cls(layout, weights, 0, np.zeros(0, np.float32), np.zeros(0, np.int32), 0.0, 0.0)
 
     @functools.cached_property
     def hash(self) -> bytes:
@@ -75,7 +73,7 @@ class GlobalModel:
     def changed_since(self, version: int) -> Flags | None:
         """Among the values that can move. None where all of those take no more room than the changes."""
         changed = np.full(self.layout.moving, self.version > version)
-        changed[: self.layout.parameters] = self.sent_at > version
+        changed[: len(self.sent_at)] = self.sent_at > version
         return changed if np.count_nonzero(changed) < len(changed) * 31 / 32 else None
 
     def next_codec(self, job: Job, bytes_per_second: float | None = None, turns: int = 0) -> Codec:
@@ -101,20 +99,19 @@ class GlobalModel:
         wanted = max(self._wanted_counts[counts], adaptive.least_count(counts, parameters, turns or job.rounds))
         return adaptive.affordable_count(job, parameters, wanted, self._next_bits(job), bytes_per_second)
 
-    def stepped(self, used: Codec, aggregate: Aggregate, rule: Aggregation) -> "GlobalModel":
+    def stepped(self, used: Codec, aggregate: Aggregate, job: Job) -> "GlobalModel":
         """Eq. 6: the next model is this one plus the combined update, as the server's optimiser shapes it."""
-        chosen, version, parameters = used.chosen, self.version + 1, self.layout.parameters
-        weights, activity, sent_at = self.weights.copy(), self.activity.copy(), self.sent_at.copy()
-        step, moments = server_step(aggregate.update * aggregate.steps, chosen, self.moments, rule)
-        weights[:parameters][chosen] += step
+        version, parameters, weights = self.version + 1, self.layout.parameters, self.weights.copy()
+        update = aggregate.update if aggregate.steps == 1 else aggregate.update * aggregate.steps
+        step, moments = server_step(update, used, self.moments, job.aggregation)
+        weights[used.where] += step
         if aggregate.statistics is not None:
             shared = slice(parameters, self.layout.moving)
             weights[shared] = batch_statistics.changed(weights[shared], aggregate.statistics)
-        rate, disagreement = np.abs(aggregate.update) / (version - sent_at[chosen]), aggregate.disagreement
+        activity, sent_at = self._history_after(used, aggregate) if job.compression else (self.activity, self.sent_at)
+        disagreement = aggregate.disagreement
         if self.version:
-            rate = _MEMORY * activity[chosen] + (1 - _MEMORY) * rate
             disagreement = _MEMORY * self.disagreement + (1 - _MEMORY) * disagreement
-        activity[chosen], sent_at[chosen] = rate, version
         scale = self._next_scale(self.scale, aggregate.typical_norm / math.sqrt(used.count), used.step)
         model = GlobalModel(
             self.layout,
@@ -130,10 +127,19 @@ class GlobalModel:
         if aggregate.control is None:
             return model
         control = np.zeros(self.layout.moving, np.float32) if self.control is None else self.control.copy()
-        control[: self.layout.parameters][used.chosen] += aggregate.control
+        control[used.where] += aggregate.control
         seen = aggregate.typical_control_norm / math.sqrt(used.count)
         control_scale = self._next_scale(self.control_scale, seen, used.control_step)
         return dataclasses.replace(model, control=control, control_scale=control_scale)
+
+    def _history_after(self, used: Codec, aggregate: Aggregate) -> tuple[Floats, Integers]:
+        where, count = used.where, self.layout.parameters
+        activity = self.activity.copy() if self.version else np.zeros(count, np.float32)
+        sent_at = self.sent_at.copy() if self.version else np.zeros(count, np.int32)
+        rate = np.abs(aggregate.update) / (self.version + 1 - sent_at[where]).astype(np.float32)
+        activity[where] = _MEMORY * activity[where] + (1 - _MEMORY) * rate if self.version else rate
+        sent_at[where] = self.version + 1
+        return activity, sent_at
 
     def _next_scale(self, last: float, seen: float, last_step: float) -> float:
         if self.version:
@@ -153,4 +159,4 @@ class GlobalModel:
         if count == self.layout.parameters:
             return np.ones(count, np.bool_)
         floor = max(_ACTIVITY_FLOOR * float(self.activity.mean()), 1e-30)
-        return codec.largest((self.activity + floor) * (self.version + 1 - self.sent_at), count)
+        return codec.largest((self.activity + floor) * (self.version + 1 - self.sent_at).astype(np.float32), count)

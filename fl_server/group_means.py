@@ -27,6 +27,7 @@ def group_means(done: Round) -> tuple[Codec, dict[int, GroupMean]]:
             full = group.group.full_weight_records
             scales = {name: member_weight(done.records.for_weights[name], full) for name in group.survivors}
             parts = from_grid(group.total, group.codec, members=len(scales), weight=sum(scales.values()))
+            group.forget_total()
             means[number] = GroupMean(*parts, {name: scale * (full or 1) for name, scale in scales.items()})
     if not (means and done.job.own_coordinates):
         return done.codec, means

@@ -32,7 +32,8 @@ from fl_core.messages import (
     Upload,
 )
 from fl_core.privacy.client_level import ring_width
-from fl_core.secagg.group import Group, survivors_statement
+from fl_core.secagg.group import Group, survivors_statement, unusable_keys
+from fl_core.secagg.masks import is_usable_key
 from fl_core.secagg.sealing import SEALED_BYTES
 from fl_core.secagg.shamir import SHARE_BYTES
 from fl_server.effects import Send
@@ -113,6 +114,10 @@ class GroupSum:
             self.total = None
             self._leave_out(Reason.REVOKED)
 
+    def forget_total(self) -> None:
+        """It is as large as the model."""
+        self.total = np.zeros(0, np.int32)
+
     def _assignment(self) -> Assignment:
         group = self.group
         return Assignment(*self._address, group.number, group.members, group.full_weight_records, self._own_count)
@@ -149,6 +154,8 @@ class GroupSum:
         if advert.name != name:
             raise ProtocolError(Reason.BAD_SIGNATURE, "the advert is in another client's name")
         self.group.check_advert(advert)
+        if not (is_usable_key(advert.mask_key) and is_usable_key(advert.channel_key)):
+            raise unusable_keys(name)
         self._width_for(advert.noise_multiplier)
         return advert
 
@@ -177,7 +184,7 @@ class GroupSum:
             self._width = self._width_for(max(advert.noise_multiplier for advert in self._adverts.values()))
         else:
             self._width = self._width_for(upload.noise_multiplier)
-        self._accumulator += packing.unpack(upload.packed, self.codec.length, self._width)
+        packing.add_unpacked(self._accumulator, upload.packed, self._width)
 
     def _take_own_codec(self, upload: Upload) -> None:
         chosen = codec.chosen_by(upload.coordinates, len(self.codec.chosen))

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 import grpc
@@ -23,10 +24,14 @@ _ANSWERS_TO_A_MESSAGE = 4
 
 class Line:
     def __init__(
-        self, member: Member, allowances: Allowances, end: Callable[["Line", HungUpError, Reason], None]
+        self,
+        member: Member,
+        allowances: Allowances,
+        spool_folder: Path,
+        end: Callable[["Line", HungUpError, Reason], None],
     ) -> None:
         self.member, self.presence = member, Presence()
-        self.conversation = Conversation(CoordinatorFrame, secrets.token_bytes(16))
+        self.conversation = Conversation(CoordinatorFrame, secrets.token_bytes(16), spool_folder)
         self.connection: Connection | None = None
         self.allowances, self._end, self._loop = allowances, end, asyncio.get_running_loop()
         self._more_to_say = asyncio.Event()

@@ -5,7 +5,7 @@ An evaluation at the sites is such a round too. `closing` and `site_evaluation` 
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import get_args
 
 import numpy as np
@@ -62,6 +62,9 @@ class Round:
         self._ready: set[str] = set()
         self._sums: list[GroupSum] | None = None
         self._sum_of: dict[str, GroupSum] = {}
+        self._due: dict[int, float] = {}
+        """Each unfinished group's deadline. Every message asks for the earliest, so they are not worked out afresh."""
+        self._due_under = pacing.deadline_seconds
         self._faults: dict[tuple[str, Reason], Fault] = {}
         self._plans = Plans(job_id, job, number, self.model, self.codec, len(selection.eligible))
         self._resent: set[str] = set()
@@ -75,13 +78,16 @@ class Round:
 
     @property
     def done(self) -> bool:
-        return self._sums is not None and all(group.done for group in self._sums)
+        return self._sums is not None and not self._due
 
     @property
     def deadline(self) -> float:
         if self._sums is None:
             return self.opened + self._pacing.deadline_seconds
-        return min((group.deadline for group in self._sums if not group.done), default=math.inf)
+        if self._due_under != self._pacing.deadline_seconds:
+            self._due_under = self._pacing.deadline_seconds
+            self._moved(*self._sums)
+        return min(self._due.values(), default=math.inf)
 
     @property
     def awaited(self) -> tuple[str, set[str]]:
@@ -119,7 +125,7 @@ class Round:
         try:
             if name in self._training:
                 return self._receive_while_training(name, message, now)
-            return self._sum_of[name].receive(name, message, now) if name in self._sum_of else []
+            return self._tell(self._sum_of.get(name), lambda group: group.receive(name, message, now))
         except ProtocolError as error:
             return self.lose(name, error.reason, str(error), now)
 
@@ -135,12 +141,13 @@ class Round:
         self._ready.discard(name)
         if self._sums is None:
             return self._start_sums_if_trained(now)
-        return self._sum_of[name].lose(name, now) if name in self._sum_of else []
+        return self._tell(self._sum_of.get(name), lambda group: group.lose(name, now))
 
     def discard_upload(self, name: str) -> None:
         """Its whole group goes: to take one upload out of a masked sum would be to unmask it."""
         if name in self._sum_of:
             self._sum_of[name].discard_if_holding(name)
+            self._moved(self._sum_of[name])
 
     def note(self, name: str, reason: Reason, detail: str) -> None:
         self._faults.setdefault((name, reason), Fault(client=name, reason=reason, detail=detail))
@@ -174,6 +181,20 @@ class Round:
     def faults(self) -> list[Fault]:
         return sorted(self._faults.values(), key=lambda fault: fault.client)
 
+    def _tell(self, group: GroupSum | None, event: Callable[[GroupSum], list[Send]]) -> list[Send]:
+        if group is None:
+            return []
+        sends = event(group)
+        self._moved(group)
+        return sends
+
+    def _moved(self, *groups: GroupSum) -> None:
+        for group in groups:
+            if group.done:
+                self._due.pop(group.group.number, None)
+            else:
+                self._due[group.group.number] = group.deadline
+
     def _receive_while_training(self, name: str, message: RoundMessage, now: float) -> list[Send]:
         if isinstance(message, ModelRequest) and name not in self._resent:
             self._resent.add(name)
@@ -198,7 +219,7 @@ class Round:
             return []
         if message.detail:
             self.note(name, Reason.NOT_DECRYPTED, message.detail)
-        return self.sums[message.group].receive(name, message, now)
+        return self._tell(self.sums[message.group], lambda group: group.receive(name, message, now))
 
     def _lose_holder(self, name: str, reason: Reason, detail: str) -> list[Send]:
         """Until the sums start it may come back, as the sites have paid for the round. Those that it opened count."""
@@ -209,7 +230,8 @@ class Round:
         self.holder_left = reason is not Reason.DEADLINE
         for group in self._sums:
             if isinstance(group, EncryptedSum):
-                group.lose_holder(Reason.KEYHOLDER_AWAY)
+                group.lose_holder()
+        self._moved(*self._sums)
         return []
 
     def _start_sums_if_trained(self, now: float) -> list[Send]:
@@ -232,6 +254,7 @@ class Round:
             self._sums.append(group := self._group_sum(number, members, names))
             self._sum_of |= dict.fromkeys(names, group)
             sends += group.start(names, now)
+        self._moved(*self._sums)
         return sends
 
     @functools.cached_property

@@ -61,6 +61,7 @@ class Server:
         job_id = secrets.token_hex(6)
         answers = await self.switchboard.poll(Offer(job_id, job.to_json()))
         await asyncio.to_thread(self.jobs.add, job_id, job, model)
+        del model  # before the engine reads its own copy
         self.engine.look_at_queue()
         return job_id, answers
 
@@ -99,7 +100,7 @@ async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]
         tokens, accounts, stopping = Tokens(database), Accounts(database, registry, jobs), threading.Event()
         tokens.keep_local(folder.token_file)
         engine = Engine(jobs, registry, worker, settings.keep_checkpoints)
-        switchboard = Switchboard(registry, engine, settings.resume_seconds)
+        switchboard = Switchboard(registry, engine, folder)
         port = open_port(settings.listen, authority, FederationService(registry, authority, switchboard))
         ended = None
         try:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fl_core.arrays import Flags, Floats
+from fl_core.arrays import Floats
+from fl_core.codec import Codec
 from fl_core.job_sections import Aggregation
 
 # The learning rate and the momentum, where the job gives none.
@@ -17,16 +18,17 @@ _SECOND_MEMORY, _ADAPTIVITY = 0.99, 1e-3
 Moments = Mapping[str, Floats]
 
 
-def server_step(update: Floats, chosen: Flags, moments: Moments, rule: Aggregation) -> tuple[Floats, Moments]:
+def server_step(update: Floats, used: Codec, moments: Moments, rule: Aggregation) -> tuple[Floats, Moments]:
     """FedAvgM (Hsu et al., 2019), or FedAdam (Reddi et al., 2021), which has no correction for bias."""
     rate, memory = _DEFAULTS[rule.server_optimizer]
     rate = rule.server_learning_rate or rate
     memory = memory if rule.server_momentum is None else rule.server_momentum
     if rule.server_optimizer == "sgd":
-        return update * rate, {}
+        return update if rate == 1 else update * rate, {}
+    chosen = used.where
 
     def running(name: str, start: float, kept: float, added: Floats) -> Floats:
-        values = moments[name].copy() if name in moments else np.full(len(chosen), start, np.float32)
+        values = moments[name].copy() if name in moments else np.full(len(used.chosen), start, np.float32)
         values[chosen] = kept * values[chosen] + added
         return values
 

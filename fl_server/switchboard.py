@@ -19,6 +19,7 @@ from fl_core.wire.conversation import read_aside
 from fl_server.authority import Caller
 from fl_server.connection import LAST_WRITE_SECONDS, BrokenError, Connection, HungUpError
 from fl_server.engine import Engine
+from fl_server.folder import ServerFolder
 from fl_server.gate import Allowances
 from fl_server.line import Line
 from fl_server.store.registry import MAX_LEDGER_ENTRIES, REVOKED, Registry
@@ -37,8 +38,8 @@ class _SiteBudget(BaseModel):
 
 
 class Switchboard:
-    def __init__(self, registry: Registry, engine: Engine, resume_seconds: float) -> None:
-        self._registry, self._engine, self._resume_seconds = registry, engine, resume_seconds
+    def __init__(self, registry: Registry, engine: Engine, folder: ServerFolder) -> None:
+        self._registry, self._engine, self._folder = registry, engine, folder
         self._lines: dict[str, Line] = {}
         self._polls: dict[tuple[str, str], asyncio.Future[Answer]] = {}
         # Held while a name changes hands, so that a replaced device cannot slip in between the two steps.
@@ -135,7 +136,7 @@ class Switchboard:
         if (line := self._lines.get(name)) is None or line.connection is not connection:
             return
         if isinstance(why, BrokenError):
-            line.wait_for_return(why, self._resume_seconds)
+            line.wait_for_return(why, self._folder.settings.resume_seconds)
             self._engine.reach(line, reachable=False)
             self._note_contact(line)
             log.info("%s is cut off: %s", name, why)
@@ -146,7 +147,7 @@ class Switchboard:
         if earlier := self._lines.get(member.name):
             why = _TWICE if earlier.connection else "it has started again"
             self._end(earlier, HungUpError(grpc.StatusCode.ABORTED, why), Reason.DISCONNECTED)
-        self._lines[member.name] = line = Line(member, allowances, self._end)
+        self._lines[member.name] = line = Line(member, allowances, self._folder.path, self._end)
         self._engine.connect(line)
         log.info("%s is connected.", member.name)
         return line

@@ -17,17 +17,17 @@ def unmask(
     replies: Mapping[str, UnmaskReply],
 ) -> None:
     """Removes each survivor's own mask, and adds the pair masks that each dropout would have."""
+    found, salt, seats = [], group.digest, group.seats
     for name, secret in _reconstruct(group, replies).items():
         if name in survivors:
             _require(group.seed_commitment(name, secret) == adverts[name].seed_commitment)
-            masks.add_own_mask(total, secret, salt=group.digest, sign=-1)
+            found.append(masks.own_mask(secret, salt=salt, sign=-1))
             continue
-        _require(masks.public_key(secret) == adverts[name].mask_key)
+        _require((keys := masks.KeyPair(secret)).public == adverts[name].mask_key)
         for peer in survivors:
-            seat, peer_seat = group.seats[name], group.seats[peer]
-            masks.add_pair_mask(
-                total, secret, adverts[peer].mask_key, salt=group.digest, seat=seat, peer_seat=peer_seat
-            )
+            shared = keys.shared_with(adverts[peer].mask_key)
+            found.append(masks.pair_mask(shared, salt=salt, seat=seats[name], peer_seat=seats[peer]))
+    masks.add_masks(total, found)
 
 
 def _reconstruct(group: Group, replies: Mapping[str, UnmaskReply]) -> dict[str, bytes]:

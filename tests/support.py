@@ -53,8 +53,8 @@ class ToyLearner:
 
 class FixedLearner(ToyLearner):
     def __init__(self, update, parameters=None):
-        super().__init__("", parameters or len(update))
-        self.update = np.asarray(update, np.float32)
+        self.update, self.records = np.asarray(update, np.float32), 200
+        self.target = np.zeros(parameters or len(update), np.float32)
 
     def train(self, task, stopped):
         return self.update

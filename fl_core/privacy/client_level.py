@@ -40,7 +40,7 @@ def bounded_round(values: Floats, clip: float, codec: Codec, rng: np.random.Gene
     bounds = mechanism(clip, codec.count, codec.bits, 1)
     clipped = grid.clip_norm(values.astype(np.float64), clip)
     for _ in range(_ROUNDING_TRIES):
-        integers = grid.quantise(clipped, codec, rng)
+        integers = grid.quantise(clipped, codec, rng).astype(np.int64)  # for their squares
         if np.sum(integers**2) <= bounds.l2_bound**2 and np.abs(integers).sum() <= bounds.l1_bound:
             return integers
     # An error would itself depend on the data. Nothing is within any bound.

@@ -15,7 +15,6 @@ from fl_core.errors import ProtocolError, Reason
 from fl_core.job import Job
 from fl_core.job_sections import MAX_GROUP, MIN_GROUP
 from fl_core.messages import Advert, Member
-from fl_core.secagg.masks import is_usable_key
 
 
 def threshold(size: int) -> int:
@@ -86,13 +85,16 @@ class Group:
 
     def check_advert(self, advert: Advert) -> None:
         self.check_signature(advert.name, self.advert_statement(advert), advert.signature)
-        keys_work = is_usable_key(advert.mask_key) and is_usable_key(advert.channel_key)
-        if not keys_work or len(advert.seed_commitment) != 32:
-            raise ProtocolError(Reason.BAD_ROSTER, f"the keys of {advert.name} are unusable")
+        if len(advert.seed_commitment) != 32:
+            raise unusable_keys(advert.name)
 
     def check_signature(self, name: str, signed: bytes, signature: bytes) -> None:
         if not identity.is_signed(self.members[self.seats[name]].public_key, signed, signature):
             raise ProtocolError(Reason.BAD_SIGNATURE, f"the signature of {name} does not hold for this round")
+
+
+def unusable_keys(name: str) -> ProtocolError:
+    return ProtocolError(Reason.BAD_ROSTER, f"the keys of {name} are unusable")
 
 
 def survivors_statement(roster_digest: bytes, survivors: Iterable[str]) -> bytes:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fl_core.arrays import RingElements
+from fl_core.attachments import Attachment
 from fl_core.errors import ProtocolError, Reason, missing_extra
 
 # With SEAL's default modulus for this degree, which it rates at 128 bits of security.
@@ -57,7 +58,7 @@ class SecretKey:
             save_secret_key=False, save_galois_keys=False, save_relin_keys=False
         )
 
-    def decrypt(self, ciphertexts: bytes, length: int) -> RingElements:
+    def decrypt(self, ciphertexts: Attachment, length: int) -> RingElements:
         values = [np.array(block.decrypt(), np.int64) for block in _blocks(self._context, ciphertexts, length)]
         return np.concatenate(values).astype(np.uint32)
 
@@ -89,7 +90,7 @@ class EncryptedTotal:
     def __init__(self, context: Any, blocks: list[Any], length: int) -> None:
         self._context, self._blocks, self._length = context, blocks, length
 
-    def add(self, ciphertexts: bytes) -> None:
+    def add(self, ciphertexts: Attachment) -> None:
         """All of them, or none."""
         given = _blocks(self._context, ciphertexts, self._length)
         try:
@@ -105,12 +106,12 @@ def _joined(blocks: list[Any]) -> bytes:
     return b"".join(_LENGTH.pack(len(content := block.serialize())) + content for block in blocks)
 
 
-def _blocks(context: Any, ciphertexts: bytes, length: int) -> Iterator[Any]:
+def _blocks(context: Any, ciphertexts: Attachment, length: int) -> Iterator[Any]:
     """Each has the shape of a fresh one. TenSEAL would take others, and then fail on an honest member's."""
     place = 0
     for start in range(0, max(1, length), _SLOTS):
         try:
-            (size,) = _LENGTH.unpack_from(ciphertexts, place)
+            (size,) = _LENGTH.unpack(ciphertexts[place : place + _LENGTH.size])
             place += _LENGTH.size + size
             _require_one_ciphertext(content := ciphertexts[place - size : place], slots := min(_SLOTS, length - start))
             block = _tenseal().bfv_vector_from(context, content)

@@ -3,57 +3,72 @@
 Masks are added modulo 2**32. Every narrower ring divides that, so they cancel there too.
 """
 
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
 import numpy as np
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from fl_core.arrays import RingElements
+from fl_core.arrays import BLOCK, RingElements, blocks
 from fl_core.randomness import keystream
 
-_BLOCK_WORDS = 1 << 15  # 128 KiB stays in the cache
-_ZEROS = memoryview(bytes(4 * _BLOCK_WORDS))
-_PROBE = X25519PrivateKey.from_private_bytes(bytes(range(32)))
+_ZEROS = memoryview(bytes(4 * BLOCK))
+
+
+@dataclass(frozen=True)
+class Mask:
+    key: bytes = field(repr=False)
+    sign: int
+
+
+class KeyPair:
+    def __init__(self, secret: bytes) -> None:
+        self._private = X25519PrivateKey.from_private_bytes(secret)
+        self.public = self._private.public_key().public_bytes_raw()
+
+    def shared_with(self, peer_key: bytes) -> bytes:
+        """Raises ValueError for a point of small order, which would give every peer the same, known, secret."""
+        return self._private.exchange(X25519PublicKey.from_public_bytes(peer_key))
+
+
+_PROBE = KeyPair(bytes(range(32)))
 
 
 def public_key(secret: bytes) -> bytes:
-    return X25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw()
+    return KeyPair(secret).public
 
 
 def is_usable_key(key: bytes) -> bool:
-    """A point of small order would give every peer the same, known, shared secret."""
     try:
-        _PROBE.exchange(X25519PublicKey.from_public_bytes(key))
+        _PROBE.shared_with(key)
     except ValueError:
         return False
     return True
 
 
-def agree(secret: bytes, peer_key: bytes, *, salt: bytes, purpose: str) -> bytes:
-    shared = X25519PrivateKey.from_private_bytes(secret).exchange(X25519PublicKey.from_public_bytes(peer_key))
-    return _derive(shared, salt, purpose)
-
-
-def add_own_mask(total: RingElements, seed: bytes, *, salt: bytes, sign: int) -> None:
-    _add_mask(total, _derive(seed, salt, "own mask"), sign)
-
-
-def add_pair_mask(
-    total: RingElements, secret: bytes, peer_key: bytes, *, salt: bytes, seat: int, peer_seat: int
-) -> None:
-    """The lower seat adds the pair's mask and the higher one subtracts it."""
-    purpose = f"pair mask {min(seat, peer_seat)} {max(seat, peer_seat)}"
-    _add_mask(total, agree(secret, peer_key, salt=salt, purpose=purpose), 1 if seat < peer_seat else -1)
-
-
-def _derive(material: bytes, salt: bytes, purpose: str) -> bytes:
+def derive(material: bytes, *, salt: bytes, purpose: str) -> bytes:
     return HKDF(hashes.SHA256(), 32, salt, f"shieldwall.v1 {purpose}".encode()).derive(material)
 
 
-def _add_mask(total: RingElements, key: bytes, sign: int) -> None:
-    stream, buffer = keystream(key), bytearray(len(_ZEROS) + 16)
-    operation = np.add if sign > 0 else np.subtract
-    for start in range(0, len(total), _BLOCK_WORDS):
-        block = total[start : start + _BLOCK_WORDS]
-        stream.update_into(_ZEROS[: block.nbytes], buffer)
-        operation(block, np.frombuffer(buffer, "<u4", len(block)), out=block)
+def own_mask(seed: bytes, *, salt: bytes, sign: int) -> Mask:
+    return Mask(derive(seed, salt=salt, purpose="own mask"), sign)
+
+
+def pair_mask(shared: bytes, *, salt: bytes, seat: int, peer_seat: int) -> Mask:
+    """The lower seat adds the pair's mask and the higher one subtracts it."""
+    purpose = f"pair mask {min(seat, peer_seat)} {max(seat, peer_seat)}"
+    return Mask(derive(shared, salt=salt, purpose=purpose), 1 if seat < peer_seat else -1)
+
+
+def add_masks(total: RingElements, masks: Iterable[Mask]) -> None:
+    """Every mask meets a block while it is in the cache."""
+    streams = [(keystream(mask.key), np.add if mask.sign > 0 else np.subtract) for mask in masks]
+    buffer = bytearray(4 * min(len(total), BLOCK) + 16)
+    for block in blocks(len(total)):
+        part = total[block]
+        zeros, words = _ZEROS[: part.nbytes], np.frombuffer(buffer, "<u4", len(part))
+        for stream, operation in streams:
+            stream.update_into(zeros, buffer)
+            operation(part, words, out=part)

@@ -12,9 +12,9 @@ SEALED_BYTES = 2 * SHARE_BYTES + 16
 _NONCE = bytes(12)
 
 
-def parcel_key(secret: bytes, peer_key: bytes, *, roster_digest: bytes, sender: int, recipient: int) -> bytes:
+def parcel_key(shared: bytes, *, roster_digest: bytes, sender: int, recipient: int) -> bytes:
     """Bound to the roster: a parcel that opens shows that its sender saw the same one."""
-    return masks.agree(secret, peer_key, salt=roster_digest, purpose=f"shares {sender} to {recipient}")
+    return masks.derive(shared, salt=roster_digest, purpose=f"shares {sender} to {recipient}")
 
 
 def seal(key: bytes, seed_share: bytes, key_share: bytes) -> bytes:

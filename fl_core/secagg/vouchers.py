@@ -43,5 +43,6 @@ def check_voucher(group: Group, key: HolderKey, noise_multiplier: float, voucher
 
 
 def add_mask(values: RingElements, group: Group, name: str, *, secret: bytes, peer_key: bytes, sign: int) -> None:
-    seed = masks.agree(secret, peer_key, salt=group.digest, purpose=f"key holder's mask for {name}")
-    masks.add_own_mask(values, seed, salt=group.digest, sign=sign)
+    shared = masks.KeyPair(secret).shared_with(peer_key)
+    key = masks.derive(shared, salt=group.digest, purpose=f"key holder's mask for {name}")
+    masks.add_masks(values, [masks.Mask(key, sign)])

@@ -5,6 +5,7 @@ conversation ends. So the state machines never hear of a break that was mended i
 """
 
 from collections import deque
+from pathlib import Path
 from typing import Generic
 
 from fl_core.errors import ProtocolError, Reason
@@ -16,10 +17,10 @@ _UNCOUNTED = ("hello", "welcome", "heartbeat", "goodbye")
 
 
 class Conversation(Generic[Frame]):
-    def __init__(self, own_frames: type[Frame], name: bytes = b"") -> None:
+    def __init__(self, own_frames: type[Frame], name: bytes = b"", spool_folder: Path | None = None) -> None:
         self.name = name
         self._kind: type[Frame] = own_frames
-        self._assembler = Assembler()
+        self._assembler = Assembler(spool_folder)
         self._kept: deque[tuple[Message, range]] = deque()
         """Each message that the other end may lack, with the numbers of its frames."""
         self._received = self._confirmed = self._sent = self._queued = 0

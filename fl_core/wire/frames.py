@@ -5,9 +5,11 @@ import functools
 import typing
 from collections import deque
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from fl_core import messages
+from fl_core.attachments import Attachment, Spool
 from fl_core.errors import ProtocolError, Reason, printable
 from fl_core.messages import Message
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
@@ -15,6 +17,7 @@ from fl_core.wire.settings import MAX_LIST_LENGTH
 
 # A broken connection loses the chunk that is under way, so a poor link needs them small.
 CHUNK_BYTES = 1 << 18
+_SPOOL_BYTES = 1 << 20
 
 Frame = TypeVar("Frame", ClientFrame, CoordinatorFrame)
 
@@ -37,7 +40,7 @@ def frame_at(message: Message, frame: type[Frame], index: int) -> Frame:
     raise IndexError("the message has fewer frames")
 
 
-def _chunk_count(attachment: bytes) -> int:
+def _chunk_count(attachment: Attachment) -> int:
     return -(-len(attachment) // CHUNK_BYTES)
 
 
@@ -56,19 +59,23 @@ def _first_frame(message: Message, frame: type[Frame]) -> Frame:
     return frame(attachment_sizes=list(map(len, _attachments(message))), **body)
 
 
-def _attachments(message: Message) -> list[bytes]:
+def _attachments(message: Message) -> list[Attachment]:
     kind: Any = type(message)
     return [getattr(message, name) for name in _attachment_names(kind)]
 
 
 class Assembler:
-    """Stages one connection's frames, and gives a message only once it is whole."""
+    """Stages one connection's frames, and gives a message only once it is whole.
 
-    def __init__(self) -> None:
+    Given a folder, it keeps large attachments on disk. A coordinator's memory then does not grow with its clients.
+    """
+
+    def __init__(self, spool_folder: Path | None = None) -> None:
+        self._spool_folder = spool_folder
         self._body: Any = None
         self._missing: deque[int] = deque()
-        self._chunks: list[bytes] = []
-        self._attachments: list[bytes] = []
+        self._chunks: list[bytes] | Spool = []
+        self._attachments: list[Attachment] = []
 
     def add(self, frame: ClientFrame | CoordinatorFrame, *, limit_bytes: int) -> Message | None:
         kind = frame.WhichOneof("body")
@@ -80,7 +87,7 @@ class Assembler:
             self._begin(getattr(frame, kind), frame.attachment_sizes, limit_bytes)
         while self._missing and self._missing[0] == 0:
             self._missing.popleft()
-            self._attachments.append(b"".join(self._chunks))
+            self._attachments.append(b"".join(self._chunks) if isinstance(self._chunks, list) else self._chunks)
             self._chunks = []
         return None if self._missing else self._finish()
 
@@ -94,6 +101,8 @@ class Assembler:
     def _add_chunk(self, chunk: bytes) -> None:
         if not self._missing or len(chunk) != min(self._missing[0], CHUNK_BYTES):
             raise ProtocolError(Reason.WRONG_LENGTH, "a chunk does not fit the announced size")
+        if self._spool_folder and not self._chunks and self._missing[0] > _SPOOL_BYTES:
+            self._chunks = Spool(self._spool_folder)
         self._missing[0] -= len(chunk)
         self._chunks.append(chunk)
 
@@ -134,7 +143,7 @@ def _to_fields(value: Any) -> Any:
     return value.value if isinstance(value, Reason) else value
 
 
-def _from_body(kind: Any, body: Any, **attachments: bytes) -> Any:
+def _from_body(kind: Any, body: Any, **attachments: Attachment) -> Any:
     fields = {
         name: _from_field(hint, getattr(body, name))
         for name, hint in _field_types(kind).items()

@@ -3,16 +3,17 @@
 import dataclasses
 import hashlib
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
 from fl_core.errors import StorageError
-from fl_core.files import make_private_folder, storing, write_atomically
+from fl_core.files import make_private_folder, replacing, storing
 from fl_core.job import Job
-from fl_core.model_file import read_model, serialise_model
+from fl_core.model_file import model_pieces, read_model
+from fl_core.tensor_file import tensor_pieces
 from fl_server.global_model import GlobalModel
 
 _MOMENT = "moment."
@@ -44,12 +45,10 @@ class Checkpoints:
             **{f"{_MOMENT}{name}": values for name, values in model.moments.items()},
         }
         contents = {
-            "model": serialise_model(job, model.layout, model.weights),
-            "history": safetensors.numpy.save(history, {"shieldwall_history": "1"}),
+            "model": model_pieces(job, model.layout, model.weights),
+            "history": tensor_pieces(history, {"shieldwall_history": "1"}),
         }
-        for kind, content in contents.items():
-            write_atomically(self.path(kind, model.version), content)
-        return {f"{kind}_sha256": hashlib.sha256(content).hexdigest() for kind, content in contents.items()}
+        return {f"{kind}_sha256": _write(self.path(kind, model.version), pieces) for kind, pieces in contents.items()}
 
     def read(self, version: int, *, model_sha256: str, history_sha256: str) -> GlobalModel:
         stored = read_model(self.verified("model", version, model_sha256))
@@ -74,6 +73,15 @@ class Checkpoints:
 
     def path(self, kind: str, version: int) -> Path:
         return self._folder / f"{kind}-{version:06}.safetensors"
+
+
+def _write(path: Path, pieces: Iterable[bytes | memoryview]) -> str:
+    digest = hashlib.sha256()
+    with replacing(path) as file:
+        for piece in pieces:
+            file.write(piece)
+            digest.update(piece)
+    return digest.hexdigest()
 
 
 def is_intact(path: Path, sha256: str) -> bool:

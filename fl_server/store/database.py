@@ -1,9 +1,11 @@
 """Opens the coordinator's database, and brings it up to date."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import sqlalchemy
 from alembic import command
@@ -15,6 +17,8 @@ from fl_core.errors import InputError, StorageError
 
 Database = sqlalchemy.Engine
 FILE_NAME = "state.sqlite"
+# SQLite waits for its lock by sleeping and trying again. Our own threads queue up here, which is much quicker.
+_TURNS: WeakKeyDictionary[Database, threading.Lock] = WeakKeyDictionary()
 
 
 def open_database(folder: Path) -> Database:
@@ -23,6 +27,7 @@ def open_database(folder: Path) -> Database:
     database = sqlalchemy.create_engine(
         sqlalchemy.URL.create("sqlite", database=str(path)), connect_args={"timeout": 60}
     )
+    _TURNS[database] = threading.Lock()
     event.listen(database, "connect", _configure)
     event.listen(database, "begin", _begin)
     config = Config()
@@ -42,7 +47,7 @@ def open_database(folder: Path) -> Database:
 def writing(database: Database) -> Iterator[Connection]:
     """A transaction that holds the write lock from its start, so that what it reads stays true."""
     try:
-        with database.execution_options(writes=True).begin() as connection:
+        with _TURNS[database], database.execution_options(writes=True).begin() as connection:
             yield connection
     except sqlalchemy.exc.OperationalError as error:
         raise StorageError(f"Cannot write {database.url.database}: {error.orig}.") from None

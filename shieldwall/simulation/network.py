@@ -24,7 +24,7 @@ from fl_core.job import Job
 from fl_core.messages import Member, Message
 from fl_core.randomness import SecureRandom, derive_seed
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
-from fl_core.wire.frames import Assembler, Frame, to_frames
+from fl_core.wire.frames import Assembler, Frame, to_frames, wire_size
 from fl_server import effects as server_effects
 from fl_server.coordinator import Coordinator
 from fl_server.effects import CloseEvaluation, CloseRound, Evaluate, Finish
@@ -147,9 +147,8 @@ class Network:
         """What arrives, and how many seconds later."""
         if (sent := self._tap(name, message)) is None:
             return None, 0.0
-        assembler, received, size = Assembler(), None, 0
+        assembler, received, size = Assembler(), None, wire_size(sent, kind)
         for frame in to_frames(sent, kind):
-            size += frame.ByteSize()
             received = assembler.add(frame, limit_bytes=sys.maxsize)
         self._bytes[counter] += size
         return received, self._conditions[name].transfer_seconds(size)

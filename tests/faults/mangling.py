@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+from fl_core.attachments import ArrayBytes
 from fl_core.errors import Reason
 
 _INTEGERS = (0, 1, 2, 3, 31, 2**31, 2**32 - 1)
@@ -21,8 +22,8 @@ def mangled(value, rng):
         at = rng.randrange(len(value) or 1)
         changed = (*value[:at], *(mangled(item, rng) for item in value[at : at + 1]), *value[at + 1 :])
         return rng.choice([(), value[1:], value + value[:1], value[::-1], changed, changed])
-    if isinstance(value, bytes):
-        size = len(value)
+    if isinstance(value, bytes | ArrayBytes):
+        size, value = len(value), value[:]
         return rng.choice([b"", value[1:], value + b"\0", bytes(size), b"\xff" * size, rng.randbytes(size)])
     if isinstance(value, bool):
         return not value

@@ -9,19 +9,23 @@ from fl_core.codec import Codec
 from fl_core.errors import ProtocolError
 
 
-@given(width=st.integers(1, 32), count=st.integers(1, 200), seed=st.integers(0, 99))
-def test_packing_matches_one_long_integer(width, count, seed):
+@given(width=st.integers(1, 32), count=st.integers(1, 200) | st.integers(65_530, 65_545), seed=st.integers(0, 99))
+def test_packing_keeps_the_low_bits_and_takes_no_more_room_than_they_do(width, count, seed):
     values = np.random.default_rng(seed).integers(2**32, size=count, dtype=np.uint32)
-    reduced = [int(value) % 2**width for value in values]
-    expected = sum(value << (index * width) for index, value in enumerate(reduced))
     packed = packing.pack(values, width)
-    assert packed == expected.to_bytes(-(-count * width // 8), "little")
-    assert packing.unpack(packed, count, width).tolist() == reduced
+    assert_array_equal(packing.unpack(packed, count, width), values.astype(np.int64) % 2**width)
+    assert 0 <= len(packed) - count * width / 8 < 7
+    assert packed == packing.pack((values.astype(np.int64) % 2**width).astype(np.uint32), width)
 
 
-@pytest.mark.parametrize("length", [0, 12, 14])
+def test_the_packed_layout_is_the_protocols():
+    values = np.array([0x01_03_0201, 0x03_06_0504], np.uint32)
+    assert list(packing.pack(values, 26)) == [1, 2, 4, 5, 3, 6, 0b11, 0b10]
+
+
+@pytest.mark.parametrize("length", [0, 13, 15])
 def test_packed_bytes_of_the_wrong_length_are_refused(length):
-    with pytest.raises(ProtocolError, match="where 13 belong"):
+    with pytest.raises(ProtocolError, match="where 14 belong"):
         packing.unpack(bytes(length), 10, 10)
 
 

@@ -98,3 +98,13 @@ def test_one_tiny_group_cannot_lock_the_honest_ones_out():
 
 def test_a_plain_mean_is_over_clients_and_screens_nothing():
     assert_allclose(combined([0, 100], sizes={0: 3, 1: 1})[0].update, [25])
+
+
+@pytest.mark.parametrize("trim", [1, 5, 6, 9])
+def test_both_ways_of_trimming_give_scipys_mean_and_a_huge_value_costs_no_digits(trim):
+    vectors = np.random.default_rng(trim).normal(size=(20, 40_000)).astype(np.float32)
+    vectors[3], vectors[17, ::2] = 3e38, -3e38
+    given = vectors.copy()
+    expected = stats.trim_mean(vectors.astype(np.float64), (trim + 0.5) / 20)
+    np.testing.assert_allclose(trimmed_mean(list(vectors), trim), expected, atol=1e-6)
+    np.testing.assert_array_equal(vectors, given)

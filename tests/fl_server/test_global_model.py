@@ -10,7 +10,7 @@ JOB = make_job(compression={"density": 0.25, "bits": 8})
 def step(model, update):
     codec = model.next_codec(JOB)
     sent = np.asarray(update, np.float32)[codec.chosen]
-    return model.stepped(codec, Aggregate(sent, float(np.linalg.norm(sent))), JOB.aggregation)
+    return model.stepped(codec, Aggregate(sent, float(np.linalg.norm(sent))), JOB)
 
 
 def test_round_one_is_dense_and_then_the_largest_go_first():

@@ -27,7 +27,7 @@ def run_and_spy(job, clients, tap=None, stop_after=None):
 
     def spy_on_encode(*arguments):
         integers, residual = encode(*arguments)
-        pending.append(integers)
+        pending.append(integers.astype(np.int64))
         return integers, residual
 
     def spy_on_upload(name, message):
@@ -37,7 +37,7 @@ def run_and_spy(job, clients, tap=None, stop_after=None):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(encoding, "encode", spy_on_encode)
-        patch.setattr(GroupSum, "_finish", lambda self: (sums.append(self), finish(self))[1])
+        patch.setattr(GroupSum, "_finish", lambda self: (finish(self), sums.append(self.total))[0])
         return run(job, clients, spy_on_upload, stop_after=stop_after), plain, sums
 
 
@@ -73,13 +73,13 @@ def test_the_sum_is_exactly_the_survivors_or_the_group_is_left_out(silent_from, 
         assert (group.left_out, group.survivors, result.model.version) == (Reason.BELOW_THRESHOLD, [], 1)
     else:
         assert group.survivors == [name for name in names(size) if step_of[name] > STEPS.index(m.Upload)]
-        assert_array_equal(sums[1].total, sum(plain[2, name] for name in group.survivors))
+        assert_array_equal(sums[1], sum(plain[2, name] for name in group.survivors))
 
 
 def test_the_model_is_bit_for_bit_that_of_summing_in_the_clear(monkeypatch):
     job = make_job(rounds=6, compression={"density": 0.3, "bits": 6}, aggregation={"rule": "trimmed_mean", "trim": 1})
     masked = run(job, 14, drop(m.Upload, "c03"))
-    monkeypatch.setattr(masks, "_add_mask", lambda *_: None)
+    monkeypatch.setattr(masks, "add_masks", lambda *_: None)
     clear = run(job, 14, drop(m.Upload, "c03"))
     assert masked.sent(m.Upload) != clear.sent(m.Upload)
     assert masked.model.weights.tobytes() == clear.model.weights.tobytes()

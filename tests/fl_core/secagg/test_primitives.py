@@ -36,15 +36,15 @@ def test_leftover_clients_make_groups_larger(size, clients, sizes):
 
 def test_a_mask_does_not_repeat_from_block_to_block_or_round_to_round():
     first, second = np.zeros(100_000, np.uint32), np.zeros(100_000, np.uint32)
-    masks.add_own_mask(first, bytes(32), salt=b"round 1", sign=1)
-    masks.add_own_mask(second, bytes(32), salt=b"round 2", sign=1)
+    masks.add_masks(first, [masks.own_mask(bytes(32), salt=b"round 1", sign=1)])
+    masks.add_masks(second, [masks.own_mask(bytes(32), salt=b"round 2", sign=1)])
     assert len(np.unique(np.concatenate([first, second]).view(np.uint64))) == 100_000
 
 
 @pytest.mark.field_report("Flower 7522")
 def test_a_mask_is_aes_256_under_a_key_that_every_bit_of_its_seed_changes():
     def mask(seed):
-        masks.add_own_mask(values := np.zeros(8, np.uint32), seed, salt=b"salt", sign=1)
+        masks.add_masks(values := np.zeros(8, np.uint32), [masks.own_mask(seed, salt=b"salt", sign=1)])
         return values.tobytes()
 
     key = HKDF(hashes.SHA256(), 32, b"salt", b"shieldwall.v1 own mask").derive(bytes(32))

@@ -1,5 +1,7 @@
 import dataclasses
+import tracemalloc
 
+import numpy as np
 import pytest
 
 from fl_core import messages
@@ -56,3 +58,14 @@ def test_a_peers_words_cannot_forge_a_log_line():
 
 def test_a_reason_from_a_later_release_is_still_a_refusal():
     assert assemble([ClientFrame(answer={"job_id": "job", "reason": "new"})]) == [Answer("job", Reason.OTHER, "", 0)]
+
+
+def test_a_large_attachment_is_kept_on_disk_under_no_name_and_reads_the_same(tmp_path):
+    content, assembler = np.random.default_rng(0).bytes(9 * CHUNK_BYTES + 5), Assembler(tmp_path)
+    frames = list(to_frames(Upload("job", 1, 0, content, b"small"), ClientFrame))
+    tracemalloc.start()
+    *_, upload = (assembler.add(frame, limit_bytes=1 << 30) for frame in frames)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (peak < 3 * CHUNK_BYTES, list(tmp_path.iterdir()), upload.coordinates) == (True, [], b"small")
+    assert (len(upload.packed), upload.packed[:], upload.packed[7:99]) == (len(content), content, content[7:99])

@@ -1,0 +1,30 @@
+"""What the running job is doing, as a value that other threads may read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fl_server.coordinator import Coordinator
+from fl_server.records import Phase
+
+
+@dataclass(frozen=True)
+class Activity:
+    job_id: str
+    running: bool
+    waiting_for: str
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    round: int | None = None
+    phase: Phase | Literal["evaluating"] | None = None
+    deadline: float | None = None
+    """On the monotonic clock."""
+
+    @classmethod
+    def of(cls, machine: Coordinator) -> "Activity":
+        if machine.finished:
+            return cls(machine.job_id, True, "the last evaluation")
+        if (active := machine.round) is None:
+            return cls(machine.job_id, False, machine.waiting_for, machine.refusals)
+        number = None if active.evaluates else active.number
+        phase: Phase | Literal["evaluating"] = "evaluating" if active.evaluates else active.phase
+        return cls(machine.job_id, True, machine.waiting_for, machine.refusals, number, phase, active.deadline)
