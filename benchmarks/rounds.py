@@ -110,7 +110,8 @@ def crowd() -> None:
     for clients in (100, 300, 1000):
         found = deployed(clients, 100, 4)
         print(
-            f"{clients} clients: {found.round_seconds:.1f} s a round, {1000 * found.round_seconds / clients:.1f} ms each,",
+            f"{clients} clients: {found.round_seconds:.1f} s a round,",
+            f"{1000 * found.round_seconds / clients:.1f} ms each,",
             f"of which the coordinator's CPU {1000 * found.coordinator_seconds / clients:.1f} ms;",
             f"{found.peak_megabytes:.0f} MB; the API in {1000 * median(found.api_seconds):.0f} ms,",
             f"at worst {1000 * max(found.api_seconds):.0f}",

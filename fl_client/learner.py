@@ -48,7 +48,8 @@ class TorchLearner:
     ) -> None:
         self._data, self._held_out, self._label_map = data, held_out, label_map or {}
         self._device, self._build = device, build
-        self._tuner: AttackTuner | None = None
+        self.tuner: AttackTuner | None = None
+        """All that it carries from one round to the next."""
         self._at_once: dict[Job, int] = {}
         self.profile = functools.lru_cache(maxsize=8)(self._profile)
         self._records = functools.lru_cache(maxsize=2)(self._fit)
@@ -132,11 +133,11 @@ class TorchLearner:
     def _attack(self, model: nn.Module, records: Records, task: Train, count: int, held_out: Integers) -> Attack | None:
         if task.job.adversarial is None or task.radius is None:
             return None
-        if self._tuner is None or self._tuner.job != task.job:
-            self._tuner = AttackTuner(task.job, task.job.adversarial)
+        if self.tuner is None or self.tuner.job != task.job:
+            self.tuner = AttackTuner(task.job, task.job.adversarial)
         held_out = held_out[records.labels[held_out] != UNKNOWN_LABEL]
         validation = records.batch(held_out) if len(held_out) else None
-        attack = self._tuner.tune(model, task.radius, count, validation, self._at_once.get(task.job))
+        attack = self.tuner.tune(model, task.radius, count, validation, self._at_once.get(task.job))
         log.debug("Round %d is attacked with %s.", task.round, attack)
         return attack
 

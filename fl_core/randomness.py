@@ -27,9 +27,14 @@ def derive_seed(*parts: str | int) -> int:
 class SecureRandom:
     """Keyed by the operating system. Only the simulator and the tests give a key of their own."""
 
-    def __init__(self, key: bytes | None = None) -> None:
+    def __init__(self, key: bytes | None = None, taken: int = 0) -> None:
         self._key = os.urandom(32) if key is None else key
         self._stream, self._taken = keystream(self._key), 0
+        self.take(taken)
+
+    def __reduce__(self) -> tuple[type["SecureRandom"], tuple[bytes, int]]:
+        """For the simulator's workers."""
+        return SecureRandom, (self._key, self._taken)
 
     def take(self, count: int) -> bytes:
         self._taken += count
@@ -37,9 +42,7 @@ class SecureRandom:
 
     def twin(self) -> "SecureRandom":
         """One that will make the same draws as this one. Only for doing again work whose result was thrown away."""
-        other = SecureRandom(self._key)
-        other.take(self._taken)
-        return other
+        return SecureRandom(self._key, self._taken)
 
     def fork(self) -> "SecureRandom":
         """An independent generator, for another thread."""

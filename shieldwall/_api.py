@@ -49,6 +49,8 @@ def simulate(
     speed: float | None = None,
     delay: float = 0.0,
     bandwidth: float | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> dict[str, Any]:
     """Does what `shieldwall simulate` does, and returns the contents of `summary.json`.
 
@@ -60,6 +62,7 @@ def simulate(
     from fl_core.documents import validate
     from fl_core.job import load_job
     from fl_core.learning.dataset import Parts
+    from shieldwall.simulation.farm import open_farm
     from shieldwall.simulation.run import run_simulation
     from shieldwall.simulation.scenario import Scenario
 
@@ -87,7 +90,9 @@ def simulate(
         )
     else:
         shares = [_dataset(own, f"data[{index}]", spec) for index, own in enumerate(data)]
-    return run_simulation(spec, shares, test, scenario, out=None if out is None else Path(out), build=_builder(model))
+    with open_farm(workers=workers, ray=ray, clients=count) as farm:
+        folder = None if out is None else Path(out)
+        return run_simulation(spec, shares, test, scenario, farm, out=folder, build=_builder(model))
 
 
 def _builder(model: nn.Module | None) -> Builder:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_client.effects import Learner, Profile, Score, Train
+from fl_client.effects import Learner, Profile, Score, Task, Train
 from fl_core.arrays import Floats, Integers
 from fl_core.codec import norm
 from fl_core.errors import InputError
@@ -85,10 +85,14 @@ class Poisoner:
     def profile(self, job: Job) -> Profile:
         return self.honest.profile(job)
 
+    def learner_for(self, task: Task) -> Learner:
+        poisons = isinstance(task, Train) and self.poisoning and task.round in self.poisoning.rounds
+        return self.misled if poisons and self.misled else self.honest
+
     def train(self, task: Train, stopped: Callable[[], bool]) -> Floats:
+        update = self.learner_for(task).train(task, stopped)
         if self.poisoning and task.round in self.poisoning.rounds:
-            return self._corrupt(self.poisoning.kind, (self.misled or self.honest).train(task, stopped), task)
-        update = self.honest.train(task, stopped)
+            return self._corrupt(self.poisoning.kind, update, task)
         if self.poisoning is None:
             self.spy.see(task.round, update)
         return update

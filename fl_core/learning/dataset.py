@@ -42,6 +42,13 @@ class Streamed:
     def __getitem__(self, rows: Integers | slice) -> "Streamed":
         return dataclasses.replace(self, rows=self.rows[rows])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process cannot reach our cache, so it is sent the array."""
+        return np.asarray, (self.array(),)
+
+    def array(self) -> NDArray[Any]:
+        return _stacked(list(map(self.load, self.rows)))
+
     def pixels(self) -> Floats:
         batch = np.empty(self.shape, np.float32)
         for place, row in enumerate(self.rows):
@@ -99,7 +106,7 @@ class Dataset:
 
     def array(self) -> NDArray[Any]:
         """All of `x` in memory, in the narrowest type that loses nothing."""
-        return np.array(self.x) if isinstance(self.x, np.ndarray) else _stacked(list(map(self.x.load, self.x.rows)))
+        return np.array(self.x) if isinstance(self.x, np.ndarray) else self.x.array()
 
     def own_framing(self) -> Framing:
         return Framing(self.x.shape[1:])

@@ -60,11 +60,15 @@ def _has_bfloat16() -> bool:
     return torch.cuda.is_bf16_supported(including_emulation=False)
 
 
-@contextmanager
-def suitable_threads(model_size: int) -> Iterator[None]:
+def suitable_threads(model_size: int) -> AbstractContextManager[None]:
     """A small model gains little from threads, and daemons that share a machine would starve each other."""
+    return threads(1 if model_size < _SMALL_MODEL else torch.get_num_threads())
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(1 if model_size < _SMALL_MODEL else before)
+    torch.set_num_threads(count)
     try:
         yield
     finally:

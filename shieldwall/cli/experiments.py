@@ -1,7 +1,6 @@
 """`shieldwall demo`, `simulate` and `sweep`: what runs on one machine."""
 
 import contextlib
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,6 +13,8 @@ from shieldwall.cli.output import console, print_table, remark, result_rows
 
 if TYPE_CHECKING:
     from shieldwall.results import Outcome
+
+Ray = Annotated[str | None, Option(metavar="ADDRESS|local", help="Train the clients on a Ray cluster.")]
 
 
 def demo(data: Data = "builtin:digits", out: Out = Path("shieldwall-demo"), overrides: Overrides = None) -> None:
@@ -65,8 +66,12 @@ def simulate(
     speed: Annotated[float | None, Option(help="Records a second, on the simulated clock.")] = None,
     delay: Annotated[float, Option(help="Seconds that each message takes, besides its size.")] = 0,
     bandwidth: Annotated[float | None, Option(help="The median client's, in Mbit/s.")] = None,
+    workers: Annotated[
+        int | None, Option(min=1, max=1024, help="How many clients train at once. By default, one for each core.")
+    ] = None,
+    ray: Ray = None,
 ) -> None:
-    """Run a job in one process, on the same state machines as a deployment."""
+    """Run a job without a network, on the same state machines as a deployment."""
     from rich.progress import MofNCompleteColumn, Progress
 
     from fl_core.documents import validate
@@ -83,12 +88,14 @@ def simulate(
     scenario = validate(Scenario, {"clients": clients, **settings}, "The simulation")
     shares, test = scenario.deal(scenario.read(data, job), job.seed)
 
+    from shieldwall.simulation.farm import open_farm
     from shieldwall.simulation.run import run_simulation
 
     screen = console(stderr=True)
-    with Progress(
+    bar = Progress(
         *Progress.get_default_columns(), MofNCompleteColumn(), console=screen, disable=not screen.is_terminal
-    ) as bar:
+    )
+    with open_farm(workers=workers, ray=ray, clients=clients) as farm, bar:
         task = bar.add_task("Rounds", total=job.rounds)
 
         def show(record: RoundRecord) -> None:
@@ -96,7 +103,7 @@ def simulate(
             if not screen.is_terminal or record.score or record.status != "committed":
                 screen.print(record.describe())
 
-        summary = run_simulation(job, shares, test, scenario, out=out, on_round=show)
+        summary = run_simulation(job, shares, test, scenario, farm, out=out, on_round=show)
     print_table(result_rows(summary))
     _conclude(summary, out)
 
@@ -106,7 +113,10 @@ def sweep(
     out: Out,
     data: Annotated[str | None, Option(help="In place of the file's data.")] = None,
     overrides: Overrides = None,
-    workers: Annotated[int, Option(min=1, max=1024, help="How many runs go at once.")] = os.cpu_count() or 1,
+    workers: Annotated[
+        int | None, Option(min=1, max=1024, help="How many runs go at once. By default, one for each core.")
+    ] = None,
+    ray: Ray = None,
 ) -> None:
     """Simulate a grid of settings and seeds. Run again, it carries on where it stopped."""
     from fl_core.files import write_atomically
@@ -116,7 +126,7 @@ def sweep(
     from shieldwall.sweep.tables import Table, as_csv
 
     grid = load_sweep(sweep_file, data=data, overrides=overrides or [])
-    summaries = run_sweep(grid, out, workers=workers, say=remark)
+    summaries = run_sweep(grid, out, workers=workers, ray=ray, say=remark)
     table = Table.of(grid, summaries)
     # The byte-order mark is how a spreadsheet knows that it is UTF-8.
     write_atomically(out / "results.csv", as_csv(grid, summaries).encode("utf-8-sig"), private=False)

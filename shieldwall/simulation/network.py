@@ -66,8 +66,10 @@ class Network:
         tap: Tap | None = None,
         job_id: str = "simulation",
         conditions: Mapping[str, Conditions] | None = None,
+        begin: Callable[[Learner, client_effects.Task], None] = lambda learner, task: None,
     ) -> None:
-        self.clients = clients
+        """`begin` hears of each task as it is set, before any of the round's is waited for."""
+        self.clients, self._begin = clients, begin
         self._members = [
             Member(name, identity.public_bytes(client.participant.site.key.public_key()))
             for name, client in clients.items()
@@ -138,6 +140,7 @@ class Network:
         for effect in effects:
             if isinstance(effect, client_effects.Task):
                 self._tasks[name] = effect, when
+                self._begin(self.clients[name].learner, effect)
             elif isinstance(effect, client_effects.Send):
                 message, seconds = self._transmit(name, effect.message, ClientFrame, "upload_bytes")
                 if message:

@@ -3,12 +3,11 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 
-from fl_client.effects import Learner
-from fl_client.learner import TorchLearner
+from fl_client.effects import Learner, Task
 from fl_core.feasibility import require_feasible
 from fl_core.job import Job
 from fl_core.learning import models
@@ -24,6 +23,7 @@ from shieldwall import results
 from shieldwall.evaluating import backdoor_success_rate
 from shieldwall.poisoners import Poisoner, Poisoning, Spy, assign_poisoners, junk_in_place_of, poisoned_data
 from shieldwall.simulation.conditions import Dropouts
+from shieldwall.simulation.farm import Farm, FarmedLearner
 from shieldwall.simulation.network import Network, SimulatedClient
 from shieldwall.simulation.scenario import Scenario
 
@@ -33,6 +33,7 @@ def run_simulation(
     shares: Sequence[Dataset],
     test: Dataset,
     scenario: Scenario,
+    farm: Farm,
     *,
     out: Path | None,
     build: models.Builder = models.build,
@@ -47,7 +48,7 @@ def run_simulation(
     model = GlobalModel.initial(*models.initial_weights(job, build))
     require_feasible(job, clients=len(shares), parameters=model.layout.parameters)
     shares = scenario.with_noisy_labels([share.framed(job.framing) for share in shares], job.seed)
-    clients, conditions = _clients(job, shares, poisonings, build), scenario.conditions(job.seed)
+    clients, conditions = _clients(job, shares, poisonings, build, farm), scenario.conditions(job.seed)
     dropouts = Dropouts(job, conditions)
     if out:
         out.mkdir(parents=True, exist_ok=True)
@@ -58,7 +59,7 @@ def run_simulation(
     def module() -> nn.Module:
         return models.finished(models.adapted(job.model, job.class_count, build), model.weights, job.regression)
 
-    network = Network(job, model, clients, tap, conditions=conditions)
+    network = Network(job, model, clients, tap, conditions=conditions, begin=_begin)
     rounds: list[RoundRecord] = []
     evaluations: list[EvaluationRecord] = []
     scores: list[Score] = []
@@ -111,8 +112,12 @@ def run_simulation(
     return outcome.summary
 
 
+def _begin(learner: Learner, task: Task) -> None:
+    cast(FarmedLearner, learner.learner_for(task) if isinstance(learner, Poisoner) else learner).begin(task)
+
+
 def _clients(
-    job: Job, shares: Sequence[Dataset], poisonings: Mapping[str, Poisoning], build: models.Builder
+    job: Job, shares: Sequence[Dataset], poisonings: Mapping[str, Poisoning], build: models.Builder, farm: Farm
 ) -> dict[str, SimulatedClient]:
     """The honest ones first, so that they have trained by the time that a poisoner spies on them."""
     clients, spy = {}, Spy()
@@ -120,11 +125,11 @@ def _clients(
         ((client_name(index), data) for index, data in enumerate(shares)), key=lambda own: own[0] in poisonings
     ):
         data.labels_of_job(job)
-        learner: Learner = TorchLearner(data, build=build)
+        learner: Learner = FarmedLearner(data, build, farm)
         if poisonings:
             false_data = poisoned_data(poisonings[name].kind, data, job) if name in poisonings else None
             learner = Poisoner(
-                learner, poisonings.get(name), spy, TorchLearner(false_data, build=build) if false_data else None
+                learner, poisonings.get(name), spy, FarmedLearner(false_data, build, farm) if false_data else None
             )
         clients[name] = SimulatedClient.seeded(name, learner, job.seed)
     return clients

@@ -6,30 +6,39 @@ import multiprocessing
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
+
+import loky
 
 from fl_core.errors import ShieldwallError
 from fl_core.files import locked
 from fl_core.learning.partition import is_natural
 from fl_core.learning.readers import read_data
 from fl_core.processes import start_worker
+from shieldwall.simulation.ray_cluster import joined
 from shieldwall.sweep.grid import Run, Sweep
 
 _read_data = functools.lru_cache(maxsize=1)(read_data)
 
 
-def run_sweep(sweep: Sweep, out: Path, *, workers: int, say: Callable[[str], None]) -> list[dict[str, Any]]:
+def run_sweep(
+    sweep: Sweep, out: Path, *, workers: int | None, ray: str | None, say: Callable[[str], None]
+) -> list[dict[str, Any]]:
     """Each run's summary, in the sweep's order."""
     out.mkdir(parents=True, exist_ok=True)
-    with locked(out):
+    with locked(out), joined(ray) if ray else nullcontext() as cluster:
         distinct = {run.key: run for run in sweep.runs}
         missing = [run for run in distinct.values() if not _summary_path(out, run).exists()]
         say(f"{len(missing)} of {len(distinct)} runs are still to do.")
         others = set(multiprocessing.active_children())
+        # With fewer runs than cores, each run shares its clients among the spare ones.
+        workers = workers or loky.cpu_count()
+        farm = {"workers": None if cluster else max(1, workers // max(1, len(missing))), "ray": cluster}
         pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), start_worker)
         try:
-            pending = {pool.submit(_simulate, run, _summary_path(out, run).parent): run for run in missing}
+            pending = {pool.submit(_simulate, run, _summary_path(out, run).parent, farm): run for run in missing}
             for count, done in enumerate(as_completed(pending), 1):
                 run = pending[done]
                 say(f"{count}/{len(missing)}: {' / '.join([*run.cell, f'seed {run.job.seed}'])}: {done.result()}")
@@ -49,13 +58,15 @@ def _summary_path(out: Path, run: Run) -> Path:
     return out / "runs" / run.key / "summary.json"
 
 
-def _simulate(run: Run, folder: Path) -> str:
+def _simulate(run: Run, folder: Path, where: dict[str, Any]) -> str:
+    from shieldwall.simulation.farm import open_farm
     from shieldwall.simulation.run import run_simulation
 
     shares, test = run.scenario.deal(
         _read_data(run.data, run.job.framing, by_site=is_natural(run.scenario.partition)), run.job.seed
     )
-    summary = run_simulation(run.job, shares, test, run.scenario, out=folder, with_report=False)
+    with open_farm(**where, clients=len(shares)) as farm:
+        summary = run_simulation(run.job, shares, test, run.scenario, farm, out=folder, with_report=False)
     return (
         summary["status"]
         if summary["clean_accuracy"] is None

@@ -1,0 +1,119 @@
+"""Where simulated clients train: in this process, on the other local cores, or on a Ray cluster.
+
+A piece of work holds all that it depends on, seeds included, and takes one thread. So it gives the
+same result wherever it runs, and can be run again if its worker dies.
+"""
+
+import dataclasses
+import math
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import loky
+
+from fl_client.attack_tuning import AttackTuner
+from fl_client.effects import Result, Score, Task, Train, perform
+from fl_client.learner import TorchLearner
+from fl_core.errors import InputError, ShieldwallError
+from fl_core.learning.dataset import Dataset, Streamed
+from fl_core.learning.devices import pick_device, threads
+from fl_core.learning.models import Builder
+
+# A worker takes about this long to import torch, so a shorter simulation never starts one.
+WARM_UP_SECONDS = 4.0
+# Workers end after this long without work, and so cannot outlive a simulation that was killed.
+_IDLE_SECONDS = 120
+_MOST_STREAMED_VALUES = 1 << 29
+
+Done = tuple[Result, AttackTuner | None]
+
+
+@dataclass(frozen=True)
+class Work:
+    data: Dataset
+    build: Builder
+    task: Task
+    tuner: AttackTuner | None
+
+    def do(self, device: str = "cpu") -> Done:
+        learner = TorchLearner(self.data, build=self.build, device=pick_device(device))
+        learner.tuner = self.tuner
+        # Ray's arrays are read-only, which torch warns of.
+        arrays = {name: value.copy() for name, value in vars(self.task).items() if hasattr(value, "dtype")}
+        with threads(1):
+            return perform(learner, dataclasses.replace(self.task, **arrays), lambda: False), learner.tuner
+
+
+class Farm(Protocol):
+    def begin(self, work: Work) -> Callable[[], Done]:
+        """Returns a function that waits for the result."""
+
+    def close(self) -> None: ...
+
+
+class LocalFarm:
+    def __init__(self, workers: int) -> None:
+        self._workers, self._seconds_here = workers, 0.0
+        self._pool: Any = None
+
+    def begin(self, work: Work) -> Callable[[], Done]:
+        too_large = isinstance(work.data.x, Streamed) and math.prod(work.data.x.shape) > _MOST_STREAMED_VALUES
+        if self._workers == 1 or too_large:
+            return work.do
+        if self._seconds_here < WARM_UP_SECONDS:
+            began, done = time.monotonic(), work.do()
+            self._seconds_here += time.monotonic() - began
+            return lambda: done
+        # Loky's and not the standard pool: that one runs the user's script again, and cannot send a class of theirs.
+        self._pool = self._pool or loky.ProcessPoolExecutor(self._workers, timeout=_IDLE_SECONDS)
+        with _explained():
+            return _explained()(self._pool.submit(work.do).result)
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except BrokenProcessPool:
+        raise ShieldwallError("A worker died, perhaps for lack of memory. Run it again with fewer --workers.") from None
+    except pickle.PicklingError:
+        raise InputError("The model cannot be sent to another process. Give workers=1.") from None
+
+
+def open_farm(*, workers: int | None, ray: str | None, clients: int) -> "closing[Farm]":
+    if workers is not None and (ray or workers < 1):
+        raise InputError("Give a number of workers from 1 up, or a Ray cluster, but not both.")
+    if ray:
+        from shieldwall.simulation.ray_farm import RayFarm
+
+        return closing(RayFarm(ray))
+    return closing(LocalFarm(min(workers or loky.cpu_count(), clients)))
+
+
+class FarmedLearner:
+    """`begin` sends a task off, so that all of a round's run together. The learner's own methods then collect it."""
+
+    def __init__(self, data: Dataset, build: Builder, farm: Farm) -> None:
+        self._data, self._build, self._farm = data, build, farm
+        self.profile = TorchLearner(data, build=build).profile
+        self._tuner: AttackTuner | None = None
+        self._begun: dict[int, Callable[[], Done]] = {}
+
+    def begin(self, task: Task) -> None:
+        self._begun = {task.round: self._farm.begin(Work(self._data, self._build, task, self._tuner))}
+
+    def train(self, task: Train, stopped: Callable[[], bool]) -> Any:
+        result, self._tuner = self._begun.pop(task.round)()
+        return result
+
+    def score(self, task: Score, stopped: Callable[[], bool]) -> Any:
+        return self._begun.pop(task.round)()[0]

@@ -1,0 +1,49 @@
+"""Simulated clients' work on a Ray cluster. Ray runs a piece again if its worker or its node dies."""
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from fl_core.errors import ShieldwallError
+from fl_core.learning.dataset import Dataset
+from shieldwall.simulation.farm import Done, Work
+from shieldwall.simulation.ray_cluster import joined
+
+_MOST_ON_ONE_GPU = 4
+
+
+class RayFarm:
+    def __init__(self, address: str) -> None:
+        self._stack = ExitStack()
+        self._stack.enter_context(joined(address))
+        import ray
+
+        self._ray: Any = ray
+        self._device = "auto" if self._ray.cluster_resources().get("GPU") else "cpu"
+        self._do = self._ray.remote(num_gpus=(self._device == "auto") / _MOST_ON_ONE_GPU, max_retries=5)(_do)
+        self._stored: dict[Dataset, Any] = {}
+
+    def begin(self, work: Work) -> Callable[[], Done]:
+        """A client's records are sent once."""
+        if work.data not in self._stored:
+            self._stored[work.data] = self._ray.put(work.data)
+        bare: Any = None
+        future = self._do.remote(dataclasses.replace(work, data=bare), self._stored[work.data], self._device)
+        return lambda: self._result(future)
+
+    def close(self) -> None:
+        self._stored.clear()
+        self._stack.close()
+
+    def _result(self, future: Any) -> Done:
+        try:
+            return self._ray.get(future)
+        except self._ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), ShieldwallError):
+                raise cause from None
+            raise ShieldwallError(f"Ray could not train a client. Has every node this Shieldwall? {error}") from None
+
+
+def _do(work: Work, data: Dataset, device: str) -> Done:
+    return dataclasses.replace(work, data=data).do(device)
