@@ -65,18 +65,27 @@ def own_codec(update: Floats, residual: Floats | None, planned: Codec, count: in
 
 def encode(
     update: Floats, residual: Floats | None, job: Job, codec: Codec, rng: np.random.Generator
-) -> tuple[Integers, Floats]:
-    """The integers to send, and the residual once they have gone."""
+) -> tuple[Integers, Floats | None]:
+    """The integers to send, and the residual once they have gone. It uses up the one that it is given."""
     update, statistics = np.split(update, [len(codec.chosen)])
+    if job.compression or job.unit == "client":
+        integers, residual = _with_residual(update, residual, job, codec, rng)
+    else:
+        integers = grid.quantise(update, codec, rng)
+    if codec.statistics:
+        integers = np.concatenate([integers, grid.quantise_statistics(statistics, codec, rng)])
+    return integers, residual
+
+
+def _with_residual(
+    update: Floats, residual: Floats | None, job: Job, codec: Codec, rng: np.random.Generator
+) -> tuple[Integers, Floats]:
     # It cannot overflow: the cap below keeps a residual under half of float32's widest spacing.
-    pending = update.copy() if residual is None else update + residual
-    update_norm = grid.norm(update)
+    pending = update.copy() if residual is None else np.add(update, residual, out=residual)
+    update_norm = min(grid.norm(update), STEP_RANGE[1])
     if job.privacy and job.privacy.unit == "client":
         integers = client_level.bounded_round(pending[codec.where], job.privacy.clip, codec, rng)
         update_norm = min(update_norm, job.privacy.clip)
     else:
         integers = grid.quantise(pending[codec.where], codec, rng)
-    left = grid.next_residual(pending, integers, codec, update_norm=min(update_norm, STEP_RANGE[1]))
-    if codec.statistics:
-        integers = np.concatenate([integers, grid.quantise_statistics(statistics, codec, rng)])
-    return integers, left
+    return integers, grid.next_residual(pending, integers, codec, update_norm=update_norm)

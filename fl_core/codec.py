@@ -24,6 +24,7 @@ RESIDUAL_CAP = 4.0
 STEP_RANGE = (1e-30, 1e30)
 # Weights such as (1, 0, 0, 0) would make a group's sum one member's update.
 LEAST_WEIGHT = 0.1
+_LEAST_SAFE_SQUARE = 1e-20
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +100,7 @@ def quantise(values: Floats, codec: Codec, rng: np.random.Generator) -> Integers
     limit, integers = levels(codec.bits), np.empty(len(values), np.int32)
     for block in blocks(len(values)):
         scaled = values[block].astype(np.float64)
-        scaled /= codec.step
+        scaled *= 1 / codec.step
         scaled += rng.random(len(scaled))
         integers[block] = np.floor(scaled, out=scaled).clip(-limit, limit, out=scaled)
     return integers
@@ -137,9 +138,15 @@ def from_ring(total: RingElements, width: int) -> Integers:
 
 
 def norm(values: Floats) -> float:
-    """In double precision, where the squares of any float32 values are finite."""
-    wide = (values[block].astype(np.float64, copy=False) for block in blocks(len(values)))
-    return math.sqrt(sum(np.einsum("i,i->", part, part) for part in wide))
+    """Squares that float32 cannot hold are taken again in double precision, where any of them is finite."""
+    parts = [values[block] for block in blocks(len(values))]
+    if not _LEAST_SAFE_SQUARE < (square := sum(map(_square, parts))) < math.inf:
+        square = sum(_square(part.astype(np.float64)) for part in parts)
+    return math.sqrt(square)
+
+
+def _square(values: Floats) -> float:
+    return float(np.einsum("i,i->", values, values))
 
 
 def clip_norm(values: Floats, bound: float) -> Floats:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import typing
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ CHUNK_BYTES = 1 << 18
 _SPOOL_BYTES = 1 << 20
 
 Frame = TypeVar("Frame", ClientFrame, CoordinatorFrame)
+Convert = Callable[[Any], Any]
 
 
 def to_frames(message: Message, frame: type[Frame]) -> Iterator[Frame]:
@@ -55,7 +56,8 @@ def wire_size(message: Message, frame: type[Frame]) -> int:
 
 
 def _first_frame(message: Message, frame: type[Frame]) -> Frame:
-    body = {_body_names(frame.DESCRIPTOR)[type(message).__name__]: _to_fields(message)}
+    kind: Any = type(message)
+    body = {_body_names(frame.DESCRIPTOR)[kind.__name__]: typing.cast(Convert, _writer(kind))(message)}
     return frame(attachment_sizes=list(map(len, _attachments(message))), **body)
 
 
@@ -109,7 +111,7 @@ class Assembler:
     def _finish(self) -> Message:
         kind = _message_type(self._body)
         attachments = dict(zip(_attachment_names(kind), self._attachments, strict=True))
-        message = _from_body(kind, self._body, **attachments)
+        message = _reader(kind)(self._body, **attachments)
         self._body, self._attachments = None, []
         return message
 
@@ -134,33 +136,44 @@ def _field_types(kind: Any) -> dict[str, Any]:
     return {name: hint for name, hint in hints.items() if name not in _attachment_names(kind)}
 
 
-def _to_fields(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        kind: Any = type(value)
-        return {name: _to_fields(getattr(value, name)) for name in _field_types(kind)}
-    if isinstance(value, tuple):
-        return [_to_fields(item) for item in value]
-    return value.value if isinstance(value, Reason) else value
-
-
-def _from_body(kind: Any, body: Any, **attachments: Attachment) -> Any:
-    fields = {
-        name: _from_field(hint, getattr(body, name))
-        for name, hint in _field_types(kind).items()
-        if hint != float | None or body.HasField(name)
-    }
-    if "detail" in fields:
-        fields["detail"] = printable(fields["detail"])
-    return kind(**fields, **attachments)
-
-
-def _from_field(hint: Any, value: Any) -> Any:
+@functools.cache
+def _writer(hint: Any) -> Convert | None:
+    """From a value of that type to what protobuf takes for it. None where that is the value itself."""
+    kind: Any = hint
     if dataclasses.is_dataclass(hint):
-        return _from_body(hint, value)
+        fields = [(name, _writer(own)) for name, own in _field_types(kind).items()]
+        return lambda value: {
+            name: write(getattr(value, name)) if write else getattr(value, name) for name, write in fields
+        }
+    if typing.get_origin(hint) is tuple and (write_item := _writer(typing.get_args(hint)[0])):
+        return lambda items: list(map(write_item, items))
+    return (lambda reason: reason and reason.value) if hint in (Reason, Reason | None) else None
+
+
+@functools.cache
+def _reader(hint: Any) -> Callable[..., Any]:
+    kind: Any = hint
+    if dataclasses.is_dataclass(hint):
+        fields = [
+            (name, printable if name == "detail" else _reader(own), own == float | None)
+            for name, own in _field_types(kind).items()
+        ]
+        return lambda body, **attachments: kind(
+            **{
+                name: read(getattr(body, name))
+                for name, read, optional in fields
+                if not optional or body.HasField(name)
+            },
+            **attachments,
+        )
     if typing.get_origin(hint) is tuple:
-        if len(value) > MAX_LIST_LENGTH:
-            raise ProtocolError(Reason.BAD_MESSAGE, f"a list in a message is over the limit of {MAX_LIST_LENGTH}")
-        return tuple(_from_field(typing.get_args(hint)[0], item) for item in value)
+        return functools.partial(_read_list, _reader(typing.get_args(hint)[0]))
     if hint == Reason | None:
-        return Reason(value) if value else None
-    return value if hint == float | None else hint(value)
+        return lambda text: Reason(text) if text else None
+    return float if hint == float | None else hint
+
+
+def _read_list(read: Convert, items: Sequence[Any]) -> tuple[Any, ...]:
+    if len(items) > MAX_LIST_LENGTH:
+        raise ProtocolError(Reason.BAD_MESSAGE, f"a list in a message is over the limit of {MAX_LIST_LENGTH}")
+    return tuple(map(read, items))
