@@ -13,6 +13,8 @@ import filelock
 
 from fl_core.errors import InputError, StorageError
 
+# Of the coordinator's disk, for its database, so that operators can still steer and sites still connect.
+SPARE_BYTES = 64 << 20
 _BAD_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.EACCES, errno.ENAMETOOLONG)
 
 

@@ -28,12 +28,15 @@ class SecureRandom:
     """Keyed by the operating system. Only the simulator and the tests give a key of their own."""
 
     def __init__(self, key: bytes | None = None, taken: int = 0) -> None:
+        self._seeded = key is not None
         self._key = os.urandom(32) if key is None else key
         self._stream, self._taken = keystream(self._key), 0
         self.take(taken)
 
     def __reduce__(self) -> tuple[type["SecureRandom"], tuple[bytes, int]]:
-        """For the simulator's workers."""
+        """For the simulator's workers. A copy of a real one would give two releases the same noise."""
+        if not self._seeded:
+            raise TypeError("a generator that the operating system keyed cannot be copied")
         return SecureRandom, (self._key, self._taken)
 
     def take(self, count: int) -> bytes:
@@ -42,11 +45,16 @@ class SecureRandom:
 
     def twin(self) -> "SecureRandom":
         """One that will make the same draws as this one. Only for doing again work whose result was thrown away."""
-        return SecureRandom(self._key, self._taken)
+        return self._child(self._key, self._taken)
 
     def fork(self) -> "SecureRandom":
         """An independent generator, for another thread."""
-        return SecureRandom(self.take(32))
+        return self._child(self.take(32), 0)
+
+    def _child(self, key: bytes, taken: int) -> "SecureRandom":
+        child = SecureRandom(key, taken)
+        child._seeded = self._seeded
+        return child
 
     def uniform(self, count: int) -> Floats:
         """Doubles strictly between 0 and 1, symmetric about a half."""

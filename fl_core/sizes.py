@@ -17,4 +17,5 @@ def upload_size(job: Job, coordinates: int, width: int, *, statistics: int = 0, 
 
 def largest_upload(job: Job, layout: Layout) -> int:
     counts = tally.codec_of(job).length if job.evaluates_at_clients else 0
-    return upload_size(job, max(layout.moving, counts), 32, parameters=layout.parameters)
+    # At a narrower width, each of up to seven planes of bits is padded to a whole byte.
+    return upload_size(job, max(layout.moving, counts), 32, parameters=layout.parameters) + 7

@@ -52,6 +52,7 @@ class Line:
 
     def close(self, why: HungUpError) -> None:
         self.attach(None, why)
+        self.conversation.end()
         if self._handling:
             self._handling.cancel()
 

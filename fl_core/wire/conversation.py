@@ -61,6 +61,10 @@ class Conversation(Generic[Frame]):
         self._received += 1
         return message
 
+    def end(self) -> None:
+        """Frees the disk that half a message holds, without waiting for the collector."""
+        self._assembler = Assembler()
+
     def _confirm(self, received: int) -> None:
         if not self.can_resume(received):
             raise ProtocolError(Reason.BAD_MESSAGE, "the count of frames received cannot be true")

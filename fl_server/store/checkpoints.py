@@ -10,15 +10,13 @@ import numpy as np
 import safetensors.numpy
 
 from fl_core.errors import StorageError
-from fl_core.files import make_private_folder, replacing, storing
+from fl_core.files import SPARE_BYTES, make_private_folder, replacing, storing
 from fl_core.job import Job
 from fl_core.model_file import model_pieces, read_model
 from fl_core.tensor_file import tensor_pieces
 from fl_server.global_model import GlobalModel
 
 _MOMENT = "moment."
-# For the database, so that operators can still steer and sites still connect.
-SPARE_BYTES = 64 << 20
 
 
 class Checkpoints:

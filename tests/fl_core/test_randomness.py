@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -13,6 +15,15 @@ def test_the_stream_is_aes_256_in_counter_mode():
 def test_unseeded_generators_and_forks_differ():
     parent = SecureRandom(bytes(32))
     assert len({SecureRandom().take(16), SecureRandom().take(16), parent.fork().take(16), parent.take(16)}) == 4
+
+
+def test_only_a_seeded_generator_can_be_copied():
+    seeded, real = SecureRandom(bytes(32)).fork(), SecureRandom()
+    seeded.take(5)
+    assert pickle.loads(pickle.dumps(seeded)).take(16) == seeded.take(16)
+    for generator in (real, real.fork(), real.twin()):
+        with pytest.raises(TypeError, match="cannot be copied"):
+            pickle.dumps(generator)
 
 
 def test_normal_noise_has_the_stated_distribution():
