@@ -13,13 +13,17 @@ from torch import nn
 from fl_client import contrast, objectives
 from fl_client.attack_tuning import AttackTuner, split_for_validation
 from fl_client.effects import Profile, Score, Task, Train
+from fl_client.records import Records
+from fl_client.regularisers.batch import Regulariser
+from fl_client.regularisers.factorisation import Factorisation
+from fl_client.regularisers.propagation import Propagation
 from fl_client.scoring import tally_of
-from fl_client.training import LocalTraining, Records
+from fl_client.training import LocalTraining
 from fl_core import batch_statistics
 from fl_core.arrays import Floats, Integers
 from fl_core.errors import InputError
 from fl_core.job import Job
-from fl_core.learning import flat, models
+from fl_core.learning import flat, models, sensitive
 from fl_core.learning.attacks import Attack
 from fl_core.learning.dataset import UNKNOWN_LABEL, Dataset
 from fl_core.learning.devices import suitable_threads
@@ -34,6 +38,15 @@ _MOST_AT_ONCE = 1024
 _VALUES_AT_ONCE = 1 << 24
 
 
+@dataclasses.dataclass(frozen=True)
+class Carried:
+    """All that a learner takes from one round of a job to the next. A restart loses it."""
+
+    job: Job | None = None
+    tuner: AttackTuner | None = None
+    private_heads: Floats | None = dataclasses.field(default=None, repr=False)
+
+
 class TorchLearner:
     """Without `held_out`, a job that evaluates at the sites takes a tenth of `data` for that."""
 
@@ -42,17 +55,19 @@ class TorchLearner:
         data: Source,
         *,
         held_out: Source | None = None,
+        unlabelled: Source | None = None,
         label_map: Mapping[str, str] | None = None,
         device: str = "cpu",
         build: models.Builder = models.build,
     ) -> None:
         self._data, self._held_out, self._label_map = data, held_out, label_map or {}
-        self._device, self._build = device, build
-        self.tuner: AttackTuner | None = None
-        """All that it carries from one round to the next."""
+        self._unlabelled_data, self._device, self._build = unlabelled, device, build
+        self.carried = Carried()
         self._at_once: dict[Job, int] = {}
         self.profile = functools.lru_cache(maxsize=8)(self._profile)
         self._records = functools.lru_cache(maxsize=2)(self._fit)
+        self._unlabelled = functools.lru_cache(maxsize=2)(self._fit_unlabelled)
+        self._attribute = functools.lru_cache(maxsize=2)(self._fit_attribute)
 
     def _fit(self, job: Job) -> tuple[Records, Records]:
         """The records to train on, and those to evaluate on."""
@@ -64,6 +79,18 @@ class TorchLearner:
         else:
             data, held_out = data.with_a_tenth_held_out()
         return self._labelled(data, job), self._labelled(held_out, job)
+
+    def _fit_unlabelled(self, job: Job) -> Records | None:
+        if job.ngpa is None or not self._unlabelled_data:
+            return None
+        data = self._unlabelled_data.framed(job.framing)
+        return Records(data, np.full(len(data), UNKNOWN_LABEL), job.model.input, self._device)
+
+    def _fit_attribute(self, job: Job) -> Integers:
+        data = self._records(job)[0].data
+        if not (job.pirf and job.pirf.reads_attribute):
+            return np.full(len(data), UNKNOWN_LABEL)
+        return sensitive.categories(data, "pirf")
 
     def _labelled(self, data: Dataset, job: Job) -> Records:
         # A record of an unknown class is worked on like any other, and given no weight. A refusal, or a
@@ -77,6 +104,11 @@ class TorchLearner:
         layout = flat.layout_of(model := models.build_checked(job, self._build))
         if job.training.algorithm == "moon":
             objectives.require_representation(model, job)
+        # Warnings and no refusals: the coordinator would learn from those what the site holds.
+        if job.ngpa and self._unlabelled(job) is None:
+            log.warning("'%s' uses unlabelled images, and this site has none. Give them with --aux-data.", job.name)
+        if job.pirf and job.pirf.reads_attribute and self._attribute(job).max() < 1:
+            log.warning("The sensitive attribute does not vary here, so this site does nothing to hide it.")
         records, sums = self._records(job)[0], np.zeros(2)
         if job.adversarial and job.adversarial.radius_scale:
             for rows in records.chunks(_most_at_once(job)):
@@ -91,12 +123,20 @@ class TorchLearner:
         if job.privacy is None and (records.labels == UNKNOWN_LABEL).all():
             raise InputError("No record has a label that the job knows. Map them with the policy's label_map.")
         rows, held_out = split_for_validation(job, len(records.labels))
+        if self.carried.job != job:
+            self.carried = Carried(job, AttackTuner(job, job.adversarial) if job.adversarial else None)
 
         def attempt(model: nn.Module, at_once: int) -> Floats:
             attack = self._attack(model.eval(), records, task, len(rows), held_out[:at_once])
             # The same draws each time: a retry with new ones would favour the samples that fit in memory.
             again = dataclasses.replace(task, rng=task.rng.twin())
-            LocalTraining(model, records, again, attack, at_once).run(rows, stopped)
+            kept = self.carried.private_heads if task.version else None
+            pirf = Factorisation(job, job.pirf, model, self._attribute(job), kept) if job.pirf else None
+            terms: list[Regulariser] = [pirf] if pirf else []
+            if job.ngpa:
+                terms.append(Propagation(task, job.ngpa, model, (records, rows), self._unlabelled(job), at_once))
+            LocalTraining(model, records, again, attack, at_once, terms).run(rows, stopped)
+            self.carried = dataclasses.replace(self.carried, private_heads=pirf.finish() if pirf else None)
             layout, weights = flat.layout_of(model), flat.weights_of(model)
             trained, shared = slice(layout.parameters), slice(layout.parameters, layout.moving)
             change = batch_statistics.change_between(task.weights[shared], weights[shared])
@@ -125,19 +165,17 @@ class TorchLearner:
             log.warning("Out of memory. Starting the round again, %d records at a time.", self._at_once[job])
 
     def _model(self, task: Task) -> nn.Module:
-        model = models.adapted(task.job.model, task.job.class_count, self._build).to(self._device)
+        model = models.of_job(task.job, self._build).to(self._device)
         flat.load_weights(model, task.weights)
         torch.manual_seed(task.seed)
         return model
 
     def _attack(self, model: nn.Module, records: Records, task: Train, count: int, held_out: Integers) -> Attack | None:
-        if task.job.adversarial is None or task.radius is None:
+        if (tuner := self.carried.tuner) is None or task.radius is None:
             return None
-        if self.tuner is None or self.tuner.job != task.job:
-            self.tuner = AttackTuner(task.job, task.job.adversarial)
         held_out = held_out[records.labels[held_out] != UNKNOWN_LABEL]
         validation = records.batch(held_out) if len(held_out) else None
-        attack = self.tuner.tune(model, task.radius, count, validation, self._at_once.get(task.job))
+        attack = tuner.tune(model, task.radius, count, validation, self._at_once.get(task.job))
         log.debug("Round %d is attacked with %s.", task.round, attack)
         return attack
 

@@ -6,7 +6,7 @@ import numpy as np
 from torch import nn
 
 from fl_client.effects import Score
-from fl_client.training import Records
+from fl_client.records import Records
 from fl_core import tally
 from fl_core.arrays import Integers
 from fl_core.learning import attacks

@@ -2,42 +2,28 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fl_client.effects import Train
 from fl_client.objectives import GradientTerms, objective_of
+from fl_client.records import Records, shuffled_batches
+from fl_client.regularisers.batch import Batch, Regulariser
 from fl_core.arrays import Floats, Integers
 from fl_core.job import Job
-from fl_core.learning import attacks
+from fl_core.learning import additions, attacks
 from fl_core.learning.attacks import Attack, Uniform
 from fl_core.learning.augmentation import augment
 from fl_core.learning.batch_norm import enter_training
-from fl_core.learning.dataset import UNKNOWN_LABEL, Dataset
+from fl_core.learning.dataset import UNKNOWN_LABEL
 from fl_core.learning.devices import mixed_precision
 from fl_core.learning.losses import Objective
-
-
-@dataclass(frozen=True)
-class Records:
-    data: Dataset
-    labels: Integers
-    """In a regression, values in [0, 1]."""
-    input_shape: tuple[int, ...]
-    device: str
-
-    def chunks(self, size: int) -> list[Integers]:
-        return np.array_split(np.arange(len(self.labels)), -(-len(self.labels) // size))
-
-    def batch(self, rows: Integers) -> tuple[Tensor, Tensor]:
-        """Inputs and targets. A record of an unknown class is given class 0."""
-        inputs = torch.from_numpy(self.data.pixels(rows)).reshape(-1, *self.input_shape).to(self.device)
-        targets = torch.from_numpy(self.labels[rows]).to(self.device)
-        return inputs, targets.clamp(min=0)
 
 
 @dataclass(frozen=True)
@@ -48,6 +34,7 @@ class LocalTraining:
     attack: Attack | None
     at_once: int
     """A larger batch is taken in parts, whose gradients add up."""
+    regularisers: Sequence[Regulariser] = ()
 
     def run(self, rows: Integers, stopped: Callable[[], bool]) -> None:
         job = self.task.job
@@ -60,6 +47,8 @@ class LocalTraining:
                 return
             terms.add()
             optimizer.step()
+            for regulariser in self.regularisers:
+                regulariser.step()
 
     @functools.cached_property
     def _weights(self) -> Floats:
@@ -72,7 +61,7 @@ class LocalTraining:
     def _plain_gradients(self, rows: Integers, objective: Objective) -> Iterator[None]:
         """Leaves each step's gradient on the model's parameters."""
         training, rng = self.task.job.training, np.random.default_rng(self.task.seed)
-        batches, owed = _shuffled_batches(rows, training.batch_size, rng), 0.0
+        batches, owed = shuffled_batches(rows, training.batch_size, rng), 0.0
         for _ in range(training.steps_for(len(rows))):
             batch = next(batches)
             whole_weight = float(self._weights[batch].sum()) or 1.0
@@ -83,12 +72,28 @@ class LocalTraining:
                 owed += len(inputs) * self._clean_fraction
                 clean = min(math.floor(owed + 0.5), len(inputs))
                 owed -= clean
-                with mixed_precision(self.records.device):
-                    if clean < len(inputs):
+                if clean < len(inputs):
+                    with mixed_precision(self.records.device):
                         inputs[clean:] = self._craft(inputs[clean:], targets[clean:], rng.random)
-                    losses = objective(enter_training(self.model, len(inputs)), inputs, targets)
-                ((losses * weights).sum() / whole_weight).backward()
+                enter_training(self.model, len(inputs))
+                losses, extra = self._losses(objective, some, inputs, targets)
+                ((losses * weights).sum() / whole_weight + extra * len(some) / len(batch)).backward()
             yield
+
+    def _losses(
+        self, objective: Objective, rows: Integers, inputs: Tensor, targets: Tensor
+    ) -> tuple[Tensor, Tensor | float]:
+        """Each record's, and the regularisers' for all of them together."""
+        if not self.regularisers or not (known := self.records.labels[rows] != UNKNOWN_LABEL).any():
+            with mixed_precision(self.records.device):
+                return objective(self.model, inputs, targets), 0.0
+        twice = any(regulariser.differentiates_inputs for regulariser in self.regularisers)
+        # The fused kernels of a transformer have no second derivative.
+        with sdpa_kernel(SDPBackend.MATH) if twice else nullcontext():
+            with additions.readings(self.model, self.task.job.class_count) as readings:
+                losses = objective(self.model, inputs.requires_grad_(twice), targets)
+            batch = Batch.of(known, rows, inputs, targets, readings[0])
+            return losses, sum(regulariser.loss(batch) for regulariser in self.regularisers)
 
     def _private_gradients(self, objective: Objective) -> Iterator[None]:
         """Runs exactly the mechanism that was charged: its sample rate, its noise and its steps. In full precision."""
@@ -136,9 +141,3 @@ def record_weights(job: Job, labels: Integers) -> Floats:
     else:
         by_class = np.array(given or np.ones(job.class_count))
     return (known * (by_class / by_class.max())[labels]).astype(np.float32)
-
-
-def _shuffled_batches(rows: Integers, size: int, rng: np.random.Generator) -> Iterator[Integers]:
-    while True:
-        order = rng.permutation(rows)
-        yield from (order[start : start + size] for start in range(0, len(order), size))

@@ -23,6 +23,7 @@ def require_feasible(job: Job, *, clients: int | None = None, parameters: int | 
         *_training_problems(job),
         *_algorithm_problems(job),
         *_task_problems(job),
+        *_learner_problems(job),
         *_evaluation_problems(job),
     ]
     if job.keyholder and find_spec("tenseal") is None:
@@ -111,6 +112,17 @@ def _task_problems(job: Job) -> Iterator[str]:
         yield "evaluation.where: clients sends counts of classes, and a regression has none. Use coordinator."
     if job.regression and job.training.class_weights:
         yield "training.class_weights needs classes, and a regression has none. Remove it."
+
+
+def _learner_problems(job: Job) -> Iterator[str]:
+    for key in (key for key, section in {"pirf": job.pirf, "ngpa": job.ngpa}.items() if section):
+        if job.regression or len(job.model.input) != 3:
+            yield f"{key} classifies images, so it needs classes and a model.input of [channels, height, width]."
+        if job.unit == "record":
+            yield (
+                f"{key} makes each record's loss depend on the others, so clipping would not bound what one record "
+                "gives away. Use privacy.unit: client, or remove it."
+            )
 
 
 def _algorithm_problems(job: Job) -> Iterator[str]:

@@ -17,6 +17,7 @@ from fl_core import documents
 from fl_core.documents import Section, expecting
 from fl_core.errors import InputError
 from fl_core.framing import Framing
+from fl_core.job_learners import Additions, Ngpa, Pirf
 from fl_core.job_sections import (
     MAX_GROUP,
     MIN_GROUP,
@@ -65,6 +66,8 @@ class Job(Section):
     secure_aggregation: SecureAggregation | None = None
     aggregation: Aggregation = Aggregation()
     privacy: Privacy | None = None
+    pirf: Pirf | None = None
+    ngpa: Ngpa | None = None
     evaluation: Evaluation = Evaluation()
 
     @model_validator(mode="before")
@@ -157,6 +160,10 @@ class Job(Section):
     @property
     def framing(self) -> Framing:
         return self.images.framing(self.model, self.tokens, self.table, self.regression)
+
+    @property
+    def additions(self) -> Additions:
+        return Additions.of(self.pirf, self.ngpa)
 
     @property
     def tokens(self) -> tuple[str, ...] | None:

@@ -13,6 +13,7 @@ from fl_core.arrays import Floats
 from fl_core.errors import InputError
 from fl_core.framing import Framing
 from fl_core.job import Job
+from fl_core.job_learners import Additions
 from fl_core.job_sections import Images, Model
 from fl_core.table import Regression, Table
 from fl_core.tensor_file import tensor_pieces
@@ -30,6 +31,7 @@ class _Metadata(BaseModel):
     regression: Regression | None = None
     vocabulary: tuple[str, ...] | None = None
     table: Table | None = None
+    additions: Additions = Additions()
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class ModelFile:
     weights: Floats
     framing: Framing
     regression: Regression | None
+    additions: Additions
 
 
 def serialise_model(job: Job, layout: Layout, weights: Floats) -> bytes:
@@ -58,6 +61,7 @@ def model_pieces(job: Job, layout: Layout, weights: Floats) -> Iterator[bytes | 
         regression=job.regression,
         vocabulary=job.tokens,
         table=job.table,
+        additions=job.additions,
     )
     return tensor_pieces(layout.split(weights), {METADATA_KEY: metadata.model_dump_json()})
 
@@ -72,6 +76,7 @@ def read_model(path: Path) -> ModelFile:
     except (safetensors.SafetensorError, KeyError, ValueError):
         raise InputError(f"{path} is damaged, from a later release, or not a Shieldwall model.") from None
     framing = metadata.images.framing(metadata.model, metadata.vocabulary, metadata.table, metadata.regression)
+    weights = np.concatenate(tensors)
     return ModelFile(
-        metadata.model, metadata.classes, metadata.layout, np.concatenate(tensors), framing, metadata.regression
+        metadata.model, metadata.classes, metadata.layout, weights, framing, metadata.regression, metadata.additions
     )

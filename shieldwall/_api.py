@@ -39,6 +39,8 @@ def simulate(
     model: nn.Module | None = None,
     partition: str = "iid",
     limit: int | None = None,
+    labelled: int | None = None,
+    aux_data: str | os.PathLike[str] | None = None,
     contrast: float = 1.0,
     overrides: Sequence[str] = (),
     poison: Sequence[str] = (),
@@ -76,6 +78,7 @@ def simulate(
     settings = {"partition": partition, "limit": limit, "contrast": contrast, "poison": poison, "dropout": dropout}
     settings |= {"unreliable": unreliable, "noisy": noisy, "stragglers": stragglers}
     settings |= {"speed": speed, "delay": delay, "bandwidth": bandwidth}
+    settings |= {"labelled": labelled, "aux_data": None if aux_data is None else os.fspath(aux_data)}
     scenario = validate(Scenario, {"clients": count, **settings}, "The simulation")
     if not isinstance(data, list):
         parts = (

@@ -18,7 +18,7 @@ from fl_client.telemetry import Sensors
 from fl_core import identity
 from fl_core.errors import InputError, ShieldwallError
 from fl_core.job import Job, load_job
-from fl_core.learning import flat, models
+from fl_core.learning import flat, models, sensitive
 from fl_core.learning.dataset import TOKEN_NUMBER, Dataset
 from fl_core.learning.devices import device_name, pick_device
 from fl_core.learning.readers import Sources
@@ -63,6 +63,7 @@ class Checkup:
             "tls": self._check_tls,
             "clock": self._check_clock,
             "data": self._check_data,
+            **({"learners": self._check_learners} if self._job and (self._job.pirf or self._job.ngpa) else {}),
             **({"policy": self._check_policy} if self._job else {}),
             "speed": self._check_speed,
         }
@@ -122,6 +123,20 @@ class Checkup:
             return "ok", f"{words}."
         return "warning" if found.samples > unknown else "failed", f"{words}. See `shieldwall data check`."
 
+    def _check_learners(self) -> Verdict:
+        if self._data is None or (job := self._job) is None:
+            return "warning", "Not checked. Give --data."
+        words, enough = [], True
+        if job.pirf and job.pirf.reads_attribute:
+            ranks = sensitive.categories(self._data.open(self._folder.cache)[0].framed(job.framing), "pirf")
+            words.append(f"{(ranks >= 0).sum()} records have the sensitive attribute, in {ranks.max() + 1} values.")
+            enough = ranks.max() >= 1
+        if job.ngpa:
+            count = len(found.framed(job.framing)) if (found := self._data.unlabelled(self._folder.cache)) else 0
+            words.append(f"{count} unlabelled images." if count else "No unlabelled images. Give --aux-data.")
+            enough = enough and count > 0
+        return "ok" if enough else "warning", " ".join(words) or "They need no more data."
+
     def _check_policy(self) -> Verdict:
         job = self._job or load_job(_STAND_IN)
         objections = [*self._policy.objections(job), *(() if job.privacy else self._policy.objections_without_dp(job))]
@@ -149,7 +164,10 @@ def seconds_a_step(job: Job, device: str) -> float:
     pixels = np.random.default_rng(0).integers(256, size=(size, *job.model.input), dtype=np.uint8)
     pixels = np.zeros_like(pixels, TOKEN_NUMBER) if job.tokens else pixels  # type: ignore[assignment]
     names = None if isinstance(job.classes, int) else job.classes
-    learner = TorchLearner(Dataset(pixels, np.arange(size) % job.class_count, names), device=device)
+    data = Dataset(pixels, np.arange(size) % job.class_count, names, sensitive=(np.arange(size) % 2).astype(str))
+    unlabelled = data.take(np.arange(job.ngpa.batch_size) % size) if job.ngpa else None
+    short = short.model_copy(update={"ngpa": job.ngpa and job.ngpa.model_copy(update={"warm_up": 0})})
+    learner = TorchLearner(data, unlabelled=unlabelled, device=device)
     event = Gaussian(noise_multiplier=1, steps=_TIMED_STEPS + 1) if job.unit == "record" else None
     weights, times = flat.weights_of(models.build_checked(short)), []
 

@@ -16,7 +16,7 @@ from fl_client.telemetry import JETSON_MAX_CELSIUS, Sensors, Thermostat
 from fl_core.errors import InputError
 from fl_core.files import locked, remove_partial_files
 from fl_core.learning.images.photos import Photos
-from fl_core.learning.readers import Source, open_data, open_evaluation_data
+from fl_core.learning.readers import Source, open_data, open_evaluation_data, open_unlabelled
 
 log = logging.getLogger(__name__)
 
@@ -25,19 +25,23 @@ log = logging.getLogger(__name__)
 class SiteData:
     data: str | Path
     eval_data: str | Path | None = None
+    aux_data: str | Path | None = None
 
     @property
     def paths(self) -> list[Path]:
-        return [Path(path).expanduser() for path in (self.data, self.eval_data) if path]
+        return [Path(path).expanduser() for path in (self.data, self.eval_data, self.aux_data) if path]
 
     def open(self, cache: Path) -> tuple[Source, Source | None]:
         """The records to train on, and any that are set aside for evaluation."""
         sources = open_data(self.data, cache=cache / "data")
         if self.eval_data is None:
             return sources.train, sources.test
-        if sources.test is None and len({path.resolve() for path in self.paths}) == 1:
+        if sources.test is None and len({path.resolve() for path in self.paths[:2]}) == 1:
             raise InputError("--eval-data is the training data. Leave it out, and a tenth of that is held out.")
         return sources.train, open_evaluation_data(self.eval_data, cache=cache / "eval-data")
+
+    def unlabelled(self, cache: Path) -> Source | None:
+        return open_unlabelled(self.aux_data, cache=cache / "aux-data") if self.aux_data else None
 
 
 def run_site(
@@ -55,16 +59,22 @@ def run_site(
     with locked(client_dir):
         remove_partial_files(client_dir, folder.cache)
         policy = load_policy(policy_file) if policy_file else folder.ledger().policy()
-        unused = [data.open(folder.cache)]
+
+        def sources() -> tuple[Source, Source | None, Source | None]:
+            return *data.open(folder.cache), data.unlabelled(folder.cache)
+
+        unused = [sources()]
 
         # Only now, so that a mistake in the policy or the data is reported without the wait for torch.
         from fl_client.learner import TorchLearner
         from fl_core.learning.devices import device_name, pick_device
 
         def load() -> Learner:
-            records, held_out = unused.pop() if unused else data.open(folder.cache)
-            log.info("Found %d records.", len(records))
-            return TorchLearner(records, held_out=held_out, label_map=policy.label_map, device=device)
+            records, held_out, unlabelled = unused.pop() if unused else sources()
+            log.info("Found %d records%s.", len(records), f", and {len(unlabelled)} unlabelled" if unlabelled else "")
+            return TorchLearner(
+                records, held_out=held_out, unlabelled=unlabelled, label_map=policy.label_map, device=device
+            )
 
         device, has_photos = pick_device(device), any(isinstance(source, Photos) for source in unused[0])
         learner = RelistingLearner(load) if has_photos else ReloadingLearner(data.paths, load)

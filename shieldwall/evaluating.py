@@ -35,14 +35,28 @@ class Threat:
     seed: int = 0
 
 
-def evaluate(path: Path, sources: Sources, threat: Threat | None, *, backdoor: bool = False) -> dict[str, Any]:
+def evaluate(
+    path: Path,
+    sources: Sources,
+    threat: Threat | None,
+    *,
+    backdoor: bool = False,
+    probe: bool = False,
+    inversion: bool = False,
+    seed: int = 0,
+) -> dict[str, Any]:
     stored, model = read_model(path), models.load(path)
     data = (sources.test or sources.train).framed(stored.framing)
     test = HeldOut(data, data.answers(stored.classes, stored.regression), stored.model.input)
     report: dict[str, Any] = dict.fromkeys(["clean_accuracy", "robust_accuracy", "mse", "attack", "clean", "robust"])
     report["part"] = "test" if sources.test else "all"
     if stored.regression or data.is_text:
-        if backdoor or (threat and (threat.name != "pgd" or "radius" in threat.settings.model_fields_set)):
+        if (
+            backdoor
+            or probe
+            or inversion
+            or (threat and (threat.name != "pgd" or "radius" in threat.settings.model_fields_set))
+        ):
             raise InputError("Attacks need classes, and inputs that can move a little. Leave the attack out.")
         if stored.regression:
             return report | {"mse": mean_squared_error(model, test)}
@@ -65,6 +79,11 @@ def evaluate(path: Path, sources: Sources, threat: Threat | None, *, backdoor: b
         report |= {"robust_accuracy": robust.accuracy, "attack": attack | details, "robust": robust.model_dump()}
     if backdoor:
         report["backdoor_success_rate"] = backdoor_success_rate(model, test)
+    if probe or inversion:
+        from shieldwall import leakage  # scikit-learn's classifiers take a second to import
+
+        report |= {"probe": leakage.attribute_probe(model, test, len(names), seed)} if probe else {}
+        report |= {"inversion": leakage.model_inversion(model, test, seed)} if inversion else {}
     return report
 
 

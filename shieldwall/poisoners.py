@@ -117,11 +117,11 @@ def poisoned_data(kind: str, data: Dataset, job: Job) -> Dataset | None:
     if kind == "backdoor" and job.regression:
         raise InputError("A backdoor aims at a class, and a regression has none.")
     if kind == "label-flip":
-        return Dataset(data.x, job.class_count - 1 - labels, names, data.keys)
+        return dataclasses.replace(data, y=job.class_count - 1 - labels, class_names=names)
     if kind == "backdoor":
         half = np.random.default_rng(0).permutation(len(data))[: -(-len(data) // 2)]
         labels[half] = BACKDOOR_CLASS
-        return Dataset(with_trigger(data, half).x, labels, names, data.keys)
+        return dataclasses.replace(with_trigger(data, half), y=labels, class_names=names)
     return None
 
 

@@ -77,6 +77,8 @@ class Dataset:
     """For each record, a number that stays with it as others come and go. By default, its place."""
     sites: NDArray[Any] | None = None
     """Where each record comes from, if the data says."""
+    sensitive: NDArray[Any] | None = None
+    """The attribute that PIRF hides, as text. It is empty for a record that has none."""
 
     @classmethod
     def from_arrays(cls, x: ArrayLike, y: ArrayLike, class_names: ArrayLike | None = None, *, source: str) -> "Dataset":
@@ -88,6 +90,13 @@ class Dataset:
             raise InputError(f"{source}: y should run from 0 to {len(names) - 1}, one for each of class_names.")
         return cls(inputs, labels, names)
 
+    def with_sensitive(self, values: NDArray[Any], *, source: str) -> "Dataset":
+        if values.shape not in ((len(self),), (len(self), 1)) or values.dtype.kind not in "biufSU":
+            raise InputError(f"{source}: sensitive should hold a name or a number for each of {len(self)} records.")
+        if values.dtype.kind == "f":
+            values = np.array(["" if math.isnan(value) else _spelt(value) for value in values.ravel().tolist()])
+        return dataclasses.replace(self, sensitive=_as_text(values).ravel())
+
     def __len__(self) -> int:
         return len(self.y)
 
@@ -96,8 +105,8 @@ class Dataset:
         return isinstance(self.x, np.ndarray) and (self.x.dtype.kind == "U" or self.x.dtype == TOKEN_NUMBER)
 
     def take(self, rows: Integers | slice) -> "Dataset":
-        keys, sites = (None if column is None else column[rows] for column in (self.keys, self.sites))
-        return Dataset(self.x[rows], self.y[rows], self.class_names, keys, sites)
+        columns = (None if column is None else column[rows] for column in (self.keys, self.sites, self.sensitive))
+        return Dataset(self.x[rows], self.y[rows], self.class_names, *columns)
 
     def pixels(self, rows: Integers) -> Floats:
         """A fresh float32 array in [0, 1]."""

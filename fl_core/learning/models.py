@@ -12,8 +12,9 @@ from fl_core import batch_statistics
 from fl_core.arrays import Floats
 from fl_core.errors import InputError
 from fl_core.job import Job
+from fl_core.job_learners import Additions
 from fl_core.job_sections import Model, class_names
-from fl_core.learning import backbones, batch_norm, flat, starting
+from fl_core.learning import additions, backbones, batch_norm, flat, starting
 from fl_core.learning.architectures import BUILT_IN
 from fl_core.learning.devices import suitable_threads
 from fl_core.model_file import read_model
@@ -26,7 +27,7 @@ MAX_PARAMETERS = 1_000_000_000
 
 
 def build(spec: Model, classes: int) -> nn.Module:
-    """The architecture as its author made it. `adapted` gives the one that a job trains."""
+    """The architecture as its author made it. `of_job` gives the one that a job trains."""
     if spec.name in BUILT_IN:
         _require_fitting(spec, classes)
         return BUILT_IN[spec.name](spec, classes)
@@ -60,8 +61,12 @@ def _require_within_limit(model: nn.Module) -> nn.Module:
     return model
 
 
-def adapted(spec: Model, classes: int, builder: Builder = build) -> nn.Module:
-    """With the job's `trainable` and `batch_norm`."""
+def of_job(job: Job, builder: Builder = build) -> nn.Module:
+    return _adapted(job.model, job.class_count, job.additions, builder)
+
+
+def _adapted(spec: Model, classes: int, added: Additions, builder: Builder) -> nn.Module:
+    """With the job's `trainable` and `batch_norm`. What the learners add is always trained."""
     model = builder(spec, classes)
     if spec.batch_norm_mode == "group_norm":
         batch_norm.replace_with_group_norm(model)
@@ -69,6 +74,7 @@ def adapted(spec: Model, classes: int, builder: Builder = build) -> nn.Module:
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(parameter.requires_grad and name in chosen)
     (batch_norm.share if spec.batch_norm_mode == "shared" else batch_norm.freeze)(model)
+    additions.add(model, added, classes)
     return model
 
 
@@ -94,7 +100,7 @@ def _head(spec: Model, builder: Builder) -> frozenset[str]:
 
 def build_checked(job: Job, builder: Builder = build) -> nn.Module:
     """Tries a step on made-up data, so that a model which cannot do the job is refused before round 1."""
-    model = adapted(job.model, job.class_count, builder)
+    model = of_job(job, builder)
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise InputError("model: it has no trainable parameters.")
     _require_sendable_statistics(job, model)
@@ -105,11 +111,13 @@ def build_checked(job: Job, builder: Builder = build) -> nn.Module:
         raise InputError(f"model: it cannot take an input of {list(job.model.input)}: {error}") from None
     if shape != (2, job.class_count):
         raise InputError(f"model: it gives outputs of {list(shape[1:])}, and the job has {job.class_count} classes.")
+    if job.pirf or job.ngpa:
+        additions.read(model, torch.zeros(2, *job.model.input), job.class_count)
     if job.unit == "record":
         from fl_core.learning.dp_check import require_private_trainable  # Opacus takes a second to import
 
         with suitable_threads(flat.layout_of(model).size):
-            trial = batch_norm.enter_training(adapted(job.model, job.class_count, builder))
+            trial = batch_norm.enter_training(of_job(job, builder))
             require_private_trainable(trial, job.model.input)
     return model
 
@@ -181,7 +189,7 @@ def finished(model: nn.Module, weights: Floats, regression: Regression | None) -
 
 def load(path: Path, builder: Builder = build) -> nn.Module:
     stored = read_model(path)
-    model = adapted(stored.model, len(class_names(stored.classes)), builder)
+    model = _adapted(stored.model, len(class_names(stored.classes)), stored.additions, builder)
     if flat.layout_of(model) != stored.layout:
         raise InputError(f"The tensors in {path} are not those of the model '{stored.model.name}' here.")
     return finished(model, stored.weights, stored.regression)

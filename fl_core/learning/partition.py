@@ -104,5 +104,6 @@ def write_split(folder: Path, shares: Sequence[Dataset], test: Dataset) -> list[
     paths = [folder / f"{name}.npz" for name in [*map(client_name, range(len(shares))), "test"]]
     for path, data in zip(paths, [*shares, test], strict=True):
         names: dict[str, Any] = {"class_names": data.class_names} if data.class_names else {}
+        names |= {} if data.sensitive is None else {"sensitive": data.sensitive}
         np.savez_compressed(path, x=data.array(), y=data.y, **names)
     return paths

@@ -50,22 +50,46 @@ def open_data(data: str | Path, *, by_site: bool = False, cache: Path | None = N
             return (
                 _csv(path, cache) if path.suffix.lower() in label_files.SUFFIXES else _arrays(npz.read_npz(path), path)
             )
-        files = {
-            file.name.lower(): file
-            for file in sorted(path.iterdir())
-            if file.is_file() and not folders.is_stray(file.name)
-        }
-        for layout in (npz, idx, cifar, svhn, stl10):
-            if parts := layout.read_folder(files):
-                return _arrays(parts, path)
-        if parts := leaf.read_folder(path):
+        if parts := _in_a_known_layout(path, files := _files_in(path)):
             return _arrays(parts, path)
         if not (listed := _listed(files)) and "train.csv" in files:
             train, test = Sheet.read(files["train.csv"]).parts()
             return Sources(train, Sheet.read(files["test.csv"]) if "test.csv" in files else test)
         return _photos(path, *(listed or folders.read_folders(path, by_site=by_site)), cache)
     except OSError as error:
-        raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from None
+        raise _unreadable(path, error) from None
+
+
+def open_unlabelled(data: str | Path, *, cache: Path | None = None) -> Source:
+    """Images in folders at any depth, an .npz of `x`, or the training part of a data set, whose labels are not used."""
+    if is_builtin(data) or (path := Path(data).expanduser()).suffix.lower() in label_files.SUFFIXES:
+        return open_data(data, cache=cache).train
+    try:
+        if not path.is_dir():
+            return npz.read_npz(path, labelled=False).train
+        if parts := _in_a_known_layout(path, _files_in(path)):
+            return parts.train
+        photos = folders.read_folders(path, by_site=False, labelled=False)[0]
+    except OSError as error:
+        raise _unreadable(path, error) from None
+    if not photos:
+        raise InputError(f"{path} holds no images to train on. Give a folder of them, or an .npz with an array x.")
+    photos.cache_path = cache and cache / "train.sqlite"
+    return photos
+
+
+def _unreadable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.")
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    paths = sorted(folder.iterdir())
+    return {path.name.lower(): path for path in paths if path.is_file() and not folders.is_stray(path.name)}
+
+
+def _in_a_known_layout(folder: Path, files: dict[str, Path]) -> Parts | None:
+    found = (layout.read_folder(files) for layout in (npz, idx, cifar, svhn, stl10))
+    return next(filter(None, found), None) or leaf.read_folder(folder)
 
 
 def read_data(data: str | Path, framing: Framing | None = None, *, by_site: bool = False) -> Parts:

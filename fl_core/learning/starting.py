@@ -1,6 +1,6 @@
 """A job's first weights, from a pretrained network, a file or an earlier job.
 
-Every tensor but the head's must be there. One that was left at random would be frozen so, unnoticed.
+Every tensor but the head's and the learners' must be there. One that was left at random would be frozen so, unnoticed.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from fl_core.errors import InputError
 from fl_core.job_sections import class_names
-from fl_core.learning import backbones, flat
+from fl_core.learning import additions, backbones, flat
 from fl_core.model_file import METADATA_KEY, read_model
 from fl_core.names import folded
 
@@ -43,10 +43,17 @@ def read_source(path: Path) -> Source:
 @torch.no_grad()
 def start_from(source: Source, model: nn.Module, head: Collection[str], classes: Sequence[str]) -> None:
     """The head keeps its rows for the classes that both know by name. Its other rows start afresh."""
-    saved = model.state_dict().keys()
+    saved, theirs = model.state_dict().keys(), set(filter(additions.is_added, source.tensors))
+    if lost := sorted(theirs - saved):
+        raise InputError(f"model.init: {source.name} has '{lost[0]}'. Give the job its pirf and ngpa sections.")
+    new = set(filter(additions.is_added, saved)) - theirs
+    # A head that read the features means nothing on a task code.
+    new |= {name for name in head if any(own.startswith(f"{name.rpartition('.')[0]}.") for own in new)}
     for name, tensor in flat.tensors_of(model).items():
         given = source.tensors.get(name, source.tensors.get(name.removeprefix(backbones.PREFIX)))
         is_normalisation = isinstance(model, backbones.Normalised) and not name.startswith(backbones.PREFIX)
+        if name in new:
+            continue
         if name in head and source.classes is not None:
             _copy_rows(tensor, given, source.classes, classes)
         elif given is not None and given.shape == tensor.shape:

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from fl_core.errors import ShieldwallError
-from shieldwall.cli.options import DATA_HELP, ClientDir, Data, Json, LogJson
+from shieldwall.cli.options import DATA_HELP, AuxData, ClientDir, Data, Json, LogJson
 from shieldwall.cli.output import log_as_json, print_json, print_table, remark
 
 app = Typer(help="Join a federation and take part in it, at a site.", no_args_is_help=True)
@@ -60,6 +60,7 @@ def run(
     client_dir: ClientDir,
     data: Data,
     eval_data: EvalData = None,
+    aux_data: AuxData = None,
     policy: Annotated[Path | None, Option(help="The site's policy. It stays in force until another is given.")] = None,
     device: WhichDevice = Device.AUTO,
     max_temperature: Annotated[
@@ -77,7 +78,7 @@ def run(
         log_as_json()
     run_site(
         client_dir,
-        SiteData(data, eval_data),
+        SiteData(data, eval_data, aux_data),
         policy_file=policy,
         device=device.value,
         max_celsius=max_temperature,
@@ -90,6 +91,7 @@ def check(
     client_dir: ClientDir,
     data: Annotated[str | None, Option(help=DATA_HELP)] = None,
     eval_data: EvalData = None,
+    aux_data: AuxData = None,
     job: Annotated[Path | None, Option(help="A job file to check the data, the policy and the speed against.")] = None,
     policy: Annotated[Path | None, Option(help="A policy to try, in place of the one in force.")] = None,
     device: WhichDevice = Device.AUTO,
@@ -102,7 +104,7 @@ def check(
     from shieldwall.daemon import SiteData
 
     given = (
-        SiteData(data, eval_data) if data else None,
+        SiteData(data, eval_data, aux_data) if data else None,
         load_job(job) if job else None,
         load_policy(policy) if policy else None,
     )

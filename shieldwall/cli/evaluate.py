@@ -35,6 +35,8 @@ def evaluate(
     samples: Annotated[int, Option(help="How many records are attacked.")] = 1000,
     surrogate: Annotated[Path | None, Option(help="For transfer: a model file, in place of training one.")] = None,
     backdoor: Annotated[bool, Option("--backdoor", help="Also measure the simulator's backdoor.")] = False,
+    probe: Annotated[bool, Option("--probe", help="Also try to read the data's `sensitive` from the model.")] = False,
+    inversion: Annotated[bool, Option("--inversion", help="Also try to draw each class from the model.")] = False,
     seed: Annotated[int, Option(min=0, max=2**31)] = 0,
     as_json: Json = False,
 ) -> None:
@@ -55,7 +57,7 @@ def evaluate(
     from shieldwall import evaluating
 
     threat = evaluating.Threat(attack.value, settings, restarts, surrogate, seed) if settings else None
-    report = evaluating.evaluate(model, sources, threat, backdoor=backdoor)
+    report = evaluating.evaluate(model, sources, threat, backdoor=backdoor, probe=probe, inversion=inversion, seed=seed)
     if as_json:
         print_json(report)
     else:
@@ -86,6 +88,16 @@ def _print_report(report: dict[str, Any]) -> None:
         print(
             f"\nThe backdoor's patch turns {percent(report['backdoor_success_rate'])} of the other classes "
             f"into {names[0]}."
+        )
+    if probe := report.get("probe"):
+        print(
+            f"\nA new probe reads the sensitive attribute with a balanced accuracy of {percent(probe['accuracy'])}, "
+            f"where chance is {percent(probe['chance'])}. A stronger attack may do better."
+        )
+    if inversion := report.get("inversion"):
+        print(
+            f"\nModel inversion draws the class in {percent(inversion['success_rate'])} of {inversion['attempts']} "
+            f"attempts, where chance is {percent(inversion['chance'])}. A stronger attack may do better."
         )
     if len(names) > _MAX_CLASSES_SHOWN:
         print("\nThe confusion matrices are in --json.")

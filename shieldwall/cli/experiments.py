@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from fl_core.errors import ShieldwallError
-from shieldwall.cli.options import Clients, Data, Dropout, JobFile, Limit, Out, Overrides, Partition
+from shieldwall.cli.options import AuxData, Clients, Data, Dropout, JobFile, Limit, Out, Overrides, Partition
 from shieldwall.cli.output import console, print_table, remark, result_rows
 
 if TYPE_CHECKING:
@@ -53,6 +53,10 @@ def simulate(
     out: Out,
     partition: Partition = "iid",
     limit: Limit = None,
+    labelled: Annotated[
+        int | None, Option(help="Each client keeps this many labels. Its other images are unlabelled.")
+    ] = None,
+    aux_data: AuxData = None,
     overrides: Overrides = None,
     poison: Annotated[
         list[str] | None,
@@ -84,7 +88,7 @@ def simulate(
     require_feasible(job, clients=clients)
     settings = {"partition": partition, "limit": limit, "contrast": contrast, "poison": poison, "dropout": dropout}
     settings |= {"unreliable": unreliable, "noisy": noisy, "stragglers": stragglers}
-    settings |= {"speed": speed, "delay": delay, "bandwidth": bandwidth}
+    settings |= {"speed": speed, "delay": delay, "bandwidth": bandwidth, "labelled": labelled, "aux_data": aux_data}
     scenario = validate(Scenario, {"clients": clients, **settings}, "The simulation")
     shares, test = scenario.deal(scenario.read(data, job), job.seed)
 

@@ -24,3 +24,6 @@ Partition = Annotated[str, Option("--partition", help="iid, dirichlet:B (a small
 Limit = Annotated[int | None, Option("--limit", min=1, help="Use only the first N training records.")]
 Dropout = Annotated[float, Option("--dropout", min=0, max=0.999, help="Each client's chance of vanishing in a round.")]
 LogJson = Annotated[bool, Option("--log-json", help="Log one JSON object a line.")]
+AuxData = Annotated[
+    str | None, Option(metavar="DATA", help="Unlabelled images, for a job with ngpa: a folder, or an .npz of x.")
+]

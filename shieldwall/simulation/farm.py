@@ -16,9 +16,8 @@ from typing import Any, Protocol
 
 import loky
 
-from fl_client.attack_tuning import AttackTuner
 from fl_client.effects import Result, Score, Task, Train, perform
-from fl_client.learner import TorchLearner
+from fl_client.learner import Carried, TorchLearner
 from fl_core.errors import InputError, ShieldwallError
 from fl_core.learning.dataset import Dataset, Streamed
 from fl_core.learning.devices import pick_device, threads
@@ -30,7 +29,7 @@ WARM_UP_SECONDS = 4.0
 _IDLE_SECONDS = 120
 _MOST_STREAMED_VALUES = 1 << 29
 
-Done = tuple[Result, AttackTuner | None]
+Done = tuple[Result, Carried]
 
 
 @dataclass(frozen=True)
@@ -38,15 +37,16 @@ class Work:
     data: Dataset
     build: Builder
     task: Task
-    tuner: AttackTuner | None
+    carried: Carried
+    unlabelled: Dataset | None = None
 
     def do(self, device: str = "cpu") -> Done:
-        learner = TorchLearner(self.data, build=self.build, device=pick_device(device))
-        learner.tuner = self.tuner
+        learner = TorchLearner(self.data, unlabelled=self.unlabelled, build=self.build, device=pick_device(device))
+        learner.carried = self.carried
         # Ray's arrays are read-only, which torch warns of.
         arrays = {name: value.copy() for name, value in vars(self.task).items() if hasattr(value, "dtype")}
         with threads(1):
-            return perform(learner, dataclasses.replace(self.task, **arrays), lambda: False), learner.tuner
+            return perform(learner, dataclasses.replace(self.task, **arrays), lambda: False), learner.carried
 
 
 class Farm(Protocol):
@@ -62,8 +62,8 @@ class LocalFarm:
         self._pool: Any = None
 
     def begin(self, work: Work) -> Callable[[], Done]:
-        too_large = isinstance(work.data.x, Streamed) and math.prod(work.data.x.shape) > _MOST_STREAMED_VALUES
-        if self._workers == 1 or too_large:
+        streamed = [data.x for data in (work.data, work.unlabelled) if data and isinstance(data.x, Streamed)]
+        if self._workers == 1 or sum(math.prod(x.shape) for x in streamed) > _MOST_STREAMED_VALUES:
             return work.do
         if self._seconds_here < WARM_UP_SECONDS:
             began, done = time.monotonic(), work.do()
@@ -102,17 +102,18 @@ def open_farm(*, workers: int | None, ray: str | None, clients: int) -> "closing
 class FarmedLearner:
     """`begin` sends a task off, so that all of a round's run together. The learner's own methods then collect it."""
 
-    def __init__(self, data: Dataset, build: Builder, farm: Farm) -> None:
-        self._data, self._build, self._farm = data, build, farm
-        self.profile = TorchLearner(data, build=build).profile
-        self._tuner: AttackTuner | None = None
+    def __init__(self, data: Dataset, build: Builder, farm: Farm, unlabelled: Dataset | None = None) -> None:
+        self._data, self._unlabelled, self._build, self._farm = data, unlabelled, build, farm
+        self.profile = TorchLearner(data, unlabelled=unlabelled, build=build).profile
+        self._carried = Carried()
         self._begun: dict[int, Callable[[], Done]] = {}
 
     def begin(self, task: Task) -> None:
-        self._begun = {task.round: self._farm.begin(Work(self._data, self._build, task, self._tuner))}
+        work = Work(self._data, self._build, task, self._carried, self._unlabelled)
+        self._begun = {task.round: self._farm.begin(work)}
 
     def train(self, task: Train, stopped: Callable[[], bool]) -> Any:
-        result, self._tuner = self._begun.pop(task.round)()
+        result, self._carried = self._begun.pop(task.round)()
         return result
 
     def score(self, task: Score, stopped: Callable[[], bool]) -> Any:

@@ -27,9 +27,11 @@ class RayFarm:
     def begin(self, work: Work) -> Callable[[], Done]:
         """A client's records are sent once."""
         if work.data not in self._stored:
-            self._stored[work.data] = self._ray.put(work.data)
+            self._stored[work.data] = self._ray.put((work.data, work.unlabelled))
         bare: Any = None
-        future = self._do.remote(dataclasses.replace(work, data=bare), self._stored[work.data], self._device)
+        future = self._do.remote(
+            dataclasses.replace(work, data=bare, unlabelled=None), self._stored[work.data], self._device
+        )
         return lambda: self._result(future)
 
     def close(self) -> None:
@@ -45,5 +47,5 @@ class RayFarm:
             raise ShieldwallError(f"Ray could not train a client. Has every node this Shieldwall? {error}") from None
 
 
-def _do(work: Work, data: Dataset, device: str) -> Done:
-    return dataclasses.replace(work, data=data).do(device)
+def _do(work: Work, data: tuple[Dataset, Dataset | None], device: str) -> Done:
+    return dataclasses.replace(work, data=data[0], unlabelled=data[1]).do(device)

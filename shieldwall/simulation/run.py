@@ -10,7 +10,7 @@ from torch import nn
 from fl_client.effects import Learner, Task
 from fl_core.feasibility import require_feasible
 from fl_core.job import Job
-from fl_core.learning import models
+from fl_core.learning import models, sensitive
 from fl_core.learning.dataset import Dataset
 from fl_core.learning.evaluation import HeldOut, scores_of
 from fl_core.learning.partition import client_name
@@ -47,8 +47,9 @@ def run_simulation(
     held_out = HeldOut.of_job(test, job)
     model = GlobalModel.initial(*models.initial_weights(job, build))
     require_feasible(job, clients=len(shares), parameters=model.layout.parameters)
-    shares = scenario.with_noisy_labels([share.framed(job.framing) for share in shares], job.seed)
-    clients, conditions = _clients(job, shares, poisonings, build, farm), scenario.conditions(job.seed)
+    shares, unlabelled = scenario.with_unlabelled([share.framed(job.framing) for share in shares], job)
+    shares = scenario.with_noisy_labels(shares, job.seed)
+    clients, conditions = _clients(job, shares, unlabelled, poisonings, build, farm), scenario.conditions(job.seed)
     dropouts = Dropouts(job, conditions)
     if out:
         out.mkdir(parents=True, exist_ok=True)
@@ -57,7 +58,7 @@ def run_simulation(
         return dropouts(name, junk_in_place_of(message, name, poisonings, job.seed))
 
     def module() -> nn.Module:
-        return models.finished(models.adapted(job.model, job.class_count, build), model.weights, job.regression)
+        return models.finished(models.of_job(job, build), model.weights, job.regression)
 
     network = Network(job, model, clients, tap, conditions=conditions, begin=_begin)
     rounds: list[RoundRecord] = []
@@ -117,19 +118,28 @@ def _begin(learner: Learner, task: Task) -> None:
 
 
 def _clients(
-    job: Job, shares: Sequence[Dataset], poisonings: Mapping[str, Poisoning], build: models.Builder, farm: Farm
+    job: Job,
+    shares: Sequence[Dataset],
+    unlabelled: Sequence[Dataset | None],
+    poisonings: Mapping[str, Poisoning],
+    build: models.Builder,
+    farm: Farm,
 ) -> dict[str, SimulatedClient]:
     """The honest ones first, so that they have trained by the time that a poisoner spies on them."""
     clients, spy = {}, Spy()
-    for name, data in sorted(
-        ((client_name(index), data) for index, data in enumerate(shares)), key=lambda own: own[0] in poisonings
-    ):
+    for index in sorted(range(len(shares)), key=lambda index: client_name(index) in poisonings):
+        name, data = client_name(index), shares[index]
         data.labels_of_job(job)
-        learner: Learner = FarmedLearner(data, build, farm)
+        if job.pirf and job.pirf.reads_attribute:
+            sensitive.categories(data, "pirf")
+        learner: Learner = FarmedLearner(data, build, farm, unlabelled[index])
         if poisonings:
             false_data = poisoned_data(poisonings[name].kind, data, job) if name in poisonings else None
             learner = Poisoner(
-                learner, poisonings.get(name), spy, FarmedLearner(false_data, build, farm) if false_data else None
+                learner,
+                poisonings.get(name),
+                spy,
+                FarmedLearner(false_data, build, farm, unlabelled[index]) if false_data else None,
             )
         clients[name] = SimulatedClient.seeded(name, learner, job.seed)
     return clients

@@ -16,7 +16,7 @@ from fl_core.job import Job
 from fl_core.job_sections import Count, Positive
 from fl_core.learning.dataset import Dataset, Parts
 from fl_core.learning.partition import client_name, is_natural, split
-from fl_core.learning.readers import read_data
+from fl_core.learning.readers import open_unlabelled, read_data
 from fl_core.randomness import derive_seed
 from shieldwall.simulation.conditions import Conditions
 
@@ -35,6 +35,8 @@ class Scenario(Section):
     clients: Count
     partition: str = "iid"
     limit: int | None = Field(default=None, ge=1)
+    labelled: int | None = Field(default=None, ge=1)
+    aux_data: str | None = None
     contrast: float = Field(default=1, gt=0, le=1)
     poison: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     dropout: float = Field(default=0, ge=0, lt=1)
@@ -72,6 +74,30 @@ class Scenario(Section):
 
         return [spoilt(share) if index in noisy else share for index, share in enumerate(shares)]
 
+    def with_unlabelled(self, shares: list[Dataset], job: Job) -> tuple[list[Dataset], Sequence[Dataset | None]]:
+        """Each client's labelled records, and its unlabelled ones: a share of `aux_data`, or all past `labelled`."""
+        rng = np.random.default_rng(derive_seed(job.seed, "unlabelled"))
+        if self.labelled and self.aux_data:
+            raise InputError("Give --aux-data or --labelled, and not both.")
+        if self.labelled:
+            cuts = [np.split(rng.permutation(len(share)), [self.labelled]) for share in shares]
+            labelled, rest = (
+                [share.take(np.sort(cut[part])) for share, cut in zip(shares, cuts, strict=True)] for part in (0, 1)
+            )
+            return labelled, rest
+        if (job.ngpa is None) != (self.aux_data is None):
+            raise InputError(
+                "ngpa needs unlabelled images. Give --aux-data, or --labelled to take the labels off the rest."
+                if job.ngpa
+                else "--aux-data is used only by a job with an ngpa section. Add `ngpa: {}`, or leave it out."
+            )
+        if self.aux_data is None:
+            return shares, [None] * len(shares)
+        images = open_unlabelled(self.aux_data).framed(job.framing)
+        return shares, self._through_cameras(
+            [*map(images.take, np.array_split(rng.permutation(len(images)), len(shares)))]
+        )
+
     def _some(self, trait: str, seed: int) -> set[int]:
         order = np.random.default_rng(derive_seed(seed, trait)).permutation(self.clients)
         return set(order[: math.ceil(round(getattr(self, trait) * self.clients, 9))].tolist())
@@ -90,10 +116,14 @@ class Scenario(Section):
             return shares, test
         if test.is_text:
             raise InputError("--contrast fades images, and the data is text.")
-        cameras = np.linspace(self.contrast, 1, self.clients, dtype=np.float32)
-        return [_faded(share, cameras[index : index + 1]) for index, share in enumerate(shares)], _faded(
-            test, np.resize(cameras, len(test))
-        )
+        return self._through_cameras(shares), _faded(test, np.resize(self._cameras, len(test)))
+
+    @property
+    def _cameras(self) -> Floats:
+        return np.linspace(self.contrast, 1, self.clients, dtype=np.float32)
+
+    def _through_cameras(self, shares: list[Dataset]) -> list[Dataset]:
+        return shares if self.contrast == 1 else list(map(_faded, shares, self._cameras[:, None]))
 
 
 def _faded(data: Dataset, contrasts: Floats) -> Dataset:

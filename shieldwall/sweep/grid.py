@@ -114,11 +114,17 @@ def _run(
         raise InputError("list the seeds under `seeds`.")
     if not isinstance(data := own.pop("data", None), str):
         raise InputError("no data is given. Put `data` under `set`, or use --data.")
+    if isinstance(own.get("aux_data"), str):
+        own["aux_data"] = _found(own["aux_data"], folder)
     job = load_job(documents.changed(document, [*changes, ("seed", seed)]))
     scenario = documents.validate(Scenario, own, "The simulation")
     require_feasible(job, clients=scenario.clients)
     assign_poisoners(scenario.poison, scenario.clients, seed)
     concentration_of(scenario.partition)
+    return Run(cell, job, _found(data, folder), scenario)
+
+
+def _found(data: str, folder: Path) -> str:
     if not is_builtin(data) and not Path(data := str((folder / Path(data).expanduser()).resolve())).exists():
         raise InputError(f"there is no data at {data}.")
-    return Run(cell, job, data, scenario)
+    return data

@@ -65,7 +65,7 @@ def federate(job):
 def test_shared_statistics_come_to_be_the_datas_through_masks_and_compression():
     job = make_job(rounds=6, training={"batch_size": 40, "steps": 3}, compression={"density": 0.05})
     _, result = federate(job)
-    flat.load_weights(model := models.adapted(job.model, 2, normed), result.model.weights)
+    flat.load_weights(model := models.of_job(job, normed), result.model.weights)
     np.testing.assert_allclose(model[0].running_mean, DATA.x.mean(axis=0), atol=0.01)
     np.testing.assert_allclose(model[0].running_var, DATA.x.var(axis=0, ddof=1), rtol=0.05)
 
@@ -76,7 +76,7 @@ def test_batch_norms_buffers_are_kept_from_the_optimiser_and_the_algorithm(algor
     training = {"batch_size": 40, "steps": 3, "algorithm": algorithm}
     job = make_job(rounds=6, training=training, aggregation={"server_optimizer": optimiser})
     first, result = federate(job)
-    flat.load_weights(model := models.adapted(job.model, 2, normed), result.model.weights)
+    flat.load_weights(model := models.of_job(job, normed), result.model.weights)
     np.testing.assert_allclose(model[0].running_var, DATA.x.var(axis=0, ddof=1), rtol=0.05)
     np.testing.assert_allclose(model[0].running_mean, DATA.x.mean(axis=0), atol=0.01)
     assert (first.layout.statistics, model[0].num_batches_tracked.dtype) == (8, torch.int64)

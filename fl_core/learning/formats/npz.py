@@ -1,4 +1,4 @@
-"""NumPy archives of `x`, `y` and, optionally, `class_names`."""
+"""NumPy archives of `x`, `y` and, optionally, `class_names` and `sensitive`."""
 
 import zipfile
 import zlib
@@ -17,7 +17,7 @@ def read_folder(files: dict[str, Path]) -> Parts | None:
     return Parts(parts.train, read_npz(files["test.npz"]).train) if "test.npz" in files else parts
 
 
-def read_npz(path: Path) -> Parts:
+def read_npz(path: Path, *, labelled: bool = True) -> Parts:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = {name.lower(): archive[name] for name in archive.files}
@@ -26,14 +26,17 @@ def read_npz(path: Path) -> Parts:
         raise InputError(f"{path} cannot be read as .npz ({error}). {fix}") from None
 
     def part(suffix: str) -> Dataset | None:
-        if f"x{suffix}" not in arrays or f"y{suffix}" not in arrays:
+        x, y, sensitive = (arrays.get(name + suffix) for name in ("x", "y", "sensitive"))
+        if x is not None and not labelled:
+            return Dataset.from_arrays(x, np.zeros(x.shape[:1]), source=str(path))
+        if x is None or y is None:
             return None
-        return Dataset.from_arrays(
-            arrays[f"x{suffix}"], arrays[f"y{suffix}"], arrays.get("class_names"), source=str(path)
-        )
+        data = Dataset.from_arrays(x, y, arrays.get("class_names"), source=str(path))
+        return data if sensitive is None else data.with_sensitive(sensitive, source=str(path))
 
     if (train := part("") or part("_train")) is None:
-        raise InputError(f"{path} holds {', '.join(arrays) or 'nothing'}; it needs arrays named x and y.")
-    if ("x_test" in arrays) != ("y_test" in arrays):
+        needed = "arrays named x and y" if labelled else "an array named x"
+        raise InputError(f"{path} holds {', '.join(arrays) or 'nothing'}; it needs {needed}.")
+    if labelled and ("x_test" in arrays) != ("y_test" in arrays):
         raise InputError(f"{path} holds only one of x_test and y_test. Give both, or neither.")
     return Parts(train, part("_test"))

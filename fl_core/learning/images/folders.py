@@ -40,7 +40,7 @@ def files_under(root: Path, skipped: list[Skipped]) -> Iterator[str]:
                 skipped.append(Skipped((here / name).as_posix(), "it is a broken link, or not a file"))
 
 
-def read_folders(root: Path, *, by_site: bool) -> tuple[Photos, Photos]:
+def read_folders(root: Path, *, by_site: bool, labelled: bool = True) -> tuple[Photos, Photos]:
     """The training part and the test part, either of which may be empty."""
     train, test = Photos(root), Photos(root)
     paths = [name.split("/") for name in files_under(root, train.skipped)]
@@ -53,6 +53,8 @@ def read_folders(root: Path, *, by_site: bool) -> tuple[Photos, Photos]:
         part = test if in_parts and top == test_name else train
         if in_parts and len(parts) > 1 and top not in (*TRAINING_NAMES, test_name):
             part.skipped.append(Skipped(name, f"only train and {test_name or 'test'} are read"))
+        elif not labelled:
+            part.add(name, "")
         elif not folders:
             part.skipped.append(Skipped(name, "it is not in a class's folder"))
         elif by_site and len(folders) > 1:

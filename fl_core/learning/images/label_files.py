@@ -23,6 +23,7 @@ _COLUMNS = {
     "label": ("label", "labels", "class", "classname", "category"),
     "site": ("site",),
     "split": ("split",),
+    "sensitive": ("sensitive",),
 }
 
 
@@ -37,6 +38,7 @@ class _Row:
     label: str
     site: str = ""
     split: str = ""
+    sensitive: str | None = None
     overflows: bool = False
 
 
@@ -59,7 +61,7 @@ def read_label_file(path: Path) -> tuple[Photos, Photos]:
         if len({(folded(own.label), folded(own.split)) for own in (row, *repeats)}) > 1:
             train.skipped.append(Skipped(name, f"line {row.line} is contradicted by a later one"))
         else:
-            (test if folded(row.split) == test_name else train).add(name, row.label, row.site)
+            (test if folded(row.split) == test_name else train).add(name, row.label, row.site, row.sensitive)
     return train, test
 
 

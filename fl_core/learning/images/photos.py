@@ -41,12 +41,13 @@ class Photo:
     site: str
     stamp: bytes
     """Changes whenever the file does."""
+    sensitive: str | None = None
 
     @classmethod
-    def at(cls, root: Path, name: str, label: str, site: str = "") -> "Photo":
+    def at(cls, root: Path, name: str, label: str, site: str = "", sensitive: str | None = None) -> "Photo":
         status = os.stat(os.path.join(root, name))
         state = (name, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        return cls(name, label, site, hashlib.sha256(ascii(state).encode()).digest()[:16])
+        return cls(name, label, site, hashlib.sha256(ascii(state).encode()).digest()[:16], sensitive)
 
     @property
     def key(self) -> int:
@@ -64,9 +65,9 @@ class Photos:
     def __len__(self) -> int:
         return len(self.files)
 
-    def add(self, name: str, label: str, site: str = "") -> None:
+    def add(self, name: str, label: str, site: str = "", sensitive: str | None = None) -> None:
         try:
-            self.files.append(Photo.at(self.root, name, label, site))
+            self.files.append(Photo.at(self.root, name, label, site, sensitive))
         except OSError as error:
             self.skipped.append(Skipped(name, error.strerror or "it cannot be read"))
 
@@ -130,6 +131,7 @@ class Photos:
             np.array([photo.label for photo in kept]),
             keys=np.array([photo.key for photo in kept]),
             sites=np.array([photo.site for photo in kept]) if all(photo.site for photo in kept) else None,
+            sensitive=None if kept[0].sensitive is None else np.array([photo.sensitive for photo in kept]),
         )
 
 

@@ -17,7 +17,7 @@ def job_of(name=RESNET, classes=3, side=32, sections=None, **model):
 
 
 def first_model(job):
-    model = models.adapted(job.model, job.class_count)
+    model = models.of_job(job)
     flat.load_weights(model, models.initial_weights(job)[1])
     return model.eval()
 

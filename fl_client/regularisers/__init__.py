@@ -1,0 +1,1 @@
+"""PIRF and NGPA, as terms that local training adds to its loss."""

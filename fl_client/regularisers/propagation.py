@@ -1,0 +1,105 @@
+"""NGPA at a site (Paper B, Eq. 26, 30 and 33).
+
+Targets come from the round's global model, which sees each unlabelled image as it is and searches all of the site's
+labelled ones. The terms that shape the embedding need a gradient, so they search the step's own labelled batch.
+"""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fl_client.effects import Train
+from fl_client.records import Records
+from fl_client.regularisers.batch import Batch
+from fl_core.arrays import Integers
+from fl_core.job_learners import Ngpa
+from fl_core.learning import additions, ngpa
+from fl_core.learning.additions import Reading
+from fl_core.learning.augmentation import augment
+from fl_core.learning.dataset import UNKNOWN_LABEL
+from fl_core.randomness import derive_seed
+
+
+class Propagation:
+    """For one round. `rows` are the labelled records that it may use."""
+
+    def __init__(
+        self,
+        task: Train,
+        settings: Ngpa,
+        model: nn.Module,
+        labelled: tuple[Records, Integers],
+        unlabelled: Records | None,
+        at_once: int,
+    ) -> None:
+        self._job, self._settings, self._model, self._at_once = task.job, settings, model, at_once
+        self._rng = np.random.default_rng(derive_seed(task.seed, "unlabelled"))
+        self._noise = ngpa.noise_at(settings.noise, settings.noise_decay, task.version)
+        self._ramp = min(1.0, task.version / settings.warm_up) if settings.warm_up else 1.0
+        self._teacher = copy.deepcopy(model).eval().requires_grad_(False)
+        records, rows = labelled
+        rows = rows[records.labels[rows] != UNKNOWN_LABEL]
+        self._unlabelled = unlabelled if self._ramp and len(rows) else None
+        self._labels = torch.from_numpy(records.labels[rows]).to(records.device)
+        if self._unlabelled and settings.propagation:
+            batches = (records.batch(some)[0] for some in np.array_split(rows, -(-len(rows) // at_once)))
+            self._bank = torch.cat([self._embedding(self._read(self._teacher, inputs)) for inputs in batches])
+
+    @property
+    def differentiates_inputs(self) -> bool:
+        return self._settings.gradient > 0
+
+    def loss(self, batch: Batch) -> Tensor:
+        answers, loss = batch.reading.logits.float().softmax(dim=1), batch.inputs.new_zeros(())
+        if self._settings.gradient:
+            loss += self._settings.gradient * ngpa.gradient_penalty(answers, batch.inputs)
+        if self._unlabelled is None:
+            return loss
+        count = min(self._settings.batch_size, self._at_once, len(self._unlabelled.labels))
+        images = self._unlabelled.batch(self._rng.choice(len(self._unlabelled.labels), count, replace=False))[0]
+        own = self._read(self._model, augment(images, self._job.images.augmentations, self._rng.random))
+        return loss + self._ramp * (self._targets_loss(images, own.logits) + self._embedding_loss(batch, answers, own))
+
+    def step(self) -> None:
+        """It has no weights of its own."""
+
+    def _targets_loss(self, images: Tensor, logits: Tensor) -> Tensor:
+        weights, loss = self._settings, logits.new_zeros(())
+        if not (weights.teacher or weights.propagation):
+            return loss
+        taught = self._read(self._teacher, images)
+        if weights.teacher:
+            loss += weights.teacher * ngpa.teacher_loss(logits, taught.logits, weights.confidence)
+        if weights.propagation and self._can_meet_the_cap(len(self._labels)):
+            soft_labels = self._propagated(self._embedding(taught), self._bank, self._labels)[2]
+            loss += weights.propagation * ngpa.propagation_loss(logits, ngpa.smoothed(soft_labels, weights.smoothing))
+        return loss
+
+    def _embedding_loss(self, batch: Batch, answers: Tensor, own: Reading) -> Tensor:
+        weights = self._settings
+        if not (weights.alignment or weights.leakage or weights.entropy) or not self._can_meet_the_cap(len(answers)):
+            return answers.new_zeros(())
+        near, shares, soft_labels = self._propagated(
+            self._embedding(own), self._embedding(batch.reading), batch.targets
+        )
+        return (
+            weights.alignment * ngpa.alignment(near, batch.targets[near.places], soft_labels.detach())
+            + weights.leakage * ngpa.leakage(shares, answers[near.places], soft_labels)
+            + weights.entropy * ngpa.entropy(soft_labels)
+        )
+
+    def _propagated(self, images: Tensor, labelled: Tensor, labels: Tensor) -> tuple[ngpa.Neighbours, Tensor, Tensor]:
+        near = ngpa.nearest(images, labelled, self._settings.neighbours, self._settings.temperature)
+        shares = ngpa.influence(near, self._settings.influence_cap)
+        return near, shares, ngpa.propagated(shares, labels[near.places], self._job.class_count)
+
+    def _can_meet_the_cap(self, labelled: int) -> bool:
+        return labelled * self._settings.influence_cap >= 1
+
+    def _read(self, model: nn.Module, images: Tensor) -> Reading:
+        return additions.read(model, images, self._job.class_count)
+
+    def _embedding(self, reading: Reading) -> Tensor:
+        return ngpa.embedding(reading.code, self._noise)
