@@ -23,7 +23,8 @@ from fl_core import batch_statistics
 from fl_core.arrays import Floats, Integers
 from fl_core.errors import InputError
 from fl_core.job import Job
-from fl_core.learning import flat, models, sensitive
+from fl_core.learning import flat, kernels, models, sensitive
+from fl_core.learning.architectures import BUILT_IN
 from fl_core.learning.attacks import Attack
 from fl_core.learning.dataset import UNKNOWN_LABEL, Dataset
 from fl_core.learning.devices import suitable_threads
@@ -167,6 +168,8 @@ class TorchLearner:
     def _model(self, task: Task) -> nn.Module:
         model = models.of_job(task.job, self._build).to(self._device)
         flat.load_weights(model, task.weights)
+        if self._build is models.build and task.job.model.name in BUILT_IN and task.job.unit != "record":
+            kernels.channels_last(model)
         torch.manual_seed(task.seed)
         return model
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fl_core.arrays import Floats
 from fl_core.job_sections import Adversarial, Norm
+from fl_core.learning.kernels import for_input_gradients
 from fl_core.learning.norms import GEOMETRIES, unit_l1
 
 Uniform = Callable[[int], Floats]
@@ -54,7 +55,7 @@ def pgd(model: nn.Module, inputs: Tensor, targets: Tensor, attack: Attack, unifo
     if attack.random_start:
         crafted = moved(attack.radius * torch.from_numpy(2 * uniform(origin.numel()) - 1).to(origin).view(origin.shape))
     for _ in range(attack.steps):
-        gradient = _loss_gradient(model, crafted.view(inputs.shape), targets).flatten(1)
+        gradient = loss_gradient(model, crafted.view(inputs.shape), targets).flatten(1)
         if attack.momentum:
             gradient = velocity = attack.momentum * velocity + unit_l1(gradient)
         if attack.norm != "linf":
@@ -64,7 +65,8 @@ def pgd(model: nn.Module, inputs: Tensor, targets: Tensor, attack: Attack, unifo
     return crafted.view(inputs.shape)
 
 
-def _loss_gradient(model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+def loss_gradient(model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
     inputs = inputs.detach().requires_grad_()
-    loss = nn.functional.cross_entropy(model(inputs), targets, reduction="sum")
+    with for_input_gradients(model):
+        loss = nn.functional.cross_entropy(model(inputs), targets, reduction="sum")
     return torch.autograd.grad(loss, inputs)[0].nan_to_num(0, 0, 0)

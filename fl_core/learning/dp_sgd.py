@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from fl_core.learning.attacks import loss_gradient
 from fl_core.learning.losses import Objective, task_losses
 from fl_core.learning.record_gradients import record_gradients
 from fl_core.randomness import SecureRandom
@@ -85,9 +86,9 @@ def _every_slot_rounds_alike(model: nn.Module, shape: tuple[int, ...], objective
     )
 
     def gradients(shift: int) -> list[Tensor]:
-        inputs = records.roll(shift, 0).requires_grad_()
-        found = list(torch.autograd.grad(task_losses(trial, inputs, targets).sum(), inputs))
-        for gradient in record_gradients(trial, inputs.detach(), targets, objective).values():
+        inputs = records.roll(shift, 0)
+        found = [loss_gradient(trial, inputs, targets)]
+        for gradient in record_gradients(trial, inputs, targets, objective).values():
             found += [part for part in (gradient.rows, gradient.factor) if part is not None]
         return [part.roll(-shift, 0) for part in found]
 

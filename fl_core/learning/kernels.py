@@ -1,0 +1,56 @@
+"""Steers a CPU round the slow kernels of a convolutional network. The results differ only in rounding."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def channels_last(model: nn.Module) -> None:
+    """Saves a reordering at each convolution. Only for a model that never calls `view` on its maps."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d) and layer.weight.is_cpu:
+            # Through `data`, so that the parameter stays the same object.
+            layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+
+
+class _GreyConvolution(torch.autograd.Function):
+    """oneDNN pads one channel to sixteen for the input's gradient. A product and a fold do a sixteenth of the work."""
+
+    @staticmethod
+    def forward(ctx: Any, layer: nn.Conv2d, images: Tensor) -> Tensor:
+        ctx.layer, ctx.size = layer, images.shape[2:]
+        return nn.Conv2d.forward(layer, images)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        layer, (maps,) = ctx.layer, gradients
+        patches = torch.bmm(layer.weight.flatten(1).T.expand(len(maps), -1, -1), maps.flatten(2))
+        return None, nn.functional.fold(
+            patches, ctx.size, layer.kernel_size, layer.dilation, layer.padding, layer.stride
+        )
+
+
+def _reads_grey(layer: nn.Module) -> bool:
+    return (
+        type(layer) is nn.Conv2d
+        and "forward" not in vars(layer)
+        and (layer.in_channels, layer.padding_mode, layer.weight.is_cpu) == (1, "zeros", True)
+        and not isinstance(layer.padding, str)
+    )
+
+
+@contextmanager
+def for_input_gradients(model: nn.Module) -> Iterator[None]:
+    """Inside it, a convolution of one channel gives no gradient for its own weights."""
+    layers = list(filter(_reads_grey, model.modules()))
+    for layer in layers:
+        vars(layer)["forward"] = functools.partial(_GreyConvolution.apply, layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.forward
