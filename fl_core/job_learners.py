@@ -42,7 +42,7 @@ class Pirf(Section):
 
 
 class Ngpa(Section):
-    batch_size: int = Field(default=64, ge=1, le=1024)
+    batch_size: int = Field(default=32, ge=1, le=1024)
     attention: bool = False
     neighbours: Width = 3
     temperature: Scale = 0.5
@@ -55,8 +55,8 @@ class Ngpa(Section):
     leakage: Weight = 0.01
     entropy: Weight = 0.01
     gradient: Weight = 0
-    teacher: Weight = 1
-    confidence: Share = 0.9
+    teacher: Weight = 2
+    confidence: Share = 0.8
     warm_up: int = Field(default=10, ge=0, le=1_000_000)
 
     @model_validator(mode="after")

@@ -1,6 +1,7 @@
 """`shieldwall demo`, `simulate` and `sweep`: what runs on one machine."""
 
 import contextlib
+import logging
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -95,6 +96,7 @@ def simulate(
     from shieldwall.simulation.farm import open_farm
     from shieldwall.simulation.run import run_simulation
 
+    logging.getLogger("fl_client").setLevel(logging.WARNING)  # or every client would speak in every round
     screen = console(stderr=True)
     bar = Progress(
         *Progress.get_default_columns(), MofNCompleteColumn(), console=screen, disable=not screen.is_terminal

@@ -1,0 +1,32 @@
+"""The probe and model inversion, on each model of a sweep whose one axis is `method`: SWEEP_FOLDER DATA."""
+
+import csv
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from fl_core.learning import models
+from fl_core.learning.evaluation import HeldOut
+from fl_core.learning.readers import read_data
+from shieldwall import leakage
+
+
+def main(folder: Path, source: str) -> None:
+    data, found = read_data(source).test, defaultdict(list)
+    test, classes = HeldOut(data, data.y, data.x.shape[1:]), len(set(data.y))
+    for run in csv.DictReader((folder / "results.csv").read_text("utf-8-sig").splitlines()):
+        model, seed = models.load(folder / run["run"] / "model.safetensors"), int(run["seed"])
+        probe, inversion = (
+            leakage.attribute_probe(model, test, classes, seed),
+            leakage.model_inversion(model, test, seed),
+        )
+        found[run["method"]].append([float(run["clean_accuracy"]), probe["advantage"], inversion["success_rate"]])
+    for method, runs in found.items():
+        figures = zip(100 * np.mean(runs, axis=0), 100 * np.std(runs, axis=0, ddof=1), strict=True)
+        print("{}: accuracy {}, advantage {}, inversion {}".format(method, *(f"{m:.1f} ± {s:.1f}" for m, s in figures)))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2])
