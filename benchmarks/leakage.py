@@ -22,10 +22,14 @@ def main(folder: Path, source: str) -> None:
             leakage.attribute_probe(model, test, classes, seed),
             leakage.model_inversion(model, test, seed),
         )
-        found[run["method"]].append([float(run["clean_accuracy"]), probe["advantage"], inversion["success_rate"]])
+        earlier = (probe["accuracy_before_task_code"] or probe["accuracy"]) - probe["chance"]
+        found[run["method"]].append(
+            [float(run["clean_accuracy"]), probe["advantage"], earlier, inversion["success_rate"]]
+        )
     for method, runs in found.items():
         figures = zip(100 * np.mean(runs, axis=0), 100 * np.std(runs, axis=0, ddof=1), strict=True)
-        print("{}: accuracy {}, advantage {}, inversion {}".format(method, *(f"{m:.1f} ± {s:.1f}" for m, s in figures)))
+        line = "{}: accuracy {}, advantage {}, before the task code {}, inversion {}"
+        print(line.format(method, *(f"{mean:.1f} ± {spread:.1f}" for mean, spread in figures)))
 
 
 if __name__ == "__main__":

@@ -84,14 +84,18 @@ class TorchLearner:
     def _fit_unlabelled(self, job: Job) -> Records | None:
         if job.ngpa is None or not self._unlabelled_data:
             return None
-        data = self._unlabelled_data.framed(job.framing)
+        try:
+            data = self._unlabelled_data.framed(job.framing)
+        except InputError as error:
+            log.warning("--aux-data does not fit '%s': %s", job.name, error)
+            return None
         return Records(data, np.full(len(data), UNKNOWN_LABEL), job.model.input, self._device)
 
     def _fit_attribute(self, job: Job) -> Integers:
-        data = self._records(job)[0].data
+        records = self._records(job)[0]
         if not (job.pirf and job.pirf.reads_attribute):
-            return np.full(len(data), UNKNOWN_LABEL)
-        return sensitive.categories(data, "pirf")
+            return np.full(len(records.labels), UNKNOWN_LABEL)
+        return np.where(records.labels == UNKNOWN_LABEL, UNKNOWN_LABEL, sensitive.categories(records.data, "pirf"))
 
     def _labelled(self, data: Dataset, job: Job) -> Records:
         # A record of an unknown class is worked on like any other, and given no weight. A refusal, or a
@@ -108,7 +112,7 @@ class TorchLearner:
         # Warnings and no refusals: the coordinator would learn from those what the site holds.
         if job.ngpa and self._unlabelled(job) is None:
             log.warning("'%s' uses unlabelled images, and this site has none. Give them with --aux-data.", job.name)
-        if job.pirf and job.pirf.reads_attribute and self._attribute(job).max() < 1:
+        if job.pirf and job.pirf.reads_attribute and len(set(self._attribute(job)) - {UNKNOWN_LABEL}) < 2:
             log.warning("The sensitive attribute does not vary here, so this site does nothing to hide it.")
         records, sums = self._records(job)[0], np.zeros(2)
         if job.adversarial and job.adversarial.radius_scale:
@@ -131,11 +135,13 @@ class TorchLearner:
             attack = self._attack(model.eval(), records, task, len(rows), held_out[:at_once])
             # The same draws each time: a retry with new ones would favour the samples that fit in memory.
             again = dataclasses.replace(task, rng=task.rng.twin())
-            kept = self.carried.private_heads if task.version else None
-            pirf = Factorisation(job, job.pirf, model, self._attribute(job), kept) if job.pirf else None
+            labelled, kept = (records, rows), self.carried.private_heads if task.version else None
+            pirf = (
+                Factorisation(job, job.pirf, model, labelled, self._attribute(job), kept, at_once) if job.pirf else None
+            )
             terms: list[Regulariser] = [pirf] if pirf else []
             if job.ngpa:
-                terms.append(Propagation(task, job.ngpa, model, (records, rows), self._unlabelled(job), at_once))
+                terms.append(Propagation(task, job.ngpa, model, labelled, self._unlabelled(job), at_once))
             LocalTraining(model, records, again, attack, at_once, terms).run(rows, stopped)
             self.carried = dataclasses.replace(self.carried, private_heads=pirf.finish() if pirf else None)
             layout, weights = flat.layout_of(model), flat.weights_of(model)

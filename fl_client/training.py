@@ -84,7 +84,7 @@ class LocalTraining:
         self, objective: Objective, rows: Integers, inputs: Tensor, targets: Tensor
     ) -> tuple[Tensor, Tensor | float]:
         """Each record's, and the regularisers' for all of them together."""
-        if not self.regularisers or not (known := self.records.labels[rows] != UNKNOWN_LABEL).any():
+        if not self.regularisers:
             with mixed_precision(self.records.device):
                 return objective(self.model, inputs, targets), 0.0
         twice = any(regulariser.differentiates_inputs for regulariser in self.regularisers)
@@ -92,8 +92,8 @@ class LocalTraining:
         with sdpa_kernel(SDPBackend.MATH) if twice else nullcontext():
             with additions.readings(self.model, self.task.job.class_count) as readings:
                 losses = objective(self.model, inputs.requires_grad_(twice), targets)
-            batch = Batch.of(known, rows, inputs, targets, readings[0])
-            return losses, sum(regulariser.loss(batch) for regulariser in self.regularisers)
+            batch = Batch.of(self.records.labels[rows] != UNKNOWN_LABEL, rows, inputs, targets, readings[0])
+            return losses, bool(batch.real) * sum(regulariser.loss(batch) for regulariser in self.regularisers)
 
     def _private_gradients(self, objective: Objective) -> Iterator[None]:
         """Runs exactly the mechanism that was charged: its sample rate, its noise and its steps. In full precision."""

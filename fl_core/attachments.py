@@ -51,7 +51,8 @@ class Spool:
     def append(self, chunk: bytes) -> None:
         if not self._rest:
             try:
-                chunk = chunk[self._store(chunk) :]
+                while chunk:
+                    chunk = chunk[self._store(chunk) :]
             except OSError as error:
                 log.warning("An upload is kept in memory, not in %s: %s.", self._folder, error.strerror)
         self._rest += chunk

@@ -17,7 +17,7 @@ class Pirf(Section):
     private_code: Width = 8
     stochastic: bool = True
     attention: bool = False
-    adversary: Weight = 1
+    adversary: Weight = 0.3
     private_head: Weight = 0.1
     independence: Weight = 0.01
     jacobian: Weight = 0

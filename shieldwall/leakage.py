@@ -33,14 +33,15 @@ def attribute_probe(model: nn.Module, test: HeldOut, classes: int, seed: int) ->
     if len(values) < 2:
         raise InputError(f"--probe needs two values of the attribute that each have {_FEWEST_OF_A_VALUE} records.")
     with torch.no_grad():
-        codes = torch.cat(
-            [additions.read(model, test.batch(rows)[0], classes).code for rows in _batches(len(attribute))]
-        )
+        read = [additions.read(model, test.batch(rows)[0], classes) for rows in _batches(len(attribute))]
+    codes, features = torch.cat([own.code for own in read]), torch.cat([own.features for own in read])
     if not codes.isfinite().all():
         raise InputError("--probe: the model's answers are not finite.")
     rows = np.concatenate([np.flatnonzero(attribute == value) for value in values])
     found, chance = probe_accuracy(codes.numpy()[rows], attribute[rows], seed), 1 / len(values)
-    return {"accuracy": found, "chance": chance, "advantage": found - chance, "samples": len(rows) // 2}
+    earlier = None if torch.equal(codes, features) else probe_accuracy(features.numpy()[rows], attribute[rows], seed)
+    figures = {"accuracy": found, "chance": chance, "advantage": found - chance, "samples": len(rows) // 2}
+    return figures | {"accuracy_before_task_code": earlier}
 
 
 def probe_accuracy(codes: Floats, attribute: Integers, seed: int) -> float:

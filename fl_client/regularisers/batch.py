@@ -1,13 +1,23 @@
-"""What a regulariser is given."""
+"""What a regulariser is given.
+
+A regulariser does as much work for a record of an unknown class as for any other. The coordinator chooses the classes
+and sees the time, so a quicker round would tell it which of them the site holds, outside any charge.
+"""
 
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fl_core.arrays import Flags, Integers
 from fl_core.learning.additions import Reading
+
+
+def with_stand_ins(known: Flags) -> tuple[Integers, int]:
+    """As many places as there are records, and how many are real: the known ones first, and then their repeats."""
+    return np.resize(np.flatnonzero(known) if known.any() else 0, len(known)), int(known.sum())
 
 
 @dataclass(frozen=True)
@@ -20,12 +30,15 @@ class Batch:
     reading: Reading
     inputs: Tensor
     """What the model was given, to differentiate by. It may hold other records too."""
+    real: int
+    """The records past this many are stand-ins."""
 
     @classmethod
     def of(cls, known: Flags, rows: Integers, inputs: Tensor, targets: Tensor, reading: Reading) -> "Batch":
-        kept = torch.from_numpy(known)
+        places, real = with_stand_ins(known)
+        kept = torch.from_numpy(places)
         reading = Reading(reading.features[kept], reading.code[kept], reading.logits[kept])
-        return cls(rows[known], inputs.detach()[kept], targets[kept], reading, inputs)
+        return cls(rows[places], inputs.detach()[kept], targets[kept], reading, inputs, real)
 
 
 class Regulariser(Protocol):

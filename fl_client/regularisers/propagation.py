@@ -12,14 +12,18 @@ from torch import Tensor, nn
 
 from fl_client.effects import Train
 from fl_client.records import Records
-from fl_client.regularisers.batch import Batch
+from fl_client.regularisers.batch import Batch, with_stand_ins
 from fl_core.arrays import Integers
 from fl_core.job_learners import Ngpa
 from fl_core.learning import additions, ngpa
 from fl_core.learning.additions import Reading
 from fl_core.learning.augmentation import augment
+from fl_core.learning.batch_norm import enter_training
 from fl_core.learning.dataset import UNKNOWN_LABEL
 from fl_core.randomness import derive_seed
+
+# Embeddings have length 1, so a stand-in this far off is nobody's neighbour while there are real ones.
+_FAR = 100.0
 
 
 class Propagation:
@@ -37,15 +41,16 @@ class Propagation:
         self._job, self._settings, self._model, self._at_once = task.job, settings, model, at_once
         self._rng = np.random.default_rng(derive_seed(task.seed, "unlabelled"))
         self._noise = ngpa.noise_at(settings.noise, settings.noise_decay, task.version)
-        self._ramp = min(1.0, task.version / settings.warm_up) if settings.warm_up else 1.0
+        self._ramp = min(1.0, (task.version + 1) / max(1, min(settings.warm_up, task.job.rounds)))
         self._teacher = copy.deepcopy(model).eval().requires_grad_(False)
         records, rows = labelled
-        rows = rows[records.labels[rows] != UNKNOWN_LABEL]
-        self._unlabelled = unlabelled if self._ramp and len(rows) else None
-        self._labels = torch.from_numpy(records.labels[rows]).to(records.device)
+        places, self._real = with_stand_ins(records.labels[rows] != UNKNOWN_LABEL)
+        rows, self._unlabelled = rows[places], unlabelled
+        self._labels = torch.from_numpy(records.labels[rows]).to(records.device).clamp(min=0)
         if self._unlabelled and settings.propagation:
             batches = (records.batch(some)[0] for some in np.array_split(rows, -(-len(rows) // at_once)))
             self._bank = torch.cat([self._embedding(self._read(self._teacher, inputs)) for inputs in batches])
+            self._bank[self._real :] += _FAR
 
     @property
     def differentiates_inputs(self) -> bool:
@@ -59,6 +64,7 @@ class Propagation:
             return loss
         count = min(self._settings.batch_size, self._at_once, len(self._unlabelled.labels))
         images = self._unlabelled.batch(self._rng.choice(len(self._unlabelled.labels), count, replace=False))[0]
+        enter_training(self._model, count)
         own = self._read(self._model, augment(images, self._job.images.augmentations, self._rng.random))
         return loss + self._ramp * (self._targets_loss(images, own.logits) + self._embedding_loss(batch, answers, own))
 
@@ -72,19 +78,20 @@ class Propagation:
         taught = self._read(self._teacher, images)
         if weights.teacher:
             loss += weights.teacher * ngpa.teacher_loss(logits, taught.logits, weights.confidence)
-        if weights.propagation and self._can_meet_the_cap(len(self._labels)):
+        if weights.propagation:
             soft_labels = self._propagated(self._embedding(taught), self._bank, self._labels)[2]
-            loss += weights.propagation * ngpa.propagation_loss(logits, ngpa.smoothed(soft_labels, weights.smoothing))
+            weight = weights.propagation * self._can_meet_the_cap(self._real)
+            loss += weight * ngpa.propagation_loss(logits, ngpa.smoothed(soft_labels, weights.smoothing))
         return loss
 
     def _embedding_loss(self, batch: Batch, answers: Tensor, own: Reading) -> Tensor:
         weights = self._settings
-        if not (weights.alignment or weights.leakage or weights.entropy) or not self._can_meet_the_cap(len(answers)):
+        if not (weights.alignment or weights.leakage or weights.entropy):
             return answers.new_zeros(())
-        near, shares, soft_labels = self._propagated(
-            self._embedding(own), self._embedding(batch.reading), batch.targets
-        )
-        return (
+        images, labelled = self._embedding(own), self._embedding(batch.reading)
+        labelled[batch.real :] += _FAR
+        near, shares, soft_labels = self._propagated(images, labelled, batch.targets)
+        return self._can_meet_the_cap(batch.real) * (
             weights.alignment * ngpa.alignment(near, batch.targets[near.places], soft_labels.detach())
             + weights.leakage * ngpa.leakage(shares, answers[near.places], soft_labels)
             + weights.entropy * ngpa.entropy(soft_labels)

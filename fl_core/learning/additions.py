@@ -17,6 +17,7 @@ from fl_core.job_learners import Additions
 from fl_core.learning.attention import ChannelAndSpatialAttention, ChannelAttention
 
 _ADDED = "addition"
+TASK_CODE = f"{_ADDED}.mean.weight"
 _FIRST_LOG_VARIANCE, _LOG_VARIANCES = -4.0, (-12.0, 4.0)
 
 

@@ -3,10 +3,13 @@
 import torch
 from torch import Tensor, nn
 
+from fl_core.learning.dataset import UNKNOWN_LABEL
+
 
 def attribute_loss(logits: Tensor, attribute: Tensor) -> Tensor:
-    """Eq. 10, negated: what a head that reads the attribute minimises."""
-    return nn.functional.cross_entropy(logits, attribute)
+    """Eq. 10, negated: what a head that reads the attribute minimises. A record without one adds nothing."""
+    total = nn.functional.cross_entropy(logits, attribute, ignore_index=UNKNOWN_LABEL, reduction="sum")
+    return total / (attribute != UNKNOWN_LABEL).sum().clamp(min=1)
 
 
 def confusion(logits: Tensor, prior: Tensor) -> Tensor:

@@ -67,7 +67,9 @@ def open_unlabelled(data: str | Path, *, cache: Path | None = None) -> Source:
     try:
         if not path.is_dir():
             return npz.read_npz(path, labelled=False).train
-        if parts := _in_a_known_layout(path, _files_in(path)):
+        if "train.npz" in (files := _files_in(path)):
+            return npz.read_npz(files["train.npz"], labelled=False).train
+        if parts := _in_a_known_layout(path, files):
             return parts.train
         photos = folders.read_folders(path, by_site=False, labelled=False)[0]
     except OSError as error:

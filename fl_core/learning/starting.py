@@ -45,10 +45,12 @@ def start_from(source: Source, model: nn.Module, head: Collection[str], classes:
     """The head keeps its rows for the classes that both know by name. Its other rows start afresh."""
     saved, theirs = model.state_dict().keys(), set(filter(additions.is_added, source.tensors))
     if lost := sorted(theirs - saved):
-        raise InputError(f"model.init: {source.name} has '{lost[0]}'. Give the job its pirf and ngpa sections.")
+        raise InputError(
+            f"model.init: {source.name} has '{lost[0]}'. Give the job the pirf and ngpa sections that made it."
+        )
     new = set(filter(additions.is_added, saved)) - theirs
     # A head that read the features means nothing on a task code.
-    new |= {name for name in head if any(own.startswith(f"{name.rpartition('.')[0]}.") for own in new)}
+    new |= {name for name in head if f"{name.rpartition('.')[0]}.{additions.TASK_CODE}" in new}
     for name, tensor in flat.tensors_of(model).items():
         given = source.tensors.get(name, source.tensors.get(name.removeprefix(backbones.PREFIX)))
         is_normalisation = isinstance(model, backbones.Normalised) and not name.startswith(backbones.PREFIX)
@@ -72,6 +74,8 @@ def _copy_rows(tensor: Tensor, given: Tensor | None, theirs: Sequence[str], ours
     rows = {folded(name): row for row, name in enumerate(theirs)}
     if given is None or not rows.keys() & set(map(folded, ours)):
         return
+    if given.shape[1:] != tensor.shape[1:] and (len(given), len(tensor)) == (len(theirs), len(ours)):
+        raise InputError("model.init: its head reads another width. Give the model and pirf that it was trained with.")
     if (len(given), len(tensor)) != (len(theirs), len(ours)) or given.shape[1:] != tensor.shape[1:]:
         if list(map(folded, theirs)) != list(map(folded, ours)) or given.shape != tensor.shape:
             raise InputError("model.init: this model's head has no row for each class, so its classes cannot change.")

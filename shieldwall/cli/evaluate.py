@@ -94,6 +94,8 @@ def _print_report(report: dict[str, Any]) -> None:
             f"\nA new probe reads the sensitive attribute with a balanced accuracy of {percent(probe['accuracy'])}, "
             f"where chance is {percent(probe['chance'])}. A stronger attack may do better."
         )
+        if (earlier := probe["accuracy_before_task_code"]) is not None:
+            print(f"That is from PIRF's task code. From the layer before it, the probe reaches {percent(earlier)}.")
     if inversion := report.get("inversion"):
         print(
             f"\nModel inversion draws the class in {percent(inversion['success_rate'])} of {inversion['attempts']} "

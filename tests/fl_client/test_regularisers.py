@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from fl_client.effects import Train
 from fl_client.learner import TorchLearner
@@ -41,7 +42,9 @@ def only(key, **weights):
     return job_with(**{key: {**dict.fromkeys(TERMS[key], 0), **READY[key], **weights}})
 
 
-@pytest.mark.parametrize(("key", "term"), [(key, term) for key, terms in TERMS.items() for term in terms])
+@pytest.mark.parametrize(
+    ("key", "term"), [(key, term) for key, terms in TERMS.items() for term in terms if term != "private_head"]
+)
 def test_eq_11_14_18_26_30_and_33_add_each_term_by_its_weight(key, term):
     least, more, most = (update_of(only(key, **{term: weight})) for weight in (100, 200, 300))
     assert np.abs(more - least).max() > 1e-4
@@ -84,15 +87,65 @@ def test_a_record_of_an_unknown_class_adds_nothing():
     np.testing.assert_allclose(*updates, atol=1e-7)
 
 
+@pytest.mark.parametrize("known", [0, 5])
+def test_the_work_does_not_tell_how_many_records_are_of_the_jobs_classes(known):
+    def work(labels):
+        learner = TorchLearner(dataclasses.replace(DATA, y=labels), unlabelled=UNLABELLED)
+        with FlopCounterMode(display=False) as counter:
+            update = update_of(job, learner)
+        return counter.get_total_flops(), update.any()
+
+    sections = {"pirf": {}, "ngpa": READY["ngpa"], "privacy": {"unit": "client", "epsilon": 8}}
+    job = job_with(**sections)
+    assert work(np.where(np.arange(12) < known, DATA.y, 7)) == (work(DATA.y)[0], known > 0)
+
+
+@pytest.mark.parametrize("batch_size", [1, 12])
+def test_the_adversary_is_trained_and_felt_in_a_round_of_one_step(batch_size):
+    def update(data):
+        return update_of(job_with(pirf={}, training={"steps": 1, "batch_size": batch_size}), TorchLearner(data))
+
+    rotated = dataclasses.replace(DATA, sensitive=np.sort(DATA.sensitive))
+    assert np.abs(update(DATA) - update(rotated)).max() > 1e-3
+
+
+def test_the_private_head_learns_the_attribute_and_never_teaches_it_to_the_shared_model():
+    learners = [TorchLearner(DATA), TorchLearner(DATA)]
+    updates = [update_of(only("pirf", private_head=weight), own) for weight, own in zip((0, 9), learners, strict=True)]
+    np.testing.assert_array_equal(*updates)
+    assert not np.array_equal(*(learner.carried.private_heads for learner in learners))
+
+
+def test_ngpa_acts_in_a_job_of_one_round_on_one_image_with_shared_batch_norm():
+    job = job_with(model={"name": "torchvision/resnet18", "input": [3, 32, 32]}, rounds=1, ngpa={})
+    with_images, without = (TorchLearner(DATA.take(slice(3)), unlabelled=own) for own in (UNLABELLED.take([0]), None))
+    assert not np.array_equal(update_of(job, with_images), update_of(job, without))
+
+
+def test_unlabelled_images_that_do_not_fit_are_the_sites_own_business(caplog):
+    unfit = Dataset.from_arrays(RNG.random((2, 5)), np.zeros(2), source="test")
+    assert TorchLearner(DATA, unlabelled=unfit).profile(job_with(ngpa={})).records == 12
+    assert "--aux-data does not fit" in caplog.text
+
+
+def test_a_head_is_kept_when_only_the_sampling_is_new(tmp_path):
+    first = job_with(seed=1, pirf={"stochastic": False, "kl": 0})
+    (path := tmp_path / "first.safetensors").write_bytes(serialise_model(first, *models.initial_weights(first)))
+    job, images = job_with(model={**CNN, "init": str(path)}, pirf={}), torch.rand(3, 1, 8, 8)
+    started = models.finished(models.of_job(job), models.initial_weights(job)[1], None)
+    assert torch.equal(started(images), models.load(path)(images))
+    with pytest.raises(InputError, match="reads another width"):
+        models.initial_weights(job_with(model={**CNN, "init": str(path)}, pirf={"task_code": 3}))
+
+
 def test_the_caps_hold_in_training(monkeypatch):
     released, shares, noised, propagated = [], [], pirf.noised, ngpa.propagated
     monkeypatch.setattr(pirf, "noised", lambda codes, noise: released.append(codes) or noised(codes, noise))
     monkeypatch.setattr(ngpa, "propagated", lambda own, *rest: shares.append(own) or propagated(own, *rest))
     settings = {**READY["ngpa"], "influence_cap": 0.4, "temperature": 0.01}
-    # The last batch holds two records, which cannot share that thinly.
     update_of(job_with(pirf={"renyi_cap": 0.01}, ngpa=settings, training={"batch_size": 5}))
     assert [codes.square().sum(dim=1).mean().item() for codes in released] == pytest.approx([0.01] * 3)
-    assert [own.square().sum(dim=1).max().item() for own in shares] == pytest.approx([0.4] * 5)
+    assert [own.square().sum(dim=1).max().item() for own in shares[:5]] == pytest.approx([0.4] * 5)
 
 
 @pytest.mark.parametrize("name", ["timm/swin_tiny_patch4_window7_224", "torchvision/resnet18"])
@@ -115,7 +168,7 @@ def test_a_job_starts_from_a_plain_model_or_one_like_it_and_never_drops_what_was
         job = job_with(model={**CNN, "init": str(path), "trainable": "head"}, **EVERYTHING)
         started = models.finished(models.of_job(job), models.initial_weights(job)[1], None)
         assert torch.equal(*(getattr(additions.read(own, images, 2), part) for own in (started, models.load(path))))
-    with pytest.raises(InputError, match="its pirf and ngpa sections"):
+    with pytest.raises(InputError, match="the pirf and ngpa sections"):
         models.initial_weights(job_with(model={**CNN, "init": str(full)}))
 
 

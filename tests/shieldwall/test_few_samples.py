@@ -43,6 +43,8 @@ def test_pirf_hides_an_attribute_that_a_plain_model_reveals(tinted, tmp_path, ca
     plain, hidden = measured(), measured(pirf={})
     assert plain["probe"]["advantage"] > 0.15
     assert hidden["probe"]["advantage"] < plain["probe"]["advantage"] / 2
+    assert plain["probe"]["accuracy_before_task_code"] is None
+    assert hidden["probe"]["accuracy_before_task_code"] > hidden["probe"]["accuracy"]
     assert hidden["clean_accuracy"] > plain["clean_accuracy"] - 0.05
     assert plain["inversion"]["success_rate"] > 0.8
 
@@ -100,6 +102,8 @@ def test_unlabelled_images_are_read_at_any_depth_but_never_from_a_test_part(tmp_
     write_photos(tmp_path / "parts" / "test", {"red": 5})
     np.savez(tmp_path / "bare.npz", X=np.zeros((4, 8, 8), np.uint8))
     assert [len(open_unlabelled(tmp_path / name)) for name in ("loose", "parts", "bare.npz")] == [3, 2, 4]
+    (tmp_path / "bare.npz").rename(tmp_path / "loose" / "train.npz")
+    assert len(open_unlabelled(tmp_path / "loose")) == 4
     (tmp_path / "empty").mkdir()
     with pytest.raises(shieldwall.InputError, match="holds no images"):
         open_unlabelled(tmp_path / "empty")
