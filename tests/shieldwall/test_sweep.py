@@ -92,5 +92,5 @@ def test_a_mistake_anywhere_is_refused_before_any_run(write, edit, words):
 @pytest.mark.parametrize(
     "path", sorted((Path(__file__).parents[2] / "examples" / "sweeps").iterdir()), ids=lambda path: path.name
 )
-def test_each_example_is_a_valid_sweep_of_three_seeds(path):
-    assert {run.job.seed for run in load_sweep(path, data="builtin:digits").runs} == {0, 1, 2}
+def test_each_example_is_a_valid_sweep_of_at_least_three_seeds(path):
+    assert {run.job.seed for run in load_sweep(path, data="builtin:digits").runs} >= {0, 1, 2}

@@ -60,12 +60,13 @@ def test_the_l1_projection_on_a_case_worked_by_hand():
 
 
 def test_momentum_carries_a_step_on_past_a_turn_in_the_gradient():
-    def peak_at_a_half(inputs):
-        return torch.cat([(inputs - 0.5) ** 2, torch.zeros_like(inputs)], dim=1)
+    class PeakAtAHalf(torch.nn.Module):
+        def forward(self, inputs):
+            return torch.cat([(inputs - 0.5) ** 2, torch.zeros_like(inputs)], dim=1)
 
     ends = [
         attacks.pgd(
-            peak_at_a_half,
+            PeakAtAHalf(),
             torch.tensor([[0.25]]),
             torch.tensor([0]),
             attacks.Attack(1, 4, 0.1, False, "linf", momentum),
