@@ -12,6 +12,8 @@ MAX_LIST_LENGTH = LEDGER_ENTRIES_PER_MESSAGE = 500
 # The coordinator's frames may hold a job file.
 MAX_CLIENT_FRAME_BYTES, MAX_COORDINATOR_FRAME_BYTES = 1 << 20, 4 << 20
 MAX_CALLS_AT_ONCE = 8
+# What a client may send ahead of the coordinator's reading, and so also in one round trip.
+UNREAD_BYTES = 1 << 20
 
 _PING_MS = 30_000
 _BOTH = [
@@ -30,6 +32,9 @@ SERVER_OPTIONS = [
     ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 3),
     ("grpc.max_receive_message_length", MAX_CLIENT_FRAME_BYTES),
     ("grpc.max_concurrent_streams", MAX_CALLS_AT_ONCE),
+    # gRPC would widen each client's window to tens of megabytes, and hold all that while the engine is busy.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", UNREAD_BYTES),
     ("grpc.max_connection_idle_ms", 30_000),
     ("grpc.server_handshake_timeout_ms", 30_000),
     # Otherwise a second coordinator could bind the same port and take half of the connections.
