@@ -174,7 +174,8 @@ class TorchLearner:
     def _model(self, task: Task) -> nn.Module:
         model = models.of_job(task.job, self._build).to(self._device)
         flat.load_weights(model, task.weights)
-        if self._build is models.build and task.job.model.name in BUILT_IN and task.job.unit != "record":
+        built_in = self._build is models.build and task.job.model.name in BUILT_IN
+        if built_in and task.job.unit != "record" and kernels.gains_from_channels_last(model):
             kernels.channels_last(model)
         torch.manual_seed(task.seed)
         return model

@@ -59,13 +59,16 @@ def cnn_small(spec: Model, classes: int) -> nn.Module:
 
 
 def cnn(spec: Model, classes: int) -> nn.Module:
-    """Paper B's: convolutions of 32 and 64, each pooled, and a hidden layer of 512."""
+    """Paper B's: convolutions of 32 and 64, each pooled, and a hidden layer of 512.
+
+    An activation never falls, so after the pooling it gives the same result for a quarter of the work.
+    """
     channels, height, width = _image_shape(spec)
     activation = _ACTIVATIONS[spec.activation or "tanh"]
     return nn.Sequential(
         Centre(),
-        *(nn.Conv2d(channels, 32, 5, padding=2), nn.GroupNorm(4, 32), activation(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(32, 64, 5, padding=2), nn.GroupNorm(4, 64), activation(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(channels, 32, 5, padding=2), nn.GroupNorm(4, 32), nn.MaxPool2d(2), activation()),
+        *(nn.Conv2d(32, 64, 5, padding=2), nn.GroupNorm(4, 64), nn.MaxPool2d(2), activation()),
         *_head(64 * (height // 4) * (width // 4), spec.hidden or 512, spec, classes),
     )
 

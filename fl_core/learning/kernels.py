@@ -9,6 +9,12 @@ import torch
 from torch import Tensor, nn
 
 
+def gains_from_channels_last(model: nn.Module) -> bool:
+    """Pooling does, on any CPU. Without AVX-512, GroupNorm loses more than the convolutions gain."""
+    pools = any(isinstance(layer, nn.MaxPool2d) for layer in model.modules())
+    return pools or torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def channels_last(model: nn.Module) -> None:
     """Saves a reordering at each convolution. Only for a model that never calls `view` on its maps."""
     for layer in model.modules():
