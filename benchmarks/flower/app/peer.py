@@ -21,7 +21,8 @@ class Fixed(NumPyClient):
         return [parameters[0] + np.float32(0.01)], 1000, {}
 
 
-client, server = ClientApp(lambda context: Fixed().to_client(), mods=[secaggplus_mod]), ServerApp()
+client = ClientApp(lambda context: Fixed().to_client(), mods=[secaggplus_mod])
+server = ServerApp()
 
 
 @server.main()
