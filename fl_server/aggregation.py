@@ -74,8 +74,8 @@ def trimmed_mean(vectors: Sequence[Floats], trim: int, weights: Sequence[float] 
         if sifted:
             result[block] = _sifted_mean(parts, trim)
         elif even:
-            (rows := np.array(parts).T.copy()).sort()
-            result[block] = np.einsum("ij->i", rows[:, trim:-trim]) / (len(parts) - 2 * trim)
+            (rows := np.array(parts)).sort(axis=0)
+            result[block] = rows[trim:-trim].sum(axis=0) / (len(parts) - 2 * trim)
         else:
             rows = np.stack(parts, axis=1)
             left = np.argsort(rows, kind="stable")[:, trim:-trim]
