@@ -22,7 +22,7 @@ from shieldwall.demo import free_addresses
 from tests.deployed.harness import Federation, eventually
 from tests.support import make_job
 
-_MOST_PROCESSES = 20
+_MOST_DAEMONS = 20
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,11 @@ def deployed(clients: int, thousands: int, rounds: int) -> Outcome:
         )
         folders = [federation.join(f"site-{index}").path for index in range(clients)]
         idle = megabytes(server.pid, "VmRSS")
-        for first in range(min(clients, _MOST_PROCESSES)):
-            federation.spawn("benchmarks.sites", 1000 * thousands + 2, *folders[first::_MOST_PROCESSES])
+        if clients > _MOST_DAEMONS:
+            federation.spawn("benchmarks.light_sites", 1000 * thousands + 2, *folders)
+        else:
+            for folder in folders:
+                federation.spawn("benchmarks.sites", 1000 * thousands + 2, folder)
         eventually(lambda: time.sleep(1) or sum(one["connected"] for one in remote.get_all("/clients")) == clients, 300)
         job_id = remote.submit(make_job(model=model, rounds=rounds, clients={"minimum": clients})).id
         commits, waits = {}, []
@@ -58,7 +61,7 @@ def deployed(clients: int, thousands: int, rounds: int) -> Outcome:
             began, job = time.monotonic(), remote.job(job_id)
             waits.append(time.monotonic() - began)
             commits.setdefault(job.rounds_completed, (time.monotonic(), sum(server.cpu_times()[:2])))
-            time.sleep(0.1)
+            time.sleep(0.1 if clients <= _MOST_DAEMONS else 0.5)
         peak = megabytes(server.pid, "VmHWM")
         if any(len(record.summed) != clients for record in remote.rounds(job_id)):
             sys.exit("A client dropped out.")

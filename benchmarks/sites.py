@@ -1,8 +1,6 @@
-"""Real daemons that do no training, as threads of one process: PARAMETERS FOLDER..."""
+"""A real daemon that does no training: PARAMETERS FOLDER."""
 
-import resource
 import sys
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +13,5 @@ from tests.support import FixedLearner
 UPDATE = 0.01
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     learner = FixedLearner(np.full(int(sys.argv[1]), UPDATE, np.float32))
-    threads = [
-        threading.Thread(target=Daemon(ClientFolder.open(Path(folder)), Policy(), learner).run)
-        for folder in sys.argv[2:]
-    ]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    Daemon(ClientFolder.open(Path(sys.argv[2])), Policy(), learner).run()
