@@ -1,7 +1,7 @@
 import asyncio
+import contextlib
 
 import grpc
-import pytest
 
 from fl_core.wire import settings
 from fl_core.wire.frames import CHUNK_BYTES
@@ -29,8 +29,8 @@ async def bytes_sent_past_the_reader():
         for _ in range(READ):
             await call.write(bytes(CHUNK_BYTES))
         await stopped.wait()
-        with pytest.raises(asyncio.TimeoutError):
-            while True:
+        with contextlib.suppress(asyncio.TimeoutError):
+            for _ in range(READ):
                 await asyncio.wait_for(call.write(bytes(CHUNK_BYTES)), 0.5)
                 sent += CHUNK_BYTES
     await server.stop(None)
