@@ -12,11 +12,11 @@ from torch import nn
 from fl_client.effects import Train
 from fl_client.learner import TorchLearner
 from fl_core.errors import InputError, missing_extra
-from fl_core.job import load_job
+from fl_core.job import Job, load_job
 from fl_core.job_sections import EvaluationAttack, class_names
 from fl_core.learning import attacks, flat, models
 from fl_core.learning.evaluation import Crafter, HeldOut, accuracy, by_gradient, logits_of, mean_squared_error
-from fl_core.learning.metrics import measure
+from fl_core.learning.metrics import Metrics, measure
 from fl_core.learning.readers import Sources
 from fl_core.model_file import ModelFile, read_model
 from fl_core.randomness import SecureRandom
@@ -166,3 +166,11 @@ def _autoattack(threat: Threat, model: nn.Module, stored: ModelFile) -> tuple[Cr
         return ensemble.run_standard_evaluation(inputs, targets)[0]
 
     return craft, {"steps": _AUTOATTACK_STEPS, "ensemble": ensemble.attacks_to_run}
+
+
+def metrics_of(model: nn.Module, test: HeldOut, job: Job) -> Metrics | None:
+    """None for text, for a regression, and for a model that has diverged."""
+    if job.regression or test.data.is_text:
+        return None
+    logits = logits_of(model, test)
+    return measure(logits, test.labels, class_names(job.classes)) if np.isfinite(logits).all() else None

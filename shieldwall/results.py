@@ -10,6 +10,7 @@ from typing import Any
 from dashboard.run_report import render_run_report
 from fl_core.files import write_atomically
 from fl_core.job import Job
+from fl_core.learning.metrics import Metrics
 from fl_core.privacy.charges import Charge, spent
 from fl_core.protections import protections
 from fl_server.records import EvaluationRecord, JobStatus, RoundRecord, best_of
@@ -33,6 +34,8 @@ class Outcome:
     """The last model on the test set, where the rounds hold the sites' own figures."""
     closed_at: Mapping[int, float] = field(default_factory=dict)
     """For each round, on the simulated clock."""
+    metrics: Metrics | None = None
+    """The last model's, on the test set."""
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
@@ -67,6 +70,9 @@ class Outcome:
             "clean_accuracy": clean,
             "robust_accuracy": robust,
             "mse": mse,
+            "macro_recall": self.metrics and self.metrics.macro_recall,
+            "macro_f1": self.metrics and self.metrics.macro_f1,
+            "auc": self.metrics and self.metrics.auc,
             "best_round": best_of(scores, self.job).version if scores else None,
             "site_evaluation": self.evaluations[-1].model_dump(mode="json") if self.evaluations else None,
             "attack": {"name": "pgd", **attack.model_dump()} if attack else None,

@@ -119,6 +119,7 @@ def sweep(
     out: Out,
     data: Annotated[str | None, Option(help="In place of the file's data.")] = None,
     overrides: Overrides = None,
+    seeds: Annotated[int | None, Option(min=1, metavar="N", help="Run only the file's first N seeds.")] = None,
     workers: Annotated[
         int | None, Option(min=1, max=1024, help="How many runs go at once. By default, one for each core.")
     ] = None,
@@ -131,7 +132,7 @@ def sweep(
     from shieldwall.sweep.runner import run_sweep
     from shieldwall.sweep.tables import Table, as_csv
 
-    grid = load_sweep(sweep_file, data=data, overrides=overrides or [])
+    grid = load_sweep(sweep_file, data=data, overrides=overrides or [], seeds=seeds)
     summaries = run_sweep(grid, out, workers=workers, ray=ray, say=remark)
     table = Table.of(grid, summaries)
     # The byte-order mark is how a spreadsheet knows that it is UTF-8.

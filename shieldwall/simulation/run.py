@@ -20,7 +20,7 @@ from fl_server.effects import CloseEvaluation, CloseRound, Evaluate, Finish
 from fl_server.global_model import GlobalModel
 from fl_server.records import EvaluationRecord, RoundRecord, Score, best_of
 from shieldwall import results
-from shieldwall.evaluating import backdoor_success_rate
+from shieldwall.evaluating import backdoor_success_rate, metrics_of
 from shieldwall.poisoners import Poisoner, Poisoning, Spy, assign_poisoners, junk_in_place_of, poisoned_data
 from shieldwall.simulation.conditions import Dropouts
 from shieldwall.simulation.farm import Farm, FarmedLearner
@@ -106,6 +106,7 @@ def run_simulation(
         evaluations=evaluations,
         closed_at=closed_at,
         tested=scores_of(module(), held_out, job) if job.evaluates_at_clients and model.version else None,
+        metrics=metrics_of(module(), held_out, job) if model.version else None,
     )
     if out:
         last, kept = (serialise_model(job, own.layout, own.weights) for own in (model, best))

@@ -68,13 +68,16 @@ class Sweep:
     """The accuracy to which rounds and time are counted. Without one, 90% of each run's own best."""
 
 
-def load_sweep(path: Path, *, data: str | None = None, overrides: Sequence[str] = ()) -> Sweep:
+def load_sweep(path: Path, *, data: str | None = None, overrides: Sequence[str] = (), seeds: int | None = None) -> Sweep:
     """Paths in the file are relative to it. `data` and `overrides` stand in for what its `set` says."""
     file = documents.validate(SweepFile, documents.read_mapping(path), str(path))
     if len(set(file.seeds)) < len(file.seeds):
         raise InputError(f"{path}: a seed is repeated, which would understate the deviation.")
+    if seeds and seeds > len(file.seeds):
+        raise InputError(f"--seeds asks for {seeds}, and {path} lists {len(file.seeds)}. Add more to its `seeds`.")
+    chosen = file.seeds[:seeds]
     axes = [_choices(name, axis) for name, axis in file.grid.items()]
-    if math.prod(map(len, axes)) * len(file.seeds) > MAX_RUNS:
+    if math.prod(map(len, axes)) * len(chosen) > MAX_RUNS:
         raise InputError(f"{path} makes over {MAX_RUNS:,} runs. Split it.")
     job = read_job_file(path.parent / file.job) if isinstance(file.job, str) else file.job
     base = [*file.set.items(), *map(documents.parse_override, overrides)]
@@ -90,7 +93,7 @@ def load_sweep(path: Path, *, data: str | None = None, overrides: Sequence[str] 
             base + [item for _, own in choices for item in own.items()],
         )
         try:
-            runs += [_run(cell, job, settings, seed, path.parent) for seed in file.seeds]
+            runs += [_run(cell, job, settings, seed, path.parent) for seed in chosen]
         except InputError as error:
             raise InputError(f"{path}, {' / '.join(cell) or 'its one setting'}: {error}") from None
     return Sweep(file.name, tuple(file.grid), runs, file.target)
@@ -108,8 +111,8 @@ def _choices(name: str, axis: list[Any] | dict[str, Settings | None]) -> list[tu
 def _run(
     cell: tuple[str, ...], document: dict[str, Any], settings: list[tuple[str, Any]], seed: int, folder: Path
 ) -> Run:
-    own = {key.lower(): value for key, value in settings if key.lower() in ("data", *Scenario.model_fields)}
-    changes = [(key, value) for key, value in settings if key.lower() not in own]
+    own = {key.lower(): value for key, value in settings if not _is_of_job(key, value)}
+    changes = [(key, value) for key, value in settings if _is_of_job(key, value)]
     if any(key.lower() == "seed" for key, _ in changes):
         raise InputError("list the seeds under `seeds`.")
     if not isinstance(data := own.pop("data", None), str):
@@ -122,6 +125,13 @@ def _run(
     assign_poisoners(scenario.poison, scenario.clients, seed)
     concentration_of(scenario.partition)
     return Run(cell, job, _found(data, folder), scenario)
+
+
+def _is_of_job(key: str, value: Any) -> bool:
+    """`clients` is both a count for the simulation and a section of the job."""
+    if key.lower() == "clients":
+        return isinstance(value, dict)
+    return key.lower() not in ("data", *Scenario.model_fields)
 
 
 def _found(data: str, folder: Path) -> str:

@@ -41,7 +41,7 @@ _DECIMALS = {"ε": 2, "MSE": 4}
 _CSV_KEYS = (
     *("status", "rounds_completed", "clean_accuracy", "robust_accuracy", "backdoor_success_rate"),
     *("upload_bytes", "download_bytes", "epsilon", "seconds"),
-    *("simulated_seconds", "rounds_to_target", "seconds_to_target", "mse"),
+    *("simulated_seconds", "rounds_to_target", "seconds_to_target", "mse", "macro_recall", "macro_f1", "auc"),
 )
 
 

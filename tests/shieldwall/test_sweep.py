@@ -1,4 +1,5 @@
 import csv
+import json
 import statistics
 from pathlib import Path
 
@@ -94,3 +95,23 @@ def test_a_mistake_anywhere_is_refused_before_any_run(write, edit, words):
 )
 def test_each_example_is_a_valid_sweep_of_at_least_three_seeds(path):
     assert {run.job.seed for run in load_sweep(path, data="builtin:digits").runs} >= {0, 1, 2}
+
+
+def test_fewer_seeds_are_the_first_of_the_same_runs(write):
+    assert load_sweep(write(), seeds=1).runs == load_sweep(write()).runs[::2]
+    with pytest.raises(InputError, match="asks for 3, and .* lists 2"):
+        load_sweep(write(), seeds=3)
+
+
+def test_a_runs_recall_f1_and_auc_are_those_of_evaluate(write, tmp_path, capsys):
+    command(capsys, "sweep", write("[1, 2]", "[2]"), "--seeds", 1, "--workers", 1, "--out", tmp_path)
+    row = next(csv.DictReader((tmp_path / "results.csv").read_text("utf-8-sig").splitlines()))
+    model = tmp_path / row["run"] / "model.safetensors"
+    clean = json.loads(command(capsys, "evaluate", model, "--data", "builtin:digits", "--radius", 0, "--json")[1])
+    for key in ("macro_recall", "macro_f1", "auc"):
+        assert float(row[key]) == pytest.approx(clean["clean"][key])
+
+
+def test_clients_may_be_the_jobs_section_as_well_as_the_count(write):
+    run = load_sweep(write("none: {}", "none: {clients: {minimum: 2}}")).runs[0]
+    assert (run.scenario.clients, run.job.clients.minimum) == (3, 2)
