@@ -14,7 +14,7 @@ from statistics import median
 
 import numpy as np
 
-from fl_core.job import load_job
+from fl_core.job_file import load_job
 from fl_core.messages import Message, Upload
 from fl_server.aggregation import trimmed_mean
 from fl_server.effects import CloseRound

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 from PIL import Image
 
-from fl_core.job import load_job
+from fl_core.job_file import load_job
 from fl_core.learning.images.decoding import UnreadableImageError, open_picture
 from tests.deployed.harness import Federation
 from tests.pictures import COLOURS, photo

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 import shieldwall
-from fl_core.job import load_job
+from fl_core.job_file import load_job
 from fl_core.learning import evaluation, models
 from fl_core.learning.dataset import Dataset
 from fl_core.learning.readers import read_data

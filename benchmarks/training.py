@@ -18,7 +18,7 @@ from torch import nn
 
 from fl_client.effects import Train
 from fl_client.learner import TorchLearner
-from fl_core.job import load_job
+from fl_core.job_file import load_job
 from fl_core.learning import flat, models
 from fl_core.learning.dataset import Dataset
 from fl_core.learning.evaluation import HeldOut, scores_of

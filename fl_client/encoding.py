@@ -19,7 +19,7 @@ def read_codec(plan: Plan, job: Job, parameters: int, statistics: int = 0) -> Co
     """The plan's codec, if it is one that the job allows."""
     codec = Codec(grid.chosen_by(plan.coordinates, parameters), plan.bits, plan.step, statistics, plan.control_step)
     allowed = codec.count in (parameters, *job.sparse_counts(parameters))
-    if job.training.algorithm == "scaffold":
+    if job.sends_control:
         allowed = allowed and STEP_RANGE[0] < codec.control_step < STEP_RANGE[1]
     else:
         allowed = allowed and codec.control_step == 0

@@ -7,7 +7,7 @@ nothing earlier can be opened at all.
 from fl_core import identity, packing, tally
 from fl_core.arrays import RingElements
 from fl_core.errors import InputError, ProtocolError, Reason
-from fl_core.job import job_from_json
+from fl_core.job_file import job_from_json
 from fl_core.job_sections import MAX_GROUP, MIN_GROUP
 from fl_core.messages import Answer, Decrypted, DecryptRequest, HolderKey, Message, Offer
 from fl_core.randomness import SecureRandom

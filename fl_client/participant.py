@@ -18,7 +18,8 @@ from fl_client.turn import Site, Turn
 from fl_core import tally
 from fl_core.errors import InputError, ProtocolError, Reason
 from fl_core.feasibility import require_feasible
-from fl_core.job import Job, job_from_json, spec_digest
+from fl_core.job import Job
+from fl_core.job_file import job_from_json, spec_digest
 from fl_core.messages import (
     NO_VERSION,
     Answer,

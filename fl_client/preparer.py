@@ -9,7 +9,8 @@ from contextlib import suppress
 from fl_client.policy import Policy
 from fl_core.errors import InputError
 from fl_core.feasibility import require_feasible
-from fl_core.job import Job, job_from_json
+from fl_core.job import Job
+from fl_core.job_file import job_from_json
 from fl_core.messages import Offer
 
 log = logging.getLogger(__name__)

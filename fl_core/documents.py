@@ -134,18 +134,23 @@ def changed(document: Mapping[str, Any], changes: Iterable[tuple[str, Any]]) -> 
     for path, value in changes:
         section, (*names, key) = result, path.split(".")
         for name in names:
-            name = _as_spelt(name, section)
+            name = key_in(section, name) or name
             if section.get(name) is None:
                 section[name] = {}
             section = section[name]
             if not isinstance(section, dict):
                 raise InputError(f"--set {path}: '{name}' is a value, and has no keys.")
-        section[_as_spelt(key, section)] = copy.deepcopy(value)
+        section[key_in(section, key) or key] = copy.deepcopy(value)
     return result
 
 
-def _as_spelt(key: str, section: dict[str, Any]) -> str:
-    return next((name for name in section if str(name).lower() == key.lower()), key)
+def key_in(section: Mapping[Any, Any], name: str) -> Any:
+    """As it is spelt there, or None."""
+    return next((key for key in section if str(key).lower() == name.lower()), None)
+
+
+def value_in(section: Any, name: str) -> Any:
+    return section.get(key_in(section, name)) if isinstance(section, Mapping) else None
 
 
 class _TextLoader(yaml.BaseLoader):

@@ -127,13 +127,13 @@ def _learner_problems(job: Job) -> Iterator[str]:
 
 def _algorithm_problems(job: Job) -> Iterator[str]:
     given = job.aggregation.model_fields_set
-    if job.training.algorithm == "scaffold" and job.unit == "client":
+    if job.sends_control and job.unit == "client":
         yield (
             "scaffold sends a second vector, which client-level DP neither clips nor charges for. "
             "Use privacy.unit: record, or another algorithm."
         )
     by_samples = job.aggregation.weighting == "samples"
-    if job.training.algorithm == "scaffold" and by_samples and job.masked:
+    if job.sends_control and by_samples and job.masked:
         yield (
             "scaffold's two sums would weight a group's members differently, and could be solved for one member's "
             "update. Use another aggregation.weighting."

@@ -1,27 +1,21 @@
-"""The job file. A protection whose section is left out is off.
+"""A job. A protection whose section is left out is off.
 
 Jobs are stored and sent with only the keys that their author set, so a default here is part of
 the format and may never change.
 """
 
-import hashlib
-import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from fl_core import documents
-from fl_core.documents import Section, expecting
-from fl_core.errors import InputError
+from fl_core.documents import Section, expecting, key_in, value_in
 from fl_core.framing import Framing
 from fl_core.job_learners import Additions, Ngpa, Pirf
 from fl_core.job_sections import (
     MAX_GROUP,
     MIN_GROUP,
-    NOT_A_FILE,
     UNCOMPRESSED_BITS,
     Adversarial,
     Aggregation,
@@ -40,7 +34,7 @@ from fl_core.job_sections import (
 from fl_core.names import Label, folded
 from fl_core.privacy.events import Unit
 from fl_core.table import Regression, Table
-from fl_core.text import CHARACTERS, Token, read_vocabulary
+from fl_core.text import CHARACTERS, Token
 
 _OPENING_BITS = 16
 
@@ -76,17 +70,17 @@ class Job(Section):
         """Text and regression imply the number of outputs, and that no attack is measured."""
         if not isinstance(given, Mapping):
             return given
-        vocabulary, name = _value(given, "vocabulary"), _value(_value(given, "model"), "name")
-        if _value(given, "regression") is not None:
+        vocabulary, name = value_in(given, "vocabulary"), value_in(value_in(given, "model"), "name")
+        if value_in(given, "regression") is not None:
             outputs = 1
         elif vocabulary is not None or str(name).strip().lower() == "lstm":
             outputs = len(vocabulary if isinstance(vocabulary, list | tuple) else CHARACTERS)
         else:
             return given
-        evaluation = _value(given, "evaluation") or {}
-        if isinstance(evaluation, Mapping) and _key(evaluation, "attack") is None:
-            given = {**given, _key(given, "evaluation") or "evaluation": {**evaluation, "attack": None}}
-        return given if _value(given, "classes") else {**given, _key(given, "classes") or "classes": outputs}
+        evaluation = value_in(given, "evaluation") or {}
+        if isinstance(evaluation, Mapping) and key_in(evaluation, "attack") is None:
+            given = {**given, key_in(given, "evaluation") or "evaluation": {**evaluation, "attack": None}}
+        return given if value_in(given, "classes") else {**given, key_in(given, "classes") or "classes": outputs}
 
     @field_validator("images", "clients", "training", "aggregation", "evaluation", mode="before")
     @classmethod
@@ -97,7 +91,7 @@ class Job(Section):
     @classmethod
     def _input_follows_the_data(cls, model: Any, info: ValidationInfo) -> Any:
         images, table = info.data.get("images", Images()), info.data.get("table")
-        if not isinstance(model, Mapping) or _key(model, "input") is not None:
+        if not isinstance(model, Mapping) or key_in(model, "input") is not None:
             return model
         if size := images.crop or images.resize:
             return {**model, "input": (3, *sides(size))}
@@ -107,7 +101,7 @@ class Job(Section):
     @classmethod
     def _weights_by_name(cls, training: Any, info: ValidationInfo) -> Any:
         """A mapping becomes a list in the order of the classes. Those that it leaves out weigh 1."""
-        key = _key(training, "class_weights") if isinstance(training, Mapping) else None
+        key = key_in(training, "class_weights") if isinstance(training, Mapping) else None
         if key is None or not isinstance(training[key], Mapping) or "classes" not in info.data:
             return training
         given = {folded(str(name)): weight for name, weight in training[key].items()}
@@ -254,7 +248,12 @@ class Job(Section):
         client-level DP the choice of coordinates would leave without noise.
         """
         alone = not self.masked and self.aggregation.rule == "mean" and self.unit != "client"
-        return self.adapts_density and alone and self.training.algorithm != "scaffold"
+        return self.adapts_density and alone and not self.sends_control
+
+    @property
+    def sends_control(self) -> bool:
+        """Whether each update comes with SCAFFOLD's second vector."""
+        return self.training.algorithm == "scaffold"
 
     @property
     def declares_records(self) -> bool:
@@ -280,53 +279,3 @@ class Job(Section):
 
     def to_json(self) -> str:
         return self.model_dump_json(exclude_unset=True)
-
-
-def _key(section: Mapping[Any, Any], name: str) -> Any:
-    """As it is spelt there."""
-    return next((key for key in section if str(key).lower() == name), None)
-
-
-def _value(section: Any, name: str) -> Any:
-    return section.get(_key(section, name)) if isinstance(section, Mapping) else None
-
-
-def spec_digest(spec: str) -> str:
-    return hashlib.sha256(spec.encode()).hexdigest()
-
-
-def job_from_json(spec: str | bytes) -> Job:
-    try:
-        document = json.loads(spec, object_pairs_hook=_without_repeats)
-    except InputError:
-        raise
-    except (ValueError, RecursionError):
-        raise InputError("The job is not valid JSON.") from None
-    return documents.validate(Job, document, "The job")
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(mapping := dict(pairs)) < len(pairs):
-        raise InputError(
-            f"The job's key '{Counter(key for key, _ in pairs).most_common(1)[0][0]}' is repeated. Keep one."
-        )
-    return mapping
-
-
-def read_job_file(path: Path) -> dict[str, Any]:
-    """A file that it names is found from its own folder."""
-    document = documents.read_mapping(path)
-    model = document.get(_key(document, "model"))
-    key = _key(model, "init") if isinstance(model, dict) else None
-    if isinstance(model, dict) and isinstance(init := model.get(key), str) and not NOT_A_FILE.match(init.strip()):
-        model[key] = str(path.absolute().parent / Path(init).expanduser())
-    if isinstance(vocabulary := _value(document, "vocabulary"), str):
-        document[_key(document, "vocabulary")] = read_vocabulary(path.parent / Path(vocabulary).expanduser())
-    return document
-
-
-def load_job(source: Path | Mapping[str, Any], overrides: Iterable[str] = ()) -> Job:
-    """Reads a job, and applies overrides of the form `key.path=value`."""
-    document = read_job_file(source) if isinstance(source, Path) else source
-    document = documents.changed(document, map(documents.parse_override, overrides))
-    return documents.validate(Job, document, str(source) if isinstance(source, Path) else "The job")

@@ -9,7 +9,7 @@ from fl_core.weights import Layout
 
 def upload_size(job: Job, coordinates: int, width: int, *, statistics: int = 0, parameters: int = 0) -> int:
     """In bytes. With `parameters`, it includes the bitmap of a client that picks its own coordinates."""
-    values = coordinates * (2 if job.training.algorithm == "scaffold" else 1) + statistics
+    values = coordinates * (2 if job.sends_control else 1) + statistics
     if job.keyholder:
         return homomorphic.largest_size(values)
     return packed_size(values, width) + packed_size(parameters, 1) * job.own_coordinates

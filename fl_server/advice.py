@@ -9,7 +9,8 @@ from scipy.special import bdtr
 
 from fl_core.errors import InputError
 from fl_core.feasibility import require_feasible
-from fl_core.job import Job, load_job
+from fl_core.job import Job
+from fl_core.job_file import load_job
 from fl_core.job_sections import MIN_GROUP
 from fl_core.secagg.group import group_sizes, threshold
 

@@ -80,7 +80,7 @@ class GlobalModel:
         parameters, statistics = self.layout.parameters, self.layout.statistics
         count = parameters if job.own_coordinates else self.next_count(job, bytes_per_second, turns)
         chosen, bits = self._largest_backlog(count), self._next_bits(job)
-        has_control = job.training.algorithm == "scaffold"
+        has_control = job.sends_control
         if job.privacy and job.privacy.unit == "client":
             return Codec(chosen, job.bits, private_step(job.privacy.clip, count, job.bits))
         if self.version == 0:

@@ -12,7 +12,8 @@ import numpy as np
 
 from fl_core import tally
 from fl_core.errors import ProtocolError, Reason
-from fl_core.job import Job, spec_digest
+from fl_core.job import Job
+from fl_core.job_file import spec_digest
 from fl_core.messages import NO_VERSION, Decrypted, Member, ModelRequest, Ready, Refusal, RoundMessage
 from fl_core.privacy.calibration import expected_turns
 from fl_core.privacy.client_level import ring_width

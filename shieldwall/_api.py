@@ -62,7 +62,7 @@ def simulate(
     the model that the job names; training starts from its weights, and does not change it.
     """
     from fl_core.documents import validate
-    from fl_core.job import load_job
+    from fl_core.job_file import load_job
     from fl_core.learning.dataset import Parts
     from shieldwall.simulation.farm import open_farm
     from shieldwall.simulation.run import run_simulation

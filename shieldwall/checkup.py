@@ -17,7 +17,8 @@ from fl_client.policy import Policy
 from fl_client.telemetry import Sensors
 from fl_core import identity
 from fl_core.errors import InputError, ShieldwallError
-from fl_core.job import Job, load_job
+from fl_core.job import Job
+from fl_core.job_file import load_job
 from fl_core.learning import flat, models, sensitive
 from fl_core.learning.dataset import TOKEN_NUMBER, Dataset
 from fl_core.learning.devices import device_name, pick_device

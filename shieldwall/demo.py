@@ -27,7 +27,8 @@ from fl_core.errors import ShieldwallError
 from fl_core.feasibility import require_feasible
 from fl_core.files import write_atomically
 from fl_core.invitation import Invitation
-from fl_core.job import Job, load_job
+from fl_core.job import Job
+from fl_core.job_file import load_job
 from fl_core.learning.dataset import Dataset
 from fl_core.learning.partition import client_name, split, write_split
 from fl_core.learning.readers import read_data

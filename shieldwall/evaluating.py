@@ -12,7 +12,8 @@ from torch import nn
 from fl_client.effects import Train
 from fl_client.learner import TorchLearner
 from fl_core.errors import InputError, missing_extra
-from fl_core.job import Job, load_job
+from fl_core.job import Job
+from fl_core.job_file import load_job
 from fl_core.job_sections import EvaluationAttack, class_names
 from fl_core.learning import attacks, flat, models
 from fl_core.learning.evaluation import Crafter, HeldOut, accuracy, by_gradient, logits_of, mean_squared_error

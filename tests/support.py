@@ -6,7 +6,7 @@ import numpy as np
 
 from fl_client.effects import Profile
 from fl_core import tally
-from fl_core.job import load_job
+from fl_core.job_file import load_job
 from fl_core.randomness import derive_seed
 from fl_core.weights import Layout
 from fl_server.effects import CloseEvaluation, CloseRound, Finish

@@ -11,7 +11,8 @@ from dashboard.schemas import Check, Finding, JobChange, JobView, Objection, Sub
 from dashboard.views import job_view
 from fl_core import documents
 from fl_core.errors import ConflictError, InputError, NotFoundError
-from fl_core.job import Job, job_from_json
+from fl_core.job import Job
+from fl_core.job_file import job_from_json
 from fl_server.findings import findings
 from fl_server.records import ENDED, EvaluationRecord, RoundRecord
 from fl_server.reliability import Suspicion

@@ -14,7 +14,8 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 from sqlalchemy import Connection, func, insert, select, update
 
 from fl_core.errors import ConflictError, InputError, NotFoundError, Reason
-from fl_core.job import Job, job_from_json
+from fl_core.job import Job
+from fl_core.job_file import job_from_json
 from fl_server.effects import CloseRound, OpenEvaluation, OpenRound
 from fl_server.global_model import GlobalModel
 from fl_server.pacing import Pacing

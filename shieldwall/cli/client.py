@@ -99,7 +99,7 @@ def check(
 ) -> None:
     """Check the device, the clock, TLS, the data and the seconds a step. Exits with 1 if any fails."""
     from fl_client.policy import load_policy
-    from fl_core.job import load_job
+    from fl_core.job_file import load_job
     from shieldwall.checkup import Checkup
     from shieldwall.daemon import SiteData
 

@@ -25,7 +25,7 @@ def check(
 ) -> None:
     """Read every record, count the classes, and name the files that training would skip. Nothing is sent."""
     from fl_client.policy import load_policy
-    from fl_core.job import load_job
+    from fl_core.job_file import load_job
     from fl_core.learning.readers import open_data
     from fl_core.learning.survey import survey
 
@@ -59,7 +59,7 @@ def split(
     job: Annotated[Path | None, Option(help="A job file, to whose input images and tables are fitted.")] = None,
 ) -> None:
     """Share one data set out as client-0.npz, client-1.npz, ... and test.npz."""
-    from fl_core.job import load_job
+    from fl_core.job_file import load_job
     from fl_core.learning import partition as dealing
     from fl_core.learning.readers import read_data
 

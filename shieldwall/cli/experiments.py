@@ -81,7 +81,7 @@ def simulate(
 
     from fl_core.documents import validate
     from fl_core.feasibility import require_feasible
-    from fl_core.job import load_job
+    from fl_core.job_file import load_job
     from fl_server.records import RoundRecord
     from shieldwall.simulation.scenario import Scenario
 

@@ -38,7 +38,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Say what a job protects, costs and withstands, or why it is refused."""
-    from fl_core.job import load_job
+    from fl_core.job_file import load_job
     from fl_server.advice import require_workable
     from fl_server.assessment import TYPICAL_RECORDS, assess_layout
     from fl_server.findings import findings
@@ -61,7 +61,7 @@ def check(
 def submit(job_file: JobFile, server_dir: MaybeServerDir = None, url: Url = None, overrides: Overrides = None) -> None:
     """Queue a job and print its id. Says which connected clients would refuse it."""
     from fl_core.feasibility import require_feasible
-    from fl_core.job import load_job
+    from fl_core.job_file import load_job
 
     job = load_job(job_file, overrides or [])
     require_feasible(job)

@@ -15,7 +15,8 @@ from fl_core import documents
 from fl_core.documents import Section, expecting
 from fl_core.errors import InputError
 from fl_core.feasibility import require_feasible
-from fl_core.job import Job, load_job, read_job_file
+from fl_core.job import Job
+from fl_core.job_file import load_job, read_job_file, with_files
 from fl_core.learning.partition import concentration_of
 from fl_core.learning.readers import is_builtin
 from fl_core.names import Label
@@ -68,7 +69,9 @@ class Sweep:
     """The accuracy to which rounds and time are counted. Without one, 90% of each run's own best."""
 
 
-def load_sweep(path: Path, *, data: str | None = None, overrides: Sequence[str] = (), seeds: int | None = None) -> Sweep:
+def load_sweep(
+    path: Path, *, data: str | None = None, overrides: Sequence[str] = (), seeds: int | None = None
+) -> Sweep:
     """Paths in the file are relative to it. `data` and `overrides` stand in for what its `set` says."""
     file = documents.validate(SweepFile, documents.read_mapping(path), str(path))
     if len(set(file.seeds)) < len(file.seeds):
@@ -119,7 +122,7 @@ def _run(
         raise InputError("no data is given. Put `data` under `set`, or use --data.")
     if isinstance(own.get("aux_data"), str):
         own["aux_data"] = _found(own["aux_data"], folder)
-    job = load_job(documents.changed(document, [*changes, ("seed", seed)]))
+    job = load_job(with_files(documents.changed(document, [*changes, ("seed", seed)]), folder))
     scenario = documents.validate(Scenario, own, "The simulation")
     require_feasible(job, clients=scenario.clients)
     assign_poisoners(scenario.poison, scenario.clients, seed)

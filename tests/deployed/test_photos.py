@@ -7,7 +7,7 @@ import yaml
 
 import shieldwall
 from fl_core.errors import InputError
-from fl_core.job import load_job
+from fl_core.job_file import load_job
 from fl_core.model_file import read_model
 from tests.pictures import COLOURS, write_photos
 from tests.shieldwall.commands import command

@@ -18,7 +18,8 @@ from fl_core import messages as m
 from fl_core.errors import InputError, ProtocolError
 from fl_core.feasibility import require_feasible
 from fl_core.invitation import Invitation, read_invitation
-from fl_core.job import Job, job_from_json
+from fl_core.job import Job
+from fl_core.job_file import job_from_json
 from fl_core.learning.formats import idx
 from fl_core.wire.conversation import Conversation
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame

@@ -12,7 +12,7 @@ from fl_client.effects import Train
 from fl_client.learner import TorchLearner
 from fl_core.errors import InputError
 from fl_core.feasibility import require_feasible
-from fl_core.job import load_job
+from fl_core.job_file import load_job
 from fl_core.learning import flat, models
 from fl_core.learning.dataset import Dataset
 from fl_core.messages import RoundClosed, Upload

@@ -6,7 +6,7 @@ import pytest
 
 from fl_core.errors import InputError
 from fl_core.feasibility import require_feasible
-from fl_core.job import load_job
+from fl_core.job_file import load_job
 from fl_core.learning.partition import split
 from fl_core.learning.readers import read_data
 from fl_core.text import CHARACTERS

@@ -4,7 +4,7 @@ import pytest
 from fl_client.learner import TorchLearner
 from fl_client.training import record_weights
 from fl_core.errors import InputError
-from fl_core.job import load_job
+from fl_core.job_file import load_job
 from fl_core.learning.readers import open_data, read_data
 from fl_core.learning.survey import survey
 
