@@ -24,7 +24,7 @@ def job_view(server: Server, stored: StoredJob) -> JobView:
         status, waiting_for = "running" if own.running and status != "paused" else status, own.waiting_for
     elif status not in ENDED:
         waiting_for = f"job {activity.job_id}, which is ahead in the queue" if activity else "its start"
-    score = server.jobs.latest_score(stored.id)
+    score = server.jobs.models.latest_score(stored.id)
     return JobView(
         id=stored.id,
         name=stored.job.name,

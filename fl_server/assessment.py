@@ -46,28 +46,11 @@ class Assessment(BaseModel):
     recommendation: Advice | None
 
 
-def assess_layout(job: Job, layout: Layout, *, clients: int, dropout: float, records: Sequence[int]) -> Assessment:
-    require_feasible(job, clients=clients, parameters=layout.parameters)
-    return assess(
-        job,
-        clients=clients,
-        parameters=layout.parameters,
-        statistics=layout.statistics,
-        dropout=dropout,
-        records=records,
-    )
-
-
 def assess(
-    job: Job,
-    *,
-    clients: int,
-    parameters: int,
-    statistics: int = 0,
-    dropout: float = 0,
-    records: Sequence[int] = TYPICAL_RECORDS,
+    job: Job, layout: Layout, *, clients: int, dropout: float = 0, records: Sequence[int] = TYPICAL_RECORDS
 ) -> Assessment:
-    sizes = group_sizes(job, job.selected_of(clients))
+    require_feasible(job, clients=clients, parameters=layout.parameters)
+    sizes, parameters = group_sizes(job, job.selected_of(clients)), layout.parameters
     noise = list(_noise_costs(job, clients, parameters, records))
     count = job.sparse_counts(parameters)[-1]
     multiplier = noise[0].first_multiplier if job.unit == "client" else 0
@@ -78,7 +61,7 @@ def assess(
         parameters=parameters,
         group_sizes=sizes,
         absences_tolerated=min(size - threshold(size) for size in sizes),
-        upload_bytes=upload_size(job, count, width, statistics=statistics, parameters=parameters),
+        upload_bytes=upload_size(job, count, width, statistics=layout.statistics, parameters=parameters),
         round_success=success,
         noise=noise,
         warnings=[

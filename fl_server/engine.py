@@ -64,7 +64,7 @@ class Engine:
         # Never lowered, so that a late upload for an earlier, larger job is discarded and not taken for an attack.
         self.upload_limit_bytes = 0
         self._jobs, self._registry, self._keep_checkpoints = jobs, registry, keep_checkpoints
-        self._scorer = Scorer(jobs, worker)
+        self._scorer = Scorer(jobs.models, worker)
         self._events: queue.Queue[tuple[float, Callable[[], None], Future[None]]] = queue.Queue()
         self._stopping = threading.Event()
         self._links: dict[str, Link] = {}
@@ -269,7 +269,9 @@ class Engine:
             machine, self._jobs, self._scorer, self._links, self._cut_off, self._keep_checkpoints, finish
         )
         self._run.carry_out(
-            Evaluate(version) for version in self._jobs.unscored(stored.id) if version and is_evaluated(job, version)
+            Evaluate(version)
+            for version in self._jobs.models.unscored(stored.id)
+            if version and is_evaluated(job, version)
         )
         for link in self._links.values():
             self._run.connect(link.member)

@@ -80,13 +80,12 @@ class GlobalModel:
         parameters, statistics = self.layout.parameters, self.layout.statistics
         count = parameters if job.own_coordinates else self.next_count(job, bytes_per_second, turns)
         chosen, bits = self._largest_backlog(count), self._next_bits(job)
-        has_control = job.sends_control
         if job.privacy and job.privacy.unit == "client":
             return Codec(chosen, job.bits, private_step(job.privacy.clip, count, job.bits))
         if self.version == 0:
             step = codec.OPENING_RANGE / codec.levels(bits)
-            return Codec(chosen, bits, step, statistics, step * has_control)
-        control_step = codec.grid_step(self.control_scale, bits) * has_control
+            return Codec(chosen, bits, step, statistics, step * job.sends_control)
+        control_step = codec.grid_step(self.control_scale, bits) * job.sends_control
         return Codec(chosen, bits, codec.grid_step(self.scale, bits), statistics, control_step)
 
     def next_count(self, job: Job, bytes_per_second: float | None, turns: int) -> int:

@@ -75,7 +75,9 @@ class JobRun:
             committed |= isinstance(self._undone.popleft(), CloseRound)
         if committed:
             job_id = self.machine.job_id
-            self.jobs.prune(job_id, self.machine.job, latest=self.keep_checkpoints, spared=self.scorer.pending(job_id))
+            self.jobs.models.prune(
+                job_id, self.machine.job, latest=self.keep_checkpoints, spared=self.scorer.pending(job_id)
+            )
 
     def _do(self, effect: Effect) -> None:
         job_id, job, progress = self.machine.job_id, self.machine.job, self.machine.progress

@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fl_core.job import Job
 from fl_server.records import Score
-from fl_server.store.jobs import JobStore
+from fl_server.store.models import ModelStore
 from fl_server.worker import Worker
 
 log = logging.getLogger(__name__)
 
 
 class Scorer:
-    def __init__(self, jobs: JobStore, worker: Worker) -> None:
-        self._jobs, self._worker = jobs, worker
+    def __init__(self, models: ModelStore, worker: Worker) -> None:
+        self._models, self._worker = models, worker
         self._thread = ThreadPoolExecutor(1, "evaluation")
         self._pending: set[tuple[str, int]] = set()
         self._stopped = False
@@ -36,9 +36,9 @@ class Scorer:
 
     def _evaluate(self, job_id: str, job: Job, version: int) -> None:
         try:
-            if not self._jobs.scores(job_id, between=(version, version)):
-                figures = self._worker.evaluate(job, self._jobs.model_path(job_id, version))
-                self._jobs.add_score(job_id, Score(version, *figures))
+            if not self._models.scores(job_id, between=(version, version)):
+                figures = self._worker.evaluate(job, self._models.path(job_id, version))
+                self._models.add_score(job_id, Score(version, *figures))
         except Exception as error:
             if not self._stopped:
                 log.error("Job %s: evaluating round %d failed: %s", job_id, version, error)

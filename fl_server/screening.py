@@ -1,8 +1,9 @@
 """Screens out group means of outsize norm. At least one always passes, and whatever passes is bounded."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import median_low
 
 from fl_core.job import Job
 
@@ -28,7 +29,8 @@ def screen(norms: Mapping[int, float], job: Job, last_typical: float) -> Screeni
     Fixed groups are held to the round's median. Where groups are dealt afresh, a few poisoners can
     spoil most of them and so the median, and the past is a second reference.
     """
-    factor, reference = job.aggregation.screen_factor, _low_median(norms.values())
+    # The low median is one group's own value. The mean of the middle two could be half an attacker's.
+    factor, reference = job.aggregation.screen_factor, median_low(norms.values())
     if factor is None:
         return Screening(norms, frozenset(), math.inf, reference)
     if job.regroups:
@@ -37,13 +39,7 @@ def screen(norms: Mapping[int, float], job: Job, last_typical: float) -> Screeni
     passed = {number: norm for number, norm in norms.items() if norm <= limit}
     # If none passed, the reference itself may be too low, so it rises faster.
     typical = (
-        _low_median(passed.values()) if passed else min(math.sqrt(reference * norms[smallest]), _RECOVERY * reference)
+        median_low(passed.values()) if passed else min(math.sqrt(reference * norms[smallest]), _RECOVERY * reference)
     )
     floor = last_typical / _LARGEST_FALL if job.regroups else 0
     return Screening(norms, frozenset(norms.keys() - (passed.keys() or {smallest})), limit, max(typical, floor))
-
-
-def _low_median(values: Iterable[float]) -> float:
-    """One group's own value. The mean of the middle two could be half an attacker's."""
-    ordered = sorted(values)
-    return ordered[(len(ordered) - 1) // 2]

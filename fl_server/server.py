@@ -15,7 +15,7 @@ from fl_core.files import locked, remove_partial_files
 from fl_core.job import Job
 from fl_core.messages import Answer, Offer
 from fl_server.advice import require_workable
-from fl_server.assessment import TYPICAL_RECORDS, Assessment, assess_layout
+from fl_server.assessment import Assessment, assess
 from fl_server.engine import Engine
 from fl_server.folder import ServerFolder
 from fl_server.global_model import GlobalModel
@@ -26,7 +26,7 @@ from fl_server.store.accounts import Accounts
 from fl_server.store.audit import AuditLog
 from fl_server.store.database import open_database
 from fl_server.store.history import History
-from fl_server.store.jobs import JobStore
+from fl_server.store.jobs import JobStore, StoredJob
 from fl_server.store.registry import Registry
 from fl_server.store.tokens import Tokens
 from fl_server.store.uploads import Uploads
@@ -52,7 +52,7 @@ class Server:
 
     async def submit(self, job: Job) -> tuple[str, dict[str, Answer | None]]:
         """The new job's id, and what each connected client says of it."""
-        fleet = max(len(await asyncio.to_thread(self.registry.members)), job.clients.minimum)
+        fleet = max(await asyncio.to_thread(self.fleet_of, job), job.clients.minimum)
         # More clients may still be invited, unless the job itself says that this few would do.
         require_feasible(job, clients=fleet if "minimum" in job.clients.model_fields_set else None)
         init_file = await asyncio.to_thread(self.init_file, job)
@@ -65,10 +65,14 @@ class Server:
         self.engine.look_at_queue()
         return job_id, answers
 
+    def fleet_of(self, job: Job) -> int:
+        """How many clients have joined that could train it. Its key holder has no data."""
+        return sum(member.name != job.keyholder for member in self.registry.members())
+
     def check(self, job: Job, *, clients: int, dropout: float) -> Assessment:
         require_workable(job, clients, dropout)
         layout, _ = self.worker.first_model(job, self.init_file(job))
-        return assess_layout(job, layout, clients=clients, dropout=dropout, records=TYPICAL_RECORDS)
+        return assess(job, layout, clients=clients, dropout=dropout)
 
     def init_file(self, job: Job) -> Path | None:
         """Where the model is that the job starts from. A job from the network never names a path here."""
@@ -87,8 +91,13 @@ class Server:
             )
         if which is None and stored.rounds_completed == 0:
             raise InputError(f"model.init: job {stored.id} committed no round, so it has no trained model.")
-        version = self.jobs.best_version(stored.id) if which == "best" else int(which or stored.rounds_completed)
-        return self.jobs.model_path(stored.id, version)
+        return self.jobs.models.path(stored.id, self.version_of(stored, which or "latest"))
+
+    def version_of(self, stored: StoredJob, which: str) -> int:
+        """`which` is latest, best or a number."""
+        if which == "best":
+            return self.jobs.models.best_version(stored.id, stored.job)
+        return stored.rounds_completed if which == "latest" else int(which)
 
 
 @asynccontextmanager

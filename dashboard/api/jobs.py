@@ -64,7 +64,7 @@ def check_job(
     dropout: Annotated[float, Query(ge=0, lt=1)] = 0,
 ) -> Check:
     """What `job check` says. Nothing is queued, and no site hears of it."""
-    clients = clients or len(server.registry.members()) or job.quorum
+    clients = clients or server.fleet_of(job) or job.quorum
     found = server.check(job, clients=clients, dropout=dropout)
     worded = [Finding(topic=topic, words=words) for topic, words in findings(found, dropout, masked=job.masked)]
     return Check(name=job.name, clients=clients, findings=worded, assessment=found)
@@ -162,11 +162,11 @@ def download_model(
     round: Annotated[str, Query(pattern=r"^(latest|best|[0-9]{1,9})$")] = "latest",
 ) -> FileResponse:
     """The model after that many committed rounds."""
-    latest = server.jobs.get(id).rounds_completed
-    if round == "latest" and latest == 0:
+    stored = server.jobs.get(id)
+    if round == "latest" and stored.rounds_completed == 0:
         raise ConflictError("The job has not committed a round. Round 0 is its untrained model.")
-    version = latest if round == "latest" else server.jobs.best_version(id) if round == "best" else int(round)
-    path = server.jobs.model_path(id, version)
+    version = server.version_of(stored, round)
+    path = server.jobs.models.path(id, version)
     server.audit.add(caller, "download model", id, f"round {version}")
     return FileResponse(path, media_type="application/octet-stream", filename=f"{id}-{version}.safetensors")
 

@@ -1,31 +1,32 @@
-"""Jobs, their rounds and their checkpoints.
+"""Jobs and their rounds.
 
 A round commits in one transaction, after its files are on disk. So a crash at any point leaves
 either the whole round, or a round that is still `running` and is abandoned on the next start.
 """
 
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 from sqlalchemy import Connection, func, insert, select, update
 
-from fl_core.errors import ConflictError, InputError, NotFoundError, Reason
+from fl_core.errors import ConflictError, NotFoundError, Reason
 from fl_core.job import Job
 from fl_core.job_file import job_from_json
 from fl_server.effects import CloseRound, OpenEvaluation, OpenRound
 from fl_server.global_model import GlobalModel
 from fl_server.pacing import Pacing
 from fl_server.progress import Groups, Progress
-from fl_server.records import ENDED, EvaluationRecord, JobStatus, RoundRecord, Score, best_of
+from fl_server.records import ENDED, EvaluationRecord, JobStatus, RoundRecord, Score
 from fl_server.reliability import Reliability, Suspicion
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
 from fl_server.store.history import count_attendance
-from fl_server.store.schema import IS_SCORED, checkpoints, evaluations, jobs, releases, rounds
+from fl_server.store.models import ModelStore, store_score
+from fl_server.store.schema import checkpoints, evaluations, jobs, releases, rounds
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,7 @@ class StoredJob:
     suspicions: list[Suspicion]
 
 
-KEPT_EVERY = 100
 _SUSPICIONS = TypeAdapter(list[Suspicion])
-_SCORES = select(*(checkpoints.c[field.name] for field in fields(Score))).where(IS_SCORED)
 
 
 class _StoredGroups(BaseModel):
@@ -56,6 +55,7 @@ class _StoredGroups(BaseModel):
 class JobStore:
     def __init__(self, database: Database, folder: Path) -> None:
         self._database, self._folder = database, folder
+        self.models = ModelStore(database, folder)
 
     def add(self, job_id: str, job: Job, model: GlobalModel) -> None:
         hashes = self._files(job_id).write(job, model)
@@ -166,7 +166,7 @@ class JobStore:
         with writing(self._database) as db:
             _replace_evaluation(db, job_id, record)
             if record.clean_accuracy is not None:
-                _store_score(db, job_id, Score(record.version, record.clean_accuracy, record.robust_accuracy))
+                store_score(db, job_id, Score(record.version, record.clean_accuracy, record.robust_accuracy))
 
     def evaluations(self, job_id: str, *, after: int = 0, limit: int | None = None) -> list[EvaluationRecord]:
         query = select(evaluations.c.record).where(evaluations.c.job_id == job_id, evaluations.c.number > after)
@@ -185,27 +185,6 @@ class JobStore:
             if model:
                 db.execute(insert(checkpoints).values(job_id=job_id, version=model.version, **hashes))
 
-    def prune(self, job_id: str, job: Job, *, latest: int, spared: Collection[int] = ()) -> None:
-        """Keeps that many of the latest models, every hundredth, the best, and those in `spared`."""
-        row = checkpoints.c
-        there = (row.job_id == job_id) & ~row.pruned
-        with self._database.connect() as db:
-            versions = list(db.scalars(select(row.version).where(there).order_by(row.version)))
-            scores = [Score(*values) for values in db.execute(_SCORES.where(there).order_by(row.version))]
-        kept = {*versions[-latest:], *spared, *(version for version in versions if version % KEPT_EVERY == 0)}
-        kept |= {best_of(scores, job).version} if scores else set()
-        if doomed := set(versions) - kept:
-            with writing(self._database) as db:
-                db.execute(update(checkpoints).where(there, row.version.in_(doomed)).values(pruned=True))
-        self._files(job_id).keep_only(kept)
-
-    def unscored(self, job_id: str) -> list[int]:
-        """The versions that have a file and no score."""
-        row = checkpoints.c
-        query = select(row.version).where(row.job_id == job_id, ~row.pruned, ~IS_SCORED).order_by(row.version)
-        with self._database.connect() as db:
-            return list(db.scalars(query))
-
     def rounds(self, job_id: str, *, after: int = 0, limit: int | None = None) -> list[RoundRecord]:
         query = select(rounds.c.record).where(rounds.c.job_id == job_id, rounds.c.round > after)
         with self._database.connect() as db:
@@ -213,51 +192,11 @@ class JobStore:
                 map(RoundRecord.model_validate_json, db.scalars(query.order_by(rounds.c.round).limit(limit)))
             )
         versions = [record.version for record in records if record.version] or [0]
-        scores = {score.version: score for score in self.scores(job_id, between=(min(versions), max(versions)))}
+        scores = {score.version: score for score in self.models.scores(job_id, between=(min(versions), max(versions)))}
         for record in records:
             if record.version and (score := scores.get(record.version)):
                 record.note(score)
         return records
-
-    def add_score(self, job_id: str, score: Score) -> None:
-        with writing(self._database) as db:
-            _store_score(db, job_id, score)
-
-    def scores(self, job_id: str, *, between: tuple[int, int] | None = None) -> list[Score]:
-        row = checkpoints.c
-        query = _SCORES.order_by(row.version)
-        if between:
-            query = query.where(row.version.between(*between))
-        with self._database.connect() as db:
-            return [Score(*values) for values in db.execute(query.where(row.job_id == job_id))]
-
-    def latest_score(self, job_id: str) -> Score | None:
-        row = checkpoints.c
-        query = _SCORES.order_by(row.version.desc()).limit(1)
-        with self._database.connect() as db:
-            found = db.execute(query.where(row.job_id == job_id)).first()
-        return Score(*found) if found else None
-
-    def model_path(self, job_id: str, version: int) -> Path:
-        query = select(checkpoints).where(checkpoints.c.job_id == job_id, checkpoints.c.version == version)
-        with self._database.connect() as db:
-            row = db.execute(query).first()
-        if row is None:
-            raise NotFoundError(f"The job has committed {self.get(job_id).rounds_completed} rounds, not {version}.")
-        if row.pruned:
-            raise NotFoundError(
-                f"The model of round {version} has been pruned. The latest ones are kept, "
-                f"and the best, and every {KEPT_EVERY}th."
-            )
-        return self._files(job_id).verified("model", version, row.model_sha256)
-
-    def best_version(self, job_id: str) -> int:
-        if not (scores := self.scores(job_id)):
-            raise InputError(
-                "No round has been evaluated, so none is the best. Give the coordinator --eval-data, "
-                "or set evaluation.where: clients."
-            )
-        return best_of(scores, self.get(job_id).job).version
 
     def _files(self, job_id: str) -> Checkpoints:
         return Checkpoints(self._folder, job_id)
@@ -302,11 +241,6 @@ def _store_groups(db: Connection, job_id: str, groups: Groups) -> None:
     db.execute(
         update(jobs).where(jobs.c.id == job_id).values(fixed_groups=_StoredGroups(groups=groups).model_dump_json())
     )
-
-
-def _store_score(db: Connection, job_id: str, score: Score) -> None:
-    change = update(checkpoints).where(checkpoints.c.job_id == job_id, checkpoints.c.version == score.version)
-    db.execute(change.values(clean_accuracy=score.clean_accuracy, robust_accuracy=score.robust_accuracy, mse=score.mse))
 
 
 def _replace_evaluation(db: Connection, job_id: str, record: EvaluationRecord) -> None:

@@ -40,7 +40,7 @@ def check(
     """Say what a job protects, costs and withstands, or why it is refused."""
     from fl_core.job_file import load_job
     from fl_server.advice import require_workable
-    from fl_server.assessment import TYPICAL_RECORDS, assess_layout
+    from fl_server.assessment import TYPICAL_RECORDS, assess
     from fl_server.findings import findings
 
     job = load_job(job_file, overrides or [])
@@ -48,9 +48,7 @@ def check(
 
     from fl_core.learning.models import checked_layout
 
-    found = assess_layout(
-        job, checked_layout(job), clients=clients, dropout=dropout, records=records or TYPICAL_RECORDS
-    )
+    found = assess(job, checked_layout(job), clients=clients, dropout=dropout, records=records or TYPICAL_RECORDS)
     if as_json:
         print_json(found.model_dump())
     else:

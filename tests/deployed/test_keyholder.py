@@ -1,3 +1,4 @@
+import json
 import signal
 
 import numpy as np
@@ -12,7 +13,9 @@ def test_a_homomorphic_job_waits_for_its_key_holder_and_ends_as_its_masked_simul
     federation.run_sites(4, policy=CONSENTING.model_copy(update={"keyholder": holder.fingerprint()}))
     sections = {"rounds": 3, "compression": {"density": 0.5}}
     secure = {"group_size": 4, "scheme": "homomorphic", "keyholder": "bank"}
-    job_id = remote.submit(make_job(secure_aggregation=secure, **sections)).id
+    job = make_job(secure_aggregation=secure, **sections)
+    assert remote.post("/checks", json.loads(job.to_json()))["clients"] == 4
+    job_id = remote.submit(job).id
     eventually(lambda: "the key holder 'bank'" in (remote.job(job_id).waiting_for or ""))
     assert (remote.job(job_id).status, remote.rounds(job_id)) == ("waiting", [])
 

@@ -9,10 +9,10 @@ from alembic.migration import MigrationContext
 from fl_core.errors import InputError, Reason, ShieldwallError
 from fl_core.messages import Member
 from fl_server.effects import CloseRound, OpenRound
-from fl_server.records import RoundRecord
+from fl_server.records import RoundRecord, Score
 from fl_server.store import jobs as job_store
 from fl_server.store.database import open_database
-from fl_server.store.jobs import JobStore, Score
+from fl_server.store.jobs import JobStore
 from fl_server.store.schema import metadata
 from shieldwall.simulation.conditions import Conditions
 from shieldwall.simulation.network import Network
@@ -89,7 +89,7 @@ def test_a_crash_between_the_files_and_the_row_loses_only_the_open_round(store, 
 
 def test_a_damaged_checkpoint_is_never_used(store, tmp_path):
     commit(store, 1)
-    path = store.model_path("job", 1)
+    path = store.models.path("job", 1)
     path.write_bytes(path.read_bytes()[:-4] + np.float32(7).tobytes())
     with pytest.raises(ShieldwallError, match="missing or damaged"):
         store.resume("job")
@@ -98,8 +98,8 @@ def test_a_damaged_checkpoint_is_never_used(store, tmp_path):
 def test_the_best_round_is_by_its_score(store):
     for number, accuracy in [(1, 0.5), (2, 0.9), (3, 0.7)]:
         commit(store, number)
-        store.add_score("job", Score(number, accuracy, None))
-    assert store.best_version("job") == 2
+        store.models.add_score("job", Score(number, accuracy, None))
+    assert store.models.best_version("job", JOB) == 2
 
 
 def test_a_database_from_a_later_release_is_refused(store, tmp_path):
@@ -114,8 +114,8 @@ def test_pruning_keeps_the_latest_the_best_every_hundredth_and_what_awaits_evalu
         record = RoundRecord(round=version, status="committed", version=version, selected=[], coordinates=1, bits=8)
         store.close_round("job", JOB, CloseRound(record, dataclasses.replace(zero_model(), version=version)))
     for version, accuracy in [(7, 0.9), (8, 0.5)]:
-        store.add_score("job", Score(version, accuracy, None))
-    store.prune("job", JOB, latest=2, spared={9})
+        store.models.add_score("job", Score(version, accuracy, None))
+    store.models.prune("job", JOB, latest=2, spared={9})
     files = sorted(path.stem for path in (tmp_path / "checkpoints" / "job").iterdir())
     assert files == ["history-000103", *(f"model-{version:06}" for version in (0, 7, 9, 100, 102, 103))]
-    assert [score.version for score in store.scores("job")] == [7, 8]
+    assert [score.version for score in store.models.scores("job")] == [7, 8]

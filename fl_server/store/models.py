@@ -1,0 +1,88 @@
+"""The models that jobs have committed: their scores, which is the best, and which are kept."""
+
+from collections.abc import Collection
+from dataclasses import fields
+from pathlib import Path
+
+from sqlalchemy import Connection, func, select, update
+
+from fl_core.errors import InputError, NotFoundError
+from fl_core.job import Job
+from fl_server.records import Score, best_of
+from fl_server.store.checkpoints import Checkpoints
+from fl_server.store.database import Database, writing
+from fl_server.store.schema import IS_SCORED, checkpoints
+
+KEPT_EVERY = 100
+_SCORES = select(*(checkpoints.c[field.name] for field in fields(Score))).where(IS_SCORED)
+
+
+class ModelStore:
+    def __init__(self, database: Database, folder: Path) -> None:
+        self._database, self._folder = database, folder
+
+    def prune(self, job_id: str, job: Job, *, latest: int, spared: Collection[int] = ()) -> None:
+        """Keeps that many of the latest models, every hundredth, the best, and those in `spared`."""
+        row = checkpoints.c
+        there = (row.job_id == job_id) & ~row.pruned
+        with self._database.connect() as db:
+            versions = list(db.scalars(select(row.version).where(there).order_by(row.version)))
+            scores = [Score(*values) for values in db.execute(_SCORES.where(there).order_by(row.version))]
+        kept = {*versions[-latest:], *spared, *(version for version in versions if version % KEPT_EVERY == 0)}
+        kept |= {best_of(scores, job).version} if scores else set()
+        if doomed := set(versions) - kept:
+            with writing(self._database) as db:
+                db.execute(update(checkpoints).where(there, row.version.in_(doomed)).values(pruned=True))
+        Checkpoints(self._folder, job_id).keep_only(kept)
+
+    def unscored(self, job_id: str) -> list[int]:
+        """The versions that have a file and no score."""
+        row = checkpoints.c
+        query = select(row.version).where(row.job_id == job_id, ~row.pruned, ~IS_SCORED).order_by(row.version)
+        with self._database.connect() as db:
+            return list(db.scalars(query))
+
+    def add_score(self, job_id: str, score: Score) -> None:
+        with writing(self._database) as db:
+            store_score(db, job_id, score)
+
+    def scores(self, job_id: str, *, between: tuple[int, int] | None = None) -> list[Score]:
+        row = checkpoints.c
+        query = _SCORES.order_by(row.version)
+        if between:
+            query = query.where(row.version.between(*between))
+        with self._database.connect() as db:
+            return [Score(*values) for values in db.execute(query.where(row.job_id == job_id))]
+
+    def latest_score(self, job_id: str) -> Score | None:
+        row = checkpoints.c
+        query = _SCORES.order_by(row.version.desc()).limit(1)
+        with self._database.connect() as db:
+            found = db.execute(query.where(row.job_id == job_id)).first()
+        return Score(*found) if found else None
+
+    def path(self, job_id: str, version: int) -> Path:
+        query = select(checkpoints).where(checkpoints.c.job_id == job_id, checkpoints.c.version == version)
+        with self._database.connect() as db:
+            if (row := db.execute(query).first()) is None:
+                latest = db.scalar(select(func.max(checkpoints.c.version)).where(checkpoints.c.job_id == job_id))
+                raise NotFoundError(f"The job has committed {latest} rounds, not {version}.")
+        if row.pruned:
+            raise NotFoundError(
+                f"The model of round {version} has been pruned. The latest ones are kept, "
+                f"and the best, and every {KEPT_EVERY}th."
+            )
+        return Checkpoints(self._folder, job_id).verified("model", version, row.model_sha256)
+
+    def best_version(self, job_id: str, job: Job) -> int:
+        if not (scores := self.scores(job_id)):
+            raise InputError(
+                "No round has been evaluated, so none is the best. Give the coordinator --eval-data, "
+                "or set evaluation.where: clients."
+            )
+        return best_of(scores, job).version
+
+
+def store_score(db: Connection, job_id: str, score: Score) -> None:
+    change = update(checkpoints).where(checkpoints.c.job_id == job_id, checkpoints.c.version == score.version)
+    db.execute(change.values(clean_accuracy=score.clean_accuracy, robust_accuracy=score.robust_accuracy, mse=score.mse))
