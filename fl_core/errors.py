@@ -69,6 +69,5 @@ def printable(text: str, limit: int = 400) -> str:
 
 
 def missing_extra(what: str, extra: str) -> InputError:
-    return InputError(
-        f'{what} needs an optional package. In Shieldwall\'s source folder, run: pip install ".[{extra}]"'
-    )
+    command = f'pip install "shieldwall[{extra}]"'
+    return InputError(f"{what} needs an optional package. Where Shieldwall is installed, run: {command}")

@@ -26,7 +26,7 @@ def require_feasible(job: Job, *, clients: int | None = None, parameters: int | 
         *_learner_problems(job),
         *_evaluation_problems(job),
     ]
-    if job.keyholder and find_spec("tenseal") is None:
+    if job.keyholder and not all(map(find_spec, ("tenseal", "zstandard"))):
         problems.append(str(missing_extra("scheme: homomorphic", "homomorphic")))
     if parameters and not problems:
         problems += _noise_problems(job, clients, parameters)

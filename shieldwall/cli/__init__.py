@@ -1,9 +1,11 @@
 """The command line. Commands import what they need when they run, so that `--help` answers at once."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+from fl_core import release
 from fl_core.errors import InputError, ShieldwallError
 from shieldwall.cli import client, data, evaluate, experiments, fleet, job, keyholder, privacy, server, shipping, token
 from shieldwall.cli.output import set_up_output
@@ -29,6 +31,21 @@ app.add_typer(keyholder.app, name="keyholder")
 app.add_typer(job.app, name="job")
 app.add_typer(privacy.app, name="privacy")
 app.add_typer(data.app, name="data")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(release.version())
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the release.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

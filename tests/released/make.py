@@ -1,6 +1,6 @@
-"""Writes what this release stores to tests/released/VERSION.zip: `python -m tests.released.make`.
+"""Writes what this release stores to VERSION.zip here, and its names to VERSION.txt: `python -m tests.released.make`.
 
-Run it once for a release, and never change an earlier release's file. Its keys guard nothing.
+Run it once for a release, and never change an earlier release's files. Its keys guard nothing.
 """
 
 import json
@@ -21,6 +21,7 @@ from fl_server.backup import back_up
 from fl_server.worker import Worker
 from tests.deployed.harness import Federation, Turnstile, eventually
 from tests.support import RECORD_DP, make_job
+from tests.surface import surface
 
 TABLE = {"label": "price", "columns": [{"name": "size", "range": [0, 10]}, {"name": "lift", "values": ["no", "yes"]}]}
 MODELS = {
@@ -78,3 +79,4 @@ if __name__ == "__main__":
         expected = write_federation(Path(name)) | {"models": dict(write_models(Path(name)))}
         (Path(name) / "expected.json").write_text(json.dumps(expected))
         shutil.make_archive(str(Path(__file__).with_name(release.version())), "zip", name)
+    Path(__file__).with_name(f"{release.version()}.txt").write_text("\n".join([*surface(), ""]), "utf-8")

@@ -110,7 +110,7 @@ def test_emnist_balanced_is_picked_out_and_turned_upright(tmp_path):
 def test_a_builtin_name_needs_torchvision_only_until_it_is_downloaded(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setitem(sys.modules, "torchvision", None)
-    with pytest.raises(InputError, match=r"pip install \".\[datasets\]\""):
+    with pytest.raises(InputError, match=r"pip install \"shieldwall\[datasets\]\""):
         read_data("builtin:emnist")
     (raw := tmp_path / "shieldwall" / "emnist" / "EMNIST" / "raw").mkdir(parents=True)
     (raw.parents[1] / "complete").touch()
