@@ -19,8 +19,7 @@ training:
   learning_rate: 0.05
 adversarial:
   radius_scale: 1
-  steps: adaptive
-  max_steps: 5
+  steps: adaptive  # 1 to 5
   step_size: 0.01
   clean_fraction: 0.2
 aggregation:

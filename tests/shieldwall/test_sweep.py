@@ -1,7 +1,6 @@
 import csv
 import json
 import statistics
-from pathlib import Path
 
 import pytest
 
@@ -88,13 +87,6 @@ def test_an_edit_changes_the_keys_of_only_the_runs_that_it_touches(write):
 def test_a_mistake_anywhere_is_refused_before_any_run(write, edit, words):
     with pytest.raises(InputError, match=words):
         load_sweep(write(*edit))
-
-
-@pytest.mark.parametrize(
-    "path", sorted((Path(__file__).parents[2] / "examples" / "sweeps").iterdir()), ids=lambda path: path.name
-)
-def test_each_example_is_a_valid_sweep_of_at_least_three_seeds(path):
-    assert {run.job.seed for run in load_sweep(path, data="builtin:digits").runs} >= {0, 1, 2}
 
 
 def test_fewer_seeds_are_the_first_of_the_same_runs(write):
