@@ -15,7 +15,7 @@ from fl_client.effects import Train
 from fl_client.objectives import GradientTerms, objective_of
 from fl_client.records import Records, shuffled_batches
 from fl_client.regularisers.batch import Batch, Regulariser
-from fl_core.arrays import Floats, Integers
+from fl_core.arrays import Floats, Integers, in_parts
 from fl_core.job import Job
 from fl_core.learning import additions, attacks
 from fl_core.learning.attacks import Attack, Uniform
@@ -66,7 +66,7 @@ class LocalTraining:
             batch = next(batches)
             whole_weight = float(self._weights[batch].sum()) or 1.0
             self.model.zero_grad()
-            for some in np.array_split(batch, -(-len(batch) // self.at_once)):
+            for some in in_parts(batch, self.at_once):
                 inputs, targets, weights = self._augmented(some, rng.random)
                 # The remainder carries over, so that the share holds for batches of any size.
                 owed += len(inputs) * self._clean_fraction
@@ -103,7 +103,12 @@ class LocalTraining:
         if event is None or privacy is None:
             raise ValueError("record-level training without a charge")
         gradient = PrivateGradient(
-            self.model, self.records.input_shape, clip=privacy.clip, most_at_once=self.at_once, objective=objective
+            self.model,
+            self.records.input_shape,
+            clip=privacy.clip,
+            most_at_once=self.at_once,
+            objective=objective,
+            attacked=self.attack is not None,
         )
         # How much the attack draws depends on the batch, so it has a stream of its own.
         uniform = rng.fork().uniform

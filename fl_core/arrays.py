@@ -19,3 +19,8 @@ BLOCK = 1 << 15
 
 def blocks(length: int, size: int = BLOCK) -> Iterator[slice]:
     return (slice(start, min(start + size, length)) for start in range(0, length, size))
+
+
+def in_parts(rows: Integers, most: int) -> list[Integers]:
+    """The fewest of at most that size, and as even as can be."""
+    return np.array_split(rows, -(-len(rows) // most))

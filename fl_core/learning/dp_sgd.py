@@ -32,6 +32,7 @@ class PrivateGradient:
         clip: float,
         most_at_once: int | None = None,
         objective: Objective = task_losses,
+        attacked: bool = True,
     ) -> None:
         self._model, self._clip, self._objective = model, clip, objective
         trainable = (parameter for parameter in model.parameters() if parameter.requires_grad)
@@ -40,7 +41,8 @@ class PrivateGradient:
         }
         wanted = max(1, min(_MAX_RECORDS_AT_ONCE, _VALUES_AT_ONCE // sum(map(len, self._sums.values()))))
         wanted = min(wanted, most_at_once or wanted)
-        self.records_at_once = wanted if _every_slot_rounds_alike(model, (wanted, *input_shape), objective) else 1
+        alike = _every_slot_rounds_alike(model, (wanted, *input_shape), objective, attacked=attacked)
+        self.records_at_once = wanted if alike else 1
 
     def add(self, inputs: Tensor, targets: Tensor, counted: Tensor) -> None:
         """Clips each record's gradient as one vector, not a tensor at a time.
@@ -64,11 +66,12 @@ class PrivateGradient:
             total.zero_()
 
 
-def _every_slot_rounds_alike(model: nn.Module, shape: tuple[int, ...], objective: Objective) -> bool:
+def _every_slot_rounds_alike(model: nn.Module, shape: tuple[int, ...], objective: Objective, *, attacked: bool) -> bool:
     """Whether a record's gradients are the same, to the bit, wherever in a chunk it stands.
 
     At some widths they are not, and sampling one record would move the gradients of those after it.
     The trial uses weights of our own, since the coordinator's could be chosen to pass it.
+    Only an attack takes the input's gradient, which goes back through every frozen layer.
     """
     trial, device, generator = (
         copy.deepcopy(model).eval(),
@@ -87,7 +90,7 @@ def _every_slot_rounds_alike(model: nn.Module, shape: tuple[int, ...], objective
 
     def gradients(shift: int) -> list[Tensor]:
         inputs = records.roll(shift, 0)
-        found = [loss_gradient(trial, inputs, targets)]
+        found = [loss_gradient(trial, inputs, targets)] if attacked else []
         for gradient in record_gradients(trial, inputs, targets, objective).values():
             found += [part for part in (gradient.rows, gradient.factor) if part is not None]
         return [part.roll(-shift, 0) for part in found]

@@ -6,7 +6,7 @@ from torch import nn
 from fl_client.effects import Train
 from fl_client.learner import TorchLearner
 from fl_core.errors import InputError
-from fl_core.learning import flat, models
+from fl_core.learning import dp_sgd, flat, models
 from fl_core.learning.dataset import Dataset
 from fl_core.messages import Plan
 from fl_core.privacy.events import Gaussian
@@ -90,3 +90,14 @@ def test_frozen_values_travel_once_and_never_change():
     assert (head, first.layout.size > 2000, sizes) == (602, True, [first.layout.size, head, head, head])
     changed = first.weights != result.model.weights
     assert (changed[:head].any(), changed[first.layout.moving :].any()) == (True, False)
+
+
+@pytest.mark.parametrize("radius", [None, 0.1])
+def test_the_inputs_gradient_is_tried_for_rounding_whenever_an_attack_takes_it(radius, monkeypatch):
+    monkeypatch.setattr(dp_sgd, "loss_gradient", lambda _, inputs, targets: torch.rand_like(inputs))
+    job, sizes = make_job(privacy=RECORD_DP, adversarial=radius and {"radius": radius}), set()
+    monkeypatch.setattr(dp_sgd.PrivateGradient, "add", lambda gradient, *_: sizes.add(gradient.records_at_once))
+    event = Gaussian(noise_multiplier=1, sample_rate=0.5)
+    task = Train(job, 1, 0, models.initial_weights(job)[1], 0, radius, event, SecureRandom(bytes(32)))
+    TorchLearner(DATA).train(task, lambda: False)
+    assert sizes == {1 if radius else 32}
