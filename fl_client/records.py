@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fl_core.arrays import Integers
+from fl_core.arrays import Integers, in_parts
 from fl_core.learning.dataset import Dataset
 
 
@@ -20,7 +20,7 @@ class Records:
     device: str
 
     def chunks(self, size: int) -> list[Integers]:
-        return np.array_split(np.arange(len(self.labels)), -(-len(self.labels) // size))
+        return in_parts(np.arange(len(self.labels)), size)
 
     def batch(self, rows: Integers) -> tuple[Tensor, Tensor]:
         """Inputs and targets. A record of an unknown class is given class 0."""

@@ -145,8 +145,9 @@ class RoundRecord(BaseModel):
         else:
             summed = [group for group in self.groups if group.survivors]
             screened = sum(group.screened for group in summed)
+            sums = "1 sum" if len(summed) == 1 else f"{len(summed)} sums"
             parts = [
-                f"round {self.round}: {sum(len(group.survivors) for group in summed)} clients in {len(summed)} sums",
+                f"round {self.round}: {sum(len(group.survivors) for group in summed)} clients in {sums}",
                 f"{screened} screened out" if screened else "",
                 f"{self.trimmed} trimmed from each end" if self.trimmed else "",
                 f"{self.upload_bytes / 1000:,.0f} kB up",

@@ -1,39 +1,21 @@
 """`evaluate`: a stored model's metrics, clean and under one named attack."""
 
-import dataclasses
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
-from fl_client.effects import Train
-from fl_client.learner import TorchLearner
-from fl_core.errors import InputError, missing_extra
+from fl_core.errors import InputError
 from fl_core.job import Job
-from fl_core.job_file import load_job
-from fl_core.job_sections import EvaluationAttack, class_names
-from fl_core.learning import attacks, flat, models
-from fl_core.learning.evaluation import Crafter, HeldOut, accuracy, by_gradient, logits_of, mean_squared_error
+from fl_core.job_sections import class_names
+from fl_core.learning import models
+from fl_core.learning.evaluation import HeldOut, accuracy, logits_of, mean_squared_error
 from fl_core.learning.metrics import Metrics, measure
 from fl_core.learning.readers import Sources
-from fl_core.model_file import ModelFile, read_model
-from fl_core.randomness import SecureRandom
+from fl_core.model_file import read_model
 from shieldwall.poisoners import BACKDOOR_CLASS, with_trigger
-
-_SURROGATE_STEPS = 1500
-_AUTOATTACK_STEPS = 100
-
-
-@dataclass(frozen=True)
-class Threat:
-    name: str
-    settings: EvaluationAttack
-    restarts: int = 1
-    surrogate: Path | None = None
-    seed: int = 0
+from shieldwall.threats import Threat, crafter
 
 
 def evaluate(
@@ -67,7 +49,7 @@ def evaluate(
     report |= {"clean_accuracy": clean.accuracy, "clean": clean.model_dump()}
     if threat:
         sample = test.sample(threat.settings.samples)
-        craft, details = _crafter(threat, model, stored, sources, sample)
+        craft, details = crafter(threat, model, stored, sources, sample)
         robust = measure(logits_of(model, sample, craft, threat.restarts), sample.labels, names)
         if threat.name == "auto":
             robust.auc = None  # it leaves alone the records that it cannot turn, so their scores are clean ones
@@ -97,76 +79,6 @@ def backdoor_success_rate(model: nn.Module, test: HeldOut) -> float | None:
         with_trigger(others, np.arange(len(others))), np.full(len(others), BACKDOOR_CLASS), test.input_shape
     )
     return accuracy(logits_of(model, patched), patched.labels)
-
-
-def _crafter(
-    threat: Threat, model: nn.Module, stored: ModelFile, sources: Sources, sample: HeldOut
-) -> tuple[Crafter, dict[str, Any]]:
-    """The attack, and whatever its report says beyond or against the settings."""
-    radius, steps, norm = threat.settings.radius, threat.settings.steps, threat.settings.norm
-    if threat.name == "fgsm":
-        return by_gradient(model, attacks.fgsm(radius, norm)), {"steps": 1}
-    if threat.name == "auto":
-        return _autoattack(threat, model, stored)
-    if threat.name == "pgd":
-        return by_gradient(model, attacks.evaluation_attack(radius, steps, norm), threat.seed), {}
-    surrogate = (
-        _stored_surrogate(threat.surrogate, stored)
-        if threat.surrogate
-        else _trained_surrogate(stored, sources, threat.seed)
-    )
-    details = {"surrogate_accuracy": accuracy(logits_of(surrogate, sample), sample.labels)}
-    # Momentum keeps the attack from fitting the surrogate's quirks, so that more of it carries over.
-    attack = dataclasses.replace(attacks.evaluation_attack(radius, steps, norm), momentum=1.0)
-    return by_gradient(surrogate, attack, threat.seed), details
-
-
-def _stored_surrogate(path: Path, target: ModelFile) -> nn.Module:
-    stored = read_model(path)
-    if (stored.model.input, stored.classes) != (target.model.input, target.classes):
-        raise InputError(f"The surrogate {path} has other inputs or classes than the model.")
-    return models.load(path)
-
-
-def _trained_surrogate(target: ModelFile, sources: Sources, seed: int) -> nn.Module:
-    """What an outsider could build: a small network, trained plainly on data of the same kind."""
-    if sources.test is None:
-        raise InputError(
-            "A transfer attack trains its surrogate on the data's training part. "
-            "Give data with both parts, or --surrogate."
-        )
-    shape = target.model.input
-    spec = {"name": "cnn-small" if len(shape) == 3 and min(shape[1:]) >= 4 else "mlp", "input": shape}
-    training = {"steps": _SURROGATE_STEPS, "batch_size": 64, "learning_rate": 0.02, "momentum": 0.9}
-    job = load_job({"classes": target.classes, "model": spec, "rounds": 1, "seed": seed + 1, "training": training})
-    _, weights = models.initial_weights(job)
-    weights += TorchLearner(sources.train.framed(target.framing)).train(
-        Train(job, 1, 0, weights, seed, None, None, SecureRandom()), lambda: False
-    )
-    surrogate = models.build(job.model, job.class_count)
-    flat.load_weights(surrogate, weights)
-    return surrogate.eval()
-
-
-def _autoattack(threat: Threat, model: nn.Module, stored: ModelFile) -> tuple[Crafter, dict[str, Any]]:
-    try:
-        from pyautoattack import AutoAttack
-    except ImportError:
-        raise missing_extra("--attack auto", "autoattack") from None
-    if len(stored.model.input) != 3:
-        raise InputError("--attack auto needs an image model. Use pgd with --restarts.")
-    frozen, norm = model.requires_grad_(False), threat.settings.norm.capitalize()
-    ensemble = AutoAttack(frozen, eps=threat.settings.radius, norm=norm, seed=threat.seed, version="standard")
-    classes = len(class_names(stored.classes))
-    for targeted in (ensemble.apgd_targeted, ensemble.fab):
-        targeted.n_target_classes = min(targeted.n_target_classes, classes - 1)
-    if classes < 4:  # the targeted loss compares the four highest logits
-        ensemble.attacks_to_run.remove("apgd-t")
-
-    def craft(inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        return ensemble.run_standard_evaluation(inputs, targets)[0]
-
-    return craft, {"steps": _AUTOATTACK_STEPS, "ensemble": ensemble.attacks_to_run}
 
 
 def metrics_of(model: nn.Module, test: HeldOut, job: Job) -> Metrics | None:

@@ -12,7 +12,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 
-from fl_core.arrays import Floats, Integers
+from fl_core.arrays import Floats, Integers, in_parts
 from fl_core.errors import InputError
 from fl_core.learning import additions, sensitive
 from fl_core.learning.evaluation import HeldOut
@@ -22,7 +22,7 @@ _MOST_INVERTED, _STARTS, _STEPS, _STEP_SIZE, _SMOOTHNESS = 100, 5, 100, 0.02, 1.
 
 
 def _batches(count: int) -> list[Integers]:
-    return np.array_split(np.arange(count), -(-count // _AT_ONCE))
+    return in_parts(np.arange(count), _AT_ONCE)
 
 
 def attribute_probe(model: nn.Module, test: HeldOut, classes: int, seed: int) -> dict[str, Any]:

@@ -1,14 +1,12 @@
 """The pages' tables as CSV files."""
 
-import csv
-import io
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 
 from fastapi import APIRouter, Response
 
 from dashboard.context import TheServer
-from dashboard.spreadsheets import as_text
+from dashboard.spreadsheets import csv_file
 from dashboard.views import client_views
 from fl_server.records import RoundRecord
 
@@ -51,16 +49,11 @@ def audit_file(server: TheServer) -> Response:
 
 
 def _file(name: str, rows: Iterable[object], columns: Sequence[str]) -> Response:
-    text = io.StringIO()
-    # Quoted, so that a spreadsheet which splits at semicolons cannot start a cell inside a user's text.
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(columns)
-    writer.writerows([_cell(row, column) for column in columns] for row in rows)
+    content = csv_file([columns, *([_cell(row, column) for column in columns] for row in rows)])
     attachment = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
-    return Response(text.getvalue().encode("utf-8-sig"), media_type="text/csv", headers=attachment)
+    return Response(content, media_type="text/csv", headers=attachment)
 
 
 def _cell(row: object, column: str) -> object:
     value = reduce(lambda part, name: part and getattr(part, name), column.split("."), row)
-    value = " ".join(value) if isinstance(value, list) else value
-    return as_text(value) if isinstance(value, str) else value
+    return " ".join(value) if isinstance(value, list) else value

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fl_client.records import Records
 from fl_client.regularisers.adversary import RECALLED, Adversary
 from fl_client.regularisers.batch import Batch, with_stand_ins
-from fl_core.arrays import Floats, Integers
+from fl_core.arrays import Floats, Integers, in_parts
 from fl_core.job import Job
 from fl_core.job_learners import Pirf
 from fl_core.learning import additions, flat, pirf
@@ -71,7 +71,7 @@ class Factorisation:
             rows = rows[torch.randperm(len(rows))[:RECALLED].numpy()]
             rows = rows[with_stand_ins(records.labels[rows] != UNKNOWN_LABEL)[0]]
             with torch.no_grad():
-                batches = (records.batch(some)[0] for some in np.array_split(rows, -(-len(rows) // at_once)))
+                batches = (records.batch(some)[0] for some in in_parts(rows, at_once))
                 codes = torch.cat([additions.read(model.eval(), own, job.class_count).code for own in batches])
             self._adversary = Adversary(heads.adversary, prior, codes, self._attribute[rows])
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from fl_client.effects import Train
 from fl_client.records import Records
 from fl_client.regularisers.batch import Batch, with_stand_ins
-from fl_core.arrays import Integers
+from fl_core.arrays import Integers, in_parts
 from fl_core.job_learners import Ngpa
 from fl_core.learning import additions, ngpa
 from fl_core.learning.additions import Reading
@@ -48,7 +48,7 @@ class Propagation:
         rows, self._unlabelled = rows[places], unlabelled
         self._labels = torch.from_numpy(records.labels[rows]).to(records.device).clamp(min=0)
         if self._unlabelled and settings.propagation:
-            batches = (records.batch(some)[0] for some in np.array_split(rows, -(-len(rows) // at_once)))
+            batches = (records.batch(some)[0] for some in in_parts(rows, at_once))
             self._bank = torch.cat([self._embedding(self._read(self._teacher, inputs)) for inputs in batches])
             self._bank[self._real :] += _FAR
 

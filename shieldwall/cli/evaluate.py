@@ -55,8 +55,9 @@ def evaluate(
     sources = open_data(data)
 
     from shieldwall import evaluating
+    from shieldwall.threats import Threat
 
-    threat = evaluating.Threat(attack.value, settings, restarts, surrogate, seed) if settings else None
+    threat = Threat(attack.value, settings, restarts, surrogate, seed) if settings else None
     report = evaluating.evaluate(model, sources, threat, backdoor=backdoor, probe=probe, inversion=inversion, seed=seed)
     if as_json:
         print_json(report)

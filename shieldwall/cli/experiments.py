@@ -135,8 +135,7 @@ def sweep(
     grid = load_sweep(sweep_file, data=data, overrides=overrides or [], seeds=seeds)
     summaries = run_sweep(grid, out, workers=workers, ray=ray, say=remark)
     table = Table.of(grid, summaries)
-    # The byte-order mark is how a spreadsheet knows that it is UTF-8.
-    write_atomically(out / "results.csv", as_csv(grid, summaries).encode("utf-8-sig"), private=False)
+    write_atomically(out / "results.csv", as_csv(grid, summaries), private=False)
     write_atomically(out / "report.html", render_sweep_report(grid.name, table).encode(), private=False)
     header, *rows = table.rows()
     print_table(rows, header)

@@ -1,13 +1,11 @@
 """A sweep's results: mean ± standard deviation over the seeds, and a CSV with a row for each run."""
 
-import csv
-import io
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dashboard.spreadsheets import as_text
+from dashboard.spreadsheets import csv_file
 from fl_core.privacy.statement import rounded_up
 from fl_core.protections import attack_words
 from shieldwall.results import first_to_reach
@@ -109,21 +107,11 @@ class Table:
         return [value for value in map(_MEASURES[measure], known) if value is not None]
 
 
-def as_csv(sweep: Sweep, summaries: Sequence[Summary]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow([*map(as_text, sweep.axes), "seed", *_CSV_KEYS, "attack", "poisoners", "quarantined", "run"])
+def as_csv(sweep: Sweep, summaries: Sequence[Summary]) -> bytes:
+    rows: list[list[object]] = [[*sweep.axes, "seed", *_CSV_KEYS, "attack", "poisoners", "quarantined", "run"]]
     for run, summary in zip(sweep.runs, summaries, strict=True):
+        figures = map(_with_target(summary, sweep.target).get, _CSV_KEYS)
         names = (" ".join(summary[key] or ()) for key in ("poisoners", "quarantined"))
         attack = summary["attack"] and attack_words(summary["attack"])
-        writer.writerow(
-            [
-                *map(as_text, run.cell),
-                run.job.seed,
-                *map(_with_target(summary, sweep.target).get, _CSV_KEYS),
-                attack,
-                *names,
-                f"runs/{run.key}",
-            ]
-        )
-    return text.getvalue()
+        rows.append([*run.cell, run.job.seed, *figures, attack, *names, f"runs/{run.key}"])
+    return csv_file(rows)

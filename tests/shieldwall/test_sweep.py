@@ -37,6 +37,7 @@ def test_a_sweep_tabulates_its_simulations_and_resumes(write, job_file, tmp_path
     with (out / "results.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert (code, len(rows), rows[-1]["threat"]) == (0, 8, "'=<b>flip")
+    assert '"\'=<b>flip"' in (out / "results.csv").read_text("utf-8")
     direct = [
         shieldwall.simulate(
             job_file,
