@@ -4,13 +4,16 @@ TORCH ?= torch
 BIN := .venv/bin
 PROTO_OUT ?= .
 
-.PHONY: demo test lint proto check-proto
+.PHONY: demo test test-manual lint proto check-proto
 
 demo: .venv/.product
 	$(BIN)/shieldwall demo
 
 test: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --ignore tests/manual
+
+test-manual: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/manual
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

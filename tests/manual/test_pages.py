@@ -1,0 +1,68 @@
+import json
+import shutil
+
+import onnxruntime
+import pytest
+import yaml
+
+from fl_client.folder import ClientFolder
+from fl_core.model_file import read_model
+from tests.pages import blocks
+from tests.pictures import write_photos
+
+SITES = ("north", "south", "east", "west", "hill", "lake")
+
+
+def test_the_guide_leads_from_photos_to_a_shipped_model(type_in, tmp_path):
+    """The job and the policy are the guide's, but for a network that needs no download."""
+    job, policy = map(yaml.safe_load, blocks("docs/guide.md", "yaml"))
+    job |= {"classes": ["cat", "dog"], "model": {"name": "cnn-small"}, "images": {"resize": 8}}
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+    (tmp_path / "policy.yaml").write_text(yaml.safe_dump(policy | {"models": ["cnn-small"]}))
+    for site in SITES:
+        root = write_photos(tmp_path / "photos" / site, {"red": 100, "blue": 100})
+        (root / "red").rename(root / "cat")
+        (root / "blue").rename(root / "dog")
+
+    printed = type_in(*blocks("docs/guide.md", "sh"))
+
+    assert json.loads((tmp_path / "rehearsal" / "summary.json").read_text())["clean_accuracy"] > 0.9
+    for site in SITES:
+        spent = ClientFolder.open(tmp_path / site).statement()
+        assert ([own.rounds for own in spent.jobs], 4 < spent.epsilon_spent < 8) == ([10, 5], True)
+        assert site in (tmp_path / "privacy.html").read_text("utf-8")
+    assert sum(line.startswith("photos/north/cat/") for line in printed.splitlines()) == 100
+    assert onnxruntime.InferenceSession(tmp_path / "model.onnx").get_outputs()[0].shape[1:] == [2]
+
+
+def test_the_readme_deploys_the_job_that_it_simulates(type_in, grey_images, tmp_path):
+    """With the job's least number of clients, which takes half of the memory."""
+    _, *commands = blocks("README.md", "sh")
+    type_in("".join(commands).replace("--clients 20", "--clients 12").replace("seq 0 19", "seq 0 11"), DATA=grey_images)
+    simulated, deployed = (read_model(tmp_path / "runs" / folder / "model.safetensors") for folder in ("simulated", ""))
+    assert deployed.weights == pytest.approx(simulated.weights, abs=1e-3)
+
+
+def test_a_federation_is_deployed_signed_in_to_and_backed_up(type_in, grey_images, tmp_path):
+    job = {"classes": 10, "model": {"name": "cnn-small", "input": [1, 28, 28]}, "rounds": 1}
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job | {"privacy": {"unit": "record", "epsilon": 4}}))
+    (tmp_path / "policy.yaml").write_text("lifetime_epsilon: 10")
+    shutil.copy(tmp_path / grey_images, tmp_path / "test.npz")
+    pages = [blocks(f"docs/{page}.md", "sh") for page in ("deploying", "dashboard", "operations", "privacy")]
+    replacing, reports = pages.pop()
+
+    printed = type_in(*(block for page in pages for block in page), reports, "mv site old-site\n", replacing)
+
+    assert ("completed" in printed, "swt_" in printed) == (True, True)
+    assert read_model(tmp_path / "model.safetensors").classes == 10
+    assert (tmp_path / "restored" / "server.json").exists()
+    assert ClientFolder.open(tmp_path / "site").statement().epsilon_spent == pytest.approx(4, abs=0.05)
+
+
+def test_an_experiment_is_simulated_and_evaluated(type_in, grey_images):
+    assert "PGD-20 with 5 restarts" in type_in(*blocks("docs/experiments.md", "sh"), DATA=grey_images)
+
+
+def test_the_python_example_learns(type_in, tmp_path):
+    (tmp_path / "example.py").write_text("".join(blocks("docs/api.md", "python")), "utf-8")
+    assert float(type_in("python example.py")) > 0.8
