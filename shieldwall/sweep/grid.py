@@ -83,11 +83,11 @@ def load_sweep(
     if math.prod(map(len, axes)) * len(chosen) > MAX_RUNS:
         raise InputError(f"{path} makes over {MAX_RUNS:,} runs. Split it.")
     job = read_job_file(path.parent / file.job) if isinstance(file.job, str) else file.job
-    base = [*file.set.items(), *map(documents.parse_override, overrides)]
-    base += [("data", data if is_builtin(data) else str(Path(data).absolute()))] if data else []
-    varied = {key.lower() for axis in axes for _, own in axis for key in own}
-    given = [documents.parse_override(override)[0] for override in overrides] + ["data"] * bool(data)
-    if clash := next((key for key in given if key.lower() in varied), None):
+    given = [*map(documents.parse_override, overrides)]
+    given += [("data", data if is_builtin(data) else str(Path(data).absolute()))] if data else []
+    base = [*file.set.items(), *given]
+    varied = {(key.lower(), _is_of_job(key, value)) for axis in axes for _, own in axis for key, value in own.items()}
+    if clash := next((key for key, value in given if (key.lower(), _is_of_job(key, value)) in varied), None):
         raise InputError(f"{path} varies {clash} in its grid, so the command line cannot set it.")
     runs = []
     for choices in itertools.product(*axes):

@@ -108,3 +108,11 @@ def test_a_runs_recall_f1_and_auc_are_those_of_evaluate(write, tmp_path, capsys)
 def test_clients_may_be_the_jobs_section_as_well_as_the_count(write):
     run = load_sweep(write("none: {}", "none: {clients: {minimum: 2}}")).runs[0]
     assert (run.scenario.clients, run.job.clients.minimum) == (3, 2)
+
+
+def test_the_count_of_clients_may_be_set_where_the_grid_varies_only_the_section(write):
+    path = write("none: {}", "none: {clients: {minimum: 2}}")
+    run = load_sweep(path, overrides=["clients=5"]).runs[0]
+    assert (run.scenario.clients, run.job.clients.minimum) == (5, 2)
+    with pytest.raises(InputError, match="varies clients"):
+        load_sweep(path, overrides=["clients={minimum: 3}"])
