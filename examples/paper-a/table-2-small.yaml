@@ -3,10 +3,10 @@
 name: Paper A, Table 2. Five methods, scaled down
 job:
   classes: 10
-  model: {name: cnn-small, input: [1, 28, 28], hidden: 128}
-  rounds: 80
-  training: {steps: 20, batch_size: 20, learning_rate: 0.08, momentum: 0.5, weight_decay: 0.0005, schedule: cosine}
-  adversarial: {radius_scale: 0.3, steps: 3, clean_fraction: 0.5}
+  model: {name: cnn-small, input: [1, 28, 28], hidden: 128, activation: relu}
+  rounds: 100
+  training: {steps: 20, batch_size: 20, learning_rate: 0.03, momentum: 0.5, weight_decay: 0.0005, schedule: cosine}
+  adversarial: {radius_scale: 0.33, steps: 2, clean_fraction: 0.5}
   aggregation: {rule: trimmed_mean, trim_fraction: 0.05, screen: null, server_optimizer: momentum, server_momentum: 0.8}
   evaluation: {attack: {radius: 0.1, steps: 20, samples: 10000}}
 set:
