@@ -98,6 +98,11 @@ def rounded_up(epsilon: float | None) -> str:
     return "unbounded" if epsilon is None or math.isinf(epsilon) else f"{math.ceil(epsilon * 100) / 100:.2f}"
 
 
+def rounded_down(epsilon: float) -> str:
+    """For what is left of a cap, which must not be overstated."""
+    return f"{math.floor(epsilon * 100) / 100:.2f}"
+
+
 def _job_spending(charges: list[Charge], delta: float) -> JobSpending:
     first, updates = charges[0], [charge for charge in charges if not charge.is_evaluation]
     return JobSpending(

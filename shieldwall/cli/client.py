@@ -121,7 +121,7 @@ def check(
 def budget(client_dir: ClientDir, as_json: Json = False) -> None:
     """Show what this site has spent, from its own ledger."""
     from fl_client.folder import ClientFolder
-    from fl_core.privacy.statement import caveats, rounded_up
+    from fl_core.privacy.statement import caveats, rounded_down, rounded_up
     from fl_core.protections import UNIT_WORDS
 
     own = ClientFolder.open(client_dir).statement()
@@ -130,8 +130,8 @@ def budget(client_dir: ClientDir, as_json: Json = False) -> None:
         return
     cap = (
         "none"
-        if own.lifetime_epsilon is None
-        else f"{own.lifetime_epsilon:g}, of which {own.epsilon_remaining:.3g} remains"
+        if own.epsilon_remaining is None
+        else f"{own.lifetime_epsilon:g}, of which {rounded_down(own.epsilon_remaining)} remains"
     )
     rows = [
         ("Spent", f"ε = {rounded_up(own.epsilon_spent)} at δ = {own.delta:g}, {UNIT_WORDS[own.unit]}"),

@@ -56,6 +56,8 @@ def test_from_data_split_to_a_model_and_a_privacy_report(stopped, tmp_path, caps
 
     budget = json.loads(ok("client", "budget", "--client-dir", tmp_path / "site-0", "--json"))
     assert (budget["epsilon_spent"], budget["epsilon_remaining"]) == pytest.approx((7.99, 2.01), abs=0.01)
+    told = ok("client", "budget", "--client-dir", tmp_path / "site-0")
+    assert 0 <= budget["epsilon_remaining"] - float(told.split("of which ")[1].split()[0]) < 0.01
     monkeypatch.setenv("SHIELDWALL_TOKEN", stopped.folder.operator_token())
     ok("privacy", "report", "--url", f"http://{stopped.folder.settings.http}", "--out", tmp_path / "privacy.html")
     page = (tmp_path / "privacy.html").read_text()

@@ -1,7 +1,7 @@
 import pytest
 
 from fl_core.privacy import accountant
-from fl_core.privacy.statement import rounded_up, statement
+from fl_core.privacy.statement import rounded_down, rounded_up, statement
 from tests.support import RECORD_DP, make_clients, make_job, run
 
 
@@ -37,3 +37,7 @@ def test_a_job_without_dp_marks_the_ledger_unbounded_for_good():
 
 def test_epsilon_is_rounded_up_for_people():
     assert [rounded_up(value) for value in (0, 1e-7, 7.991, None)] == ["0.00", "0.01", "8.00", "unbounded"]
+
+
+def test_what_remains_is_rounded_down():
+    assert [rounded_down(value) for value in (0, 0.009, 4.508, 10)] == ["0.00", "0.00", "4.50", "10.00"]
