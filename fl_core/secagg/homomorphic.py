@@ -73,7 +73,10 @@ class PublicKey:
         except (ValueError, RuntimeError, TypeError, ProtocolError):
             usable = False
         if not usable:
-            raise ProtocolError(Reason.BAD_MESSAGE, "the key holder's key is malformed, or is not only a public one")
+            raise ProtocolError(
+                Reason.BAD_MESSAGE,
+                "the key holder's key is from another version of TenSEAL, is malformed, or is not only a public one",
+            )
 
     def encrypt(self, values: RingElements) -> bytes:
         return _joined(self._encrypted(values))
