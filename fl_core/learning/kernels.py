@@ -17,10 +17,19 @@ def gains_from_channels_last(model: nn.Module) -> bool:
 
 def channels_last(model: nn.Module) -> None:
     """Saves a reordering at each convolution. Only for a model that never calls `view` on its maps."""
-    for layer in model.modules():
-        if isinstance(layer, nn.Conv2d) and layer.weight.is_cpu:
+    convolutions = [layer for layer in model.modules() if isinstance(layer, nn.Conv2d)]
+    norms = [layer for layer in model.modules() if isinstance(layer, nn.GroupNorm)]
+    # In this layout, torch 2.6 crashes on a GroupNorm that trains while its input needs no gradient.
+    if any(map(_trains, norms)) and not all(map(_trains, convolutions)):
+        return
+    for layer in convolutions:
+        if layer.weight.is_cpu:
             # Through `data`, so that the parameter stays the same object.
             layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+
+
+def _trains(layer: nn.Module) -> bool:
+    return any(parameter.requires_grad for parameter in layer.parameters())
 
 
 class _GreyConvolution(torch.autograd.Function):

@@ -36,6 +36,7 @@ def test_channels_last_changes_neither_the_weights_nor_the_gradients(name, froze
     plain, inputs = models.build(Model(name=name, input=(3, 8, 8), activation="tanh"), 3), torch.rand(4, 3, 8, 8)
     plain[1].requires_grad_(not frozen)
     kernels.channels_last(quick := copy.deepcopy(plain))
+    assert quick[1].weight.is_contiguous(memory_format=torch.channels_last) != frozen
     assert (flat.weights_of(quick) == flat.weights_of(plain)).all()
     for model in (plain, quick):
         model(inputs).square().mean().backward()
