@@ -14,8 +14,8 @@ from statistics import median
 
 import numpy as np
 
-from fl_core.job_file import load_job
-from fl_core.messages import Message, Upload
+from fl_core.job.files import load_job
+from fl_core.wire.messages import Message, Upload
 from fl_server.aggregation import trimmed_mean
 from fl_server.effects import CloseRound
 from shieldwall.simulation.network import Network

@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from fl_core.randomness import SecureRandom
+from fl_core.base.randomness import SecureRandom
 from tests.fl_client.audit import audit_clients, audit_records
 
 

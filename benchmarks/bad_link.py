@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from fl_core.job_file import load_job
+from fl_core.job.files import load_job
 from tests.deployed.harness import Federation
 
 JOB = {

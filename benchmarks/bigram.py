@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from fl_core.learning.readers import read_data
+from fl_core.data.readers import read_data
 
 
 def main(data: str) -> None:

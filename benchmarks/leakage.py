@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fl_core.learning import models
+from fl_core.data.readers import read_data
 from fl_core.learning.evaluation import HeldOut
-from fl_core.learning.readers import read_data
+from fl_core.learning.models import factory
 from shieldwall import leakage
 
 
@@ -17,7 +17,7 @@ def main(folder: Path, source: str) -> None:
     data, found = read_data(source).test, defaultdict(list)
     test, classes = HeldOut(data, data.y, data.x.shape[1:]), len(set(data.y))
     for run in csv.DictReader((folder / "results.csv").read_text("utf-8-sig").splitlines()):
-        model, seed = models.load(folder / run["run"] / "model.safetensors"), int(run["seed"])
+        model, seed = factory.load(folder / run["run"] / "model.safetensors"), int(run["seed"])
         probe, inversion = (
             leakage.attribute_probe(model, test, classes, seed),
             leakage.model_inversion(model, test, seed),

@@ -20,12 +20,12 @@ from fl_client.folder import ClientFolder
 from fl_client.participant import Participant
 from fl_client.policy import Policy
 from fl_client.turn import Site
-from fl_core import identity
-from fl_core.messages import PROTOCOL, Heartbeat, Hello
-from fl_core.randomness import SecureRandom
+from fl_core.base import identity
+from fl_core.base.randomness import SecureRandom
 from fl_core.wire.conversation import Conversation
 from fl_core.wire.federation_pb2 import ClientFrame
 from fl_core.wire.federation_pb2_grpc import FederationStub
+from fl_core.wire.messages import PROTOCOL, Heartbeat, Hello
 from fl_core.wire.settings import CLIENT_OPTIONS, HEARTBEAT_SECONDS
 from tests.support import FixedLearner
 

@@ -3,20 +3,21 @@
 import sys
 from pathlib import Path
 
-from fl_core.job_sections import Norm
-from fl_core.learning import attacks, models
+from fl_core.data.readers import read_data
+from fl_core.job.sections import Norm
+from fl_core.learning.attacks import evasion
 from fl_core.learning.evaluation import HeldOut, accuracy, by_gradient, logits_of
-from fl_core.learning.readers import read_data
+from fl_core.learning.models import factory
 from tests.fl_core.learning.oracle import art_pgd
 
 RADII: dict[Norm, float] = {"linf": 0.1, "l2": 1.5, "l1": 15}
 
 
 def main(path: str, source: str) -> None:
-    model, data = models.load(Path(path)), read_data(source).test
+    model, data = factory.load(Path(path)), read_data(source).test
     test = HeldOut(data, data.y, data.x.shape[1:]).sample(1000)
     for norm, radius in RADII.items():
-        attack = attacks.evaluation_attack(radius, 20, norm)
+        attack = evasion.evaluation_attack(radius, 20, norm)
         crafters = (by_gradient(model, attack), art_pgd(model, attack, int(data.y.max()) + 1))
         ours, theirs = (accuracy(logits_of(model, test, craft), test.labels) for craft in crafters)
         print(f"{norm} radius {radius}: ours leaves {ours:.1%}, and ART's {theirs:.1%}")

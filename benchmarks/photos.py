@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 from PIL import Image
 
-from fl_core.job_file import load_job
-from fl_core.learning.images.decoding import UnreadableImageError, open_picture
+from fl_core.data.images.decoding import UnreadableImageError, open_picture
+from fl_core.job.files import load_job
 from tests.deployed.harness import Federation
 from tests.pictures import COLOURS, photo
 

@@ -10,10 +10,11 @@ import numpy as np
 from PIL import Image
 
 import shieldwall
-from fl_core.job_file import load_job
-from fl_core.learning import evaluation, models
-from fl_core.learning.dataset import Dataset
-from fl_core.learning.readers import read_data
+from fl_core.data.dataset import Dataset
+from fl_core.data.readers import read_data
+from fl_core.job.files import load_job
+from fl_core.learning import evaluation
+from fl_core.learning.models import factory
 from tests.deployed.harness import ROOT, Federation
 
 JOB = ROOT / "examples" / "photos.yaml"
@@ -57,7 +58,7 @@ def main(source: str, out: Path) -> None:
     folders = deal(parts.train, out)
     write_photos(out / "pooled", parts.test, np.arange(len(parts.test)))
     pooled = evaluation.HeldOut.of_job(read_data(out / "pooled", job.framing).train, job)
-    print(f"together: {evaluation.scores_of(models.load(together(folders, out)), pooled, job)[0]:.1%}", flush=True)
+    print(f"together: {evaluation.scores_of(factory.load(together(folders, out)), pooled, job)[0]:.1%}", flush=True)
     for folder in folders:
         summary = shieldwall.simulate(JOB, data=[folder], test_data=out / "pooled", overrides=ALONE)
         print(f"{folder.name} alone: {summary['clean_accuracy']:.1%}", flush=True)

@@ -18,25 +18,25 @@ from torch import nn
 
 from fl_client.effects import Train
 from fl_client.learner import TorchLearner
-from fl_core.job_file import load_job
-from fl_core.learning import flat, models
-from fl_core.learning.dataset import Dataset
+from fl_core.base.randomness import SecureRandom
+from fl_core.data.dataset import Dataset
+from fl_core.data.readers import read_data
+from fl_core.job.files import load_job
 from fl_core.learning.evaluation import HeldOut, scores_of
-from fl_core.learning.readers import read_data
+from fl_core.learning.models import factory, flat
 from fl_core.privacy.events import Gaussian
-from fl_core.randomness import SecureRandom
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def ours(task: Train, data: Dataset) -> nn.Module:
     weights = task.weights + TorchLearner(data).train(task, lambda: False)
-    return models.finished(models.build(task.job.model, task.job.class_count), weights, None)
+    return factory.finished(factory.build(task.job.model, task.job.class_count), weights, None)
 
 
 def theirs(task: Train, data: Dataset) -> nn.Module:
     job, private, steps = task.job, task.dp_sgd, task.job.adversarial.steps
-    flat.load_weights(model := models.build(job.model, job.class_count), task.weights)
+    flat.load_weights(model := factory.build(job.model, job.class_count), task.weights)
     x, y = torch.from_numpy(data.pixels(np.arange(len(data)))), torch.from_numpy(data.labels_of_job(job))
     optimizer = torch.optim.SGD(model.parameters(), job.training.learning_rate, job.training.momentum)
     attack, size = torchattacks.PGD(model, task.radius, 1.5 * task.radius / steps, steps), job.training.batch_size
@@ -61,7 +61,7 @@ def theirs(task: Train, data: Dataset) -> nn.Module:
         optimizer.zero_grad()
         nn.functional.cross_entropy(trained.train()(inputs), targets).backward()
         optimizer.step()
-    flat.load_weights(plain := models.build(job.model, job.class_count), flat.weights_of(model))
+    flat.load_weights(plain := factory.build(job.model, job.class_count), flat.weights_of(model))
     return plain.eval()
 
 
@@ -78,7 +78,7 @@ def main(source: str, kind: str, name: str, records: int) -> None:
         job = load_job(file, [*changes, f"seed={seed}"])
         rate, steps = job.training.batch_size / records, job.training.steps_for(records)
         event = Gaussian(noise_multiplier=1, sample_rate=rate, steps=steps) if job.privacy else None
-        task = Train(job, 1, 0, models.initial_weights(job)[1], seed, radius, event, SecureRandom())
+        task = Train(job, 1, 0, factory.initial_weights(job)[1], seed, radius, event, SecureRandom())
         for side, results in found.items():
             began = time.process_time()
             model = side(task, data)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fl_core.learning.dataset import Dataset
-from fl_core.learning.readers import read_data
+from fl_core.data.dataset import Dataset
+from fl_core.data.readers import read_data
 
 _WINDOW = 80
 

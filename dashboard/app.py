@@ -15,9 +15,9 @@ from dashboard.logins import Logins
 from dashboard.metrics import Metrics
 from dashboard.schemas import Problem
 from dashboard.site.rendering import render
-from fl_core.addresses import split_address
-from fl_core.errors import ConflictError, InputError, NotFoundError, ShieldwallError, printable
-from fl_core.job import Job
+from fl_core.base.addresses import split_address
+from fl_core.base.errors import ConflictError, InputError, NotFoundError, ShieldwallError, printable
+from fl_core.job.schema import Job
 from fl_server.server import Server
 
 _STATUS = {NotFoundError: 404, ConflictError: 409, InputError: 422, ShieldwallError: 500}

@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.requests import ClientDisconnect
 
 from dashboard.logins import Login, Logins
-from fl_core.documents import MAX_DOCUMENT_BYTES
+from fl_core.base.documents import MAX_DOCUMENT_BYTES
 from fl_server.allowance import Allowance
 from fl_server.store import uploads
 from fl_server.store.tokens import Token, Tokens

@@ -7,9 +7,9 @@ from datetime import datetime, timezone
 from markdown_it import MarkdownIt
 
 from dashboard.pages import templates
-from fl_core.errors import printable
+from fl_core.base.errors import printable
 from fl_core.privacy.statement import Statement, caveats, rounded_up
-from fl_core.protections import UNIT_WORDS
+from fl_core.review.protections import UNIT_WORDS
 
 
 def as_markdown(statements: Sequence[Statement], *, from_site: bool, now: float) -> str:

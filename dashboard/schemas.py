@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fl_core.errors import Reason
-from fl_core.job_sections import EvaluationAttack
-from fl_server.assessment import Assessment
+from fl_core.base.errors import Reason
+from fl_core.job.sections import EvaluationAttack
+from fl_core.review.assessment import Assessment
 from fl_server.records import JobStatus, Phase
 from fl_server.store.history import Attendance
 from fl_server.store.tokens import Role

@@ -13,9 +13,9 @@ import uvicorn
 
 from dashboard.app import create_app
 from dashboard.tls import certificate_files, keep_renewing
-from fl_core.addresses import split_address
-from fl_core.errors import InputError
-from fl_core.files import locked
+from fl_core.base.addresses import split_address
+from fl_core.base.errors import InputError
+from fl_core.base.files import locked
 from fl_server.folder import ServerFolder
 from fl_server.server import running
 from fl_server.worker import Worker

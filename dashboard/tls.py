@@ -9,10 +9,10 @@ import time
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from fl_core import identity
-from fl_core.addresses import split_address
-from fl_core.errors import InputError, ShieldwallError
-from fl_core.files import write_atomically
+from fl_core.base import identity
+from fl_core.base.addresses import split_address
+from fl_core.base.errors import InputError, ShieldwallError
+from fl_core.base.files import write_atomically
 from fl_server.folder import ServerFolder
 
 log = logging.getLogger(__name__)

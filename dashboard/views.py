@@ -4,8 +4,8 @@ import json
 import time
 
 from dashboard.schemas import ClientView, JobView
-from fl_core.identity import fingerprint
-from fl_core.messages import Heartbeat
+from fl_core.base.identity import fingerprint
+from fl_core.wire.messages import Heartbeat
 from fl_server.records import ENDED
 from fl_server.server import Server
 from fl_server.store.history import Attendance

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fl_core.arrays import Floats
-from fl_core.job_sections import Training
+from fl_core.base.arrays import Floats
+from fl_core.job.sections import Training
 
 
 def normalised(update: Floats, training: Training, records: int) -> Floats:

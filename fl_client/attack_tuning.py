@@ -11,18 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fl_core.arrays import Integers
-from fl_core.job import Job
-from fl_core.job_sections import Adversarial
-from fl_core.learning import attacks
-from fl_core.learning.attacks import Attack
+from fl_core.base.arrays import Integers
+from fl_core.job.schema import Job
+from fl_core.job.sections import Adversarial
+from fl_core.learning.attacks import evasion
+from fl_core.learning.attacks.evasion import Attack
 
 # Training is planned to take this share of the deadline. The rest is for the download, and for error.
 _DEADLINE_SHARE = 0.5
 # A training step, in passes of an attack.
 _PLAIN_STEP_PASSES, _PRIVATE_STEP_PASSES = 1.5, 4.0
 _HOLDING_UP, _DROPPED = 0.02, 0.05
-_REACHES = (attacks.AUTO_REACH, 1.0, 2.5)
+_REACHES = (evasion.AUTO_REACH, 1.0, 2.5)
 _MOST_HELD_OUT = 256
 
 Batch = tuple[Tensor, Tensor]
@@ -54,8 +54,8 @@ class AttackTuner:
             wanted = self._steps_by_accuracy(model, validation) if validation else self.adversarial.max_steps
             steps = self._wanted_steps = min(wanted, self._steps_affordable(model, radius, records, at_once or 64))
         if self.adversarial.step_size != "adaptive" or validation is None:
-            return attacks.training_attack(self.adversarial, radius, steps)
-        candidates = [attacks.training_attack(self.adversarial, radius, steps, reach) for reach in _REACHES]
+            return evasion.training_attack(self.adversarial, radius, steps)
+        candidates = [evasion.training_attack(self.adversarial, radius, steps, reach) for reach in _REACHES]
         return max(candidates, key=lambda attack: _loss_under(model, attack, validation))
 
     def _steps_by_accuracy(self, model: nn.Module, validation: Batch) -> int:
@@ -75,7 +75,7 @@ class AttackTuner:
         targets, seconds = torch.zeros(len(inputs), dtype=torch.long, device=device), []
         for _ in range(3):
             started = self.clock()
-            attacks.pgd(model, inputs, targets, attacks.fgsm(radius, self.adversarial.norm), np.zeros).cpu()
+            evasion.pgd(model, inputs, targets, evasion.fgsm(radius, self.adversarial.norm), np.zeros).cpu()
             seconds.append(self.clock() - started)
         one_pass = float(np.median(seconds)) / len(inputs) * batch * training.steps_for(records)
         passes = _DEADLINE_SHARE * self.job.clients.deadline_seconds / max(one_pass, 1e-9)
@@ -84,6 +84,6 @@ class AttackTuner:
 
 
 def _loss_under(model: nn.Module, attack: Attack, validation: Batch) -> float:
-    crafted = attacks.pgd(model, *validation, attack, np.random.default_rng(0).random)
+    crafted = evasion.pgd(model, *validation, attack, np.random.default_rng(0).random)
     with torch.no_grad():
         return float(nn.functional.cross_entropy(model(crafted), validation[1]))

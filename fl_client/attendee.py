@@ -11,8 +11,8 @@ import grpc
 from fl_client.channel import explain
 from fl_client.connection import Connection, Line
 from fl_client.folder import ClientFolder
-from fl_core.errors import ProtocolError, ShieldwallError
-from fl_core.messages import Heartbeat, Hello, Renewal, Welcome
+from fl_core.base.errors import ProtocolError, ShieldwallError
+from fl_core.wire.messages import Heartbeat, Hello, Renewal, Welcome
 
 log = logging.getLogger(__name__)
 

@@ -12,13 +12,13 @@ from typing import Literal
 from fl_client import contrast
 from fl_client.effects import Profile
 from fl_client.policy import MEANINGFUL_EPSILON, Policy
-from fl_core import tally
-from fl_core.errors import InputError, ProtocolError, Reason
-from fl_core.job import Job
+from fl_core.base.errors import InputError, ProtocolError, Reason
+from fl_core.base.randomness import SecureRandom
+from fl_core.job.schema import Job
 from fl_core.privacy.calibration import NoisePlan, calibrate
 from fl_core.privacy.charges import Charge, spent
 from fl_core.privacy.events import Event, Gaussian
-from fl_core.randomness import SecureRandom
+from fl_core.vectors import tally
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ import grpc
 
 from fl_client.channel import channel_of
 from fl_client.folder import ClientFolder
-from fl_core.errors import ProtocolError, Reason, ShieldwallError
-from fl_core.messages import Goodbye, Heartbeat, Hello, Message, Welcome
+from fl_core.base.errors import ProtocolError, Reason, ShieldwallError
 from fl_core.wire import settings, versions
 from fl_core.wire.conversation import Conversation, read_aside
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.federation_pb2_grpc import FederationStub
+from fl_core.wire.messages import Goodbye, Heartbeat, Hello, Message, Welcome
 
 # The largest model that a job may name, and its two bitmaps.
 _MAX_DOWNLOAD_BYTES = 4_250_000_000

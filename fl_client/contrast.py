@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from fl_core.arrays import Floats
-from fl_core.job_sections import Adversarial
+from fl_core.base.arrays import Floats
+from fl_core.base.randomness import SecureRandom
+from fl_core.job.sections import Adversarial
 from fl_core.privacy.events import Gaussian
-from fl_core.randomness import SecureRandom
 
 # Each of a record's two moments is at most a half in size.
 SENSITIVITY = math.sqrt(0.5)

@@ -9,12 +9,12 @@ import numpy as np
 from fl_client import algorithms, encoding
 from fl_client.budget import Quote
 from fl_client.effects import Effect, Result, StoreModel, Task, Train
-from fl_core import tally
-from fl_core.arrays import Floats, Integers
-from fl_core.codec import Codec, quantise
-from fl_core.errors import ProtocolError, Reason
+from fl_core.base.arrays import Floats, Integers
+from fl_core.base.errors import ProtocolError, Reason
+from fl_core.base.randomness import SecureRandom
 from fl_core.privacy import client_level
-from fl_core.randomness import SecureRandom
+from fl_core.vectors import tally
+from fl_core.vectors.codec import Codec, quantise
 
 
 @dataclass

@@ -28,11 +28,11 @@ from fl_client.policy import Policy
 from fl_client.preparer import Preparer
 from fl_client.telemetry import Sensors, Thermostat
 from fl_client.turn import Site
-from fl_core import release
-from fl_core.errors import ShieldwallError, printable
-from fl_core.job import Job
-from fl_core.messages import PROTOCOL, Answer, Heartbeat, Hello, LedgerCopy, Message, Offer, Refusal, Welcome
-from fl_core.randomness import SecureRandom
+from fl_core.base import release
+from fl_core.base.errors import ShieldwallError, printable
+from fl_core.base.randomness import SecureRandom
+from fl_core.job.schema import Job
+from fl_core.wire.messages import PROTOCOL, Answer, Heartbeat, Hello, LedgerCopy, Message, Offer, Refusal, Welcome
 from fl_core.wire.settings import LEDGER_ENTRIES_PER_MESSAGE
 
 log = logging.getLogger(__name__)

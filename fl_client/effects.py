@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol, cast
 
-from fl_core.arrays import Floats, Integers
-from fl_core.job import Job
-from fl_core.messages import Message
+from fl_core.base.arrays import Floats, Integers
+from fl_core.base.randomness import SecureRandom
+from fl_core.job.schema import Job
 from fl_core.privacy.charges import Charge
 from fl_core.privacy.events import Gaussian
-from fl_core.randomness import SecureRandom
+from fl_core.wire.messages import Message
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Learner(Protocol):
         """
 
     def score(self, task: Score, stopped: Callable[[], bool]) -> Integers:
-        """A tally, as `fl_core.tally` lays it out."""
+        """A tally, as `fl_core.vectors.tally` lays it out."""
 
 
 Result = Floats | Integers

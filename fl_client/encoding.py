@@ -5,14 +5,14 @@ import math
 
 import numpy as np
 
-from fl_core import codec as grid
-from fl_core.arrays import Floats, Integers
-from fl_core.codec import STEP_RANGE, Codec
-from fl_core.errors import ProtocolError, Reason
-from fl_core.job import Job
-from fl_core.job_sections import COARSE_BITS
-from fl_core.messages import Plan
+from fl_core.base.arrays import Floats, Integers
+from fl_core.base.errors import ProtocolError, Reason
+from fl_core.job.schema import Job
+from fl_core.job.sections import COARSE_BITS
 from fl_core.privacy import client_level
+from fl_core.vectors import codec as grid
+from fl_core.vectors.codec import STEP_RANGE, Codec
+from fl_core.wire.messages import Plan
 
 
 def read_codec(plan: Plan, job: Job, parameters: int, statistics: int = 0) -> Codec:

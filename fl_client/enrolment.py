@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from fl_client.channel import explain, open_channel
 from fl_client.folder import KEY_FILE, MEMBERSHIP_FILE, ClientFolder, Membership
 from fl_client.ledger import FILE_NAME, Ledger
-from fl_core import identity
-from fl_core.errors import InputError, ShieldwallError
-from fl_core.files import locked, make_private_folder, write_atomically
-from fl_core.invitation import Invitation
+from fl_core.base import identity
+from fl_core.base.errors import InputError, ShieldwallError
+from fl_core.base.files import locked, make_private_folder, write_atomically
+from fl_core.base.invitation import Invitation
 from fl_core.privacy.charges import Charge, unknown_spending
 from fl_core.wire.federation_pb2 import EnrolReply, EnrolRequest
 from fl_core.wire.federation_pb2_grpc import FederationStub

@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import BaseModel, ValidationError
 
 from fl_client import ledger
-from fl_core import identity
-from fl_core.errors import InputError, ShieldwallError
-from fl_core.files import write_atomically
+from fl_core.base import identity
+from fl_core.base.errors import InputError, ShieldwallError
+from fl_core.base.files import write_atomically
 from fl_core.privacy.statement import Statement, statement
 
 KEY_FILE, MEMBERSHIP_FILE = "client.key", "client.json"

@@ -9,8 +9,8 @@ import safetensors.numpy
 
 from fl_client.contributions import HeldModel
 from fl_client.effects import StoreModel
-from fl_core.errors import ShieldwallError
-from fl_core.files import make_private_folder, write_atomically
+from fl_core.base.errors import ShieldwallError
+from fl_core.base.files import make_private_folder, write_atomically
 
 log = logging.getLogger(__name__)
 

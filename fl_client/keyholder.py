@@ -4,16 +4,17 @@ Its keys last only as long as its process. So what it has opened need not be sto
 nothing earlier can be opened at all.
 """
 
-from fl_core import identity, packing, tally
-from fl_core.arrays import RingElements
-from fl_core.errors import InputError, ProtocolError, Reason
-from fl_core.job_file import job_from_json
-from fl_core.job_sections import MAX_GROUP, MIN_GROUP
-from fl_core.messages import Answer, Decrypted, DecryptRequest, HolderKey, Message, Offer
-from fl_core.randomness import SecureRandom
+from fl_core.base import identity
+from fl_core.base.arrays import RingElements
+from fl_core.base.errors import InputError, ProtocolError, Reason
+from fl_core.base.randomness import SecureRandom
+from fl_core.job.files import job_from_json
+from fl_core.job.sections import MAX_GROUP, MIN_GROUP
 from fl_core.secagg import masks, vouchers
 from fl_core.secagg.group import Group
 from fl_core.secagg.homomorphic import SecretKey
+from fl_core.vectors import packing, tally
+from fl_core.wire.messages import Answer, Decrypted, DecryptRequest, HolderKey, Message, Offer
 
 
 class KeyHolder:

@@ -7,9 +7,9 @@ from fl_client.attendee import Attendee
 from fl_client.folder import ClientFolder
 from fl_client.keyholder import KeyHolder
 from fl_client.policy import Policy
-from fl_core import release
-from fl_core.errors import printable
-from fl_core.messages import PROTOCOL, Decrypted, Hello, Message, Welcome
+from fl_core.base import release
+from fl_core.base.errors import printable
+from fl_core.wire.messages import PROTOCOL, Decrypted, Hello, Message, Welcome
 
 log = logging.getLogger(__name__)
 

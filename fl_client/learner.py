@@ -19,17 +19,19 @@ from fl_client.regularisers.factorisation import Factorisation
 from fl_client.regularisers.propagation import Propagation
 from fl_client.scoring import tally_of
 from fl_client.training import LocalTraining
-from fl_core import batch_statistics
-from fl_core.arrays import Floats, Integers
-from fl_core.errors import InputError
-from fl_core.job import Job
-from fl_core.learning import flat, kernels, models, sensitive
-from fl_core.learning.architectures import BUILT_IN
-from fl_core.learning.attacks import Attack
-from fl_core.learning.dataset import UNKNOWN_LABEL, Dataset
+from fl_core.base.arrays import Floats, Integers
+from fl_core.base.errors import InputError
+from fl_core.data import sensitive
+from fl_core.data.dataset import UNKNOWN_LABEL, Dataset
+from fl_core.data.readers import Source
+from fl_core.data.tables.sheets import Sheet
+from fl_core.job.schema import Job
+from fl_core.learning import kernels
+from fl_core.learning.attacks.evasion import Attack
 from fl_core.learning.devices import suitable_threads
-from fl_core.learning.readers import Source
-from fl_core.learning.sheets import Sheet
+from fl_core.learning.models import factory, flat
+from fl_core.learning.models.architectures import BUILT_IN
+from fl_core.vectors import batch_statistics
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +61,7 @@ class TorchLearner:
         unlabelled: Source | None = None,
         label_map: Mapping[str, str] | None = None,
         device: str = "cpu",
-        build: models.Builder = models.build,
+        build: factory.Builder = factory.build,
     ) -> None:
         self._data, self._held_out, self._label_map = data, held_out, label_map or {}
         self._unlabelled_data, self._device, self._build = unlabelled, device, build
@@ -106,7 +108,7 @@ class TorchLearner:
         return Records(data, labels, job.model.input, self._device)
 
     def _profile(self, job: Job) -> Profile:
-        layout = flat.layout_of(model := models.build_checked(job, self._build))
+        layout = flat.layout_of(model := factory.build_checked(job, self._build))
         if job.training.algorithm == "moon":
             objectives.require_representation(model, job)
         # Warnings and no refusals: the coordinator would learn from those what the site holds.
@@ -172,9 +174,9 @@ class TorchLearner:
             log.warning("Out of memory. Starting the round again, %d records at a time.", self._at_once[job])
 
     def _model(self, task: Task) -> nn.Module:
-        model = models.of_job(task.job, self._build).to(self._device)
+        model = factory.of_job(task.job, self._build).to(self._device)
         flat.load_weights(model, task.weights)
-        built_in = self._build is models.build and task.job.model.name in BUILT_IN
+        built_in = self._build is factory.build and task.job.model.name in BUILT_IN
         if built_in and task.job.unit != "record" and kernels.gains_from_channels_last(model):
             kernels.channels_last(model)
         torch.manual_seed(task.seed)

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fl_client.policy import Policy
-from fl_core.errors import InputError, StorageError
+from fl_core.base.errors import InputError, StorageError
 from fl_core.privacy.charges import Charge
 
 FILE_NAME = "ledger.sqlite"

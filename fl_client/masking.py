@@ -7,13 +7,13 @@ anything away. The caller allows each step once, in order.
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from fl_core import identity
-from fl_core.arrays import RingElements
-from fl_core.errors import ProtocolError, Reason
-from fl_core.messages import Advert, Parcel
-from fl_core.randomness import SecureRandom
+from fl_core.base import identity
+from fl_core.base.arrays import RingElements
+from fl_core.base.errors import ProtocolError, Reason
+from fl_core.base.randomness import SecureRandom
 from fl_core.secagg import masks, sealing, shamir
 from fl_core.secagg.group import Group, survivors_statement, unusable_keys
+from fl_core.wire.messages import Advert, Parcel
 
 
 class Masking:

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from fl_client.daemon import Daemon
 from fl_client.folder import ClientFolder
-from fl_core.errors import InputError
+from fl_core.base.errors import InputError
 
 
 class _Metrics(Collector):

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from fl_client.effects import Train
-from fl_core.arrays import Floats
-from fl_core.errors import InputError
-from fl_core.job import Job
-from fl_core.learning import flat
+from fl_core.base.arrays import Floats
+from fl_core.base.errors import InputError
+from fl_core.job.schema import Job
 from fl_core.learning.losses import Objective, task_losses
+from fl_core.learning.models import flat
 
 
 class GradientTerms:

@@ -15,12 +15,15 @@ from fl_client.budget import Budget, Engagement
 from fl_client.contributions import Contribution, HeldModel, Tally, Update
 from fl_client.effects import Effect, Profile, Result, Score, Send, StopTraining, StoreCharge, Task, Train
 from fl_client.turn import Site, Turn
-from fl_core import tally
-from fl_core.errors import InputError, ProtocolError, Reason
-from fl_core.feasibility import require_feasible
-from fl_core.job import Job
-from fl_core.job_file import job_from_json, spec_digest
-from fl_core.messages import (
+from fl_core.base.errors import InputError, ProtocolError, Reason
+from fl_core.base.randomness import derive_seed
+from fl_core.job.files import job_from_json, spec_digest
+from fl_core.job.schema import Job
+from fl_core.privacy.charges import JOB_ID_PATTERN, MAX_ROUND, Charge
+from fl_core.review.feasibility import require_feasible
+from fl_core.vectors import tally
+from fl_core.vectors.weights import apply_changes, model_hash
+from fl_core.wire.messages import (
     NO_VERSION,
     Answer,
     EncryptRequest,
@@ -33,9 +36,6 @@ from fl_core.messages import (
     RoundClosed,
     RoundMessage,
 )
-from fl_core.privacy.charges import JOB_ID_PATTERN, MAX_ROUND, Charge
-from fl_core.randomness import derive_seed
-from fl_core.weights import apply_changes, model_hash
 
 _ENDS_THE_JOB = (Reason.POLICY, Reason.BUDGET_SPENT, Reason.UNSUITABLE_JOB)
 _WHOLE_NOISE = "adds the whole noise itself, since it caps its epsilon and has not pinned its peers"

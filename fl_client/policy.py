@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from fl_core import documents
-from fl_core.documents import AnyCase, Section
-from fl_core.identity import fingerprint
-from fl_core.job import Job
-from fl_core.job_sections import MAX_GROUP, MIN_GROUP
-from fl_core.messages import Member
-from fl_core.names import Label
+from fl_core.base import documents
+from fl_core.base.documents import AnyCase, Section
+from fl_core.base.identity import fingerprint
+from fl_core.base.names import Label
+from fl_core.job.schema import Job
+from fl_core.job.sections import MAX_GROUP, MIN_GROUP
 from fl_core.privacy.events import Delta, Unit
+from fl_core.wire.messages import Member
 
 # A job could otherwise pass for private by adding a trace of noise.
 MEANINGFUL_EPSILON = 100.0

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from fl_client.policy import Policy
-from fl_core.errors import InputError
-from fl_core.feasibility import require_feasible
-from fl_core.job import Job
-from fl_core.job_file import job_from_json
-from fl_core.messages import Offer
+from fl_core.base.errors import InputError
+from fl_core.job.files import job_from_json
+from fl_core.job.schema import Job
+from fl_core.review.feasibility import require_feasible
+from fl_core.wire.messages import Offer
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fl_core.arrays import Integers, in_parts
-from fl_core.learning.dataset import Dataset
+from fl_core.base.arrays import Integers, in_parts
+from fl_core.data.dataset import Dataset
 
 
 @dataclass(frozen=True)

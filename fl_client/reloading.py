@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from fl_client.effects import Learner, Profile, Score, Train
-from fl_core.arrays import Floats, Integers
-from fl_core.errors import InputError
-from fl_core.job import Job
+from fl_core.base.arrays import Floats, Integers
+from fl_core.base.errors import InputError
+from fl_core.job.schema import Job
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from torch import nn
 
 from fl_client.effects import Score
 from fl_client.records import Records
-from fl_core import tally
-from fl_core.arrays import Integers
-from fl_core.learning import attacks
-from fl_core.learning.dataset import UNKNOWN_LABEL
+from fl_core.base.arrays import Integers
+from fl_core.data.dataset import UNKNOWN_LABEL
+from fl_core.learning.attacks import evasion
 from fl_core.learning.evaluation import Crafter, HeldOut, by_gradient, logits_of, sampled_rows
+from fl_core.vectors import tally
 
 _MOST_AT_ONCE = 64
 
@@ -37,7 +37,7 @@ def tally_of(model: nn.Module, records: Records, task: Score, at_once: int, stop
     if wanted:
         rows, attack = (
             sampled_rows(len(labels), wanted.samples),
-            attacks.evaluation_attack(wanted.radius, wanted.steps, wanted.norm),
+            evasion.evaluation_attack(wanted.radius, wanted.steps, wanted.norm),
         )
         withstood = (answers(rows, by_gradient(model, attack, task.seed)) == labels[rows])[known[rows]]
     return tally.count(classes, labels[known], clean[known], withstood)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fl_core.messages import Heartbeat
+from fl_core.wire.messages import Heartbeat
 
 log = logging.getLogger(__name__)
 

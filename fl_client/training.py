@@ -15,15 +15,16 @@ from fl_client.effects import Train
 from fl_client.objectives import GradientTerms, objective_of
 from fl_client.records import Records, shuffled_batches
 from fl_client.regularisers.batch import Batch, Regulariser
-from fl_core.arrays import Floats, Integers, in_parts
-from fl_core.job import Job
-from fl_core.learning import additions, attacks
-from fl_core.learning.attacks import Attack, Uniform
+from fl_core.base.arrays import Floats, Integers, in_parts
+from fl_core.data.dataset import UNKNOWN_LABEL
+from fl_core.job.schema import Job
+from fl_core.learning.attacks import evasion
+from fl_core.learning.attacks.evasion import Attack, Uniform
 from fl_core.learning.augmentation import augment
-from fl_core.learning.batch_norm import enter_training
-from fl_core.learning.dataset import UNKNOWN_LABEL
 from fl_core.learning.devices import mixed_precision
+from fl_core.learning.few_samples import additions
 from fl_core.learning.losses import Objective
+from fl_core.learning.models.batch_norm import enter_training
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,10 @@ class LocalTraining:
 
     def _private_gradients(self, objective: Objective) -> Iterator[None]:
         """Runs exactly the mechanism that was charged: its sample rate, its noise and its steps. In full precision."""
-        from fl_core.learning.dp_sgd import PrivateGradient, even_chunks  # Opacus takes a second to import
+        from fl_core.learning.dp.private_gradient import (
+            PrivateGradient,
+            even_chunks,  # Opacus takes a second to import
+        )
 
         event, privacy, rng, count = self.task.dp_sgd, self.task.job.privacy, self.task.rng, len(self.records.labels)
         if event is None or privacy is None:
@@ -133,7 +137,7 @@ class LocalTraining:
         return augment(inputs, self.task.job.images.augmentations, uniform), targets, weights
 
     def _craft(self, inputs: Tensor, targets: Tensor, uniform: Uniform) -> Tensor:
-        return attacks.pgd(self.model.eval(), inputs, targets, self.attack, uniform) if self.attack else inputs
+        return evasion.pgd(self.model.eval(), inputs, targets, self.attack, uniform) if self.attack else inputs
 
 
 def record_weights(job: Job, labels: Integers) -> Floats:

@@ -11,11 +11,16 @@ from fl_client.contributions import Contribution, Encoded, Terms
 from fl_client.effects import Effect, Result, Send, StoreGroup
 from fl_client.masking import Masking
 from fl_client.policy import Policy
-from fl_core import codec, identity, packing
-from fl_core.arrays import RingElements
-from fl_core.errors import ProtocolError, Reason
-from fl_core.job_sections import MAX_GROUP
-from fl_core.messages import (
+from fl_core.base import identity
+from fl_core.base.arrays import RingElements
+from fl_core.base.errors import ProtocolError, Reason
+from fl_core.base.randomness import SecureRandom
+from fl_core.job.sections import MAX_GROUP
+from fl_core.secagg import masks, vouchers
+from fl_core.secagg.group import Group
+from fl_core.secagg.homomorphic import PublicKey
+from fl_core.vectors import codec, packing
+from fl_core.wire.messages import (
     Assignment,
     Confirmation,
     EncryptRequest,
@@ -30,10 +35,6 @@ from fl_core.messages import (
     UnmaskRequest,
     Upload,
 )
-from fl_core.randomness import SecureRandom
-from fl_core.secagg import masks, vouchers
-from fl_core.secagg.group import Group
-from fl_core.secagg.homomorphic import PublicKey
 
 
 @dataclass

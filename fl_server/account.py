@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
 
-from fl_core.job import Job
+from fl_core.job.schema import Job
 from fl_core.privacy.charges import Charge, spent
 from fl_core.privacy.events import Unit
 from fl_core.privacy.statement import Statement, caveats

@@ -7,11 +7,11 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from fl_core import codec
-from fl_core.arrays import Floats
-from fl_core.job import Job
-from fl_core.job_sections import COARSE_BITS
-from fl_core.sizes import upload_size
+from fl_core.base.arrays import Floats
+from fl_core.job.schema import Job
+from fl_core.job.sections import COARSE_BITS
+from fl_core.review.uploads import upload_size
+from fl_core.vectors import codec
 
 # Until two groups have been compared.
 UNKNOWN_DISAGREEMENT = 0.5

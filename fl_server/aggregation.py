@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from fl_core.arrays import Floats, blocks
-from fl_core.codec import clip_norm
-from fl_core.job_sections import Aggregation
+from fl_core.base.arrays import Floats, blocks
+from fl_core.job.sections import Aggregation
+from fl_core.vectors.codec import clip_norm
 from fl_server.screening import Screening
 
 _BLOCK = 1 << 14

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fl_core import identity
-from fl_core.errors import InputError
+from fl_core.base import identity
+from fl_core.base.errors import InputError
 from fl_core.wire.settings import COORDINATOR_NAME
 
 Role = Literal["coordinator", "client", "invitation"]

@@ -12,8 +12,8 @@ from typing import Literal
 from pydantic import BaseModel, Field
 from sqlalchemy import select
 
-from fl_core.errors import InputError, StorageError
-from fl_core.files import replacing, storing
+from fl_core.base.errors import InputError, StorageError
+from fl_core.base.files import replacing, storing
 from fl_server.folder import ServerFolder
 from fl_server.store import database as db_file
 from fl_server.store.checkpoints import Checkpoints, is_intact

@@ -7,8 +7,8 @@ from statistics import median_low
 
 import numpy as np
 
-from fl_core.codec import clip_norm, norm
-from fl_core.errors import Reason
+from fl_core.base.errors import Reason
+from fl_core.vectors.codec import clip_norm, norm
 from fl_server import adaptive
 from fl_server.aggregation import Combination, combine
 from fl_server.effects import CloseRound

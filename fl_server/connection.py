@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import DecodeError
 
-from fl_core.errors import ProtocolError, Reason
+from fl_core.base.errors import ProtocolError, Reason
 from fl_core.wire import settings
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 

@@ -10,14 +10,14 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from fl_core import tally
-from fl_core.errors import ProtocolError, Reason
-from fl_core.identity import fingerprint
-from fl_core.job import Job
-from fl_core.messages import Answer, HolderKey, Member, Message, Offer, RoundClosed, RoundMessage, Upload
-from fl_core.randomness import derive_seed
+from fl_core.base.errors import ProtocolError, Reason
+from fl_core.base.identity import fingerprint
+from fl_core.base.randomness import derive_seed
+from fl_core.job.schema import Job
 from fl_core.secagg import vouchers
 from fl_core.secagg.homomorphic import PublicKey
+from fl_core.vectors import tally
+from fl_core.wire.messages import Answer, HolderKey, Member, Message, Offer, RoundClosed, RoundMessage, Upload
 from fl_server.closing import close_round
 from fl_server.effects import Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
 from fl_server.encrypted_sum import Holder

@@ -6,7 +6,7 @@ Effects are carried out in order, and one that stores something must be durable 
 from dataclasses import dataclass
 from typing import Literal
 
-from fl_core.messages import Message
+from fl_core.wire.messages import Message
 from fl_server.global_model import GlobalModel
 from fl_server.progress import Groups
 from fl_server.records import EvaluationRecord, RoundRecord

@@ -4,14 +4,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fl_core import packing
-from fl_core.codec import Codec
-from fl_core.errors import ProtocolError, Reason
-from fl_core.job import Job
-from fl_core.messages import Decrypted, DecryptRequest, EncryptRequest, HolderKey, RoundMessage, Upload, Voucher
+from fl_core.base.errors import ProtocolError, Reason
+from fl_core.job.schema import Job
 from fl_core.secagg import vouchers
 from fl_core.secagg.group import Group
 from fl_core.secagg.homomorphic import EncryptedTotal, PublicKey
+from fl_core.vectors import packing
+from fl_core.vectors.codec import Codec
+from fl_core.wire.messages import Decrypted, DecryptRequest, EncryptRequest, HolderKey, RoundMessage, Upload, Voucher
 from fl_server.effects import Send
 from fl_server.group_sum import GroupSum, Steps
 from fl_server.pacing import Pacing

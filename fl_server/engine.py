@@ -14,9 +14,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from fl_core.errors import Reason, ShieldwallError, StorageError
-from fl_core.messages import Member, Message, RoundClosed
-from fl_core.sizes import largest_upload
+from fl_core.base.errors import Reason, ShieldwallError, StorageError
+from fl_core.review.uploads import largest_upload
+from fl_core.wire.messages import Member, Message, RoundClosed
 from fl_server.activity import Activity
 from fl_server.coordinator import Coordinator, is_evaluated
 from fl_server.effects import Effect, Evaluate, Finish, Send

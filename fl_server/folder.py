@@ -8,10 +8,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from fl_core import documents, identity
-from fl_core.addresses import is_loopback, split_address
-from fl_core.errors import InputError
-from fl_core.files import locked, make_private_folder, write_atomically
+from fl_core.base import documents, identity
+from fl_core.base.addresses import is_loopback, split_address
+from fl_core.base.errors import InputError
+from fl_core.base.files import locked, make_private_folder, write_atomically
 from fl_server.authority import CERTIFICATE_DAYS, Authority
 from fl_server.store.tokens import new_secret
 

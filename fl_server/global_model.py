@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fl_core import batch_statistics, codec
-from fl_core.arrays import Flags, Floats, Integers
-from fl_core.codec import Codec
-from fl_core.job import Job
+from fl_core.base.arrays import Flags, Floats, Integers
+from fl_core.job.schema import Job
 from fl_core.privacy.client_level import private_step
-from fl_core.weights import Layout, model_hash
+from fl_core.vectors import batch_statistics, codec
+from fl_core.vectors.codec import Codec
+from fl_core.vectors.weights import Layout, model_hash
 from fl_server import adaptive
 from fl_server.server_optimizer import Moments, server_step
 

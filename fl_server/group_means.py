@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_core.arrays import Floats
-from fl_core.codec import Codec, from_grid, member_weight
+from fl_core.base.arrays import Floats
+from fl_core.vectors.codec import Codec, from_grid, member_weight
 from fl_server.round import Round
 
 

@@ -11,12 +11,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fl_core import codec, packing, tally
-from fl_core.arrays import Integers
-from fl_core.codec import Codec
-from fl_core.errors import ProtocolError, Reason
-from fl_core.job import Job
-from fl_core.messages import (
+from fl_core.base.arrays import Integers
+from fl_core.base.errors import ProtocolError, Reason
+from fl_core.job.schema import Job
+from fl_core.privacy.client_level import ring_width
+from fl_core.secagg.group import Group, survivors_statement, unusable_keys
+from fl_core.secagg.masks import is_usable_key
+from fl_core.secagg.sealing import SEALED_BYTES
+from fl_core.secagg.shamir import SHARE_BYTES
+from fl_core.vectors import codec, packing, tally
+from fl_core.vectors.codec import Codec
+from fl_core.wire.messages import (
     Advert,
     Assignment,
     Confirmation,
@@ -31,11 +36,6 @@ from fl_core.messages import (
     UnmaskRequest,
     Upload,
 )
-from fl_core.privacy.client_level import ring_width
-from fl_core.secagg.group import Group, survivors_statement, unusable_keys
-from fl_core.secagg.masks import is_usable_key
-from fl_core.secagg.sealing import SEALED_BYTES
-from fl_core.secagg.shamir import SHARE_BYTES
 from fl_server.effects import Send
 from fl_server.pacing import Pacing
 from fl_server.records import Phase

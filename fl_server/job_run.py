@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from fl_core.messages import Member, Message, Plan
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import wire_size
+from fl_core.wire.messages import Member, Message, Plan
 from fl_server.coordinator import Coordinator
 from fl_server.effects import CloseEvaluation, CloseRound, Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
 from fl_server.scoring import Scorer

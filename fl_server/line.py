@@ -9,10 +9,10 @@ from typing import NoReturn
 
 import grpc
 
-from fl_core.errors import Reason
-from fl_core.messages import Goodbye, Heartbeat, Member, Message, Plan, Welcome
+from fl_core.base.errors import Reason
 from fl_core.wire.conversation import Conversation
 from fl_core.wire.federation_pb2 import CoordinatorFrame
+from fl_core.wire.messages import Goodbye, Heartbeat, Member, Message, Plan, Welcome
 from fl_server.connection import Connection, HungUpError
 from fl_server.gate import Allowances
 from fl_server.presence import Presence

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fl_core.job import Job
+from fl_core.job.schema import Job
 
 
 @dataclass

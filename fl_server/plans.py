@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from fl_core.codec import Codec
-from fl_core.job import Job
-from fl_core.messages import NO_VERSION, Plan
+from fl_core.job.schema import Job
 from fl_core.privacy.calibration import expected_turns
-from fl_core.weights import encode_changes
+from fl_core.vectors.codec import Codec
+from fl_core.vectors.weights import encode_changes
+from fl_core.wire.messages import NO_VERSION, Plan
 from fl_server.global_model import GlobalModel
 
 

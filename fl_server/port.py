@@ -4,8 +4,8 @@ import time
 
 import grpc
 
-from fl_core import identity
-from fl_core.errors import InputError
+from fl_core.base import identity
+from fl_core.base.errors import InputError
 from fl_core.wire.federation_pb2_grpc import add_FederationServicer_to_server
 from fl_core.wire.settings import COORDINATOR_NAME, SERVER_OPTIONS
 from fl_server.authority import Authority

@@ -4,8 +4,8 @@ import math
 import time
 from dataclasses import dataclass, field
 
-from fl_core.errors import printable
-from fl_core.messages import Heartbeat, Hello
+from fl_core.base.errors import printable
+from fl_core.wire.messages import Heartbeat, Hello
 
 _LONGEST = 80
 

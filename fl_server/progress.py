@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from fl_core.job import Job
-from fl_core.messages import Member
+from fl_core.job.schema import Job
+from fl_core.wire.messages import Member
 from fl_server.global_model import GlobalModel
 from fl_server.records import NOBODYS_FAULT, EvaluationRecord, RoundRecord
 from fl_server.reliability import Reliability

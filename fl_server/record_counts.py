@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import median_low
 
-from fl_core.job import Job
+from fl_core.job.schema import Job
 
 _CAP_OVER_MEDIAN = 5
 

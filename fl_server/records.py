@@ -6,8 +6,8 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from fl_core.errors import Reason
-from fl_core.job import Job
+from fl_core.base.errors import Reason
+from fl_core.job.schema import Job
 
 JobStatus = Literal["waiting", "running", "paused", "completed", "cancelled", "failed"]
 ENDED: tuple[JobStatus, ...] = ("completed", "cancelled", "failed")

@@ -19,8 +19,8 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from fl_core.errors import Reason
-from fl_core.job import Job
+from fl_core.base.errors import Reason
+from fl_core.job.schema import Job
 from fl_server.records import GroupRecord, RoundRecord
 
 # The bet is that a poisoner's group fails this often. Less than always, so that one escape does not clear it.

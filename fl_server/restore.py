@@ -12,8 +12,8 @@ from pathlib import Path
 
 from sqlalchemy import delete, insert, update
 
-from fl_core.errors import InputError, Reason
-from fl_core.files import locked, make_private_folder, remove_partial_files, replacing, storing, sync_folder
+from fl_core.base.errors import InputError, Reason
+from fl_core.base.files import locked, make_private_folder, remove_partial_files, replacing, storing, sync_folder
 from fl_server.backup import FIXED_FILES, MANIFEST, Manifest
 from fl_server.folder import ServerFolder
 from fl_server.records import ENDED, EvaluationRecord, RoundRecord

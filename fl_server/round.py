@@ -10,15 +10,15 @@ from typing import get_args
 
 import numpy as np
 
-from fl_core import tally
-from fl_core.errors import ProtocolError, Reason
-from fl_core.job import Job
-from fl_core.job_file import spec_digest
-from fl_core.messages import NO_VERSION, Decrypted, Member, ModelRequest, Ready, Refusal, RoundMessage
+from fl_core.base.errors import ProtocolError, Reason
+from fl_core.base.randomness import derive_seed
+from fl_core.job.files import spec_digest
+from fl_core.job.schema import Job
 from fl_core.privacy.calibration import expected_turns
 from fl_core.privacy.client_level import ring_width
-from fl_core.randomness import derive_seed
 from fl_core.secagg.group import Group, largest_group
+from fl_core.vectors import tally
+from fl_core.wire.messages import NO_VERSION, Decrypted, Member, ModelRequest, Ready, Refusal, RoundMessage
 from fl_server.effects import Send
 from fl_server.encrypted_sum import EncryptedSum, Holder
 from fl_server.group_sum import GroupSum

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from fl_core.job import Job
+from fl_core.job.schema import Job
 from fl_server.records import Score
 from fl_server.store.models import ModelStore
 from fl_server.worker import Worker

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import median_low
 
-from fl_core.job import Job
+from fl_core.job.schema import Job
 
 # How fast the reference norm may rise from round to round. Honest norms do grow at times.
 _GROWTH, _RECOVERY = 1.25, 4.0

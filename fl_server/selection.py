@@ -6,9 +6,9 @@ from itertools import islice
 
 import numpy as np
 
-from fl_core.job import Job
-from fl_core.messages import Member
+from fl_core.job.schema import Job
 from fl_core.secagg.group import group_sizes, threshold
+from fl_core.wire.messages import Member
 from fl_server.progress import Groups, Progress
 from fl_server.utility import order_by_utility
 

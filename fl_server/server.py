@@ -9,13 +9,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from fl_core.errors import InputError
-from fl_core.feasibility import require_feasible
-from fl_core.files import locked, remove_partial_files
-from fl_core.job import Job
-from fl_core.messages import Answer, Offer
-from fl_server.advice import require_workable
-from fl_server.assessment import Assessment, assess
+from fl_core.base.errors import InputError
+from fl_core.base.files import locked, remove_partial_files
+from fl_core.job.schema import Job
+from fl_core.review.advice import require_workable
+from fl_core.review.assessment import Assessment, assess
+from fl_core.review.feasibility import require_feasible
+from fl_core.wire.messages import Answer, Offer
 from fl_server.engine import Engine
 from fl_server.folder import ServerFolder
 from fl_server.global_model import GlobalModel

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fl_core.arrays import Floats
-from fl_core.codec import Codec
-from fl_core.job_sections import Aggregation
+from fl_core.base.arrays import Floats
+from fl_core.job.sections import Aggregation
+from fl_core.vectors.codec import Codec
 
 # The learning rate and the momentum, where the job gives none.
 _DEFAULTS = {"sgd": (1.0, 0.0), "momentum": (1.0, 0.5), "adam": (0.01, 0.9)}

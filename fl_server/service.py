@@ -9,9 +9,9 @@ from typing import NoReturn
 
 import grpc
 
-from fl_core.errors import InputError, ProtocolError, Reason, StorageError
-from fl_core.messages import OLDEST_PROTOCOL, PROTOCOL, Member, Renewal
+from fl_core.base.errors import InputError, ProtocolError, Reason, StorageError
 from fl_core.wire.federation_pb2 import CheckReply, EnrolReply, EnrolRequest
+from fl_core.wire.messages import OLDEST_PROTOCOL, PROTOCOL, Member, Renewal
 from fl_core.wire.settings import LEDGER_ENTRIES_PER_MESSAGE
 from fl_core.wire.versions import VersionError
 from fl_server.authority import Authority, Caller, Role

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from fl_core import tally
-from fl_core.arrays import Integers
+from fl_core.base.arrays import Integers
+from fl_core.vectors import tally
 from fl_server.effects import CloseEvaluation
 from fl_server.records import EvaluationRecord
 from fl_server.round import Round

@@ -11,9 +11,9 @@ from statistics import fmean
 
 import numpy as np
 
-from fl_core.arrays import Floats
-from fl_core.codec import norm
-from fl_core.job_sections import Aggregation
+from fl_core.base.arrays import Floats
+from fl_core.job.sections import Aggregation
+from fl_core.vectors.codec import norm
 from fl_server.records import NOBODYS_FAULT, Marks, RoundRecord
 from fl_server.screening import Screening
 

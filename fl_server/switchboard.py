@@ -10,12 +10,12 @@ from typing import Any, NoReturn
 import grpc
 from pydantic import BaseModel, Field, ValidationError
 
-from fl_core.errors import ProtocolError, Reason
-from fl_core.messages import OLDEST_PROTOCOL, PROTOCOL, Answer, Hello, LedgerCopy, Member, Message, Offer, Welcome
+from fl_core.base.errors import ProtocolError, Reason
 from fl_core.privacy.charges import Charge
 from fl_core.privacy.events import Delta, Unit
 from fl_core.wire import versions
 from fl_core.wire.conversation import read_aside
+from fl_core.wire.messages import OLDEST_PROTOCOL, PROTOCOL, Answer, Hello, LedgerCopy, Member, Message, Offer, Welcome
 from fl_server.authority import Caller
 from fl_server.connection import LAST_WRITE_SECONDS, BrokenError, Connection, HungUpError
 from fl_server.engine import Engine

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Mapping
 
-from fl_core.arrays import RingElements
-from fl_core.errors import ProtocolError, Reason
-from fl_core.messages import Advert, UnmaskReply
+from fl_core.base.arrays import RingElements
+from fl_core.base.errors import ProtocolError, Reason
 from fl_core.secagg import masks, shamir
 from fl_core.secagg.group import Group
+from fl_core.wire.messages import Advert, UnmaskReply
 
 
 def unmask(

@@ -5,8 +5,8 @@ from statistics import fmean, median
 
 import numpy as np
 
-from fl_core.job import Job
-from fl_core.messages import Member
+from fl_core.job.schema import Job
+from fl_core.wire.messages import Member
 from fl_server.progress import Progress
 from fl_server.standing import merit
 

@@ -10,14 +10,14 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fl_core.arrays import Floats
-from fl_core.errors import ShieldwallError
-from fl_core.framing import Framing
-from fl_core.job import Job
-from fl_core.learning.dataset import Dataset
-from fl_core.learning.readers import Source, open_evaluation_data
-from fl_core.processes import start_worker
-from fl_core.weights import Layout
+from fl_core.base.arrays import Floats
+from fl_core.base.errors import ShieldwallError
+from fl_core.base.processes import start_worker
+from fl_core.data.dataset import Dataset
+from fl_core.data.readers import Source, open_evaluation_data
+from fl_core.job.framing import Framing
+from fl_core.job.schema import Job
+from fl_core.vectors.weights import Layout
 
 T = TypeVar("T")
 
@@ -82,7 +82,7 @@ def _count_records(source: str) -> int:
 
 
 def _first_model(job: Job, init_file: Path | None, source: str | None) -> tuple[Layout, Floats]:
-    from fl_core.learning.models import initial_weights
+    from fl_core.learning.models.factory import initial_weights
 
     if source:
         _framed(source, job.framing).labels_of_job(job)
@@ -90,6 +90,7 @@ def _first_model(job: Job, init_file: Path | None, source: str | None) -> tuple[
 
 
 def _evaluate(job: Job, model: Path, source: str) -> tuple[float | None, float | None, float | None]:
-    from fl_core.learning import evaluation, models
+    from fl_core.learning import evaluation
+    from fl_core.learning.models import factory
 
-    return evaluation.scores_of(models.load(model), evaluation.HeldOut.of_job(_framed(source, job.framing), job), job)
+    return evaluation.scores_of(factory.load(model), evaluation.HeldOut.of_job(_framed(source, job.framing), job), job)

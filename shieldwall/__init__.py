@@ -3,7 +3,7 @@
 The names in `__all__` are the whole public Python API. Torch is imported on first use.
 """
 
-from fl_core.errors import InputError, ShieldwallError
+from fl_core.base.errors import InputError, ShieldwallError
 from shieldwall._api import load_model, simulate
 
 __all__ = ["InputError", "ShieldwallError", "load_model", "simulate"]

@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fl_core.errors import InputError
+from fl_core.base.errors import InputError
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from fl_core.job import Job
-    from fl_core.learning.dataset import Dataset
-    from fl_core.learning.models import Builder
+    from fl_core.data.dataset import Dataset
+    from fl_core.job.schema import Job
+    from fl_core.learning.models.factory import Builder
 
 
 def load_model(path: str | os.PathLike[str], *, model: nn.Module | None = None) -> nn.Module:
@@ -24,9 +24,9 @@ def load_model(path: str | os.PathLike[str], *, model: nn.Module | None = None) 
     A text model takes tokens' places in its vocabulary, and a regression answers in its labels' own units.
     If the file came from `simulate(model=...)`, pass the same architecture as `model`; a copy is filled.
     """
-    from fl_core.learning import models
+    from fl_core.learning.models import factory
 
-    return models.load(Path(path), _builder(model))
+    return factory.load(Path(path), _builder(model))
 
 
 def simulate(
@@ -61,9 +61,9 @@ def simulate(
     `clients`, or a list with one for each client, which needs `test_data`. `model` stands in for
     the model that the job names; training starts from its weights, and does not change it.
     """
-    from fl_core.documents import validate
-    from fl_core.job_file import load_job
-    from fl_core.learning.dataset import Parts
+    from fl_core.base.documents import validate
+    from fl_core.data.dataset import Parts
+    from fl_core.job.files import load_job
     from shieldwall.simulation.farm import open_farm
     from shieldwall.simulation.run import run_simulation
     from shieldwall.simulation.scenario import Scenario
@@ -99,16 +99,16 @@ def simulate(
 
 
 def _builder(model: nn.Module | None) -> Builder:
-    from fl_core.learning import models
+    from fl_core.learning.models import factory
 
-    return models.build if model is None else lambda spec, classes: copy.deepcopy(model).cpu()
+    return factory.build if model is None else lambda spec, classes: copy.deepcopy(model).cpu()
 
 
 def _dataset(data: Any, source: str, job: Job, *, evaluation: bool = False) -> Dataset:
     import numpy as np
 
-    from fl_core.learning.dataset import Dataset
-    from fl_core.learning.readers import open_data, open_evaluation_data
+    from fl_core.data.dataset import Dataset
+    from fl_core.data.readers import open_data, open_evaluation_data
 
     if isinstance(data, str | os.PathLike):
         path = os.fspath(data)

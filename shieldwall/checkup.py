@@ -15,21 +15,22 @@ from fl_client.folder import ClientFolder
 from fl_client.learner import TorchLearner
 from fl_client.policy import Policy
 from fl_client.telemetry import Sensors
-from fl_core import identity
-from fl_core.errors import InputError, ShieldwallError
-from fl_core.job import Job
-from fl_core.job_file import load_job
-from fl_core.learning import flat, models, sensitive
-from fl_core.learning.dataset import TOKEN_NUMBER, Dataset
+from fl_core.base import identity
+from fl_core.base.errors import InputError, ShieldwallError
+from fl_core.base.randomness import SecureRandom
+from fl_core.data import sensitive
+from fl_core.data.dataset import TOKEN_NUMBER, Dataset
+from fl_core.data.readers import Sources
+from fl_core.job.files import load_job
+from fl_core.job.schema import Job
 from fl_core.learning.devices import device_name, pick_device
-from fl_core.learning.readers import Sources
-from fl_core.learning.survey import survey
-from fl_core.messages import OLDEST_PROTOCOL, PROTOCOL
+from fl_core.learning.models import factory, flat
 from fl_core.privacy.events import Gaussian
-from fl_core.randomness import SecureRandom
+from fl_core.review.survey import survey
 from fl_core.wire import versions
 from fl_core.wire.federation_pb2 import CheckRequest
 from fl_core.wire.federation_pb2_grpc import FederationStub
+from fl_core.wire.messages import OLDEST_PROTOCOL, PROTOCOL
 from shieldwall.daemon import SiteData
 
 Verdict = tuple[Literal["ok", "warning", "failed"], str]
@@ -170,7 +171,7 @@ def seconds_a_step(job: Job, device: str) -> float:
     short = short.model_copy(update={"ngpa": job.ngpa and job.ngpa.model_copy(update={"warm_up": 0})})
     learner = TorchLearner(data, unlabelled=unlabelled, device=device)
     event = Gaussian(noise_multiplier=1, steps=_TIMED_STEPS + 1) if job.unit == "record" else None
-    weights, times = flat.weights_of(models.build_checked(short)), []
+    weights, times = flat.weights_of(factory.build_checked(short)), []
 
     def note_time() -> bool:
         times.append(time.perf_counter())

@@ -13,10 +13,10 @@ from fl_client.metrics import serve_metrics
 from fl_client.policy import load_policy
 from fl_client.reloading import RelistingLearner, ReloadingLearner
 from fl_client.telemetry import JETSON_MAX_CELSIUS, Sensors, Thermostat
-from fl_core.errors import InputError
-from fl_core.files import locked, remove_partial_files
-from fl_core.learning.images.photos import Photos
-from fl_core.learning.readers import Source, open_data, open_evaluation_data, open_unlabelled
+from fl_core.base.errors import InputError
+from fl_core.base.files import locked, remove_partial_files
+from fl_core.data.images.photos import Photos
+from fl_core.data.readers import Source, open_data, open_evaluation_data, open_unlabelled
 
 log = logging.getLogger(__name__)
 

@@ -22,17 +22,17 @@ from dashboard.privacy_report import as_html, as_markdown
 from dashboard.serving import run_coordinator
 from fl_client import enrolment
 from fl_client.folder import ClientFolder
-from fl_core.documents import read_mapping
-from fl_core.errors import ShieldwallError
-from fl_core.feasibility import require_feasible
-from fl_core.files import write_atomically
-from fl_core.invitation import Invitation
-from fl_core.job import Job
-from fl_core.job_file import load_job
-from fl_core.learning.dataset import Dataset
-from fl_core.learning.partition import client_name, split, write_split
-from fl_core.learning.readers import read_data
-from fl_core.processes import exit_with_parent
+from fl_core.base.documents import read_mapping
+from fl_core.base.errors import ShieldwallError
+from fl_core.base.files import write_atomically
+from fl_core.base.invitation import Invitation
+from fl_core.base.processes import exit_with_parent
+from fl_core.data.dataset import Dataset
+from fl_core.data.partition import client_name, split, write_split
+from fl_core.data.readers import read_data
+from fl_core.job.files import load_job
+from fl_core.job.schema import Job
+from fl_core.review.feasibility import require_feasible
 from fl_server.folder import ServerFolder
 from shieldwall import results
 from shieldwall.daemon import SiteData, run_site
@@ -130,7 +130,7 @@ def _preload_torch(job: Job) -> None:
     for module in (
         "fl_client.learner",
         "torch._dynamo",
-        *(["fl_core.learning.dp_check"] if job.unit == "record" else []),
+        *(["fl_core.learning.dp.model_check"] if job.unit == "record" else []),
     ):
         importlib.import_module(module)
 

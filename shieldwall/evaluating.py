@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from fl_core.errors import InputError
-from fl_core.job import Job
-from fl_core.job_sections import class_names
-from fl_core.learning import models
+from fl_core.base.errors import InputError
+from fl_core.data.readers import Sources
+from fl_core.job.schema import Job
+from fl_core.job.sections import class_names
 from fl_core.learning.evaluation import HeldOut, accuracy, logits_of, mean_squared_error
 from fl_core.learning.metrics import Metrics, measure
-from fl_core.learning.readers import Sources
-from fl_core.model_file import read_model
+from fl_core.learning.models import factory
+from fl_core.vectors.model_file import read_model
 from shieldwall.poisoners import BACKDOOR_CLASS, with_trigger
 from shieldwall.threats import Threat, crafter
 
@@ -28,7 +28,7 @@ def evaluate(
     inversion: bool = False,
     seed: int = 0,
 ) -> dict[str, Any]:
-    stored, model = read_model(path), models.load(path)
+    stored, model = read_model(path), factory.load(path)
     data = (sources.test or sources.train).framed(stored.framing)
     test = HeldOut(data, data.answers(stored.classes, stored.regression), stored.model.input)
     report: dict[str, Any] = dict.fromkeys(["clean_accuracy", "robust_accuracy", "mse", "attack", "clean", "robust"])

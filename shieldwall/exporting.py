@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from fl_core.errors import InputError, ShieldwallError, missing_extra, printable
-from fl_core.files import write_atomically
-from fl_core.job_sections import class_names
-from fl_core.learning import models
-from fl_core.model_file import ModelFile, read_model
+from fl_core.base.errors import InputError, ShieldwallError, missing_extra, printable
+from fl_core.base.files import write_atomically
+from fl_core.job.sections import class_names
+from fl_core.learning.models import factory
+from fl_core.vectors.model_file import ModelFile, read_model
 
 TOLERANCE = 1e-4
 
@@ -30,7 +30,7 @@ def export_onnx(path: Path, out: Path) -> tuple[Path, float]:
         raise missing_extra("export", "onnx")
     if out.resolve() == path.resolve():
         raise InputError("--out would overwrite the model. Choose another name.")
-    stored, model = read_model(path), models.load(path)
+    stored, model = read_model(path), factory.load(path)
     if stored.weights.nbytes > _MAX_BYTES:
         raise InputError("The model is over the 2 GiB that one ONNX file can hold.")
     description, graph = _describe(stored), _graph(model, stored.model.input)

@@ -12,10 +12,11 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 
-from fl_core.arrays import Floats, Integers, in_parts
-from fl_core.errors import InputError
-from fl_core.learning import additions, sensitive
+from fl_core.base.arrays import Floats, Integers, in_parts
+from fl_core.base.errors import InputError
+from fl_core.data import sensitive
 from fl_core.learning.evaluation import HeldOut
+from fl_core.learning.few_samples import additions
 
 _MOST_RECORDS, _FEWEST_OF_A_VALUE, _AT_ONCE = 10_000, 10, 50
 _MOST_INVERTED, _STARTS, _STEPS, _STEP_SIZE, _SMOOTHNESS = 100, 5, 100, 0.02, 1.0

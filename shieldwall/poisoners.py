@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fl_client.effects import Learner, Profile, Score, Task, Train
-from fl_core.arrays import Floats, Integers
-from fl_core.codec import norm
-from fl_core.errors import InputError
-from fl_core.job import Job
-from fl_core.learning.dataset import Dataset
-from fl_core.messages import Message, Upload
-from fl_core.randomness import derive_seed
+from fl_core.base.arrays import Floats, Integers
+from fl_core.base.errors import InputError
+from fl_core.base.randomness import derive_seed
+from fl_core.data.dataset import Dataset
+from fl_core.job.schema import Job
+from fl_core.vectors.codec import norm
+from fl_core.wire.messages import Message, Upload
 
 KINDS = ("sign-flip", "label-flip", "noise", "junk", "nan", "alie", "ipm", "backdoor")
 BACKDOOR_CLASS = 0

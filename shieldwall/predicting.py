@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import torch
 
-from fl_core.arrays import Floats
-from fl_core.errors import InputError
-from fl_core.framing import Framing
-from fl_core.job_sections import class_names
-from fl_core.learning import models
-from fl_core.learning.dataset import scaled
-from fl_core.learning.images.decoding import UnreadableImageError, frame, open_picture
-from fl_core.learning.images.folders import files_under
-from fl_core.learning.images.photos import Skipped
-from fl_core.learning.sheets import Sheet
-from fl_core.model_file import read_model
+from fl_core.base.arrays import Floats
+from fl_core.base.errors import InputError
+from fl_core.data.dataset import scaled
+from fl_core.data.images.decoding import UnreadableImageError, frame, open_picture
+from fl_core.data.images.folders import files_under
+from fl_core.data.images.photos import Skipped
+from fl_core.data.tables.sheets import Sheet
+from fl_core.job.framing import Framing
+from fl_core.job.sections import class_names
+from fl_core.learning.models import factory
+from fl_core.vectors.model_file import read_model
 
 
 class Prediction(NamedTuple):
@@ -30,7 +30,7 @@ class Prediction(NamedTuple):
 @torch.no_grad()
 def predict(path: Path, given: Sequence[str]) -> tuple[list[Prediction], list[Skipped]]:
     """One record at a time, so that its answer does not depend on which others came with it."""
-    stored, model = read_model(path), models.load(path)
+    stored, model = read_model(path), factory.load(path)
     if not (stored.framing.takes_images or stored.framing.table):
         raise InputError(f"The model takes {list(stored.model.input)}, and not an image. Use `shieldwall.load_model`.")
     names, predictions = class_names(stored.classes), []

@@ -16,10 +16,10 @@ from pydantic import TypeAdapter
 
 from dashboard.schemas import JobView, Submission
 from dashboard.tls import local_trust
-from fl_core.addresses import is_loopback
-from fl_core.errors import InputError, ShieldwallError
-from fl_core.files import is_in_use
-from fl_core.job import Job
+from fl_core.base.addresses import is_loopback
+from fl_core.base.errors import InputError, ShieldwallError
+from fl_core.base.files import is_in_use
+from fl_core.job.schema import Job
 from fl_server.folder import ServerFolder
 from fl_server.records import ENDED, RoundRecord
 from fl_server.reliability import Suspicion

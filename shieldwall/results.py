@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from dashboard.run_report import render_run_report
-from fl_core.files import write_atomically
-from fl_core.job import Job
+from fl_core.base.files import write_atomically
+from fl_core.job.schema import Job
 from fl_core.learning.metrics import Metrics
 from fl_core.privacy.charges import Charge, spent
-from fl_core.protections import protections
+from fl_core.review.protections import protections
 from fl_server.records import EvaluationRecord, JobStatus, RoundRecord, best_of
 from fl_server.reliability import Suspicion
 

@@ -10,14 +10,15 @@ from torch import nn
 
 from fl_client.effects import Train
 from fl_client.learner import TorchLearner
-from fl_core.errors import InputError, missing_extra
-from fl_core.job_file import load_job
-from fl_core.job_sections import EvaluationAttack, class_names
-from fl_core.learning import attacks, flat, models
+from fl_core.base.errors import InputError, missing_extra
+from fl_core.base.randomness import SecureRandom
+from fl_core.data.readers import Sources
+from fl_core.job.files import load_job
+from fl_core.job.sections import EvaluationAttack, class_names
+from fl_core.learning.attacks import evasion
 from fl_core.learning.evaluation import Crafter, HeldOut, accuracy, by_gradient, logits_of
-from fl_core.learning.readers import Sources
-from fl_core.model_file import ModelFile, read_model
-from fl_core.randomness import SecureRandom
+from fl_core.learning.models import factory, flat
+from fl_core.vectors.model_file import ModelFile, read_model
 
 _SURROGATE_STEPS = 1500
 _AUTOATTACK_STEPS = 100
@@ -38,11 +39,11 @@ def crafter(
     """The attack, and whatever its report says beyond or against the settings."""
     radius, steps, norm = threat.settings.radius, threat.settings.steps, threat.settings.norm
     if threat.name == "fgsm":
-        return by_gradient(model, attacks.fgsm(radius, norm)), {"steps": 1}
+        return by_gradient(model, evasion.fgsm(radius, norm)), {"steps": 1}
     if threat.name == "auto":
         return _autoattack(threat, model, stored)
     if threat.name == "pgd":
-        return by_gradient(model, attacks.evaluation_attack(radius, steps, norm), threat.seed), {}
+        return by_gradient(model, evasion.evaluation_attack(radius, steps, norm), threat.seed), {}
     surrogate = (
         _stored_surrogate(threat.surrogate, stored)
         if threat.surrogate
@@ -50,7 +51,7 @@ def crafter(
     )
     details = {"surrogate_accuracy": accuracy(logits_of(surrogate, sample), sample.labels)}
     # Momentum keeps the attack from fitting the surrogate's quirks, so that more of it carries over.
-    attack = dataclasses.replace(attacks.evaluation_attack(radius, steps, norm), momentum=1.0)
+    attack = dataclasses.replace(evasion.evaluation_attack(radius, steps, norm), momentum=1.0)
     return by_gradient(surrogate, attack, threat.seed), details
 
 
@@ -58,7 +59,7 @@ def _stored_surrogate(path: Path, target: ModelFile) -> nn.Module:
     stored = read_model(path)
     if (stored.model.input, stored.classes) != (target.model.input, target.classes):
         raise InputError(f"The surrogate {path} has other inputs or classes than the model.")
-    return models.load(path)
+    return factory.load(path)
 
 
 def _trained_surrogate(target: ModelFile, sources: Sources, seed: int) -> nn.Module:
@@ -72,11 +73,11 @@ def _trained_surrogate(target: ModelFile, sources: Sources, seed: int) -> nn.Mod
     spec = {"name": "cnn-small" if len(shape) == 3 and min(shape[1:]) >= 4 else "mlp", "input": shape}
     training = {"steps": _SURROGATE_STEPS, "batch_size": 64, "learning_rate": 0.02, "momentum": 0.9}
     job = load_job({"classes": target.classes, "model": spec, "rounds": 1, "seed": seed + 1, "training": training})
-    _, weights = models.initial_weights(job)
+    _, weights = factory.initial_weights(job)
     weights += TorchLearner(sources.train.framed(target.framing)).train(
         Train(job, 1, 0, weights, seed, None, None, SecureRandom()), lambda: False
     )
-    surrogate = models.build(job.model, job.class_count)
+    surrogate = factory.build(job.model, job.class_count)
     flat.load_weights(surrogate, weights)
     return surrogate.eval()
 

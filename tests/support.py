@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 
 from fl_client.effects import Profile
-from fl_core import tally
-from fl_core.job_file import load_job
-from fl_core.randomness import derive_seed
-from fl_core.weights import Layout
+from fl_core.base.randomness import derive_seed
+from fl_core.job.files import load_job
+from fl_core.vectors import tally
+from fl_core.vectors.weights import Layout
 from fl_server.effects import CloseEvaluation, CloseRound, Finish
 from fl_server.global_model import GlobalModel
 from shieldwall.simulation.network import CONSENTING, Network, SimulatedClient

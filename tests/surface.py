@@ -7,7 +7,7 @@ import typer
 
 import shieldwall
 from fl_client.policy import Policy
-from fl_core.job import Job
+from fl_core.job.schema import Job
 from fl_core.wire import federation_pb2
 from fl_server.folder import Settings
 from shieldwall.cli import app

@@ -7,8 +7,8 @@ from fastapi import APIRouter
 from dashboard.context import ENGINE_SECONDS, Caller, Page, TheServer
 from dashboard.schemas import ClientView, InvitationRequest, JobView
 from dashboard.views import client_views, job_view
-from fl_core.errors import NotFoundError
-from fl_core.invitation import Invitation
+from fl_core.base.errors import NotFoundError
+from fl_core.base.invitation import Invitation
 from fl_core.privacy.statement import Statement
 from fl_server.account import Account
 

@@ -9,11 +9,11 @@ from fastapi.responses import FileResponse
 from dashboard.context import ENGINE_SECONDS, MAX_PAGE, Caller, Limit, Page, Position, TheServer
 from dashboard.schemas import Check, Finding, JobChange, JobView, Objection, Submission
 from dashboard.views import job_view
-from fl_core import documents
-from fl_core.errors import ConflictError, InputError, NotFoundError
-from fl_core.job import Job
-from fl_core.job_file import job_from_json
-from fl_server.findings import findings
+from fl_core.base import documents
+from fl_core.base.errors import ConflictError, InputError, NotFoundError
+from fl_core.job.files import job_from_json
+from fl_core.job.schema import Job
+from fl_core.review.findings import findings
 from fl_server.records import ENDED, EvaluationRecord, RoundRecord
 from fl_server.reliability import Suspicion
 from fl_server.server import Server

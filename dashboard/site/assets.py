@@ -6,7 +6,7 @@ import hashlib
 from fastapi import APIRouter, Request, Response
 
 from dashboard.pages import asset_text
-from fl_core.errors import NotFoundError
+from fl_core.base.errors import NotFoundError
 
 router = APIRouter()
 

@@ -10,7 +10,7 @@ from dashboard.api.jobs import show_round
 from dashboard.context import TheServer
 from dashboard.site.rendering import ROWS, PageNumber, Pager, render
 from dashboard.views import current_job, job_view
-from fl_core.protections import attack_words, protections
+from fl_core.review.protections import attack_words, protections
 from fl_server.records import ENDED, RoundRecord, phases_of
 from fl_server.server import Server
 from fl_server.store.jobs import StoredJob

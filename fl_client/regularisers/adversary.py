@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fl_core.learning import pirf
+from fl_core.learning.few_samples import pirf
 
 RECALLED = 256
 _RATE, _FIRST_STEPS, _STEPS = 0.01, 20, 2

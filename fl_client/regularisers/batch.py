@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fl_core.arrays import Flags, Integers
-from fl_core.learning.additions import Reading
+from fl_core.base.arrays import Flags, Integers
+from fl_core.learning.few_samples.additions import Reading
 
 
 def with_stand_ins(known: Flags) -> tuple[Integers, int]:

@@ -14,13 +14,14 @@ from torch import Tensor, nn
 from fl_client.records import Records
 from fl_client.regularisers.adversary import RECALLED, Adversary
 from fl_client.regularisers.batch import Batch, with_stand_ins
-from fl_core.arrays import Floats, Integers, in_parts
-from fl_core.job import Job
-from fl_core.job_learners import Pirf
-from fl_core.learning import additions, flat, pirf
-from fl_core.learning.additions import Encoder
-from fl_core.learning.dataset import UNKNOWN_LABEL
-from fl_core.learning.sensitive import MOST_VALUES
+from fl_core.base.arrays import Floats, Integers, in_parts
+from fl_core.data.dataset import UNKNOWN_LABEL
+from fl_core.data.sensitive import MOST_VALUES
+from fl_core.job.learners import Pirf
+from fl_core.job.schema import Job
+from fl_core.learning.few_samples import additions, pirf
+from fl_core.learning.few_samples.additions import Encoder
+from fl_core.learning.models import flat
 
 log = logging.getLogger(__name__)
 

@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from fl_client.effects import Train
 from fl_client.records import Records
 from fl_client.regularisers.batch import Batch, with_stand_ins
-from fl_core.arrays import Integers, in_parts
-from fl_core.job_learners import Ngpa
-from fl_core.learning import additions, ngpa
-from fl_core.learning.additions import Reading
+from fl_core.base.arrays import Integers, in_parts
+from fl_core.base.randomness import derive_seed
+from fl_core.data.dataset import UNKNOWN_LABEL
+from fl_core.job.learners import Ngpa
 from fl_core.learning.augmentation import augment
-from fl_core.learning.batch_norm import enter_training
-from fl_core.learning.dataset import UNKNOWN_LABEL
-from fl_core.randomness import derive_seed
+from fl_core.learning.few_samples import additions, ngpa
+from fl_core.learning.few_samples.additions import Reading
+from fl_core.learning.models.batch_norm import enter_training
 
 # Embeddings have length 1, so a stand-in this far off is nobody's neighbour while there are real ones.
 _FAR = 100.0

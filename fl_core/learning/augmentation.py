@@ -5,7 +5,7 @@ from collections.abc import Collection
 import torch
 from torch import Tensor, nn
 
-from fl_core.learning.attacks import Uniform
+from fl_core.learning.attacks.evasion import Uniform
 
 
 def augment(images: Tensor, kinds: Collection[str], uniform: Uniform) -> Tensor:

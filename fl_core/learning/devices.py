@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 import torch
 from torch import nn
 
-from fl_core.errors import InputError
+from fl_core.base.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fl_core.arrays import Floats, Integers
-from fl_core.job import Job
-from fl_core.learning import attacks
-from fl_core.learning.attacks import Attack
-from fl_core.learning.dataset import Dataset
+from fl_core.base.arrays import Floats, Integers
+from fl_core.data.dataset import Dataset
+from fl_core.data.readers import Source
+from fl_core.job.schema import Job
+from fl_core.learning.attacks import evasion
+from fl_core.learning.attacks.evasion import Attack
 from fl_core.learning.devices import suitable_threads
-from fl_core.learning.readers import Source
 
 Crafter = Callable[[Tensor, Tensor], Tensor]
 """From inputs and their labels to attacked inputs."""
@@ -68,7 +68,7 @@ def logits_of(model: nn.Module, test: HeldOut, craft: Crafter | None = None, res
 
 def by_gradient(model: nn.Module, attack: Attack, seed: int = 0) -> Crafter:
     rng = np.random.default_rng(seed)
-    return lambda inputs, targets: attacks.pgd(model, inputs, targets, attack, rng.random)
+    return lambda inputs, targets: evasion.pgd(model, inputs, targets, attack, rng.random)
 
 
 def accuracy(logits: Floats, labels: Integers) -> float:
@@ -92,7 +92,7 @@ def scores_of(model: nn.Module, test: HeldOut, job: Job) -> Scores:
         return clean, None, None
     test, craft = (
         test.sample(wanted.samples),
-        by_gradient(model, attacks.evaluation_attack(wanted.radius, wanted.steps, wanted.norm)),
+        by_gradient(model, evasion.evaluation_attack(wanted.radius, wanted.steps, wanted.norm)),
     )
     return clean, accuracy(logits_of(model, test, craft), test.labels), None
 

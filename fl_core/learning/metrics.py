@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from scipy.special import softmax
 from sklearn import metrics
 
-from fl_core.arrays import Floats, Integers
-from fl_core.errors import InputError
+from fl_core.base.arrays import Floats, Integers
+from fl_core.base.errors import InputError
 
 
 class Metrics(BaseModel):

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.optimize import brentq
 
-from fl_core.arrays import Floats
+from fl_core.base.arrays import Floats
 from fl_core.privacy.events import Event, Gaussian, Skellam
 from fl_core.privacy.loss_distribution import LossDistribution, compose
 

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fl_core.names import Label
+from fl_core.base.names import Label
 from fl_core.privacy import accountant
 from fl_core.privacy.events import Event, Skellam, Unit
-from fl_core.tally import is_evaluation
+from fl_core.vectors.tally import is_evaluation
 
 JOB_ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
 MAX_ROUND = 2**53

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from fl_core import codec as grid
-from fl_core.arrays import Floats, Integers
-from fl_core.codec import Codec
-from fl_core.errors import ProtocolError, Reason
-from fl_core.job import Job
+from fl_core.base.arrays import Floats, Integers
+from fl_core.base.errors import ProtocolError, Reason
+from fl_core.job.schema import Job
 from fl_core.privacy.events import Skellam
 from fl_core.secagg.group import colluders_tolerated, threshold
+from fl_core.vectors import codec as grid
+from fl_core.vectors.codec import Codec
 
 # Rounding adds under 0.2% to the norm on a grid this fine. A finer one only widens the ring.
 _FINEST_STEPS_PER_RMS = 8

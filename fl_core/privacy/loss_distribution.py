@@ -18,7 +18,7 @@ import numpy as np
 from scipy import fft
 from scipy.special import ndtr
 
-from fl_core.arrays import Floats
+from fl_core.base.arrays import Floats
 
 _DEVIATIONS = 9.0
 _WINDOW_TAIL = 1e-15

@@ -10,11 +10,11 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fl_core import identity
-from fl_core.errors import ProtocolError, Reason
-from fl_core.job import Job
-from fl_core.job_sections import MAX_GROUP, MIN_GROUP
-from fl_core.messages import Advert, Member
+from fl_core.base import identity
+from fl_core.base.errors import ProtocolError, Reason
+from fl_core.job.schema import Job
+from fl_core.job.sections import MAX_GROUP, MIN_GROUP
+from fl_core.wire.messages import Advert, Member
 
 
 def threshold(size: int) -> int:

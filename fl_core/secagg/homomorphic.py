@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from fl_core.arrays import RingElements
-from fl_core.attachments import Attachment
-from fl_core.errors import ProtocolError, Reason, missing_extra
+from fl_core.base.arrays import RingElements
+from fl_core.base.attachments import Attachment
+from fl_core.base.errors import ProtocolError, Reason, missing_extra
 
 # With SEAL's default modulus for this degree, which it rates at 128 bits of security.
 _SLOTS = 4096

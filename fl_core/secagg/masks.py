@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from fl_core.arrays import BLOCK, RingElements, blocks
-from fl_core.randomness import keystream
+from fl_core.base.arrays import BLOCK, RingElements, blocks
+from fl_core.base.randomness import keystream
 
 _ZEROS = memoryview(bytes(4 * BLOCK))
 

@@ -3,7 +3,7 @@
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from fl_core.errors import ProtocolError, Reason
+from fl_core.base.errors import ProtocolError, Reason
 from fl_core.secagg import masks
 from fl_core.secagg.shamir import SHARE_BYTES
 

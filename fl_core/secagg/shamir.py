@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping
 
-from fl_core.randomness import SecureRandom
+from fl_core.base.randomness import SecureRandom
 
 PRIME = 2**256 + 297
 SECRET_BYTES, SHARE_BYTES = 32, 33

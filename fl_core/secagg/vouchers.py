@@ -8,12 +8,12 @@ Anything but the true sum then decrypts to noise.
 
 import hashlib
 
-from fl_core import identity
-from fl_core.arrays import RingElements
-from fl_core.errors import ProtocolError, Reason
-from fl_core.messages import HolderKey, Voucher
+from fl_core.base import identity
+from fl_core.base.arrays import RingElements
+from fl_core.base.errors import ProtocolError, Reason
 from fl_core.secagg import masks
 from fl_core.secagg.group import Group, statement
+from fl_core.wire.messages import HolderKey, Voucher
 
 
 def key_statement(encryption_key: bytes, mask_key: bytes) -> bytes:

@@ -8,10 +8,10 @@ from collections import deque
 from pathlib import Path
 from typing import Generic
 
-from fl_core.errors import ProtocolError, Reason
-from fl_core.messages import Message
+from fl_core.base.errors import ProtocolError, Reason
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import Assembler, Frame, frame_at, frame_count
+from fl_core.wire.messages import Message
 
 _UNCOUNTED = ("hello", "welcome", "heartbeat", "goodbye")
 

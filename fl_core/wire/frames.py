@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fl_core import messages
-from fl_core.attachments import Attachment, Spool
-from fl_core.errors import ProtocolError, Reason, printable
-from fl_core.messages import Message
+from fl_core.base.attachments import Attachment, Spool
+from fl_core.base.errors import ProtocolError, Reason, printable
+from fl_core.wire import messages
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
+from fl_core.wire.messages import Message
 from fl_core.wire.settings import MAX_LIST_LENGTH
 
 # A broken connection loses the chunk that is under way, so a poor link needs them small.

@@ -1,6 +1,6 @@
 """Which version of the protocol two releases speak to each other."""
 
-from fl_core.errors import ShieldwallError
+from fl_core.base.errors import ShieldwallError
 
 Versions = tuple[int, int]
 """The oldest and the newest that one end speaks."""

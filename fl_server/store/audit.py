@@ -6,7 +6,7 @@ import time
 from pydantic import BaseModel
 from sqlalchemy import func, insert, select
 
-from fl_core.errors import printable
+from fl_core.base.errors import printable
 from fl_server.store.database import Database, writing
 from fl_server.store.schema import audit
 from fl_server.store.tokens import LOCAL, Token

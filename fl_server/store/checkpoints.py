@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from fl_core.errors import StorageError
-from fl_core.files import SPARE_BYTES, make_private_folder, replacing, storing
-from fl_core.job import Job
-from fl_core.model_file import model_pieces, read_model
-from fl_core.tensor_file import tensor_pieces
+from fl_core.base.errors import StorageError
+from fl_core.base.files import SPARE_BYTES, make_private_folder, replacing, storing
+from fl_core.job.schema import Job
+from fl_core.vectors.model_file import model_pieces, read_model
+from fl_core.vectors.tensor_file import tensor_pieces
 from fl_server.global_model import GlobalModel
 
 _MOMENT = "moment."

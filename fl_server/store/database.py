@@ -13,7 +13,7 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import Connection, event
 
-from fl_core.errors import InputError, StorageError
+from fl_core.base.errors import InputError, StorageError
 
 Database = sqlalchemy.Engine
 FILE_NAME = "state.sqlite"

@@ -13,9 +13,9 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 from sqlalchemy import Connection, func, insert, select, update
 
-from fl_core.errors import ConflictError, NotFoundError, Reason
-from fl_core.job import Job
-from fl_core.job_file import job_from_json
+from fl_core.base.errors import ConflictError, NotFoundError, Reason
+from fl_core.job.files import job_from_json
+from fl_core.job.schema import Job
 from fl_server.effects import CloseRound, OpenEvaluation, OpenRound
 from fl_server.global_model import GlobalModel
 from fl_server.pacing import Pacing

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from sqlalchemy import Connection, func, select, update
 
-from fl_core.errors import InputError, NotFoundError
-from fl_core.job import Job
+from fl_core.base.errors import InputError, NotFoundError
+from fl_core.job.schema import Job
 from fl_server.records import Score, best_of
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing

@@ -10,13 +10,13 @@ from typing import Any
 from sqlalchemy import Connection, Update, delete, select, update
 from sqlalchemy.dialects.sqlite import insert
 
-from fl_core import identity
-from fl_core.errors import InputError, NotFoundError, ShieldwallError
-from fl_core.invitation import Invitation
-from fl_core.messages import Member
+from fl_core.base import identity
+from fl_core.base.errors import InputError, NotFoundError, ShieldwallError
+from fl_core.base.invitation import Invitation
 from fl_core.privacy.charges import Charge
 from fl_core.privacy.events import Unit
 from fl_core.privacy.statement import Statement, statement
+from fl_core.wire.messages import Member
 from fl_server.authority import Authority, Caller, requested_key
 from fl_server.presence import Presence
 from fl_server.store.database import Database, writing

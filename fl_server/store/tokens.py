@@ -9,8 +9,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from sqlalchemy import insert, select, update
 
-from fl_core.errors import InputError, NotFoundError
-from fl_core.files import write_atomically
+from fl_core.base.errors import InputError, NotFoundError
+from fl_core.base.files import write_atomically
 from fl_server.store.database import Database, writing
 from fl_server.store.schema import tokens
 

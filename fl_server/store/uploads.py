@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fl_core.errors import InputError, NotFoundError
-from fl_core.files import make_private_folder, storing
+from fl_core.base.errors import InputError, NotFoundError
+from fl_core.base.files import make_private_folder, storing
 
 MAX_BYTES = 4_250_000_000
 SHA256_PATTERN = r"^[0-9a-f]{64}$"

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from fl_core import release
-from fl_core.errors import InputError, ShieldwallError
+from fl_core.base import release
+from fl_core.base.errors import InputError, ShieldwallError
 from shieldwall.cli import client, data, evaluate, experiments, fleet, job, keyholder, privacy, server, shipping, token
 from shieldwall.cli.output import set_up_output
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from fl_core.errors import ShieldwallError
+from fl_core.base.errors import ShieldwallError
 from shieldwall.cli.options import DATA_HELP, AuxData, ClientDir, Data, Json, LogJson
 from shieldwall.cli.output import log_as_json, print_json, print_table, remark
 
@@ -36,7 +36,7 @@ def join(
 ) -> None:
     """Make this site's key, and enrol it with the coordinator."""
     from fl_client import enrolment
-    from fl_core.invitation import read_invitation
+    from fl_core.base.invitation import read_invitation
     from fl_core.privacy.charges import LOST_ROUNDS
 
     folder = enrolment.join(read_invitation(invitation), client_dir, earlier_ledger=ledger)
@@ -99,7 +99,7 @@ def check(
 ) -> None:
     """Check the device, the clock, TLS, the data and the seconds a step. Exits with 1 if any fails."""
     from fl_client.policy import load_policy
-    from fl_core.job_file import load_job
+    from fl_core.job.files import load_job
     from shieldwall.checkup import Checkup
     from shieldwall.daemon import SiteData
 
@@ -122,7 +122,7 @@ def budget(client_dir: ClientDir, as_json: Json = False) -> None:
     """Show what this site has spent, from its own ledger."""
     from fl_client.folder import ClientFolder
     from fl_core.privacy.statement import caveats, rounded_down, rounded_up
-    from fl_core.protections import UNIT_WORDS
+    from fl_core.review.protections import UNIT_WORDS
 
     own = ClientFolder.open(client_dir).statement()
     if as_json:

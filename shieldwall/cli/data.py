@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from fl_core.errors import InputError, printable
+from fl_core.base.errors import InputError, printable
 from shieldwall.cli.options import DATA_HELP, Clients, Json, Limit, Out, Partition
 from shieldwall.cli.output import print_json, print_table
 
@@ -25,9 +25,9 @@ def check(
 ) -> None:
     """Read every record, count the classes, and name the files that training would skip. Nothing is sent."""
     from fl_client.policy import load_policy
-    from fl_core.job_file import load_job
-    from fl_core.learning.readers import open_data
-    from fl_core.learning.survey import survey
+    from fl_core.data.readers import open_data
+    from fl_core.job.files import load_job
+    from fl_core.review.survey import survey
 
     if policy and not job:
         raise InputError("--policy maps labels to a job's classes, so give --job too.")
@@ -59,9 +59,9 @@ def split(
     job: Annotated[Path | None, Option(help="A job file, to whose input images and tables are fitted.")] = None,
 ) -> None:
     """Share one data set out as client-0.npz, client-1.npz, ... and test.npz."""
-    from fl_core.job_file import load_job
-    from fl_core.learning import partition as dealing
-    from fl_core.learning.readers import read_data
+    from fl_core.data import partition as dealing
+    from fl_core.data.readers import read_data
+    from fl_core.job.files import load_job
 
     framing = load_job(job).framing if job else None
     # Text is kept as text, which each site numbers by the job's vocabulary.
@@ -78,10 +78,10 @@ def vocabulary(
     size: Annotated[int, Option(min=2, max=100_000, help="How many tokens.")] = 10_000,
 ) -> None:
     """List a text's commonest words, for a job's `vocabulary`. Every site will see it, so use public text."""
-    from fl_core.files import write_atomically
-    from fl_core.learning.dataset import Dataset
-    from fl_core.learning.readers import open_data
-    from fl_core.text import commonest_tokens
+    from fl_core.base.files import write_atomically
+    from fl_core.data.dataset import Dataset
+    from fl_core.data.readers import open_data
+    from fl_core.job.text import commonest_tokens
 
     if not isinstance(train := open_data(data).train, Dataset) or not train.is_text:
         raise InputError(f"{data} is not text.")

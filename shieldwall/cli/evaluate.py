@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from fl_core.errors import InputError
+from fl_core.base.errors import InputError
 from shieldwall.cli.options import Data, Json, ModelFile
 from shieldwall.cli.output import main_figure, percent, print_json, print_table
 
@@ -41,9 +41,9 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a model on the data's test part, clean and under attack."""
-    from fl_core.documents import validate
-    from fl_core.job_sections import EvaluationAttack
-    from fl_core.learning.readers import open_data
+    from fl_core.base.documents import validate
+    from fl_core.data.readers import open_data
+    from fl_core.job.sections import EvaluationAttack
 
     if attack in (AttackName.FGSM, AttackName.AUTO) and (steps is not None or restarts > 1):
         raise InputError(f"--attack {attack.value} sets its own steps and restarts. Leave them out.")
@@ -66,7 +66,7 @@ def evaluate(
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    from fl_core.protections import attack_words
+    from fl_core.review.protections import attack_words
 
     columns = {title: report[title.lower()] for title in ("Clean", "Robust") if report[title.lower()]}
     if report["part"] == "all":

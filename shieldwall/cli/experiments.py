@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from fl_core.errors import ShieldwallError
+from fl_core.base.errors import ShieldwallError
 from shieldwall.cli.options import AuxData, Clients, Data, Dropout, JobFile, Limit, Out, Overrides, Partition
 from shieldwall.cli.output import console, print_table, remark, result_rows
 
@@ -30,7 +30,7 @@ def demo(data: Data = "builtin:digits", out: Out = Path("shieldwall-demo"), over
 
 
 def _print_demo(outcome: "Outcome", out: Path) -> None:
-    from fl_core.protections import protections
+    from fl_core.review.protections import protections
     from shieldwall.demo import poisoner_account
 
     print("\nWhat was protected")
@@ -79,9 +79,9 @@ def simulate(
     """Run a job without a network, on the same state machines as a deployment."""
     from rich.progress import MofNCompleteColumn, Progress
 
-    from fl_core.documents import validate
-    from fl_core.feasibility import require_feasible
-    from fl_core.job_file import load_job
+    from fl_core.base.documents import validate
+    from fl_core.job.files import load_job
+    from fl_core.review.feasibility import require_feasible
     from fl_server.records import RoundRecord
     from shieldwall.simulation.scenario import Scenario
 
@@ -126,7 +126,7 @@ def sweep(
     ray: Ray = None,
 ) -> None:
     """Simulate a grid of settings and seeds. Run again, it carries on where it stopped."""
-    from fl_core.files import write_atomically
+    from fl_core.base.files import write_atomically
     from shieldwall.sweep.grid import load_sweep
     from shieldwall.sweep.report import render_sweep_report
     from shieldwall.sweep.runner import run_sweep

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from fl_core.errors import InputError
+from fl_core.base.errors import InputError
 from shieldwall.cli.options import Json, MaybeServerDir, Url
 from shieldwall.cli.output import print_json, print_table, remark
 
@@ -30,7 +30,7 @@ def invite(
     ] = False,
 ) -> None:
     """Write an invitation, with which one site can join once."""
-    from fl_core.files import write_atomically
+    from fl_core.base.files import write_atomically
     from shieldwall.cli.stopped import StoppedCoordinator
     from shieldwall.remote import Remote
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
-from fl_core.errors import InputError, ShieldwallError
+from fl_core.base.errors import InputError, ShieldwallError
 from shieldwall.cli.options import Clients, Dropout, JobFile, JobId, Json, MaybeServerDir, Overrides, Url
 from shieldwall.cli.output import main_figure, percent, print_json, print_table, remark
 
@@ -38,15 +38,15 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Say what a job protects, costs and withstands, or why it is refused."""
-    from fl_core.job_file import load_job
-    from fl_server.advice import require_workable
-    from fl_server.assessment import TYPICAL_RECORDS, assess
-    from fl_server.findings import findings
+    from fl_core.job.files import load_job
+    from fl_core.review.advice import require_workable
+    from fl_core.review.assessment import TYPICAL_RECORDS, assess
+    from fl_core.review.findings import findings
 
     job = load_job(job_file, overrides or [])
     require_workable(job, clients, dropout)
 
-    from fl_core.learning.models import checked_layout
+    from fl_core.learning.models.factory import checked_layout
 
     found = assess(job, checked_layout(job), clients=clients, dropout=dropout, records=records or TYPICAL_RECORDS)
     if as_json:
@@ -58,8 +58,8 @@ def check(
 @app.command()
 def submit(job_file: JobFile, server_dir: MaybeServerDir = None, url: Url = None, overrides: Overrides = None) -> None:
     """Queue a job and print its id. Says which connected clients would refuse it."""
-    from fl_core.feasibility import require_feasible
-    from fl_core.job_file import load_job
+    from fl_core.job.files import load_job
+    from fl_core.review.feasibility import require_feasible
 
     job = load_job(job_file, overrides or [])
     require_feasible(job)
@@ -85,7 +85,7 @@ def show(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None, as_j
 
 
 def _print_job(view: JobView) -> None:
-    from fl_core.protections import attack_words
+    from fl_core.review.protections import attack_words
 
     rows = {
         "Job": f"{view.id} ({view.name})",
@@ -185,7 +185,7 @@ def download(
     ] = "latest",
 ) -> None:
     """Download a job's model."""
-    from fl_core.files import write_atomically
+    from fl_core.base.files import write_atomically
 
     if not re.fullmatch(r"latest|best|[0-9]{1,9}", which.lower()):
         raise InputError(f"--round {which}: give a number, or best.")

@@ -15,7 +15,7 @@ def run(client_dir: ClientDir, log_json: LogJson = False) -> None:
     """Decrypt each group's sum, and nothing else. Enrol first, as a site does, with `shieldwall client join`."""
     from fl_client.folder import ClientFolder
     from fl_client.keyholder_daemon import KeyHolderDaemon
-    from fl_core.files import locked
+    from fl_core.base.files import locked
 
     if log_json:
         log_as_json()

@@ -66,7 +66,7 @@ def main_figure(clean_accuracy: float | None, mse: float | None) -> tuple[str, s
 def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     """A run's `summary.json`, for people."""
     from fl_core.privacy.statement import rounded_up
-    from fl_core.protections import UNIT_WORDS, attack_words
+    from fl_core.review.protections import UNIT_WORDS, attack_words
 
     status = summary["status"] + (summary["detail"] and f": {summary['detail']}")
     rows = [

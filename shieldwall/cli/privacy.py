@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from fl_core.errors import InputError
+from fl_core.base.errors import InputError
 from shieldwall.cli.options import Json, MaybeServerDir, Url
 
 app = Typer(help="Report on privacy spent.", no_args_is_help=True)
@@ -26,7 +26,7 @@ def report(
     """One document for a privacy officer: what each client has spent, on what, and what that promises."""
     from dashboard.privacy_report import as_html, as_markdown
     from fl_client.folder import ClientFolder
-    from fl_core.files import write_atomically
+    from fl_core.base.files import write_atomically
     from fl_core.privacy.statement import Statement
     from shieldwall.remote import Remote
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from fl_core.errors import ShieldwallError
+from fl_core.base.errors import ShieldwallError
 from shieldwall.cli.options import LogJson, ServerDir
 from shieldwall.cli.output import log_as_json, remark
 

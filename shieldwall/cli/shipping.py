@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fl_core.errors import InputError, printable
+from fl_core.base.errors import InputError, printable
 from shieldwall.cli.options import Json, ModelFile
 from shieldwall.cli.output import percent, print_json, print_table, remark
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from fl_core.errors import ConflictError
-from fl_core.files import is_in_use
-from fl_core.invitation import Invitation
+from fl_core.base.errors import ConflictError
+from fl_core.base.files import is_in_use
+from fl_core.base.invitation import Invitation
 from fl_server.folder import ServerFolder
 from fl_server.store.audit import AuditLog
 from fl_server.store.database import open_database

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_core.job import Job
-from fl_core.messages import Message, Plan, RoundMessage
-from fl_core.randomness import derive_seed
+from fl_core.base.randomness import derive_seed
+from fl_core.job.schema import Job
+from fl_core.wire.messages import Message, Plan, RoundMessage
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ import loky
 
 from fl_client.effects import Result, Score, Task, Train, perform
 from fl_client.learner import Carried, TorchLearner
-from fl_core.errors import InputError, ShieldwallError
-from fl_core.learning.dataset import Dataset, Streamed
+from fl_core.base.errors import InputError, ShieldwallError
+from fl_core.data.dataset import Dataset, Streamed
 from fl_core.learning.devices import pick_device, threads
-from fl_core.learning.models import Builder
+from fl_core.learning.models.factory import Builder
 
 # A worker takes about this long to import torch, so a shorter simulation never starts one.
 WARM_UP_SECONDS = 4.0

@@ -18,13 +18,13 @@ from fl_client.keyholder import KeyHolder
 from fl_client.participant import Participant
 from fl_client.policy import Policy
 from fl_client.turn import Site
-from fl_core import identity
-from fl_core.errors import InputError
-from fl_core.job import Job
-from fl_core.messages import Member, Message
-from fl_core.randomness import SecureRandom, derive_seed
+from fl_core.base import identity
+from fl_core.base.errors import InputError
+from fl_core.base.randomness import SecureRandom, derive_seed
+from fl_core.job.schema import Job
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import Assembler, Frame, to_frames, wire_size
+from fl_core.wire.messages import Member, Message
 from fl_server import effects as server_effects
 from fl_server.coordinator import Coordinator
 from fl_server.effects import CloseEvaluation, CloseRound, Evaluate, Finish

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fl_core.errors import InputError, missing_extra
+from fl_core.base.errors import InputError, missing_extra
 
 
 @contextmanager

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from fl_core.errors import ShieldwallError
-from fl_core.learning.dataset import Dataset
+from fl_core.base.errors import ShieldwallError
+from fl_core.data.dataset import Dataset
 from shieldwall.simulation.farm import Done, Work
 from shieldwall.simulation.ray_cluster import joined
 

@@ -8,14 +8,15 @@ from typing import Any, cast
 from torch import nn
 
 from fl_client.effects import Learner, Task
-from fl_core.feasibility import require_feasible
-from fl_core.job import Job
-from fl_core.learning import models, sensitive
-from fl_core.learning.dataset import Dataset
+from fl_core.data import sensitive
+from fl_core.data.dataset import Dataset
+from fl_core.data.partition import client_name
+from fl_core.job.schema import Job
 from fl_core.learning.evaluation import HeldOut, scores_of
-from fl_core.learning.partition import client_name
-from fl_core.messages import Message
-from fl_core.model_file import serialise_model
+from fl_core.learning.models import factory
+from fl_core.review.feasibility import require_feasible
+from fl_core.vectors.model_file import serialise_model
+from fl_core.wire.messages import Message
 from fl_server.effects import CloseEvaluation, CloseRound, Evaluate, Finish
 from fl_server.global_model import GlobalModel
 from fl_server.records import EvaluationRecord, RoundRecord, Score, best_of
@@ -36,7 +37,7 @@ def run_simulation(
     farm: Farm,
     *,
     out: Path | None,
-    build: models.Builder = models.build,
+    build: factory.Builder = factory.build,
     on_round: Callable[[RoundRecord], None] = lambda _: None,
     with_report: bool = True,
 ) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def run_simulation(
     assigned = assign_poisoners(scenario.poison, len(shares), job.seed)
     poisonings = {client_name(index): poisoning for index, poisoning in sorted(assigned.items())}
     held_out = HeldOut.of_job(test, job)
-    model = GlobalModel.initial(*models.initial_weights(job, build))
+    model = GlobalModel.initial(*factory.initial_weights(job, build))
     require_feasible(job, clients=len(shares), parameters=model.layout.parameters)
     shares, unlabelled = scenario.with_unlabelled([share.framed(job.framing) for share in shares], job)
     shares = scenario.with_noisy_labels(shares, job.seed)
@@ -58,7 +59,7 @@ def run_simulation(
         return dropouts(name, junk_in_place_of(message, name, poisonings, job.seed))
 
     def module() -> nn.Module:
-        return models.finished(models.of_job(job, build), model.weights, job.regression)
+        return factory.finished(factory.of_job(job, build), model.weights, job.regression)
 
     network = Network(job, model, clients, tap, conditions=conditions, begin=_begin)
     rounds: list[RoundRecord] = []
@@ -123,7 +124,7 @@ def _clients(
     shares: Sequence[Dataset],
     unlabelled: Sequence[Dataset | None],
     poisonings: Mapping[str, Poisoning],
-    build: models.Builder,
+    build: factory.Builder,
     farm: Farm,
 ) -> dict[str, SimulatedClient]:
     """The honest ones first, so that they have trained by the time that a poisoner spies on them."""

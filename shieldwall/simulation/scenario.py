@@ -9,15 +9,15 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from fl_core.arrays import Floats
-from fl_core.documents import Section
-from fl_core.errors import InputError
-from fl_core.job import Job
-from fl_core.job_sections import Count, Positive
-from fl_core.learning.dataset import Dataset, Parts
-from fl_core.learning.partition import client_name, is_natural, split
-from fl_core.learning.readers import open_unlabelled, read_data
-from fl_core.randomness import derive_seed
+from fl_core.base.arrays import Floats
+from fl_core.base.documents import Section
+from fl_core.base.errors import InputError
+from fl_core.base.randomness import derive_seed
+from fl_core.data.dataset import Dataset, Parts
+from fl_core.data.partition import client_name, is_natural, split
+from fl_core.data.readers import open_unlabelled, read_data
+from fl_core.job.schema import Job
+from fl_core.job.sections import Count, Positive
 from shieldwall.simulation.conditions import Conditions
 
 _USUAL_SPEED, _STRAGGLING = 1000, 10

@@ -11,15 +11,15 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from fl_core import documents
-from fl_core.documents import Section, expecting
-from fl_core.errors import InputError
-from fl_core.feasibility import require_feasible
-from fl_core.job import Job
-from fl_core.job_file import load_job, read_job_file, with_files
-from fl_core.learning.partition import concentration_of
-from fl_core.learning.readers import is_builtin
-from fl_core.names import Label
+from fl_core.base import documents
+from fl_core.base.documents import Section, expecting
+from fl_core.base.errors import InputError
+from fl_core.base.names import Label
+from fl_core.data.partition import concentration_of
+from fl_core.data.readers import is_builtin
+from fl_core.job.files import load_job, read_job_file, with_files
+from fl_core.job.schema import Job
+from fl_core.review.feasibility import require_feasible
 from shieldwall.poisoners import assign_poisoners
 from shieldwall.simulation.scenario import Scenario
 

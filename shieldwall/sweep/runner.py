@@ -12,11 +12,11 @@ from typing import Any
 
 import loky
 
-from fl_core.errors import ShieldwallError
-from fl_core.files import locked
-from fl_core.learning.partition import is_natural
-from fl_core.learning.readers import read_data
-from fl_core.processes import start_worker
+from fl_core.base.errors import ShieldwallError
+from fl_core.base.files import locked
+from fl_core.base.processes import start_worker
+from fl_core.data.partition import is_natural
+from fl_core.data.readers import read_data
 from shieldwall.simulation.ray_cluster import joined
 from shieldwall.sweep.grid import Run, Sweep
 

@@ -16,9 +16,9 @@ from dashboard.serving import serve
 from fl_client import enrolment
 from fl_client.daemon import Daemon
 from fl_client.policy import Policy
-from fl_core.invitation import Invitation
-from fl_core.model_file import read_model
-from fl_core.weights import Layout
+from fl_core.base.invitation import Invitation
+from fl_core.vectors.model_file import read_model
+from fl_core.vectors.weights import Layout
 from fl_server.folder import ServerFolder
 from fl_server.worker import Worker
 from shieldwall.demo import free_addresses

@@ -8,9 +8,9 @@ import pytest
 
 from dashboard.serving import serve
 from dashboard.tls import local_trust
-from fl_core import identity
-from fl_core.addresses import split_address
-from fl_core.errors import InputError
+from fl_core.base import identity
+from fl_core.base.addresses import split_address
+from fl_core.base.errors import InputError
 from fl_server.authority import Authority
 from fl_server.folder import ServerFolder
 from shieldwall.cli import main

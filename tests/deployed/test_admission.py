@@ -5,9 +5,9 @@ import pytest
 
 from fl_client import enrolment
 from fl_client.channel import open_channel
-from fl_core import identity
-from fl_core import messages as m
-from fl_core.errors import InputError, ShieldwallError
+from fl_core.base import identity
+from fl_core.base.errors import InputError, ShieldwallError
+from fl_core.wire import messages as m
 from fl_core.wire.federation_pb2 import ClientFrame
 from fl_core.wire.federation_pb2_grpc import FederationStub
 from fl_core.wire.frames import to_frames

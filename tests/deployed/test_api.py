@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fl_core.errors import InputError
+from fl_core.base.errors import InputError
 from fl_server.folder import ServerFolder
 from shieldwall.remote import Remote, UnreachableError
 from tests.deployed.harness import eventually

@@ -7,7 +7,7 @@ import pytest
 
 from fl_client import enrolment
 from fl_client.policy import Policy
-from fl_core.errors import InputError
+from fl_core.base.errors import InputError
 from fl_server.backup import back_up
 from fl_server.folder import ServerFolder
 from fl_server.restore import restore

@@ -6,10 +6,10 @@ import pytest
 
 from fl_client import channel, daemon
 from fl_client.folder import ClientFolder
-from fl_core import identity
-from fl_core import messages as m
-from fl_core.addresses import split_address
-from fl_core.errors import ShieldwallError
+from fl_core.base import identity
+from fl_core.base.addresses import split_address
+from fl_core.base.errors import ShieldwallError
+from fl_core.wire import messages as m
 from fl_core.wire import versions
 from fl_server.authority import Authority
 from tests.deployed.harness import Turnstile, eventually

@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from fl_core.errors import InputError, ShieldwallError
+from fl_core.base.errors import InputError, ShieldwallError
 from fl_server import coordinator
 from fl_server.store import checkpoints
 from tests.deployed.harness import Turnstile, eventually

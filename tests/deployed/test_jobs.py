@@ -7,7 +7,7 @@ import pytest
 
 from fl_client import enrolment
 from fl_client.policy import Policy
-from fl_core.errors import InputError
+from fl_core.base.errors import InputError
 from fl_server.store import registry
 from tests.deployed.harness import eventually
 from tests.support import PARAMETERS, RECORD_DP, FixedLearner, ToyLearner, make_job, names, run

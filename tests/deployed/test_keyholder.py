@@ -3,7 +3,7 @@ import signal
 
 import numpy as np
 
-from fl_core.model_file import read_model
+from fl_core.vectors.model_file import read_model
 from tests.deployed.harness import eventually
 from tests.support import CONSENTING, make_job, run
 

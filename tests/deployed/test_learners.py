@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 
-from fl_core.job_file import load_job
+from fl_core.job.files import load_job
 from tests.pictures import COLOURS, write_photos
 from tests.shieldwall.commands import command
 

@@ -10,8 +10,8 @@ import pytest
 from dashboard import guard
 from fl_client.channel import channel_of
 from fl_client.daemon import Daemon
-from fl_core import messages as m
 from fl_core.privacy.charges import unknown_spending
+from fl_core.wire import messages as m
 from fl_core.wire.federation_pb2 import CheckRequest, ClientFrame, EnrolRequest
 from fl_core.wire.federation_pb2_grpc import FederationStub
 from fl_core.wire.frames import to_frames

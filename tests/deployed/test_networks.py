@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fl_client import attendee, daemon
-from fl_core import messages as m
+from fl_core.wire import messages as m
 from fl_core.wire import settings
 from tests.deployed.harness import Turnstile, eventually
 from tests.faults.soak import soak

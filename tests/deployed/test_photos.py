@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 import shieldwall
-from fl_core.errors import InputError
-from fl_core.job_file import load_job
-from fl_core.model_file import read_model
+from fl_core.base.errors import InputError
+from fl_core.job.files import load_job
+from fl_core.vectors.model_file import read_model
 from tests.pictures import COLOURS, write_photos
 from tests.shieldwall.commands import command
 

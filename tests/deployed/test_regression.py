@@ -1,6 +1,6 @@
 import httpx
 
-from fl_core.model_file import read_model
+from fl_core.vectors.model_file import read_model
 from tests.deployed.harness import ToyWorker
 from tests.support import PARAMETERS, make_job
 

@@ -2,7 +2,7 @@ import pytest
 
 from fl_client import enrolment
 from fl_client.folder import ClientFolder
-from fl_core.errors import InputError, ShieldwallError
+from fl_core.base.errors import InputError, ShieldwallError
 from tests.deployed.harness import Turnstile, eventually
 from tests.support import CONSENTING, make_job
 

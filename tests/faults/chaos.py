@@ -18,10 +18,11 @@ from fl_client import effects as client
 from fl_client.keyholder import KeyHolder
 from fl_client.participant import Participant
 from fl_client.turn import Site
-from fl_core import identity, tally
-from fl_core import messages as m
-from fl_core.errors import Reason
-from fl_core.randomness import SecureRandom
+from fl_core.base import identity
+from fl_core.base.errors import Reason
+from fl_core.base.randomness import SecureRandom
+from fl_core.vectors import tally
+from fl_core.wire import messages as m
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import Assembler, to_frames
 from fl_server import effects as server

@@ -3,8 +3,8 @@
 import dataclasses
 import math
 
-from fl_core.attachments import ArrayBytes
-from fl_core.errors import Reason
+from fl_core.base.attachments import ArrayBytes
+from fl_core.base.errors import Reason
 
 _INTEGERS = (0, 1, 2, 3, 31, 2**31, 2**32 - 1)
 _FLOATS = (0.0, -1.0, 5e-324, 1e-30, 0.1, 1e6, 1e29, 1e308, math.inf, -math.inf, math.nan)

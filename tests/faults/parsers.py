@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from fl_core import documents, identity
-from fl_core import messages as m
-from fl_core.errors import InputError, ProtocolError
-from fl_core.feasibility import require_feasible
-from fl_core.invitation import Invitation, read_invitation
-from fl_core.job import Job
-from fl_core.job_file import job_from_json
-from fl_core.learning.formats import idx
+from fl_core.base import documents, identity
+from fl_core.base.errors import InputError, ProtocolError
+from fl_core.base.invitation import Invitation, read_invitation
+from fl_core.data.formats import idx
+from fl_core.job.files import job_from_json
+from fl_core.job.schema import Job
+from fl_core.review.feasibility import require_feasible
+from fl_core.wire import messages as m
 from fl_core.wire.conversation import Conversation
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import to_frames

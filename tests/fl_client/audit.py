@@ -10,8 +10,8 @@ from scipy import special, stats
 from torch import nn
 
 from fl_client.learner import TorchLearner
-from fl_core.learning import models
-from fl_core.learning.dataset import Dataset
+from fl_core.data.dataset import Dataset
+from fl_core.learning.models import factory
 from fl_core.privacy.charges import spent
 from fl_server.global_model import GlobalModel
 from tests.support import FixedLearner, make_clients, make_job, names, run
@@ -45,7 +45,7 @@ def audit_records(epsilon, seed=0):
         return nn.Linear(CANARIES, 2, bias=False)
 
     clients = make_clients(1, learners={"c00": TorchLearner(data, build=build)}, seed=seed)
-    start = GlobalModel.initial(*models.initial_weights(job, build))
+    start = GlobalModel.initial(*factory.initial_weights(job, build))
     moved = (run(job, clients, model=start).model.weights - start.weights).reshape(2, CANARIES)
     return lower_bound(moved[0] - moved[1], included), spent(clients["c00"].participant.budget.charges, "record", DELTA)
 

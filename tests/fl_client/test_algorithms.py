@@ -10,14 +10,14 @@ import torch
 from fl_client import kept_model, objectives
 from fl_client.effects import Train
 from fl_client.learner import TorchLearner
-from fl_core.errors import InputError
-from fl_core.feasibility import require_feasible
-from fl_core.job_file import load_job
-from fl_core.learning import flat, models
-from fl_core.learning.dataset import Dataset
-from fl_core.messages import RoundClosed, Upload
+from fl_core.base.errors import InputError
+from fl_core.base.randomness import SecureRandom
+from fl_core.data.dataset import Dataset
+from fl_core.job.files import load_job
+from fl_core.learning.models import factory, flat
 from fl_core.privacy.events import Gaussian
-from fl_core.randomness import SecureRandom
+from fl_core.review.feasibility import require_feasible
+from fl_core.wire.messages import RoundClosed, Upload
 from fl_server.global_model import GlobalModel
 from tests.support import RECORD_DP, FixedLearner, make_clients, make_job, names, run
 
@@ -45,9 +45,9 @@ def site(target, records=1):
 
 
 def federate(job, *learners):
-    layout = flat.layout_of(models.build_checked(job))
+    layout = flat.layout_of(factory.build_checked(job))
     clients = make_clients(len(learners), learners=dict(zip(names(len(learners)), learners, strict=True)))
-    start = np.zeros(2, np.float32) if job.regression else models.initial_weights(job)[1]
+    start = np.zeros(2, np.float32) if job.regression else factory.initial_weights(job)[1]
     return run(job, clients, model=GlobalModel.initial(layout, start))
 
 
@@ -201,8 +201,8 @@ def test_moons_term_is_its_equation_three():
 def test_moons_step_is_the_gradient_of_both_terms(private):
     privacy = {**RECORD_DP, "clip": 30} if private else None
     job = make_job(training={"algorithm": "moon", "mu": 3, "steps": 1, "learning_rate": 1}, privacy=privacy)
-    weights, previous = (models.initial_weights(job.model_copy(update={"seed": seed}))[1] for seed in (0, 1))
-    now, before = (models.finished(models.build(job.model, 2), own, None) for own in (weights, previous))
+    weights, previous = (factory.initial_weights(job.model_copy(update={"seed": seed}))[1] for seed in (0, 1))
+    now, before = (factory.finished(factory.build(job.model, 2), own, None) for own in (weights, previous))
     inputs = torch.from_numpy(DATA.x)
     own = now[:-1](inputs)
     likeness = torch.stack([torch.cosine_similarity(own, other.detach()) for other in (own, before[:-1](inputs))], 1)

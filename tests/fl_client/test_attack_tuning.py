@@ -10,10 +10,10 @@ from fl_client import contrast
 from fl_client.attack_tuning import AttackTuner, split_for_validation
 from fl_client.learner import TorchLearner
 from fl_client.reloading import ReloadingLearner
-from fl_core.errors import InputError
-from fl_core.feasibility import require_feasible
-from fl_core.learning.models import initial_weights
-from fl_core.learning.readers import read_data
+from fl_core.base.errors import InputError
+from fl_core.data.readers import read_data
+from fl_core.learning.models.factory import initial_weights
+from fl_core.review.feasibility import require_feasible
 from fl_server.global_model import GlobalModel
 from tests.support import RECORD_DP, make_clients, make_job, run
 

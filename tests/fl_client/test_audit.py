@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fl_core.randomness import SecureRandom
+from fl_core.base.randomness import SecureRandom
 from tests.fl_client.audit import audit_clients, audit_records
 
 AUDITS = pytest.mark.parametrize("audit", [audit_records, audit_clients])

@@ -1,9 +1,9 @@
 import pytest
 
 from fl_client.policy import Policy, load_policy
-from fl_core import messages as m
-from fl_core.errors import InputError, Reason
+from fl_core.base.errors import InputError, Reason
 from fl_core.privacy.charges import spent
+from fl_core.wire import messages as m
 from tests.support import RECORD_DP, drop, make_clients, make_job, names, rewrite, run
 
 

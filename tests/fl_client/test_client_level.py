@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from fl_client.policy import Policy
-from fl_core import messages as m
 from fl_core.privacy.client_level import share_variance
 from fl_core.secagg.group import threshold
+from fl_core.wire import messages as m
 from tests.support import FixedLearner, drop, make_clients, make_job, names, rewrite, run
 
 COUNT = 40_000

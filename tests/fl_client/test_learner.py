@@ -9,12 +9,13 @@ import torch
 from fl_client import contrast
 from fl_client.effects import Train
 from fl_client.learner import TorchLearner
-from fl_core import messages as m
-from fl_core.learning import attacks, models
-from fl_core.learning.dataset import Dataset
-from fl_core.learning.dp_sgd import PrivateGradient
+from fl_core.base.randomness import SecureRandom
+from fl_core.data.dataset import Dataset
+from fl_core.learning.attacks import evasion
+from fl_core.learning.dp.private_gradient import PrivateGradient
+from fl_core.learning.models import factory
 from fl_core.privacy.events import Gaussian
-from fl_core.randomness import SecureRandom
+from fl_core.wire import messages as m
 from fl_server.global_model import GlobalModel
 from tests.support import make_clients, make_job, run
 
@@ -29,15 +30,15 @@ def images(count, seed=0):
 
 
 def train(data, job, dp_sgd=None, device="cpu", key=bytes(32)):
-    task = Train(job, 1, 0, models.initial_weights(job)[1], 0, 0.1, dp_sgd, SecureRandom(key))
+    task = Train(job, 1, 0, factory.initial_weights(job)[1], 0, 0.1, dp_sgd, SecureRandom(key))
     return TorchLearner(data, device=device).train(task, lambda: False)
 
 
 @pytest.fixture
 def attacked_counts(monkeypatch):
-    counts, pgd = [], attacks.pgd
+    counts, pgd = [], evasion.pgd
     monkeypatch.setattr(
-        attacks, "pgd", lambda model, inputs, *rest: (counts.append(len(inputs)), pgd(model, inputs, *rest))[1]
+        evasion, "pgd", lambda model, inputs, *rest: (counts.append(len(inputs)), pgd(model, inputs, *rest))[1]
     )
     return counts
 
@@ -105,7 +106,7 @@ def test_the_noise_in_the_decoded_sum_is_what_the_fewest_survivors_were_charged_
     job = make_job(model=CNN, privacy=privacy, training=training)
     nothing = Dataset(images(50).x, np.full(50, 9))
     clients = make_clients(4, learners={f"c0{index}": TorchLearner(nothing) for index in range(4)})
-    start = GlobalModel.initial(*models.initial_weights(job))
+    start = GlobalModel.initial(*factory.initial_weights(job))
     result = run(
         job,
         clients,
@@ -130,7 +131,7 @@ def test_the_work_done_does_not_show_which_classes_a_site_holds(attacked_counts,
 
 def all_that_leaves(data, job):
     clients = make_clients(1, learners={"c00": TorchLearner(data)})
-    result = run(job, clients, model=GlobalModel.initial(*models.initial_weights(job)))
+    result = run(job, clients, model=GlobalModel.initial(*factory.initial_weights(job)))
     return result.sent((m.Answer, m.LedgerCopy, m.Ready, m.Refusal, m.Upload))
 
 

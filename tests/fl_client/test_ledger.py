@@ -4,7 +4,7 @@ import pytest
 
 from fl_client.ledger import Ledger
 from fl_client.policy import Policy
-from fl_core.errors import InputError
+from fl_core.base.errors import InputError
 from tests.support import RECORD_DP, make_clients, make_job, run
 
 

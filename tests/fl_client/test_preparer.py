@@ -3,7 +3,7 @@ import threading
 
 from fl_client.policy import Policy
 from fl_client.preparer import Preparer
-from fl_core.messages import Offer
+from fl_core.wire.messages import Offer
 from tests.support import make_job
 
 

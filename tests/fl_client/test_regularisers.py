@@ -7,12 +7,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fl_client.effects import Train
 from fl_client.learner import TorchLearner
-from fl_core.errors import InputError
-from fl_core.feasibility import require_feasible
-from fl_core.learning import additions, flat, models, ngpa, pirf
-from fl_core.learning.dataset import Dataset
-from fl_core.model_file import serialise_model
-from fl_core.randomness import SecureRandom
+from fl_core.base.errors import InputError
+from fl_core.base.randomness import SecureRandom
+from fl_core.data.dataset import Dataset
+from fl_core.learning.few_samples import additions, ngpa, pirf
+from fl_core.learning.models import factory, flat
+from fl_core.review.feasibility import require_feasible
+from fl_core.vectors.model_file import serialise_model
 from tests.support import RECORD_DP, make_job
 
 RNG = np.random.default_rng(0)
@@ -34,7 +35,7 @@ def job_with(**sections):
 
 
 def update_of(job, learner=None, version=0):
-    task = Train(job, 1, version, models.initial_weights(job)[1], 0, None, None, SecureRandom())
+    task = Train(job, 1, version, factory.initial_weights(job)[1], 0, None, None, SecureRandom())
     return (learner or TorchLearner(DATA, unlabelled=UNLABELLED)).train(task, lambda: False)
 
 
@@ -58,7 +59,7 @@ def test_ngpa_without_its_terms_or_its_images_is_plain_training():
 
 
 def test_eq_8_and_9_predict_from_the_task_code_and_the_model_holds_nothing_private():
-    model = models.of_job(job_with(pirf={"task_code": 3, "private_code": 5})).eval()
+    model = factory.of_job(job_with(pirf={"task_code": 3, "private_code": 5})).eval()
     shapes = {name: shape for name, shape in flat.layout_of(model).tensors if name.startswith("10.")}
     assert {name: shape for name, shape in shapes.items() if name.endswith("weight")} == {
         "10.weight": (2, 3),
@@ -130,12 +131,12 @@ def test_unlabelled_images_that_do_not_fit_are_the_sites_own_business(caplog):
 
 def test_a_head_is_kept_when_only_the_sampling_is_new(tmp_path):
     first = job_with(seed=1, pirf={"stochastic": False, "kl": 0})
-    (path := tmp_path / "first.safetensors").write_bytes(serialise_model(first, *models.initial_weights(first)))
+    (path := tmp_path / "first.safetensors").write_bytes(serialise_model(first, *factory.initial_weights(first)))
     job, images = job_with(model={**CNN, "init": str(path)}, pirf={}), torch.rand(3, 1, 8, 8)
-    started = models.finished(models.of_job(job), models.initial_weights(job)[1], None)
-    assert torch.equal(started(images), models.load(path)(images))
+    started = factory.finished(factory.of_job(job), factory.initial_weights(job)[1], None)
+    assert torch.equal(started(images), factory.load(path)(images))
     with pytest.raises(InputError, match="reads another width"):
-        models.initial_weights(job_with(model={**CNN, "init": str(path)}, pirf={"task_code": 3}))
+        factory.initial_weights(job_with(model={**CNN, "init": str(path)}, pirf={"task_code": 3}))
 
 
 def test_the_caps_hold_in_training(monkeypatch):
@@ -159,17 +160,17 @@ def test_every_term_trains_a_librarys_backbone(name):
 def test_a_job_starts_from_a_plain_model_or_one_like_it_and_never_drops_what_was_added(tmp_path):
     def saved(job):
         (path := tmp_path / f"{bool(job.pirf)}.safetensors").write_bytes(
-            serialise_model(job, *models.initial_weights(job))
+            serialise_model(job, *factory.initial_weights(job))
         )
         return path
 
     plain, full, images = saved(job_with(seed=1)), saved(job_with(seed=2, **EVERYTHING)), torch.rand(3, 1, 8, 8)
     for path, part in ((plain, "features"), (full, "logits")):
         job = job_with(model={**CNN, "init": str(path), "trainable": "head"}, **EVERYTHING)
-        started = models.finished(models.of_job(job), models.initial_weights(job)[1], None)
-        assert torch.equal(*(getattr(additions.read(own, images, 2), part) for own in (started, models.load(path))))
+        started = factory.finished(factory.of_job(job), factory.initial_weights(job)[1], None)
+        assert torch.equal(*(getattr(additions.read(own, images, 2), part) for own in (started, factory.load(path))))
     with pytest.raises(InputError, match="the pirf and ngpa sections"):
-        models.initial_weights(job_with(model={**CNN, "init": str(full)}))
+        factory.initial_weights(job_with(model={**CNN, "init": str(full)}))
 
 
 def test_a_site_without_the_attribute_refuses_to_pretend():
@@ -194,4 +195,4 @@ def test_a_site_without_the_attribute_refuses_to_pretend():
 def test_what_cannot_work_is_refused(sections, words):
     with pytest.raises(InputError, match=words):  # noqa: PT012
         require_feasible(job := job_with(**sections))
-        models.build_checked(job)
+        factory.build_checked(job)

@@ -5,12 +5,13 @@ from torch import nn
 
 from fl_client.effects import Train
 from fl_client.learner import TorchLearner
-from fl_core.errors import InputError
-from fl_core.learning import dp_sgd, flat, models
-from fl_core.learning.dataset import Dataset
-from fl_core.messages import Plan
+from fl_core.base.errors import InputError
+from fl_core.base.randomness import SecureRandom
+from fl_core.data.dataset import Dataset
+from fl_core.learning.dp import private_gradient
+from fl_core.learning.models import factory, flat
 from fl_core.privacy.events import Gaussian
-from fl_core.randomness import SecureRandom
+from fl_core.wire.messages import Plan
 from fl_server.global_model import GlobalModel
 from tests.support import RECORD_DP, make_clients, make_job, names, run
 
@@ -18,9 +19,9 @@ RNG = np.random.default_rng(0)
 DATA = Dataset.from_arrays(RNG.random((40, 4)), np.arange(40) % 4 == 0, source="test")
 
 
-def update_of(job, data=DATA, build=models.build):
+def update_of(job, data=DATA, build=factory.build):
     event = Gaussian(noise_multiplier=1, sample_rate=0.5, steps=2) if job.privacy else None
-    task = Train(job, 1, 0, models.initial_weights(job)[1], 0, None, event, SecureRandom(bytes(32)))
+    task = Train(job, 1, 0, factory.initial_weights(job)[1], 0, None, event, SecureRandom(bytes(32)))
     return TorchLearner(data, build=build).train(task, lambda: False)
 
 
@@ -30,7 +31,7 @@ def with_room_for(records):
             raise torch.cuda.OutOfMemoryError
 
     def build(spec, classes):
-        (model := models.build(spec, classes)).register_forward_pre_hook(refuse)
+        (model := factory.build(spec, classes)).register_forward_pre_hook(refuse)
         return model
 
     return build
@@ -58,14 +59,14 @@ def normed(spec, classes):
 
 def federate(job):
     learners = {name: TorchLearner(DATA, build=normed) for name in names(4)}
-    first = GlobalModel.initial(*models.initial_weights(job, normed))
+    first = GlobalModel.initial(*factory.initial_weights(job, normed))
     return first, run(job, make_clients(4, learners=learners), model=first)
 
 
 def test_shared_statistics_come_to_be_the_datas_through_masks_and_compression():
     job = make_job(rounds=6, training={"batch_size": 40, "steps": 3}, compression={"density": 0.05})
     _, result = federate(job)
-    flat.load_weights(model := models.of_job(job, normed), result.model.weights)
+    flat.load_weights(model := factory.of_job(job, normed), result.model.weights)
     np.testing.assert_allclose(model[0].running_mean, DATA.x.mean(axis=0), atol=0.01)
     np.testing.assert_allclose(model[0].running_var, DATA.x.var(axis=0, ddof=1), rtol=0.05)
 
@@ -76,7 +77,7 @@ def test_batch_norms_buffers_are_kept_from_the_optimiser_and_the_algorithm(algor
     training = {"batch_size": 40, "steps": 3, "algorithm": algorithm}
     job = make_job(rounds=6, training=training, aggregation={"server_optimizer": optimiser})
     first, result = federate(job)
-    flat.load_weights(model := models.of_job(job, normed), result.model.weights)
+    flat.load_weights(model := factory.of_job(job, normed), result.model.weights)
     np.testing.assert_allclose(model[0].running_var, DATA.x.var(axis=0, ddof=1), rtol=0.05)
     np.testing.assert_allclose(model[0].running_mean, DATA.x.mean(axis=0), atol=0.01)
     assert (first.layout.statistics, model[0].num_batches_tracked.dtype) == (8, torch.int64)
@@ -94,10 +95,12 @@ def test_frozen_values_travel_once_and_never_change():
 
 @pytest.mark.parametrize("radius", [None, 0.1])
 def test_the_inputs_gradient_is_tried_for_rounding_whenever_an_attack_takes_it(radius, monkeypatch):
-    monkeypatch.setattr(dp_sgd, "loss_gradient", lambda _, inputs, targets: torch.rand_like(inputs))
+    monkeypatch.setattr(private_gradient, "loss_gradient", lambda _, inputs, targets: torch.rand_like(inputs))
     job, sizes = make_job(privacy=RECORD_DP, adversarial=radius and {"radius": radius}), set()
-    monkeypatch.setattr(dp_sgd.PrivateGradient, "add", lambda gradient, *_: sizes.add(gradient.records_at_once))
+    monkeypatch.setattr(
+        private_gradient.PrivateGradient, "add", lambda gradient, *_: sizes.add(gradient.records_at_once)
+    )
     event = Gaussian(noise_multiplier=1, sample_rate=0.5)
-    task = Train(job, 1, 0, models.initial_weights(job)[1], 0, radius, event, SecureRandom(bytes(32)))
+    task = Train(job, 1, 0, factory.initial_weights(job)[1], 0, radius, event, SecureRandom(bytes(32)))
     TorchLearner(DATA).train(task, lambda: False)
     assert sizes == {1 if radius else 32}

@@ -4,12 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fl_core import attachments
-from fl_core.attachments import Spool
-from fl_core.messages import Upload
+from fl_core.base import attachments
+from fl_core.base.attachments import Spool
 from fl_core.wire.conversation import Conversation
 from fl_core.wire.federation_pb2 import ClientFrame
 from fl_core.wire.frames import to_frames
+from fl_core.wire.messages import Upload
 
 CHUNKS = [np.random.default_rng(seed).bytes(1000) for seed in range(4)]
 

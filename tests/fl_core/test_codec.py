@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fl_core import codec, packing, weights
-from fl_core.codec import Codec
-from fl_core.errors import ProtocolError
+from fl_core.base.errors import ProtocolError
+from fl_core.vectors import codec, packing, weights
+from fl_core.vectors.codec import Codec
 
 
 @given(width=st.integers(1, 32), count=st.integers(1, 200) | st.integers(65_530, 65_545), seed=st.integers(0, 99))

@@ -1,7 +1,7 @@
 import pytest
 
-from fl_core.errors import InputError
-from fl_core.feasibility import require_feasible
+from fl_core.base.errors import InputError
+from fl_core.review.feasibility import require_feasible
 from tests.support import make_job
 
 TRIM = {"rule": "trimmed_mean", "trim": 1}

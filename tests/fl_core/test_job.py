@@ -1,7 +1,7 @@
 import pytest
 
-from fl_core.errors import InputError
-from fl_core.job_file import job_from_json, load_job
+from fl_core.base.errors import InputError
+from fl_core.job.files import job_from_json, load_job
 from tests.support import make_job
 
 CLEAN = """\

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fl_core.randomness import SecureRandom
+from fl_core.base.randomness import SecureRandom
 
 
 def test_the_stream_is_aes_256_in_counter_mode():

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fl_core.sizes import largest_upload, upload_size
+from fl_core.review.uploads import largest_upload, upload_size
 from tests.support import make_job
 
 

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from fl_core.messages import Assignment, Plan, Upload
+from fl_core.wire.messages import Assignment, Plan, Upload
 from shieldwall.simulation.conditions import Conditions
 from tests.support import FixedLearner, make_clients, make_job, names, rewrite, run, tamper
 

@@ -1,8 +1,8 @@
 import pytest
 
-from fl_core.errors import InputError
-from fl_core.job_file import load_job
-from fl_server.advice import advise, require_workable
+from fl_core.base.errors import InputError
+from fl_core.job.files import load_job
+from fl_core.review.advice import advise, require_workable
 from shieldwall.simulation.conditions import Conditions, Dropouts
 from tests.support import job_document, make_job, names, run
 

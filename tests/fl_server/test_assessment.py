@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from fl_core import messages as m
 from fl_core.privacy.charges import spent
-from fl_core.weights import Layout
-from fl_server.assessment import assess
+from fl_core.review.assessment import assess
+from fl_core.vectors.weights import Layout
+from fl_core.wire import messages as m
 from shieldwall.simulation.conditions import Conditions, Dropouts
 from tests.support import PARAMETERS, make_clients, make_job, names, run
 

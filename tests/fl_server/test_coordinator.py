@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fl_core import messages as m
-from fl_core.errors import Reason
-from fl_core.messages import NO_VERSION, Answer, Confirmation, Plan, Ready
+from fl_core.base.errors import Reason
+from fl_core.wire import messages as m
+from fl_core.wire.messages import NO_VERSION, Answer, Confirmation, Plan, Ready
 from fl_server.coordinator import GATHER_SECONDS, MAX_FAILURES_RUNNING, Coordinator, Progress
 from fl_server.effects import CloseRound, OpenRound, Send
 from fl_server.selection import select

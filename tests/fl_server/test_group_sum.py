@@ -8,11 +8,11 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 from fl_client import encoding
-from fl_core import messages as m
-from fl_core import packing
-from fl_core.errors import Reason
+from fl_core.base.errors import Reason
 from fl_core.secagg import masks
 from fl_core.secagg.group import threshold
+from fl_core.vectors import packing
+from fl_core.wire import messages as m
 from fl_server.group_sum import GroupSum
 from tests.support import FixedLearner, drop, make_clients, make_job, names, rewrite, run, tamper
 

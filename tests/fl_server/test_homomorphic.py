@@ -8,10 +8,10 @@ import zstandard
 
 from fl_client.keyholder import KeyHolder
 from fl_client.policy import Policy
-from fl_core import identity
-from fl_core import messages as m
-from fl_core.errors import ProtocolError
+from fl_core.base import identity
+from fl_core.base.errors import ProtocolError
 from fl_core.secagg.homomorphic import PublicKey, SecretKey, _varint, largest_size
+from fl_core.wire import messages as m
 from fl_server.effects import CloseRound
 from shieldwall.simulation.network import CONSENTING, HOLDER_IDENTITY, Network
 from tests.support import FixedLearner, drop, make_clients, make_job, names, rewrite, run, tamper, zero_model

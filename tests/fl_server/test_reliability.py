@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fl_core import messages as m
+from fl_core.wire import messages as m
 from fl_server.effects import CloseRound
 from fl_server.records import GroupRecord, RoundRecord
 from fl_server.reliability import Reliability

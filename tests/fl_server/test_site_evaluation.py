@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from fl_client.policy import Policy
-from fl_core import packing, tally
-from fl_core.messages import Plan, Ready, Upload
 from fl_core.privacy.charges import spent
+from fl_core.vectors import packing, tally
+from fl_core.wire.messages import Plan, Ready, Upload
 from tests.support import ToyLearner, make_clients, make_job, rewrite, run
 
 AT_SITES = {"where": "clients", "every": 1}

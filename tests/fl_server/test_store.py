@@ -6,8 +6,8 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from fl_core.errors import InputError, Reason, ShieldwallError
-from fl_core.messages import Member
+from fl_core.base.errors import InputError, Reason, ShieldwallError
+from fl_core.wire.messages import Member
 from fl_server.effects import CloseRound, OpenRound
 from fl_server.records import RoundRecord, Score
 from fl_server.store import jobs as job_store

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from fl_client.folder import ClientFolder
-from fl_core.model_file import read_model
+from fl_core.vectors.model_file import read_model
 from tests.pages import blocks
 from tests.pictures import write_photos
 

@@ -13,10 +13,10 @@ import torch
 
 import shieldwall
 from fl_client.policy import Policy
-from fl_core import release
-from fl_core.job_file import load_job
-from fl_core.learning.models import initial_weights
-from fl_core.model_file import serialise_model
+from fl_core.base import release
+from fl_core.job.files import load_job
+from fl_core.learning.models.factory import initial_weights
+from fl_core.vectors.model_file import serialise_model
 from fl_server.backup import back_up
 from fl_server.worker import Worker
 from tests.deployed.harness import Federation, Turnstile, eventually

@@ -10,7 +10,7 @@ import torch
 import shieldwall
 from fl_client.folder import ClientFolder
 from fl_client.ledger import Ledger
-from fl_core.invitation import read_invitation
+from fl_core.base.invitation import read_invitation
 from fl_core.privacy.charges import spent
 from fl_server.folder import ServerFolder
 from fl_server.restore import restore

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import shieldwall
-from fl_core.learning.dataset import Dataset
+from fl_core.data.dataset import Dataset
 from shieldwall.simulation.conditions import Conditions
 from shieldwall.simulation.scenario import Scenario
 from tests.support import make_job, names, run

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from fl_core.documents import read_mapping
-from fl_core.job_file import load_job
+from fl_core.base.documents import read_mapping
+from fl_core.job.files import load_job
 from shieldwall.sweep.grid import load_sweep
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -8,8 +8,8 @@ import pytest
 from torch import nn
 
 import shieldwall
-from fl_core.errors import ShieldwallError
-from fl_core.learning.dataset import Dataset, Streamed
+from fl_core.base.errors import ShieldwallError
+from fl_core.data.dataset import Dataset, Streamed
 from shieldwall.simulation import farm
 from tests.deployed.harness import ROOT
 from tests.shieldwall.commands import DIGITS_JOB, command

@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 import shieldwall
-from fl_core.learning import sensitive
+from fl_core.data import sensitive
+from fl_core.data.readers import open_unlabelled, read_data
 from fl_core.learning.evaluation import HeldOut
-from fl_core.learning.readers import open_unlabelled, read_data
 from shieldwall import leakage
 from tests.pictures import write_photos
 from tests.shieldwall.commands import command

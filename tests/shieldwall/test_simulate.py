@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import shieldwall
-from fl_core.learning.readers import read_data
+from fl_core.data.readers import read_data
 from shieldwall.simulation.scenario import Scenario
 from tests.shieldwall.commands import command
 

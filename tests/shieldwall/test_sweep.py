@@ -5,7 +5,7 @@ import statistics
 import pytest
 
 import shieldwall
-from fl_core.errors import InputError
+from fl_core.base.errors import InputError
 from shieldwall.sweep.grid import load_sweep
 from tests.shieldwall.commands import command
 

@@ -5,13 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from fl_core.job_sections import Model
-from fl_core.learning import attacks, models
+from fl_core.data.dataset import Dataset
+from fl_core.data.readers import read_data
+from fl_core.job.sections import Model
+from fl_core.learning.attacks import evasion
+from fl_core.learning.attacks.norms import GEOMETRIES
 from fl_core.learning.augmentation import augment
-from fl_core.learning.dataset import Dataset
 from fl_core.learning.evaluation import HeldOut, accuracy, by_gradient, logits_of, scores_of
-from fl_core.learning.norms import GEOMETRIES
-from fl_core.learning.readers import read_data
+from fl_core.learning.models import factory
 from tests.fl_core.learning.oracle import ORDERS, art_pgd
 from tests.support import make_job
 
@@ -23,7 +24,7 @@ def uniform(count):
 def test_on_a_linear_model_pgd_finds_the_worst_input_exactly():
     torch.manual_seed(0)
     model, inputs = nn.Linear(20, 2), torch.rand(8, 20)
-    crafted = attacks.pgd(model, inputs, torch.zeros(8, dtype=torch.long), attacks.evaluation_attack(0.1, 10), uniform)
+    crafted = evasion.pgd(model, inputs, torch.zeros(8, dtype=torch.long), evasion.evaluation_attack(0.1, 10), uniform)
     torch.testing.assert_close(crafted, (inputs + 0.1 * (model.weight[1] - model.weight[0]).sign()).clamp(0, 1))
     assert model.weight.grad is None
 
@@ -32,7 +33,7 @@ def test_on_a_linear_model_pgd_finds_the_worst_input_exactly():
 @pytest.mark.parametrize("shape", [(1, 8, 8), (3, 9, 14), (1, 7, 5)])
 def test_every_model_takes_any_image_shape(name, shape):
     job = make_job(classes=3, model={"name": name, "input": shape}, privacy={"unit": "record", "epsilon": 1})
-    assert models.build_checked(job)(torch.rand(2, *shape)).shape == (2, 3)
+    assert factory.build_checked(job)(torch.rand(2, *shape)).shape == (2, 3)
 
 
 @given(
@@ -45,11 +46,11 @@ def test_every_model_takes_any_image_shape(name, shape):
 def test_attacked_inputs_stay_inside_the_ball_and_the_pixel_range(norm, radius, reach, momentum, random_start):
     torch.manual_seed(0)
     model, inputs = (
-        models.build(Model(name="cnn-small", input=(3, 6, 6)), 3),
+        factory.build(Model(name="cnn-small", input=(3, 6, 6)), 3),
         (3 * torch.rand(4, 3, 6, 6) - 1).clamp(0, 1),
     )
-    attack = attacks.Attack(radius, 3, reach * radius, random_start, norm, momentum)
-    crafted = attacks.pgd(model, inputs, torch.arange(4) % 3, attack, uniform)
+    attack = evasion.Attack(radius, 3, reach * radius, random_start, norm, momentum)
+    crafted = evasion.pgd(model, inputs, torch.arange(4) % 3, attack, uniform)
     assert 0 < (crafted - inputs).flatten(1).norm(ORDERS[norm], dim=1).max() <= radius + 1e-5
     assert 0 <= crafted.min() <= crafted.max() <= 1
 
@@ -65,11 +66,11 @@ def test_momentum_carries_a_step_on_past_a_turn_in_the_gradient():
             return torch.cat([(inputs - 0.5) ** 2, torch.zeros_like(inputs)], dim=1)
 
     ends = [
-        attacks.pgd(
+        evasion.pgd(
             PeakAtAHalf(),
             torch.tensor([[0.25]]),
             torch.tensor([0]),
-            attacks.Attack(1, 4, 0.1, False, "linf", momentum),
+            evasion.Attack(1, 4, 0.1, False, "linf", momentum),
             uniform,
         )
         for momentum in (0, 1)
@@ -81,7 +82,7 @@ def test_momentum_carries_a_step_on_past_a_turn_in_the_gradient():
 def trained():
     parts = read_data("builtin:digits")
     torch.manual_seed(0)
-    model = models.build(Model(name="cnn-small", input=(1, 8, 8), activation="relu"), 10)
+    model = factory.build(Model(name="cnn-small", input=(1, 8, 8), activation="relu"), 10)
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(40):
         optimizer.zero_grad()
@@ -94,7 +95,7 @@ def trained():
 
 @pytest.mark.parametrize(("norm", "radius"), [("linf", 0.08), ("l2", 0.4), ("l1", 1.5)])
 def test_our_pgd_is_as_strong_as_a_librarys_at_equal_settings(trained, norm, radius):
-    (model, test), attack = trained, attacks.evaluation_attack(radius, 20, norm)
+    (model, test), attack = trained, evasion.evaluation_attack(radius, 20, norm)
     ours, theirs = (
         accuracy(logits_of(model, test, craft), test.labels)
         for craft in (by_gradient(model, attack), art_pgd(model, attack, 10))

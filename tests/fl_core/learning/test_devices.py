@@ -3,11 +3,12 @@ import pytest
 import torch
 
 from fl_client.learner import TorchLearner
-from fl_core.errors import InputError
-from fl_core.learning import devices, models
-from fl_core.learning.builtin import digits
+from fl_core.base.errors import InputError
+from fl_core.data.builtin import digits
+from fl_core.learning import devices
 from fl_core.learning.evaluation import HeldOut, scores_of
-from fl_core.learning.flat import load_weights
+from fl_core.learning.models import factory
+from fl_core.learning.models.flat import load_weights
 from fl_server.global_model import GlobalModel
 from tests.support import make_clients, make_job, names, run
 
@@ -49,8 +50,8 @@ def test_a_short_adversarial_job_learns_and_is_evaluated_on_the_device(device, p
     learners = {
         name: TorchLearner(data.train.take(rows), device=device) for name, rows in zip(names(4), shares, strict=True)
     }
-    result = run(job, make_clients(4, learners=learners), model=GlobalModel.initial(*models.initial_weights(job)))
-    load_weights(model := models.build(job.model, 10), result.model.weights)
+    result = run(job, make_clients(4, learners=learners), model=GlobalModel.initial(*factory.initial_weights(job)))
+    load_weights(model := factory.build(job.model, 10), result.model.weights)
     clean, *_ = scores_of(model, HeldOut.of_job(data.test, job), job)
     assert clean > 0.7
     assert result.evaluations[-1].clean_accuracy == pytest.approx(clean, abs=0.15)

@@ -5,12 +5,12 @@ import torch
 from opacus import GradSampleModule
 from torch import nn
 
-from fl_core.errors import InputError
-from fl_core.job_sections import Model
-from fl_core.learning import models
-from fl_core.learning.dp_sgd import PrivateGradient
-from fl_core.learning.record_gradients import record_gradients
-from fl_core.randomness import SecureRandom
+from fl_core.base.errors import InputError
+from fl_core.base.randomness import SecureRandom
+from fl_core.job.sections import Model
+from fl_core.learning.dp.private_gradient import PrivateGradient
+from fl_core.learning.dp.record_gradients import record_gradients
+from fl_core.learning.models import factory
 from tests.support import RECORD_DP, make_job
 
 
@@ -46,7 +46,7 @@ def batch():
 
 @pytest.fixture
 def cnn(batch):
-    return models.build(Model(name="cnn-small", input=(1, 4, 4)), 2)
+    return factory.build(Model(name="cnn-small", input=(1, 4, 4)), 2)
 
 
 def test_norms_are_those_of_opacus(cnn, batch):
@@ -96,7 +96,7 @@ def test_weights_chosen_to_cancel_cannot_make_one_record_move_the_others():
 @pytest.mark.parametrize("hidden", [9, 33, 64, 127])
 def test_sampling_one_record_cannot_move_the_others_by_shifting_their_slots(hidden):
     torch.manual_seed(0)
-    model, inputs = models.build(Model(name="mlp", input=(16,), hidden=hidden), 10), torch.rand(65, 16)
+    model, inputs = factory.build(Model(name="mlp", input=(16,), hidden=hidden), 10), torch.rand(65, 16)
     with torch.no_grad():
         model[2].weight[:], model[2].bias[:] = model[2].weight[0].clone(), 0
         large = 1e9 * torch.randn(10, hidden)
@@ -156,10 +156,10 @@ class Bypassing(nn.Module):
 def test_a_model_that_dp_cannot_train_is_refused_by_its_layer(layer, message):
     model = nn.Sequential(nn.Linear(4, 4), layer, nn.Linear(4, 2))
     with pytest.raises(InputError, match=message):
-        models.build_checked(make_job(privacy=RECORD_DP), lambda *_: copy.deepcopy(model))
-    assert models.build_checked(make_job(), lambda *_: model) is model
+        factory.build_checked(make_job(privacy=RECORD_DP), lambda *_: copy.deepcopy(model))
+    assert factory.build_checked(make_job(), lambda *_: model) is model
 
 
 def test_dropout_and_frozen_batch_norm_are_accepted():
     model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4).requires_grad_(False), nn.Dropout(), nn.Linear(4, 2))
-    assert len(models.build_checked(make_job(privacy=RECORD_DP), lambda *_: copy.deepcopy(model))) == 4
+    assert len(factory.build_checked(make_job(privacy=RECORD_DP), lambda *_: copy.deepcopy(model))) == 4

@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy.io import savemat
 
-from fl_core.errors import InputError
-from fl_core.learning.readers import read_data
+from fl_core.base.errors import InputError
+from fl_core.data.readers import read_data
 
 LABELS = [3, 0, 9, 1]
 

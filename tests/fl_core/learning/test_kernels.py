@@ -4,8 +4,10 @@ import pytest
 import torch
 from torch import nn
 
-from fl_core.job_sections import Model
-from fl_core.learning import attacks, flat, kernels, models
+from fl_core.job.sections import Model
+from fl_core.learning import kernels
+from fl_core.learning.attacks import evasion
+from fl_core.learning.models import factory, flat
 
 
 @pytest.mark.parametrize(
@@ -23,7 +25,7 @@ def test_an_attacks_gradient_is_torchs_own_and_the_model_still_trains(options):
     model = nn.Sequential(nn.Conv2d(1, 4, 3, **options), nn.Tanh(), nn.Flatten(), nn.LazyLinear(3))
     inputs, targets = torch.rand(5, 1, 12, 9, requires_grad=True), torch.arange(5) % 3
     model(inputs)
-    found = attacks.loss_gradient(model, inputs, targets)
+    found = evasion.loss_gradient(model, inputs, targets)
     nn.functional.cross_entropy(model(inputs), targets, reduction="sum").backward()
     torch.testing.assert_close(found, inputs.grad)
     assert model[0].weight.grad.any()
@@ -33,7 +35,7 @@ def test_an_attacks_gradient_is_torchs_own_and_the_model_still_trains(options):
 @pytest.mark.parametrize("name", ["cnn-small", "cnn", "resnet20"])
 def test_channels_last_changes_neither_the_weights_nor_the_gradients(name, frozen):
     torch.manual_seed(0)
-    plain, inputs = models.build(Model(name=name, input=(3, 8, 8), activation="tanh"), 3), torch.rand(4, 3, 8, 8)
+    plain, inputs = factory.build(Model(name=name, input=(3, 8, 8), activation="tanh"), 3), torch.rand(4, 3, 8, 8)
     plain[1].requires_grad_(not frozen)
     kernels.channels_last(quick := copy.deepcopy(plain))
     assert quick[1].weight.is_contiguous(memory_format=torch.channels_last) != frozen

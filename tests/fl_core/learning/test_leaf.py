@@ -4,12 +4,12 @@ import json
 import numpy as np
 import pytest
 
-from fl_core.errors import InputError
-from fl_core.feasibility import require_feasible
-from fl_core.job_file import load_job
-from fl_core.learning.partition import split
-from fl_core.learning.readers import read_data
-from fl_core.text import CHARACTERS
+from fl_core.base.errors import InputError
+from fl_core.data.partition import split
+from fl_core.data.readers import read_data
+from fl_core.job.files import load_job
+from fl_core.job.text import CHARACTERS
+from fl_core.review.feasibility import require_feasible
 
 
 def write(path, **users):

@@ -4,9 +4,9 @@ import safetensors.torch
 import timm
 import torch
 
-from fl_core.errors import InputError
-from fl_core.learning import batch_norm, flat, models
-from fl_core.model_file import serialise_model
+from fl_core.base.errors import InputError
+from fl_core.learning.models import batch_norm, factory, flat
+from fl_core.vectors.model_file import serialise_model
 from tests.support import RECORD_DP, make_job
 
 RESNET = "timm/test_resnet"
@@ -17,8 +17,8 @@ def job_of(name=RESNET, classes=3, side=32, sections=None, **model):
 
 
 def first_model(job):
-    model = models.of_job(job)
-    flat.load_weights(model, models.initial_weights(job)[1])
+    model = factory.of_job(job)
+    flat.load_weights(model, factory.initial_weights(job)[1])
     return model.eval()
 
 
@@ -43,13 +43,13 @@ def published(tmp_path_factory):
     ],
 )
 def test_each_family_takes_pixels_and_gives_the_jobs_classes(name, side):
-    assert models.build_checked(job_of(name, side=side))(torch.rand(1, 3, side, side)).shape == (1, 3)
+    assert factory.build_checked(job_of(name, side=side))(torch.rand(1, 3, side, side)).shape == (1, 3)
 
 
 @pytest.mark.parametrize("name", ["timm/hf-hub:a/b", "timm/local-dir:/tmp", "timm/nothing", "torchvision/raft_small"])
 def test_a_name_is_only_ever_one_from_the_librarys_list_of_classifiers(name):
     with pytest.raises(InputError, match="model.name"):
-        models.build_checked(job_of(name))
+        factory.build_checked(job_of(name))
 
 
 def test_a_state_dict_gives_the_librarys_own_answers(published):
@@ -61,34 +61,34 @@ def test_a_state_dict_gives_the_librarys_own_answers(published):
 
 def test_weights_of_another_architecture_are_refused_by_tensor(published):
     with pytest.raises(InputError, match="the model has 'backbone.conv1.weight'"):
-        models.initial_weights(job_of("torchvision/resnet18", init=published[1]))
+        factory.initial_weights(job_of("torchvision/resnet18", init=published[1]))
 
 
 def test_only_the_named_layers_train_and_frozen_batch_norm_does_not(published):
-    layout = models.checked_layout(job_of(init=published[1], trainable=["Layer4", "head"]))
+    layout = factory.checked_layout(job_of(init=published[1], trainable=["Layer4", "head"]))
     trained = layout.split(np.arange(layout.size))
     names = [name for name, values in trained.items() if values.max() < layout.parameters]
     assert {name.split(".")[1] for name in names} == {"layer4", "fc"}
     assert (layout.statistics, [name for name in names if ".bn" in name]) == (0, [])
     with pytest.raises(InputError, match="has no layer 'layer'. It has conv1"):
-        models.checked_layout(job_of(init=published[1], trainable="layer"))
+        factory.checked_layout(job_of(init=published[1], trainable="layer"))
 
 
 def test_a_second_job_keeps_the_heads_rows_for_the_classes_that_it_shares(tmp_path):
     first = job_of("cnn-small", ["cat", "dog"])
-    (path := tmp_path / "first.safetensors").write_bytes(serialise_model(first, *models.initial_weights(first)))
+    (path := tmp_path / "first.safetensors").write_bytes(serialise_model(first, *factory.initial_weights(first)))
     second = job_of("cnn-small", ["fox", "Dog", "cat"], sections={"seed": 1}, init=str(path))
     pixels = torch.rand(2, 3, 32, 32)
-    torch.testing.assert_close(first_model(second)(pixels)[:, [2, 1]], models.load(path)(pixels))
+    torch.testing.assert_close(first_model(second)(pixels)[:, [2, 1]], factory.load(path)(pixels))
 
 
 @pytest.mark.parametrize("privacy", [RECORD_DP, {"unit": "client", "epsilon": 2}])
 def test_dp_refuses_shared_statistics_and_takes_either_alternative(published, privacy):
     sections = {"privacy": privacy}
     with pytest.raises(InputError, match="statistics of layer 'backbone.conv1.1'"):
-        models.build_checked(job_of(sections=sections))
-    assert not batch_norm.layers(models.build_checked(job_of(sections=sections, batch_norm="group_norm")))
-    assert models.checked_layout(job_of(sections=sections, init=published[1])).statistics == 0
+        factory.build_checked(job_of(sections=sections))
+    assert not batch_norm.layers(factory.build_checked(job_of(sections=sections, batch_norm="group_norm")))
+    assert factory.checked_layout(job_of(sections=sections, init=published[1])).statistics == 0
 
 
 def test_a_sites_own_model_is_found_by_its_entry_point(tmp_path, monkeypatch):
@@ -101,6 +101,6 @@ def test_a_sites_own_model_is_found_by_its_entry_point(tmp_path, monkeypatch):
         "    return nn.Sequential(nn.Flatten(), nn.Linear(3 * input_shape[1] ** 2, classes))\n"
     )
     with pytest.raises(InputError, match="not installed"):
-        models.checked_layout(job_of("lab-net"))
+        factory.checked_layout(job_of("lab-net"))
     monkeypatch.syspath_prepend(tmp_path)
-    assert models.checked_layout(job_of("lab-net")).parameters == 3 * 32 * 32 * 3 + 3
+    assert factory.checked_layout(job_of("lab-net")).parameters == 3 * 32 * 32 * 3 + 3

@@ -8,8 +8,8 @@ import torch
 from scipy import spatial, stats
 from torch import tensor
 
-from fl_core.learning import ngpa
-from fl_core.learning.attention import ChannelAndSpatialAttention
+from fl_core.learning.few_samples import ngpa
+from fl_core.learning.few_samples.attention import ChannelAndSpatialAttention
 
 # One unlabelled image, whose two neighbours are of the classes 2 and 0.
 NEAR, LABELS = ngpa.Neighbours(tensor([[0, 1]]), tensor([[0.8, 0.2]]).log()), tensor([[2, 0]])

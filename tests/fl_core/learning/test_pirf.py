@@ -8,8 +8,8 @@ import torch
 from scipy import integrate, stats
 from torch import tensor
 
-from fl_core.learning import additions, pirf
-from fl_core.learning.attention import ChannelAttention
+from fl_core.learning.few_samples import additions, pirf
+from fl_core.learning.few_samples.attention import ChannelAttention
 
 
 @pytest.fixture(autouse=True)

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fl_core.errors import InputError
-from fl_core.learning.dataset import UNKNOWN_LABEL, Dataset, Parts
-from fl_core.learning.partition import split, write_split
-from fl_core.learning.readers import read_data
+from fl_core.base.errors import InputError
+from fl_core.data.dataset import UNKNOWN_LABEL, Dataset, Parts
+from fl_core.data.partition import split, write_split
+from fl_core.data.readers import read_data
 
 IMAGES = np.random.default_rng(0).integers(256, size=(6, 3, 5, 7), dtype=np.uint8)
 LABELS = np.array([0, 1, 2, 0, 1, 2])

@@ -3,10 +3,10 @@ import pytest
 
 from fl_client.learner import TorchLearner
 from fl_client.training import record_weights
-from fl_core.errors import InputError
-from fl_core.job_file import load_job
-from fl_core.learning.readers import open_data, read_data
-from fl_core.learning.survey import survey
+from fl_core.base.errors import InputError
+from fl_core.data.readers import open_data, read_data
+from fl_core.job.files import load_job
+from fl_core.review.survey import survey
 
 CLEAN = "age,smoker,outcome\n20.5,no,well\n50,yes,ill\n130,yes,well\n"
 FEATURES = np.array([[0.205, 1, 0], [0.5, 0, 1], [1, 0, 1]], np.float32)

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fl_core.codec import Codec
 from fl_core.privacy import accountant, client_level
 from fl_core.privacy.calibration import calibrate, expected_turns
+from fl_core.vectors.codec import Codec
 from tests.support import make_job
 
 

@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fl_core.randomness import SecureRandom
+from fl_core.base.randomness import SecureRandom
 from fl_core.secagg import masks, shamir
 from fl_core.secagg.group import group_sizes, threshold
 from tests.support import make_job

@@ -3,10 +3,10 @@ from collections import deque
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fl_core.messages import Heartbeat, Upload
 from fl_core.wire.conversation import Conversation
 from fl_core.wire.federation_pb2 import ClientFrame
 from fl_core.wire.frames import CHUNK_BYTES
+from fl_core.wire.messages import Heartbeat, Upload
 
 
 class End:

@@ -4,11 +4,11 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from fl_core import messages
-from fl_core.errors import ProtocolError, Reason
-from fl_core.messages import Answer, Plan, Ready, Refusal, Upload
+from fl_core.base.errors import ProtocolError, Reason
+from fl_core.wire import messages
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import CHUNK_BYTES, Assembler, to_frames, wire_size
+from fl_core.wire.messages import Answer, Plan, Ready, Refusal, Upload
 
 
 def assemble(frames, limit_bytes=1 << 30):

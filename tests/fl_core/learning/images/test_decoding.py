@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 from torchvision.transforms import functional
 
-from fl_core.framing import Framing
-from fl_core.learning.dataset import scaled
-from fl_core.learning.images.decoding import UnreadableImageError, frame, open_picture
+from fl_core.data.dataset import scaled
+from fl_core.data.images.decoding import UnreadableImageError, frame, open_picture
+from fl_core.job.framing import Framing
 
 # Blocks of 8 pixels, which JPEG keeps. No turn or mirror image of it is like it.
 PICTURE = np.random.default_rng(0).integers(256, size=(2, 3, 3), dtype=np.uint8).repeat(8, 0).repeat(8, 1)

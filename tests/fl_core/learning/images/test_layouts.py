@@ -3,11 +3,11 @@ import shutil
 import numpy as np
 import pytest
 
-from fl_core.errors import InputError
-from fl_core.framing import Framing
-from fl_core.learning.images import photos
-from fl_core.learning.readers import open_data
-from fl_core.learning.survey import survey
+from fl_core.base.errors import InputError
+from fl_core.data.images import photos
+from fl_core.data.readers import open_data
+from fl_core.job.framing import Framing
+from fl_core.review.survey import survey
 from tests.pictures import write_photos
 from tests.support import make_job
 

@@ -1,0 +1,272 @@
+"""Labelled records, in memory or streamed. No torch.
+
+Pixels are scaled by their type, never by their values: a scale taken from the data would let one
+record change all the others, which no privacy charge covers.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fl_core.base.arrays import Floats, Integers
+from fl_core.base.errors import InputError
+from fl_core.base.names import folded
+from fl_core.data.images.decoding import frame_array
+from fl_core.job.framing import Framing
+from fl_core.job.schema import Job
+from fl_core.job.table import Regression
+from fl_core.job.text import token_numbers
+
+UNKNOWN_LABEL = -1
+TOKEN_NUMBER = np.int32
+_CHANNEL_COUNTS = (1, 3, 4)
+
+
+@dataclass(frozen=True, eq=False)
+class Streamed:
+    """Stands in for an array of images, each of which is loaded when it is wanted."""
+
+    load: Callable[[int], NDArray[Any]]
+    rows: Integers
+    record_shape: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.rows), *self.record_shape)
+
+    def __getitem__(self, rows: Integers | slice) -> "Streamed":
+        return dataclasses.replace(self, rows=self.rows[rows])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process cannot reach our cache, so it is sent the array."""
+        return np.asarray, (self.array(),)
+
+    def array(self) -> NDArray[Any]:
+        return _stacked(list(map(self.load, self.rows)))
+
+    def pixels(self) -> Floats:
+        batch = np.empty(self.shape, np.float32)
+        for place, row in enumerate(self.rows):
+            batch[place] = scaled(self.load(row))
+        return batch
+
+
+def scaled(pixels: NDArray[Any]) -> Floats:
+    """In [0, 1], but for tokens' numbers."""
+    if pixels.dtype == TOKEN_NUMBER:
+        return pixels.astype(np.float32)
+    return pixels if pixels.dtype.kind == "f" else pixels.astype(np.float32) / np.float32(np.iinfo(pixels.dtype).max)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    x: NDArray[Any] | Streamed
+    """Records by channels, height and width, or by features: uint8, uint16, or float32 in [0, 1].
+
+    Text is rows of tokens, as strings and then, once framed, as numbers.
+    """
+    y: NDArray[Any]
+    """Numbers or names."""
+    class_names: tuple[str, ...] | None = None
+    keys: Integers | None = None
+    """For each record, a number that stays with it as others come and go. By default, its place."""
+    sites: NDArray[Any] | None = None
+    """Where each record comes from, if the data says."""
+    sensitive: NDArray[Any] | None = None
+    """The attribute that PIRF hides, as text. It is empty for a record that has none."""
+
+    @classmethod
+    def from_arrays(cls, x: ArrayLike, y: ArrayLike, class_names: ArrayLike | None = None, *, source: str) -> "Dataset":
+        inputs, labels = _checked_inputs(np.asarray(x), source), _checked_labels(np.asarray(y), source)
+        if len(inputs) != len(labels):
+            raise InputError(f"{source}: x has {len(inputs)} records and y has {len(labels)}.")
+        names = None if class_names is None else tuple(_as_text(np.asarray(class_names)).ravel().tolist())
+        if names and labels.dtype.kind == "i" and not 0 <= labels.min() <= labels.max() < len(names):
+            raise InputError(f"{source}: y should run from 0 to {len(names) - 1}, one for each of class_names.")
+        return cls(inputs, labels, names)
+
+    def with_sensitive(self, values: NDArray[Any], *, source: str) -> "Dataset":
+        if values.shape not in ((len(self),), (len(self), 1)) or values.dtype.kind not in "biufSU":
+            raise InputError(f"{source}: sensitive should hold a name or a number for each of {len(self)} records.")
+        if values.dtype.kind == "f":
+            values = np.array(["" if math.isnan(value) else _spelt(value) for value in values.ravel().tolist()])
+        return dataclasses.replace(self, sensitive=_as_text(values).ravel())
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self.x, np.ndarray) and (self.x.dtype.kind == "U" or self.x.dtype == TOKEN_NUMBER)
+
+    def take(self, rows: Integers | slice) -> "Dataset":
+        columns = (None if column is None else column[rows] for column in (self.keys, self.sites, self.sensitive))
+        return Dataset(self.x[rows], self.y[rows], self.class_names, *columns)
+
+    def pixels(self, rows: Integers) -> Floats:
+        """A fresh float32 array in [0, 1]."""
+        batch = self.x[rows]
+        return batch.pixels() if isinstance(batch, Streamed) else scaled(batch)
+
+    def array(self) -> NDArray[Any]:
+        """All of `x` in memory, in the narrowest type that loses nothing."""
+        return np.array(self.x) if isinstance(self.x, np.ndarray) else self.x.array()
+
+    def own_framing(self) -> Framing:
+        return Framing(self.x.shape[1:])
+
+    def framed(self, framing: Framing) -> "Dataset":
+        """Records that already have the input's shape are used as they are."""
+        if self.is_text != (framing.vocabulary is not None):
+            fix = "Use model.name: lstm, or give the job a vocabulary" if self.is_text else "Give it text"
+            raise InputError(f"Only one of the data and the job is text. {fix}.")
+        if framing.vocabulary:
+            return self._numbered(framing.vocabulary, framing.shape[0])
+        x, shape, wanted = self.x, self.x.shape[1:], framing.shape
+        either_is_flat = 1 in (len(shape), len(wanted))
+        if shape in (wanted, (1, *wanted)) or (either_is_flat and math.prod(shape) == math.prod(wanted)):
+            return self
+        could_resize = framing.takes_images and self.own_framing().takes_images
+        if not (could_resize and framing.resizes_arrays):
+            fix = " To scale them, set images.resize." if could_resize else ""
+            raise InputError(f"The data's records are {list(shape)}, and the job's model.input is {list(wanted)}.{fix}")
+
+        def load(row: int) -> NDArray[Any]:
+            record = x.load(x.rows[row]) if isinstance(x, Streamed) else x[row]
+            return frame_array(record if record.dtype == np.uint8 else scaled(record), framing)
+
+        return dataclasses.replace(self, x=Streamed(load, np.arange(len(self)), wanted))
+
+    def _numbered(self, vocabulary: tuple[str, ...], length: int) -> "Dataset":
+        """The last `length` tokens. Padding and unknown tokens get the number after the vocabulary's."""
+        tokens = np.asarray(self.x)[:, -length:]
+        if tokens.dtype == TOKEN_NUMBER:
+            return self
+        numbers = np.pad(token_numbers(tokens, vocabulary), [(0, 0), (length - tokens.shape[1], 0)], constant_values=-1)
+        numbers[numbers < 0] = len(vocabulary)
+        y = token_numbers(self.y.astype(str), vocabulary).astype(np.int64)
+        return dataclasses.replace(self, x=numbers, y=y, class_names=None)
+
+    def with_a_tenth_held_out(self) -> tuple["Dataset", "Dataset"]:
+        """Chosen by key, and never by content or label. A record that is held out stays so as the data grows."""
+        held = (np.arange(len(self)) if self.keys is None else self.keys) % 10 == 9
+        held &= not held.all()
+        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+
+    def labels(self, classes: int | tuple[str, ...], label_map: Mapping[str, str] | None = None) -> Integers:
+        """Each record's place among the job's classes, or UNKNOWN_LABEL. The job owns the order."""
+        numbered = self.y.dtype.kind in "if"
+        distinct, which = np.unique(self.y, return_inverse=True)
+        job_names = map(str, range(classes)) if isinstance(classes, int) else classes
+        places = {folded(name): place for place, name in enumerate(job_names)}
+        renamed = {folded(local): folded(theirs) for local, theirs in (label_map or {}).items()}
+
+        def place(label: Any) -> int:
+            name = folded(self.name_of(label))
+            unmapped = _spelt(label) if numbered and isinstance(classes, int) else name
+            return places.get(renamed.get(name, renamed.get(unmapped, unmapped)), UNKNOWN_LABEL)
+
+        return np.array([place(label) for label in distinct], np.int64)[which]
+
+    def targets(self, job: Job, label_map: Mapping[str, str] | None = None) -> NDArray[Any]:
+        """What training aims at: the labels or, in a regression, the values with the job's range as [0, 1]."""
+        if job.regression is None:
+            return self.labels(job.classes, label_map)
+        low, high = job.regression.range
+        return np.nan_to_num(((self.values() - low) / (high - low)).clip(0, 1), nan=UNKNOWN_LABEL).astype(np.float32)
+
+    def values(self) -> Floats:
+        if self.y.dtype.kind not in "if" or self.class_names:
+            raise InputError("A regression needs labels that are numbers, and these are names.")
+        return self.y.astype(np.float64)
+
+    def labels_of_job(self, job: Job) -> NDArray[Any]:
+        return self.answers(job.classes, job.regression)
+
+    def answers(self, classes: int | tuple[str, ...], regression: Regression | None) -> NDArray[Any]:
+        """What a model is scored against. A token outside the vocabulary is no error, but is never guessed."""
+        return self.values() if regression else self.labels(classes) if self.is_text else self.known_labels(classes)
+
+    def known_labels(self, classes: int | tuple[str, ...]) -> Integers:
+        """For data that the job's own author holds, where a misfit is an error."""
+        labels = self.labels(classes)
+        if isinstance(classes, int) and self.y.dtype.kind == "U" and not np.char.isdigit(self.y).any():
+            raise InputError("The data's labels are names, so the job's classes must list names, not a count.")
+        if (labels == UNKNOWN_LABEL).any():
+            raise InputError(f"{self.describe_unknown(labels)} Correct the job's classes.")
+        return labels
+
+    def describe_unknown(self, labels: Integers) -> str:
+        strays = self.y[labels == UNKNOWN_LABEL]
+        names = ", ".join(repr(self.name_of(label)) for label in np.unique(strays)[:8])
+        return f"{len(strays)} of {len(self)} records have a label that is not among the job's classes: {names}."
+
+    def name_of(self, label: Any) -> str:
+        return self.class_names[label] if self.class_names and self.y.dtype.kind == "i" else _spelt(label)
+
+
+@dataclass(frozen=True)
+class Parts:
+    train: Dataset
+    test: Dataset | None
+
+    @classmethod
+    def of(cls, train: Dataset | None, test: Dataset | None) -> "Parts | None":
+        """A folder with only a test part gives that as its one part."""
+        if train:
+            return cls(train, test)
+        return cls(test, None) if test else None
+
+
+def _stacked(records: list[NDArray[Any]]) -> NDArray[Any]:
+    deep = any(record.dtype == np.uint16 for record in records)
+    return np.stack([record * np.uint16(257) if deep and record.dtype == np.uint8 else record for record in records])
+
+
+def _spelt(label: Any) -> str:
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def _as_text(names: NDArray[Any]) -> NDArray[Any]:
+    return np.char.decode(names, "utf-8", "replace") if names.dtype.kind == "S" else names.astype(str)
+
+
+def _checked_inputs(x: NDArray[Any], source: str) -> NDArray[Any]:
+    if x.ndim == 2 and x.size and x.dtype.kind in "SU":
+        return _as_text(x)
+    if not 2 <= x.ndim <= 4 or x.size == 0 or x.dtype.kind not in "biuf":
+        raise InputError(
+            f"{source}: x should hold numbers, a row or an image for each record; it is {x.dtype} {x.shape}."
+        )
+    if x.ndim == 3:
+        x = x[:, None]
+    elif x.ndim == 4 and x.shape[1] not in _CHANNEL_COUNTS and x.shape[3] in _CHANNEL_COUNTS:
+        x = x.transpose(0, 3, 1, 2)
+    kind = np.float32 if x.dtype.kind in "bf" else np.uint16 if x.dtype.str[1:] == "u2" else np.uint8
+    top = 1 if kind is np.float32 else np.iinfo(kind).max  # type: ignore[type-var]
+    if not 0 <= x.min() <= x.max() <= top:
+        raise InputError(
+            f"{source}: x runs from {x.min():g} to {x.max():g}, outside 0 to {top}. "
+            "Save it as uint8, as uint16, or as floats scaled to [0, 1]."
+        )
+    return np.ascontiguousarray(x, kind)
+
+
+def _checked_labels(y: NDArray[Any], source: str) -> NDArray[Any]:
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
+    if y.ndim != 1:
+        raise InputError(
+            f"{source}: y is {y.shape}; it should be one label a record. If it is one-hot, save y.argmax(1)."
+        )
+    if y.dtype.kind in "SU":
+        return _as_text(y)
+    if y.dtype.kind not in "biuf" or not np.isfinite(y).all():
+        raise InputError(f"{source}: y should hold finite numbers or names.")
+    whole = (y == np.round(y.astype(float))).all() and np.abs(y.astype(float)).max(initial=0) < 2**53
+    return y.astype(np.int64 if whole else np.float64)

@@ -1,0 +1,77 @@
+"""Resized images on disk, so that each is decoded once and a site's data may exceed its memory."""
+
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_core.base.errors import InputError
+from fl_core.base.files import make_private_folder
+from fl_core.job.framing import Framing
+
+_FRAMINGS_KEPT = 2
+_SCHEMA = """
+PRAGMA secure_delete = ON;
+CREATE TABLE IF NOT EXISTS images (framing TEXT, stamp BLOB, dtype TEXT, pixels BLOB, UNIQUE (framing, stamp));
+CREATE TABLE IF NOT EXISTS framings (framing TEXT PRIMARY KEY, used_at REAL);
+"""
+
+
+class ImageCache:
+    """Safe to share among threads. Without a path, it is a temporary file that goes when the process ends."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        if path:
+            make_private_folder(path.parent)
+            path.touch(mode=0o600)
+        self._db = sqlite3.connect(path or "", check_same_thread=False, timeout=600)
+        weakref.finalize(self, self._db.close)
+        self._lock = threading.Lock()
+        with self._transaction() as db:
+            db.executescript(_SCHEMA)
+
+    def keep_only(self, stamps: Collection[bytes], framing: Framing) -> set[bytes]:
+        """Forgets the images of files that are gone, and old framings. Returns the stamps held for this one."""
+        with self._transaction() as db:
+            db.execute("INSERT OR REPLACE INTO framings VALUES (?, ?)", (_key(framing), time.time()))
+            recent = "SELECT framing FROM framings ORDER BY used_at DESC LIMIT ?"
+            for table in ("images", "framings"):
+                db.execute(f"DELETE FROM {table} WHERE framing NOT IN ({recent})", (_FRAMINGS_KEPT,))
+            held = db.execute("SELECT framing, stamp FROM images").fetchall()
+            db.executemany(
+                "DELETE FROM images WHERE framing = ? AND stamp = ?", (row for row in held if row[1] not in stamps)
+            )
+            return {stamp for key, stamp in held if key == _key(framing)}
+
+    def put(self, framing: Framing, images: dict[bytes, NDArray[Any]]) -> None:
+        rows = ((_key(framing), stamp, pixels.dtype.str, pixels.tobytes()) for stamp, pixels in images.items())
+        with self._transaction() as db:
+            db.executemany("INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?)", rows)
+
+    def get(self, framing: Framing, stamp: bytes) -> NDArray[Any] | None:
+        with self._transaction() as db:
+            query = "SELECT pixels, dtype FROM images WHERE framing = ? AND stamp = ?"
+            row = db.execute(query, (_key(framing), stamp)).fetchone()
+        return np.frombuffer(*row).reshape(framing.shape) if row else None
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock, self._db:
+                yield self._db
+        except sqlite3.Error as error:
+            raise InputError(
+                f"The cache of resized images cannot be used: {error}. Free some disk, or delete the folder `cache`."
+            ) from None
+
+
+def _key(framing: Framing) -> str:
+    # The first figure is the decoder's version: raising it empties every cache.
+    return repr((1, framing.shape, framing.resize))

@@ -1,0 +1,109 @@
+"""Shares one data set out among simulated sites. NumPy only."""
+
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fl_core.base.arrays import Integers
+from fl_core.base.errors import InputError
+from fl_core.base.randomness import derive_seed
+from fl_core.data.dataset import Dataset, Parts
+
+log = logging.getLogger(__name__)
+
+_DRAWS = 200
+
+
+def client_name(index: int) -> str:
+    return f"client-{index}"
+
+
+def split(parts: Parts, clients: int, partition: str, *, limit: int | None, seed: int) -> tuple[list[Dataset], Dataset]:
+    """Each client's records, and the test set."""
+    if clients < 1 or (limit is not None and limit < 1):
+        raise InputError("--clients and --limit must be at least 1.")
+    train, test = (parts.train, parts.test) if parts.test else _hold_out(parts.train)
+    train = train.take(slice(limit))
+    if is_natural(partition):
+        return [train.take(rows) for rows in _by_site(train, clients)], test
+    if len(train) < clients:
+        raise InputError(f"{len(train)} training records cannot be shared among {clients} clients.")
+    rng = np.random.default_rng(derive_seed(seed, "partition"))
+    if (concentration := concentration_of(partition)) is None:
+        shares = np.array_split(rng.permutation(len(train)), clients)
+    else:
+        shares = _dirichlet(train, clients, concentration, rng)
+    return [train.take(np.sort(rows)) for rows in shares], test
+
+
+def is_natural(partition: str) -> bool:
+    return partition.strip().lower() == "natural"
+
+
+def _by_site(data: Dataset, clients: int) -> list[Integers]:
+    """The first sites by name."""
+    if data.sites is None:
+        raise InputError(
+            "--partition natural needs LEAF's users, folders of SITE/CLASS/IMAGE, or a CSV with a column `site`."
+        )
+    if len(names := np.unique(data.sites)) < clients:
+        raise InputError(f"The data has {len(names)} sites, so --clients can be at most that.")
+    if len(names) > clients:
+        log.warning("The data has %d sites, and only the first %d take part.", len(names), clients)
+    return [np.flatnonzero(data.sites == name) for name in names[:clients]]
+
+
+def _hold_out(data: Dataset) -> tuple[Dataset, Dataset]:
+    log.warning("The data has no test part, so a fifth of it is held out.")
+    order, count = np.random.default_rng(0).permutation(len(data)), -(-len(data) // 5)
+    return data.take(np.sort(order[count:])), data.take(np.sort(order[:count]))
+
+
+def concentration_of(partition: str) -> float | None:
+    """None for any but dirichlet."""
+    if partition.strip().lower() in ("iid", "natural"):
+        return None
+    kind, _, value = partition.strip().lower().partition(":")
+    try:
+        if kind == "dirichlet" and 0 < float(value) < math.inf:
+            return float(value)
+    except ValueError:
+        pass
+    raise InputError(
+        f"--partition {partition}: use iid, natural, or dirichlet:B with B above 0, such as dirichlet:0.5."
+    )
+
+
+def _dirichlet(data: Dataset, clients: int, concentration: float, rng: np.random.Generator) -> list[Integers]:
+    """Each class is shared out in proportions of its own. A draw that leaves a client empty is repeated."""
+    # A regression's values are classed by their tenth.
+    y = np.digitize(data.y, np.quantile(data.y, np.arange(1, 10) / 10)) if data.y.dtype.kind == "f" else data.y
+    classes = [np.flatnonzero(y == label) for label in np.unique(y)]
+    for _ in range(_DRAWS):
+        pieces = []
+        for rows in classes:
+            ends = np.cumsum(rng.dirichlet(np.full(clients, concentration)))[:-1] * len(rows)
+            pieces.append(np.split(rng.permutation(rows), ends.round().astype(int)))
+        shares = [np.concatenate(own) for own in zip(*pieces, strict=True)]
+        if all(len(rows) for rows in shares):
+            return shares
+    raise InputError(
+        f"dirichlet:{concentration:g} leaves some of {clients} clients with no data. Raise it, or use fewer."
+    )
+
+
+def write_split(folder: Path, shares: Sequence[Dataset], test: Dataset) -> list[Path]:
+    """The clients' files, and then the test set's."""
+    if (folder / "train.npz").exists():
+        raise InputError(f"{folder} holds a data set, whose test.npz would be overwritten. Choose another --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"{name}.npz" for name in [*map(client_name, range(len(shares))), "test"]]
+    for path, data in zip(paths, [*shares, test], strict=True):
+        names: dict[str, Any] = {"class_names": data.class_names} if data.class_names else {}
+        names |= {} if data.sensitive is None else {"sensitive": data.sensitive}
+        np.savez_compressed(path, x=data.array(), y=data.y, **names)
+    return paths

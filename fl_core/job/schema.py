@@ -1,0 +1,281 @@
+"""A job. A protection whose section is left out is off.
+
+Jobs are stored and sent with only the keys that their author set, so a default here is part of
+the format and may never change.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from fl_core.base.documents import Section, expecting, key_in, value_in
+from fl_core.base.names import Label, folded
+from fl_core.job.framing import Framing
+from fl_core.job.learners import Additions, Ngpa, Pirf
+from fl_core.job.sections import (
+    MAX_GROUP,
+    MIN_GROUP,
+    UNCOMPRESSED_BITS,
+    Adversarial,
+    Aggregation,
+    Clients,
+    Compression,
+    Count,
+    Evaluation,
+    Images,
+    Model,
+    Privacy,
+    SecureAggregation,
+    Training,
+    class_names,
+    sides,
+)
+from fl_core.job.table import Regression, Table
+from fl_core.job.text import CHARACTERS, Token
+from fl_core.privacy.events import Unit
+
+_OPENING_BITS = 16
+
+
+class Job(Section):
+    version: int = Field(default=1, ge=1, le=1)
+    name: Label = "unnamed"
+    classes: Annotated[
+        Annotated[int, Field(ge=1, le=100_000)] | Annotated[tuple[Label, ...], Field(min_length=2)],
+        expecting("a list of at least two names, or a count"),
+    ]
+    regression: Regression | None = None
+    vocabulary: tuple[Token, ...] | None = Field(default=None, min_length=2, max_length=100_000)
+    table: Table | None = None
+    images: Images = Images()
+    model: Model
+    rounds: Count
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    clients: Clients = Clients()
+    training: Training = Training()
+    adversarial: Adversarial | None = None
+    compression: Compression | None = None
+    secure_aggregation: SecureAggregation | None = None
+    aggregation: Aggregation = Aggregation()
+    privacy: Privacy | None = None
+    pirf: Pirf | None = None
+    ngpa: Ngpa | None = None
+    evaluation: Evaluation = Evaluation()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _implied_keys(cls, given: Any) -> Any:
+        """Text and regression imply the number of outputs, and that no attack is measured."""
+        if not isinstance(given, Mapping):
+            return given
+        vocabulary, name = value_in(given, "vocabulary"), value_in(value_in(given, "model"), "name")
+        if value_in(given, "regression") is not None:
+            outputs = 1
+        elif vocabulary is not None or str(name).strip().lower() == "lstm":
+            outputs = len(vocabulary if isinstance(vocabulary, list | tuple) else CHARACTERS)
+        else:
+            return given
+        evaluation = value_in(given, "evaluation") or {}
+        if isinstance(evaluation, Mapping) and key_in(evaluation, "attack") is None:
+            given = {**given, key_in(given, "evaluation") or "evaluation": {**evaluation, "attack": None}}
+        return given if value_in(given, "classes") else {**given, key_in(given, "classes") or "classes": outputs}
+
+    @field_validator("images", "clients", "training", "aggregation", "evaluation", mode="before")
+    @classmethod
+    def _null_removes_a_section(cls, section: Any) -> Any:
+        return {} if section is None else section
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _input_follows_the_data(cls, model: Any, info: ValidationInfo) -> Any:
+        images, table = info.data.get("images", Images()), info.data.get("table")
+        if not isinstance(model, Mapping) or key_in(model, "input") is not None:
+            return model
+        if size := images.crop or images.resize:
+            return {**model, "input": (3, *sides(size))}
+        return {**model, "input": (table.width,)} if table else model
+
+    @field_validator("training", mode="before")
+    @classmethod
+    def _weights_by_name(cls, training: Any, info: ValidationInfo) -> Any:
+        """A mapping becomes a list in the order of the classes. Those that it leaves out weigh 1."""
+        key = key_in(training, "class_weights") if isinstance(training, Mapping) else None
+        if key is None or not isinstance(training[key], Mapping) or "classes" not in info.data:
+            return training
+        given = {folded(str(name)): weight for name, weight in training[key].items()}
+        names = list(map(folded, class_names(info.data["classes"])))
+        if unknown := sorted(given.keys() - set(names)):
+            raise ValueError(f"class_weights names '{unknown[0]}', which is not among the classes")
+        if len(given) < len(training[key]):
+            raise ValueError("class_weights names a class twice; keep one")
+        return {**training, key: [given.get(name, 1) for name in names]}
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> "Job":
+        images, shape, weights = self.images, self.model.input, self.training.class_weights
+        if (images.resize or images.crop) and not self.framing.takes_images:
+            raise ValueError("images.resize and images.crop need a model.input of [1 or 3, height, width]")
+        if images.crop and sides(images.crop) != shape[1:]:
+            raise ValueError(f"images.crop must be the size of model.input, {list(shape[1:])}; remove one of them")
+        if images.resize and any(side < wanted for side, wanted in zip(sides(images.resize), shape[1:], strict=True)):
+            raise ValueError(f"images.resize is smaller than the input of {list(shape[1:])}; raise it")
+        if isinstance(weights, tuple) and len(weights) != self.class_count:
+            raise ValueError(f"training.class_weights has {len(weights)} weights for {self.class_count} classes")
+        return self
+
+    @model_validator(mode="after")
+    def _task_is_clear(self) -> "Job":
+        tokens = self.tokens
+        if (self.classes == 1) != (self.regression is not None):
+            raise ValueError("give either regression, or classes: at least two names, or a count of 2 or more")
+        if tokens and (self.regression or self.table or len(self.model.input) != 1):
+            raise ValueError("a job on text has a model.input of [tokens], and no regression or table")
+        if tokens and self.classes != len(tokens):
+            raise ValueError(f"a job on text predicts one of its vocabulary's {len(tokens)} tokens; remove classes")
+        if tokens and len(set(tokens)) < len(tokens):
+            raise ValueError(f"the vocabulary has {Counter(tokens).most_common(1)[0][0]!r} twice; keep one")
+        if self.table and self.model.input != (self.table.width,):
+            raise ValueError(f"the table's columns make a model.input of [{self.table.width}]; remove model.input")
+        return self
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct_names(cls, classes: int | tuple[str, ...]) -> int | tuple[str, ...]:
+        if isinstance(classes, tuple) and len(set(map(folded, classes))) < len(classes):
+            raise ValueError("two classes have the same name (letter case is ignored); keep one")
+        return classes
+
+    @property
+    def class_count(self) -> int:
+        return self.classes if isinstance(self.classes, int) else len(self.classes)
+
+    @property
+    def framing(self) -> Framing:
+        return self.images.framing(self.model, self.tokens, self.table, self.regression)
+
+    @property
+    def additions(self) -> Additions:
+        return Additions.of(self.pirf, self.ngpa)
+
+    @property
+    def tokens(self) -> tuple[str, ...] | None:
+        """The vocabulary, if the job is on text."""
+        return self.vocabulary or (CHARACTERS if self.model.name == "lstm" else None)
+
+    @property
+    def evaluates_at_clients(self) -> bool:
+        return self.evaluation.where == "clients"
+
+    @property
+    def bits(self) -> int:
+        return self.compression.bits if self.compression else UNCOMPRESSED_BITS
+
+    @property
+    def masked(self) -> bool:
+        """Whether the coordinator sees only sums, by either scheme."""
+        return self.secure_aggregation is not None
+
+    @property
+    def keyholder(self) -> str | None:
+        """Its name, if the job is homomorphic."""
+        secure = self.secure_aggregation
+        return secure.keyholder if secure and secure.scheme == "homomorphic" else None
+
+    @property
+    def unit(self) -> Unit | None:
+        return self.privacy.unit if self.privacy else None
+
+    @property
+    def fixed_groups(self) -> bool:
+        """Sums over changing groups can be solved for single updates, unless DP bounds the leak."""
+        if self.secure_aggregation is None:
+            return False
+        return (self.secure_aggregation.regroup or ("every_round" if self.privacy else "never")) == "never"
+
+    @property
+    def regroups(self) -> bool:
+        return self.masked and not self.fixed_groups
+
+    @property
+    def quarantine_rate(self) -> float | None:
+        """None where nobody can be quarantined."""
+        return self.aggregation.quarantine if self.regroups and self.aggregation.screen_factor else None
+
+    @property
+    def smallest_group(self) -> int:
+        if self.secure_aggregation is None:
+            return 1
+        if self.secure_aggregation.group_size != "all":
+            return self.secure_aggregation.group_size
+        # `all` is whoever is ready, and a third of those called on may not be.
+        return max(MIN_GROUP, min(2 * self.selected_of(self.clients.minimum) // 3 + 1, MAX_GROUP // 2))
+
+    @property
+    def quorum(self) -> int:
+        """The clients that must be available before a round starts."""
+        return self.quorum_with(self.clients.minimum)
+
+    def quorum_with(self, minimum: int) -> int:
+        """A lower minimum never shrinks a group, or the number of groups that the rule needs."""
+        return max(minimum, self.smallest_group * self.aggregation.groups_needed)
+
+    def selected_of(self, available: int) -> int:
+        return available if self.clients.per_round == "all" else min(available, self.clients.per_round)
+
+    def sparse_counts(self, parameters: int) -> list[int]:
+        """How many coordinates a round after the first may send, the fewest first."""
+        return [
+            max(1, round(parameters * share)) for share in (self.compression.densities if self.compression else [1])
+        ]
+
+    @property
+    def adapts_density(self) -> bool:
+        return self.compression is not None and self.compression.density == "adaptive"
+
+    @property
+    def adapts_bits(self) -> bool:
+        """Client-level noise is priced on one grid."""
+        given = self.compression is not None and "bits" in self.compression.model_fields_set
+        return self.adapts_density and not given and self.unit != "client"
+
+    @property
+    def own_coordinates(self) -> bool:
+        """Whether each client sends its own largest values.
+
+        A rule that works coordinate by coordinate would zero those that few clients sent, and under
+        client-level DP the choice of coordinates would leave without noise.
+        """
+        alone = not self.masked and self.aggregation.rule == "mean" and self.unit != "client"
+        return self.adapts_density and alone and not self.sends_control
+
+    @property
+    def sends_control(self) -> bool:
+        """Whether each update comes with SCAFFOLD's second vector."""
+        return self.training.algorithm == "scaffold"
+
+    @property
+    def declares_records(self) -> bool:
+        return self.aggregation.weighting == "samples" or self.normalises_updates
+
+    @property
+    def normalises_updates(self) -> bool:
+        """Whether clients send their update for one step.
+
+        SCAFFOLD's paper gives all clients the same count of steps. With different counts, the sums of their
+        updates and of their control variates could otherwise be solved for one member's.
+        """
+        return self.training.algorithm in ("fednova", "scaffold")
+
+    @property
+    def opening_bits(self) -> int:
+        """With no history to set the scale from, round 1 needs a fine grid."""
+        return max(self.bits, UNCOMPRESSED_BITS if self.normalises_updates else _OPENING_BITS)
+
+    @property
+    def judges_contributions(self) -> bool:
+        return self.aggregation.weighting == "dynamic" or self.clients.selection == "utility"
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_unset=True)

@@ -1,0 +1,101 @@
+"""Refuses a model that record-level DP cannot train, and names the layer.
+
+The guarantee needs each record's gradient to depend on that record alone. Known offenders are
+refused by type; the rest is found by trying, on made-up data.
+"""
+
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from opacus.validators import ModuleValidator
+from torch import Tensor, nn
+
+from fl_core.base.errors import InputError
+from fl_core.learning.dp.record_gradients import record_gradients
+from fl_core.learning.losses import task_losses
+
+# Two passes must drop the same units. The generator is shared with training, so the seed is no known one.
+_DROPOUT_SEED = secrets.randbits(63)
+
+
+def require_private_trainable(model: nn.Module, input_shape: tuple[int, ...]) -> None:
+    """Takes a model in training mode, and uses it up: it is left with hooks on it."""
+    with torch.random.fork_rng(devices=[]):
+        inputs = torch.rand(3, *input_shape, generator=torch.Generator().manual_seed(0))
+        problems = (
+            list(_known_offenders(model)) or list(_batch_mixers(model, inputs)) or list(_failed_step(model, inputs))
+        )
+    if problems:
+        raise InputError(f"model: record-level DP cannot train it: {'; '.join(problems[:5])}.")
+
+
+def _label(name: str, layer: nn.Module) -> str:
+    return f"layer '{name}' ({type(layer).__name__})" if name else f"the forward() of {type(layer).__name__}"
+
+
+def _known_offenders(model: nn.Module) -> Iterator[str]:
+    for name, layer in model.named_modules():
+        validator = ModuleValidator.VALIDATORS.get(type(layer))
+        if validator and any(parameter.requires_grad for parameter in layer.parameters()) and validator(layer):
+            is_norm = "Norm" in type(layer).__name__
+            fix = "use GroupNorm, or freeze it" if is_norm else "use its counterpart in opacus.layers"
+            yield f"{_label(name, layer)} gives no gradient for each record; {fix}"
+
+
+def _batch_mixers(model: nn.Module, inputs: Tensor) -> Iterator[str]:
+    """Changes the other records, and names the first layer whose output for the first record moves."""
+    buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
+    others_changed = torch.cat([inputs[:1], 1 - inputs[1:] ** 2])
+    first, second = _first_record_outputs(model, inputs), _first_record_outputs(model, others_changed)
+    for (label, before), (_, after) in zip(first, second, strict=False):
+        if before.shape != after.shape or not torch.allclose(before, after, rtol=1e-5, atol=1e-7):
+            yield f"{label} mixes the records of a batch; use a layer that treats each alone"
+            return
+    for name, buffer in model.named_buffers():
+        if not torch.equal(buffer, buffers[name]):
+            yield f"the buffer '{name}' changes in training, and would carry records past the noise; freeze it"
+
+
+@torch.no_grad()
+def _first_record_outputs(model: nn.Module, inputs: Tensor) -> list[tuple[str, Tensor]]:
+    outputs = []
+    labels = {layer: _label(name, layer) for name, layer in model.named_modules()}
+
+    def keep(layer: nn.Module, _: Any, output: Any) -> None:
+        if isinstance(output, Tensor) and output.shape[:1] == inputs.shape[:1]:
+            outputs.append((labels[layer], output[0].clone()))
+
+    handles = [layer.register_forward_hook(keep) for layer in labels]
+    torch.manual_seed(_DROPOUT_SEED)
+    model(inputs)
+    for handle in handles:
+        handle.remove()
+    return outputs
+
+
+def _failed_step(model: nn.Module, inputs: Tensor) -> Iterator[str]:
+    """Opacus's gradients must be each record's own: those that autograd gives for its loss alone."""
+    targets = torch.arange(len(inputs)) % 2
+    trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+    torch.manual_seed(_DROPOUT_SEED)
+    losses = task_losses(model, inputs, targets)
+    expected = torch.autograd.grad(losses[0], list(trainable.values()), allow_unused=True)
+    if unused := [name for name, gradient in zip(trainable, expected, strict=True) if gradient is None]:
+        yield f"the parameter '{unused[0]}' is never used; remove it, or freeze it"
+        return
+    entered = [_label("", model)]
+    for name, layer in model.named_modules():
+        layer.register_forward_pre_hook(lambda layer, _, name=name: entered.append(_label(name, layer)))
+    torch.manual_seed(_DROPOUT_SEED)
+    try:
+        found = record_gradients(model, inputs, targets)
+    except Exception as error:  # a site's own model can fail in any way
+        yield f"a trial step failed at or after {entered[-1]}: {str(error).partition(chr(10))[0]:.200}"
+        return
+    first_record = torch.eye(len(inputs), dtype=torch.float64)[0]
+    for (name, parameter), wanted in zip(trainable.items(), expected, strict=True):
+        got = found[parameter].weighted_sum(first_record) if parameter in found else 0
+        if (got - wanted.flatten()).norm() > 1e-3 * wanted.norm() + 1e-5:
+            yield f"the per-record gradient of '{name}' comes out wrong; call each layer as a module, batch first"

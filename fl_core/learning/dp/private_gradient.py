@@ -1,0 +1,110 @@
+"""The gradient of DP-SGD: clip each record's, sum them, add noise.
+
+Opacus's optimiser is not used. Its secure noise needs the unmaintained torchcsprng, and it lets
+one record's NaN through to the whole sum.
+"""
+
+import copy
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from fl_core.base.randomness import SecureRandom
+from fl_core.learning.attacks.evasion import loss_gradient
+from fl_core.learning.dp.record_gradients import record_gradients
+from fl_core.learning.losses import Objective, task_losses
+
+# Per-record gradients are held for this many values at a time, or for one record if that is more.
+_VALUES_AT_ONCE = 50_000_000
+_MAX_RECORDS_AT_ONCE = 32
+# Covers rounding, so that no clipped gradient is over the bound.
+_CLIP_MARGIN = 1 - 1e-5
+
+
+class PrivateGradient:
+    def __init__(
+        self,
+        model: nn.Module,
+        input_shape: tuple[int, ...],
+        *,
+        clip: float,
+        most_at_once: int | None = None,
+        objective: Objective = task_losses,
+        attacked: bool = True,
+    ) -> None:
+        self._model, self._clip, self._objective = model, clip, objective
+        trainable = (parameter for parameter in model.parameters() if parameter.requires_grad)
+        self._sums: dict[Tensor, Tensor] = {
+            parameter: parameter.new_zeros(parameter.numel(), dtype=torch.float64) for parameter in trainable
+        }
+        wanted = max(1, min(_MAX_RECORDS_AT_ONCE, _VALUES_AT_ONCE // sum(map(len, self._sums.values()))))
+        wanted = min(wanted, most_at_once or wanted)
+        alike = _every_slot_rounds_alike(model, (wanted, *input_shape), objective, attacked=attacked)
+        self.records_at_once = wanted if alike else 1
+
+    def add(self, inputs: Tensor, targets: Tensor, counted: Tensor) -> None:
+        """Clips each record's gradient as one vector, not a tensor at a time.
+
+        It is then scaled by how much it is `counted`, from 0 to 1. One that is not counted, or whose gradient is
+        not finite, adds nothing, and takes as long as any other.
+        """
+        for _, (some_inputs, some_targets, wanted) in even_chunks(self.records_at_once, inputs, targets, counted):
+            gradients = record_gradients(self._model, some_inputs, some_targets, self._objective)
+            norms = torch.stack([gradient.norms() for gradient in gradients.values()]).norm(dim=0)
+            clipping = (self._clip * _CLIP_MARGIN / norms).clamp(max=1)
+            weights = torch.where(norms.isfinite(), clipping * wanted.double().clamp(0, 1), 0)
+            for parameter, gradient in gradients.items():
+                self._sums[parameter] += gradient.weighted_sum(weights)
+
+    def release(self, noise_multiplier: float, expected_batch: float, rng: SecureRandom) -> None:
+        """Sets each parameter's `grad`. An empty batch is noised like any other, and its true size is not used."""
+        for parameter, total in self._sums.items():
+            total += torch.from_numpy(rng.normal(len(total), noise_multiplier * self._clip)).to(total.device)
+            parameter.grad = (total / expected_batch).to(parameter.dtype).view(parameter.shape)
+            total.zero_()
+
+
+def _every_slot_rounds_alike(model: nn.Module, shape: tuple[int, ...], objective: Objective, *, attacked: bool) -> bool:
+    """Whether a record's gradients are the same, to the bit, wherever in a chunk it stands.
+
+    At some widths they are not, and sampling one record would move the gradients of those after it.
+    The trial uses weights of our own, since the coordinator's could be chosen to pass it.
+    Only an attack takes the input's gradient, which goes back through every frozen layer.
+    """
+    trial, device, generator = (
+        copy.deepcopy(model).eval(),
+        next(model.parameters()).device,
+        torch.Generator().manual_seed(0),
+    )
+    with torch.no_grad():
+        for parameter in trial.parameters():
+            parameter.copy_(
+                torch.randn(parameter.shape, generator=generator) / math.sqrt(math.prod(parameter.shape[1:]))
+            )
+    records, targets = (
+        torch.rand(shape, generator=generator).to(device),
+        torch.zeros(shape[0], dtype=torch.long, device=device),
+    )
+
+    def gradients(shift: int) -> list[Tensor]:
+        inputs = records.roll(shift, 0)
+        found = [loss_gradient(trial, inputs, targets)] if attacked else []
+        for gradient in record_gradients(trial, inputs, targets, objective).values():
+            found += [part for part in (gradient.rows, gradient.factor) if part is not None]
+        return [part.roll(-shift, 0) for part in found]
+
+    return all(map(torch.equal, gradients(0), gradients(1)))
+
+
+def even_chunks(size: int, *tensors: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
+    """Chunks of exactly `size` records, padded with zeros, each with its count of real ones.
+
+    Kernels add in an order that depends on the batch's shape. With weights chosen to cancel, a
+    coordinator could turn that rounding into one record changing the gradients of all the others.
+    """
+    for start in range(0, len(tensors[0]), size):
+        parts = [tensor[start : start + size] for tensor in tensors]
+        count = len(parts[0])
+        yield count, [torch.cat([part, part.new_zeros(size - count, *part.shape[1:])]) for part in parts]

@@ -1,0 +1,196 @@
+"""The models that a job can name: built in, from a library, or installed at the site. Never code from the network."""
+
+import functools
+from collections.abc import Callable
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from fl_core.base.arrays import Floats
+from fl_core.base.errors import InputError
+from fl_core.job.learners import Additions
+from fl_core.job.schema import Job
+from fl_core.job.sections import Model, class_names
+from fl_core.job.table import Regression
+from fl_core.learning.devices import suitable_threads
+from fl_core.learning.few_samples import additions
+from fl_core.learning.models import backbones, batch_norm, flat, starting
+from fl_core.learning.models.architectures import BUILT_IN
+from fl_core.vectors import batch_statistics
+from fl_core.vectors.model_file import read_model
+from fl_core.vectors.weights import Layout
+
+Builder = Callable[[Model, int], nn.Module]
+
+MAX_PARAMETERS = 1_000_000_000
+
+
+def build(spec: Model, classes: int) -> nn.Module:
+    """The architecture as its author made it. `of_job` gives the one that a job trains."""
+    if spec.name in BUILT_IN:
+        _require_fitting(spec, classes)
+        return BUILT_IN[spec.name](spec, classes)
+    model = (backbones.build if spec.library else _installed)(spec, classes)
+    if spec.hidden or spec.layers or spec.activation:
+        raise InputError("model: hidden, layers and activation apply to built-in models only. Remove them.")
+    return _require_within_limit(model)
+
+
+@functools.lru_cache(maxsize=8)
+def _require_fitting(spec: Model, classes: int) -> None:
+    """Before any memory is taken. Once, as it is slower than building the model."""
+    with torch.device("meta"):
+        _require_within_limit(BUILT_IN[spec.name](spec, classes))
+
+
+def _installed(spec: Model, classes: int) -> nn.Module:
+    installed = {point.name.lower(): point for point in entry_points(group="shieldwall.models")}
+    if spec.name not in installed:
+        choices = ", ".join([*BUILT_IN, *installed, "timm/NAME", "torchvision/NAME"])
+        raise InputError(f"model.name: '{spec.name}' is not installed. Use one of {choices}.")
+    try:
+        return installed[spec.name].load()(input_shape=spec.input, classes=classes)
+    except Exception as error:  # a site's own code can fail in any way
+        raise InputError(f"model: the installed '{spec.name}' cannot be built: {error!r:.200}") from None
+
+
+def _require_within_limit(model: nn.Module) -> nn.Module:
+    if (size := sum(parameter.numel() for parameter in model.parameters())) > MAX_PARAMETERS:
+        raise InputError(f"model: {size:,} parameters is over the limit of {MAX_PARAMETERS:,}.")
+    return model
+
+
+def of_job(job: Job, builder: Builder = build) -> nn.Module:
+    return _adapted(job.model, job.class_count, job.additions, builder)
+
+
+def _adapted(spec: Model, classes: int, added: Additions, builder: Builder) -> nn.Module:
+    """With the job's `trainable` and `batch_norm`. What the learners add is always trained."""
+    model = builder(spec, classes)
+    if spec.batch_norm_mode == "group_norm":
+        batch_norm.replace_with_group_norm(model)
+    chosen = set().union(*(_parameters_called(word, model, spec, builder) for word in spec.trainable))
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad_(parameter.requires_grad and name in chosen)
+    (batch_norm.share if spec.batch_norm_mode == "shared" else batch_norm.freeze)(model)
+    additions.add(model, added, classes)
+    return model
+
+
+def _parameters_called(word: str, model: nn.Module, spec: Model, builder: Builder) -> set[str]:
+    own = {name: name.removeprefix(backbones.PREFIX).lower() for name, _ in model.named_parameters()}
+    if (word := word.strip().lower().removesuffix(".*").rstrip(".")) == "all":
+        return set(own)
+    found = {name for name, short in own.items() if f"{short}.".startswith(f"{word}.")}
+    found |= _head(spec, builder) if word == "head" else set()
+    if not found:
+        layers = ", ".join(dict.fromkeys(short.partition(".")[0] for short in own.values()))
+        raise InputError(f"model.trainable: {spec.name} has no layer '{word}'. It has {layers}.")
+    return found
+
+
+@functools.lru_cache(maxsize=8)
+def _head(spec: Model, builder: Builder) -> frozenset[str]:
+    """The tensors whose shape depends on the number of classes."""
+    with torch.random.fork_rng(devices=[]):
+        one, other = ({name: tensor.shape for name, tensor in builder(spec, n).state_dict().items()} for n in (2, 3))
+    return frozenset(name for name, shape in one.items() if other.get(name) != shape)
+
+
+def build_checked(job: Job, builder: Builder = build) -> nn.Module:
+    """Tries a step on made-up data, so that a model which cannot do the job is refused before round 1."""
+    model = of_job(job, builder)
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise InputError("model: it has no trainable parameters.")
+    _require_sendable_statistics(job, model)
+    try:
+        with torch.no_grad(), suitable_threads(flat.layout_of(model).size):
+            shape = tuple(model.eval()(torch.zeros(2, *job.model.input)).shape)
+    except (AssertionError, RuntimeError, ValueError) as error:
+        raise InputError(f"model: it cannot take an input of {list(job.model.input)}: {error}") from None
+    if shape != (2, job.class_count):
+        raise InputError(f"model: it gives outputs of {list(shape[1:])}, and the job has {job.class_count} classes.")
+    if job.pirf or job.ngpa:
+        additions.read(model, torch.zeros(2, *job.model.input), job.class_count)
+    if job.unit == "record":
+        from fl_core.learning.dp.model_check import require_private_trainable  # Opacus takes a second to import
+
+        with suitable_threads(flat.layout_of(model).size):
+            trial = batch_norm.enter_training(of_job(job, builder))
+            require_private_trainable(trial, job.model.input)
+    return model
+
+
+def _require_sendable_statistics(job: Job, model: nn.Module) -> None:
+    for name, layer in batch_norm.shared_layers(model).items():
+        if job.privacy:
+            raise InputError(
+                f"model: DP cannot train it: the statistics of layer '{name}' ({type(layer).__name__}) would leave "
+                "without noise. Set model.batch_norm to group_norm, for GroupNorm, or to frozen."
+            )
+        if job.bits < batch_statistics.FEWEST_BITS:
+            raise InputError(
+                f"model: BatchNorm's statistics need compression.bits of {batch_statistics.FEWEST_BITS} or more. "
+                "Raise it, or set model.batch_norm to group_norm or frozen."
+            )
+
+
+def checked_layout(job: Job) -> Layout:
+    """Checks all that can be checked without a download or a coordinator."""
+    if job.model.init == "pretrained":
+        backbones.require_library(job.model)
+    return initial_weights(job)[0] if job.model.init_file else flat.layout_of(build_checked(job))
+
+
+def initial_weights(job: Job, builder: Builder = build, init_file: Path | None = None) -> tuple[Layout, Floats]:
+    """`init_file` is where the coordinator keeps a model that the job names by its hash, or by an earlier job."""
+    spec, init_file = job.model, init_file or job.model.init_file
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(job.seed)
+        model = build_checked(job, builder)
+        if spec.init == "pretrained":
+            source = starting.Source(spec.name, backbones.pretrained(spec, job.class_count), classes=())
+        elif init_file:
+            source = starting.read_source(init_file)
+            _require_same_meaning(job, init_file, source)
+        elif spec.init:
+            raise InputError(f"model.init: only a coordinator has {spec.init}. Download the model, and give its file.")
+    if spec.init:
+        starting.start_from(source, model, _head(spec, builder), class_names(job.classes))
+    return flat.layout_of(model), flat.weights_of(model)
+
+
+def _require_same_meaning(job: Job, path: Path, source: starting.Source) -> None:
+    """Tensors of the right shapes would load, and mean something else."""
+    if source.classes is not None:
+        theirs, ours = read_model(path).framing, job.framing
+        if (theirs.vocabulary, theirs.table and theirs.table.columns) != (
+            ours.vocabulary,
+            ours.table and ours.table.columns,
+        ):
+            raise InputError("model.init: that model has another vocabulary, or other columns. Give the job the same.")
+
+
+class _InOwnUnits(nn.Module):
+    def __init__(self, model: nn.Module, regression: Regression) -> None:
+        super().__init__()
+        self.model, (self.low, self.high) = model, regression.range
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.low + (self.high - self.low) * self.model(inputs)
+
+
+def finished(model: nn.Module, weights: Floats, regression: Regression | None) -> nn.Module:
+    """A regression is trained on [0, 1], and answers in its labels' own units."""
+    flat.load_weights(model, weights)
+    return (_InOwnUnits(model, regression) if regression else model).eval()
+
+
+def load(path: Path, builder: Builder = build) -> nn.Module:
+    stored = read_model(path)
+    model = _adapted(stored.model, len(class_names(stored.classes)), stored.additions, builder)
+    if flat.layout_of(model) != stored.layout:
+        raise InputError(f"The tensors in {path} are not those of the model '{stored.model.name}' here.")
+    return finished(model, stored.weights, stored.regression)

@@ -1,0 +1,188 @@
+"""What a feasible job costs and withstands, and what its author should know. `job check` prints it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from pydantic import BaseModel
+
+from fl_core.job.schema import Job
+from fl_core.privacy.calibration import calibrate, expected_turns
+from fl_core.privacy.client_level import ring_width
+from fl_core.review.advice import Advice, advise, round_success
+from fl_core.review.feasibility import require_feasible
+from fl_core.review.protections import Protection, protections
+from fl_core.review.uploads import upload_size
+from fl_core.secagg.group import group_sizes, threshold
+from fl_core.vectors import tally
+from fl_core.vectors.weights import Layout
+
+TYPICAL_RECORDS = (500, 3000, 20_000)
+# The norm of the noise in the combined update, over the clip. An image model of 100k parameters
+# still learnt at about 20, and did not at about 40.
+_DROWNING_RATIO = 25
+_WEAK_EPSILON = 20
+
+
+class NoiseCost(BaseModel):
+    records: int | None
+    """The size of the site that this is for. Client-level noise does not depend on it."""
+    rounds: int
+    first_multiplier: float
+    last_multiplier: float
+    epsilon: float | None
+
+
+class Assessment(BaseModel):
+    protections: list[Protection]
+    parameters: int
+    group_sizes: list[int]
+    absences_tolerated: int
+    """By the group that tolerates the fewest."""
+    upload_bytes: int
+    """One client's update in a round after the first, at most."""
+    round_success: float
+    noise: list[NoiseCost]
+    warnings: list[str]
+    recommendation: Advice | None
+
+
+def assess(
+    job: Job, layout: Layout, *, clients: int, dropout: float = 0, records: Sequence[int] = TYPICAL_RECORDS
+) -> Assessment:
+    require_feasible(job, clients=clients, parameters=layout.parameters)
+    sizes, parameters = group_sizes(job, job.selected_of(clients)), layout.parameters
+    noise = list(_noise_costs(job, clients, parameters, records))
+    count = job.sparse_counts(parameters)[-1]
+    multiplier = noise[0].first_multiplier if job.unit == "client" else 0
+    width = ring_width(job, count, job.bits, max(sizes), multiplier)
+    success = round_success(job, clients, dropout)
+    return Assessment(
+        protections=protections(job),
+        parameters=parameters,
+        group_sizes=sizes,
+        absences_tolerated=min(size - threshold(size) for size in sizes),
+        upload_bytes=upload_size(job, count, width, statistics=layout.statistics, parameters=parameters),
+        round_success=success,
+        noise=noise,
+        warnings=[
+            *_consent_warnings(job),
+            *_training_warnings(job, sizes, success),
+            *_weighting_warnings(job, sizes, clients),
+            *_noise_warnings(job, noise, sizes, count),
+            *_evaluation_warnings(job, clients),
+        ],
+        recommendation=advise(job, clients, dropout),
+    )
+
+
+def _noise_costs(job: Job, clients: int, parameters: int, records: Sequence[int]) -> Iterator[NoiseCost]:
+    if job.privacy is None:
+        return
+    turns = expected_turns(job, available=clients, rounds_left=job.rounds)
+    for count in records if job.unit == "record" else [None]:
+        plan = calibrate(job, job.privacy, records=count or 1, parameters=parameters, turns=turns)
+        cost = plan.epsilon()
+        yield NoiseCost(
+            records=count,
+            rounds=turns,
+            first_multiplier=plan.multiplier(0),
+            last_multiplier=plan.multiplier(turns - 1),
+            epsilon=cost if math.isfinite(cost) else None,
+        )
+
+
+def _consent_warnings(job: Job) -> Iterator[str]:
+    if job.privacy is None and not job.masked:
+        yield "Updates are neither masked nor noised. Sites refuse that unless they set allow_unprotected."
+    if job.privacy is None and job.regroups:
+        yield (
+            "Regrouping without DP lets the coordinator solve for single updates. "
+            "Sites refuse it unless they set allow_regrouping_without_dp."
+        )
+    if job.unit == "client" and job.masked:
+        yield (
+            "Shared noise holds only if the other members are real. A site that caps its epsilon and has not "
+            "pinned its peers adds the whole noise itself, which costs accuracy."
+        )
+
+
+def _training_warnings(job: Job, sizes: list[int], success: float) -> Iterator[str]:
+    if job.adversarial and not isinstance(job.adversarial.step_size, str):
+        reach = job.adversarial.most_steps * job.adversarial.step_size
+        # No σ of pixels in [0, 1] is over a half.
+        if reach < (job.adversarial.radius or (job.adversarial.radius_scale or 0) / 2):
+            yield (
+                f"The attack's steps reach only {reach:g}, so a radius beyond that has no effect. Use step_size: auto."
+            )
+    if (
+        job.adversarial
+        and job.adversarial.norm != "linf"
+        and (job.adversarial.radius or job.adversarial.radius_scale or 0) < 1
+    ):
+        yield (
+            f"In {job.adversarial.norm} the radius is shared among all the pixels, "
+            "so one this small is a feeble attack."
+        )
+    if job.model.library and not job.model.init:
+        yield f"{job.model.name} starts from random weights. To fine-tune it, add model.init: pretrained."
+    if job.masked and len(sizes) == job.aggregation.groups_needed:
+        yield "There is no spare group, so one client that spoils its group's sum can stop every round."
+    if success < 0.9:
+        yield (
+            f"Only {success:.0%} of rounds would commit. Groups of 4, 7 and 10 tolerate 1, 2 and 3 absences; "
+            "more groups help too."
+        )
+
+
+def _weighting_warnings(job: Job, sizes: list[int], clients: int) -> Iterator[str]:
+    rule = job.aggregation
+    left = len(sizes) - 2 * rule.bad_groups(len(sizes)) * (rule.rule != "multi_krum")
+    if rule.weighting == "dynamic" and left < 2:
+        yield "Dynamic weights act between groups, and only one is left to weigh. Use more groups, or trim fewer."
+    if job.clients.selection == "utility" and job.selected_of(clients) == clients:
+        yield "Every client is in every round, so selection: utility has nothing to choose. Lower clients.per_round."
+    elif job.clients.selection == "utility" and job.privacy:
+        yield "Under DP all clients get equally many turns, so selection: utility only sets their order."
+
+
+def _noise_warnings(job: Job, noise: list[NoiseCost], sizes: list[int], count: int) -> Iterator[str]:
+    if job.privacy is None:
+        return
+    if any(cost.epsilon is None or cost.epsilon > _WEAK_EPSILON for cost in noise):
+        yield f"An epsilon over {_WEAK_EPSILON} promises very little. Sites treat one over 100 as no DP."
+    if any(cost.records and cost.records * job.privacy.delta >= 1 for cost in noise):
+        yield "delta is not below one over the number of records, so it would allow a record to leak whole. Lower it."
+    if job.unit == "record" and (factor := job.aggregation.screen_factor):
+        quietest, *_, loudest = sorted([*noise, noise[0]], key=lambda cost: _noise_norm(job, cost))
+        ratio, size = _noise_norm(job, loudest) / _noise_norm(job, quietest), min(sizes)
+        if math.sqrt((ratio**2 + size - 1) / size) > factor:
+            yield (
+                f"A site of {loudest.records:,} records sends {ratio:.1f} times the noise of one of "
+                f"{quietest.records:,}. Among such "
+                "sites it would be screened out, and perhaps quarantined. Raise aggregation.screen, "
+                "or use larger groups."
+            )
+    if job.unit == "client":
+        variance = sum(size / (threshold(size) - job.privacy.colluders) for size in sizes)
+        ratio = max(noise[0].first_multiplier, noise[0].last_multiplier) * math.sqrt(count * variance) / sum(sizes)
+        if ratio > _DROWNING_RATIO:
+            yield (
+                f"The noise will drown the signal: in the combined update it is {ratio:.0f} times the clip. "
+                "Use larger groups, more clients, a smaller model, or unit: record."
+            )
+
+
+def _evaluation_warnings(job: Job, clients: int) -> Iterator[str]:
+    if job.evaluates_at_clients and job.privacy:
+        deviation = math.sqrt(tally.noise_variance(job) * clients)
+        scale = f", where each site weighs {tally.SITE_WEIGHT}" if job.unit == "client" else " records"
+        yield (
+            f"Each of the {tally.planned(job)} evaluations at the sites is charged, and its counts are off by up to "
+            f"about {deviation:,.0f}{scale}. Evaluating less often lowers that."
+        )
+
+
+def _noise_norm(job: Job, cost: NoiseCost) -> float:
+    """In proportion to the noise in one round's update."""
+    records = cost.records or 1
+    return cost.first_multiplier * math.sqrt(job.training.steps_for(records)) / min(job.training.batch_size, records)

@@ -1,0 +1,180 @@
+"""Refuses a job that cannot do what it says, with the reason and the fix. Nothing degrades silently."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+
+from fl_core.base import documents
+from fl_core.base.errors import ProtocolError, missing_extra
+from fl_core.job.schema import Job
+from fl_core.job.sections import MAX_GROUP
+from fl_core.privacy import client_level
+from fl_core.privacy.calibration import calibrate
+from fl_core.secagg.group import colluders_tolerated, group_sizes, largest_group
+from fl_core.vectors import codec, tally
+
+_RULE_NAMES = {"mean": "screening", "trimmed_mean": "a trimmed mean", "median": "a median", "multi_krum": "Multi-Krum"}
+
+
+def require_feasible(job: Job, *, clients: int | None = None, parameters: int | None = None) -> None:
+    """Checks what can be known: the fleet's size and the model's add checks of their own."""
+    problems = [
+        *_group_problems(job, clients),
+        *_ring_problems(job, clients),
+        *_privacy_problems(job),
+        *_training_problems(job),
+        *_algorithm_problems(job),
+        *_task_problems(job),
+        *_learner_problems(job),
+        *_evaluation_problems(job),
+    ]
+    if job.keyholder and not all(map(find_spec, ("tenseal", "zstandard"))):
+        problems.append(str(missing_extra("scheme: homomorphic", "homomorphic")))
+    if parameters and not problems:
+        problems += _noise_problems(job, clients, parameters)
+    if problems:
+        raise documents.refusal(f"The job '{job.name}'", problems)
+
+
+def _one_group(job: Job) -> bool:
+    return job.secure_aggregation is not None and job.secure_aggregation.group_size == "all"
+
+
+def _group_problems(job: Job, clients: int | None) -> Iterator[str]:
+    groups, trim = job.aggregation.groups_needed, job.aggregation.trim
+    rule = _RULE_NAMES[job.aggregation.rule] if groups > 1 else "a round"
+    rule += f" with trim: {trim}" if trim else ""
+    if _one_group(job) and groups > 1:
+        yield (
+            f"{rule} compares at least {groups} group sums, but group_size: all gives only one. "
+            "Set secure_aggregation.group_size to a number such as 4, or use aggregation: {rule: mean}."
+        )
+        return
+    needed = groups * job.smallest_group
+    need = f"{rule} needs {needed} clients ({groups} group{'s' * (groups > 1)} of {job.smallest_group})"
+    lower = "lower aggregation.trim or secure_aggregation.group_size"
+    if job.selected_of(needed) < needed:
+        yield f"{need}, but clients.per_round is {job.clients.per_round}. Raise it, or {lower}."
+    if clients is None:
+        return
+    if clients < needed:
+        yield f"too few groups: {need}, but there are {clients}. Add clients, or {lower}."
+    elif not job.aggregation.can_withstand(dealt := len(group_sizes(job, job.selected_of(clients)))):
+        bad = job.aggregation.bad_groups(dealt)
+        yield f"trim_fraction rounds up to {bad} of the {dealt} groups, which {rule} cannot withstand. Lower it."
+    if clients < job.clients.minimum:
+        yield f"clients.minimum is {job.clients.minimum}, but there are {clients}. Add clients, or lower it."
+    if _one_group(job) and job.selected_of(clients) > MAX_GROUP:
+        yield f"a group holds at most {MAX_GROUP} clients. Set secure_aggregation.group_size to a number."
+
+
+def _ring_problems(job: Job, clients: int | None) -> Iterator[str]:
+    size = largest_group(job, clients)
+    excess = codec.ring_bits(job.bits, size) - codec.MAX_RING_BITS
+    if excess > 0:
+        yield (
+            f"the sum of a group, which may reach {size} clients, could wrap the {codec.MAX_RING_BITS}-bit ring. "
+            f"Lower compression.bits to {job.bits - excess} or less."
+        )
+
+
+def _training_problems(job: Job) -> Iterator[str]:
+    if "quarantine" in job.aggregation.model_fields_set and job.aggregation.quarantine and not job.quarantine_rate:
+        yield (
+            "aggregation.quarantine needs a screen, and groups that are dealt afresh each round. Add them, "
+            "or remove it."
+        )
+    if job.unit == "record" and job.training.class_weights == "balanced":
+        yield "class_weights: balanced counts each site's labels, which DP does not charge for. Give the weights."
+    if job.model.batch_norm == "frozen" and not job.model.init:
+        yield "model.batch_norm: frozen would keep unlearnt statistics. Add model.init, or use group_norm."
+    if job.model.trainable != ("all",) and not job.model.init and job.model.library:
+        yield "model.trainable would freeze layers at random weights. Add model.init: pretrained, or remove it."
+    if job.images.augmentations and len(job.model.input) != 3:
+        yield "images.augment needs a model.input of [channels, height, width]. Remove it."
+    if job.privacy and job.adversarial and job.adversarial.step_size == "adaptive":
+        yield (
+            "step_size: adaptive reads each site's validation split, which DP does not charge for. Use step_size: auto."
+        )
+
+
+def _task_problems(job: Job) -> Iterator[str]:
+    attacked = {"adversarial": job.adversarial, "evaluation.attack": job.evaluation.attack}
+    for key in (key for key, section in attacked.items() if section):
+        if job.tokens:
+            yield f"{key}: an attack moves each input a little, and tokens have no values in between. Remove it."
+        elif job.regression:
+            yield f"{key}: an attack turns one class into another, and a regression has none. Remove it."
+    if job.tokens and job.unit == "record":
+        yield (
+            "privacy.unit: record would protect one window of text, but windows overlap, and each token is in "
+            "many. Use unit: client."
+        )
+    if job.regression and job.evaluates_at_clients:
+        yield "evaluation.where: clients sends counts of classes, and a regression has none. Use coordinator."
+    if job.regression and job.training.class_weights:
+        yield "training.class_weights needs classes, and a regression has none. Remove it."
+
+
+def _learner_problems(job: Job) -> Iterator[str]:
+    for key in (key for key, section in {"pirf": job.pirf, "ngpa": job.ngpa}.items() if section):
+        if job.regression or len(job.model.input) != 3:
+            yield f"{key} classifies images, so it needs classes and a model.input of [channels, height, width]."
+        if job.unit == "record":
+            yield (
+                f"{key} makes each record's loss depend on the others, so clipping would not bound what one record "
+                "gives away. Use privacy.unit: client, or remove it."
+            )
+
+
+def _algorithm_problems(job: Job) -> Iterator[str]:
+    given = job.aggregation.model_fields_set
+    if job.sends_control and job.unit == "client":
+        yield (
+            "scaffold sends a second vector, which client-level DP neither clips nor charges for. "
+            "Use privacy.unit: record, or another algorithm."
+        )
+    by_samples = job.aggregation.weighting == "samples"
+    if job.sends_control and by_samples and job.masked:
+        yield (
+            "scaffold's two sums would weight a group's members differently, and could be solved for one member's "
+            "update. Use another aggregation.weighting."
+        )
+    if "max_samples" in given and not by_samples:
+        yield "aggregation.max_samples applies only to weighting: samples. Remove it."
+    if (keys := given & {"sharpness", "memory"}) and not job.judges_contributions:
+        yield f"aggregation.{min(keys)} applies only to weighting: dynamic and to selection: utility. Remove it."
+
+
+def _evaluation_problems(job: Job) -> Iterator[str]:
+    if not job.evaluates_at_clients:
+        return
+    if job.class_count > tally.MAX_CLASSES:
+        yield f"evaluation.where: clients sends a confusion matrix, of at most {tally.MAX_CLASSES} classes."
+    if tally.noise_variance(job) > client_level.MAX_NOISE_STEPS**2:
+        yield "the noise on the sites' evaluations does not fit the ring. Evaluate less often, or ask for less noise."
+
+
+def _privacy_problems(job: Job) -> Iterator[str]:
+    if job.privacy is None or job.privacy.colluders == 0:
+        return
+    # The tolerance rises in a saw-tooth of three sizes.
+    tolerated = min(colluders_tolerated(job.smallest_group + extra) for extra in range(3))
+    if job.privacy.unit != "client" or not job.masked:
+        yield "privacy.colluders applies only to unit: client under masks, where noise is shared. Remove it."
+    elif job.privacy.colluders > tolerated:
+        yield (
+            f"in groups of {job.smallest_group} or more, "
+            f"over {tolerated} colluders could help the coordinator to unmask one "
+            f"upload alone. Lower privacy.colluders to {tolerated}, or use larger groups."
+        )
+
+
+def _noise_problems(job: Job, clients: int | None, parameters: int) -> Iterator[str]:
+    if job.privacy is None or job.privacy.unit != "client":
+        return
+    plan = calibrate(job, job.privacy, records=1, parameters=parameters, turns=job.rounds)
+    loudest = max(plan.multiplier(0), plan.multiplier(job.rounds))
+    try:
+        client_level.ring_width(job, parameters, job.bits, largest_group(job, clients), loudest)
+    except ProtocolError as error:
+        yield f"the noise does not fit the ring: {error}. Ask for less noise, or lower compression.bits."

@@ -1,0 +1,42 @@
+"""An assessment in words, for the terminal and the dashboard alike."""
+
+from collections.abc import Iterator
+
+from fl_core.privacy.statement import rounded_up
+from fl_core.review.assessment import Assessment
+
+
+def findings(found: Assessment, dropout: float, *, masked: bool) -> Iterator[tuple[str, str]]:
+    for protection in found.protections:
+        yield protection.name, f"{'On' if protection.on else 'OFF'}. {protection.words}"
+    if masked:
+        sizes = " or ".join(map(str, sorted(set(found.group_sizes))))
+        yield (
+            "Groups",
+            f"{len(found.group_sizes)}, each of {sizes} clients. "
+            f"Each can lose at least {found.absences_tolerated} in a round.",
+        )
+    if dropout:
+        yield (
+            "Dropouts",
+            f"With {dropout:.0%} of clients vanishing in each round, {found.round_success:.1%} of rounds commit.",
+        )
+    share = found.upload_bytes / (4 * found.parameters)
+    yield (
+        "Upload",
+        f"{found.upload_bytes:,} bytes a client a round for {found.parameters:,} parameters, "
+        f"{share:.1%} of dense float32.",
+    )
+    for cost in found.noise:
+        multiplier = " to ".join(
+            dict.fromkeys(f"{value:.3g}" for value in (cost.first_multiplier, cost.last_multiplier))
+        )
+        who = f"A site with {cost.records:,} records" if cost.records else "Each site"
+        yield (
+            "Noise",
+            f"{who}: noise multiplier {multiplier}, and ε = {rounded_up(cost.epsilon)} over its {cost.rounds} rounds.",
+        )
+    for warning in found.warnings:
+        yield "Warning", warning
+    if found.recommendation:
+        yield "Recommended", found.recommendation.describe()

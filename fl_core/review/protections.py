@@ -1,0 +1,128 @@
+"""What a job protects against, in plain words. Every report uses the same ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fl_core.job.schema import Job
+from fl_core.job.sections import COARSE_BITS
+from fl_core.secagg.group import threshold
+
+UNIT_WORDS = {"record": "per image (one record of a site's data)", "client": "per site (all of its records together)"}
+_NORMS = {"linf": "ℓ∞", "l2": "ℓ2", "l1": "ℓ1"}
+
+
+@dataclass(frozen=True)
+class Protection:
+    name: str
+    on: bool
+    words: str
+
+
+def attack_words(attack: Mapping[str, Any]) -> str:
+    """A robust accuracy means nothing without these."""
+    name = attack.get("name", "pgd")
+    method = {
+        "pgd": "PGD-{steps}",
+        "fgsm": "FGSM (1 step)",
+        "transfer": "PGD-{steps} on a surrogate",
+        "auto": "AutoAttack ({steps} steps a run)",
+    }
+    restarts = f" with {attack['restarts']} restarts" if attack.get("restarts", 1) > 1 else ""
+    return f"{method[name].format(**attack)}{restarts} at {_NORMS[attack['norm']]} radius {attack['radius']:g}"
+
+
+def protections(job: Job) -> list[Protection]:
+    return [
+        Protection("Adversarial training", job.adversarial is not None, _adversarial(job)),
+        Protection("Robust aggregation", job.aggregation.groups_needed > 1, _aggregation(job)),
+        Protection("Compression", job.compression is not None, _compression(job)),
+        Protection("Secure aggregation", job.masked, _masks(job)),
+        Protection("Differential privacy", job.privacy is not None, _privacy(job)),
+    ]
+
+
+def _adversarial(job: Job) -> str:
+    if (adversarial := job.adversarial) is None:
+        return "The model is not trained against crafted inputs."
+    radius = f"{adversarial.radius:g}" if adversarial.radius else f"{adversarial.radius_scale:g} × its own pixel σ"
+    steps = f"{adversarial.steps} steps"
+    if adversarial.steps == "adaptive":
+        steps = (
+            f"1 to {adversarial.max_steps} steps (by its "
+            f"speed{' alone' if job.privacy else ' and its validation accuracy'})"
+        )
+    return (
+        f"Each client attacks {1 - adversarial.clean_fraction:.0%} of its training inputs with {steps} of PGD, "
+        f"at an {_NORMS[adversarial.norm]} radius of {radius}."
+    )
+
+
+def _aggregation(job: Job) -> str:
+    rule, what = job.aggregation, "group" if job.masked else "client"
+    words = []
+    if rule.screen_factor:
+        reference = "the lesser of the median and the recent norm" if job.regroups else "the median"
+        words.append(f"A {what} whose norm is over {rule.screen_factor:g} × {reference} is screened out.")
+    words.append(_rule(job, what))
+    if rule.weighting != "uniform":
+        basis = "the records that it declares, up to a cap" if rule.weighting == "samples" else "its record so far"
+        words.append(f"What is left of each {what} is weighted by {basis}.")
+    if job.masked and rule.rule != "mean":
+        words.append("One bad client spoils its whole group.")
+    if job.regroups and rule.screen_factor and rule.rule != "mean":
+        words.append("When most groups are screened out, the rest are bounded in norm but may go untrimmed.")
+    if job.quarantine_rate:
+        words.append(
+            "A client whose groups keep failing is quarantined. For each client that is like the others, and is not "
+            f"being framed, the chance of that is at most {100 * job.quarantine_rate:g}%."
+        )
+    return " ".join(words)
+
+
+def _rule(job: Job, what: str) -> str:
+    rule = job.aggregation
+    if rule.rule == "mean":
+        harm = "under that norm still counts in full" if rule.screen_factor else "can wreck the model"
+        return f"A plain mean: a poisoner {harm}."
+    if rule.rule == "median":
+        return f"The median withstands any minority of bad {what}s."
+    count = (
+        f"{rule.trim} bad {what}{'s' * (rule.trim > 1)}"
+        if rule.trim
+        else f"{100 * (rule.trim_fraction or 0):g}% of the {what}s being bad"
+    )
+    return f"{'Multi-Krum' if rule.rule == 'multi_krum' else 'The trimmed mean'} withstands {count} in a round."
+
+
+def _compression(job: Job) -> str:
+    if job.compression is None:
+        return f"Every coordinate is sent, at {job.bits} bits."
+    shares = [f"{share * 100:g}%" for share in job.compression.densities]
+    share = f"{shares[0]} to {shares[-1]}" if job.adapts_density else shares[0]
+    bits = f"{COARSE_BITS} or {job.bits}" if job.adapts_bits else job.bits
+    own = " Each client picks its own largest." * job.own_coordinates
+    return f"After round 1, {share} of the coordinates are sent, at {bits} bits.{own}"
+
+
+def _masks(job: Job) -> str:
+    if job.secure_aggregation is None:
+        return "The coordinator sees each client's update."
+    dealt = "fixed for the job" if job.fixed_groups else "dealt afresh each round"
+    size = job.secure_aggregation.group_size
+    groups = "one group of all the clients" if size == "all" else f"groups of {size} or more"
+    return (
+        f"The coordinator sees only sums over {groups}, {dealt}. "
+        f"No sum has fewer than {threshold(job.smallest_group)} clients."
+    ) + (f" This holds unless it and the key holder '{job.keyholder}' work together." if job.keyholder else "")
+
+
+def _privacy(job: Job) -> str:
+    if (privacy := job.privacy) is None:
+        return "Nothing bounds what the sums or the model reveal about the data."
+    strength = (
+        f"at most ε = {privacy.epsilon:g}"
+        if privacy.epsilon
+        else f"what a noise multiplier of {privacy.noise_multiplier:g} costs"
+    )
+    return f"Each site spends {strength}, at δ = {privacy.delta:g}, {UNIT_WORDS[privacy.unit]}."

@@ -1,0 +1,82 @@
+"""The model file: safetensors, with all that is needed to rebuild the model in its metadata."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import safetensors
+from pydantic import BaseModel
+
+from fl_core.base.arrays import Floats
+from fl_core.base.errors import InputError
+from fl_core.job.framing import Framing
+from fl_core.job.learners import Additions
+from fl_core.job.schema import Job
+from fl_core.job.sections import Images, Model
+from fl_core.job.table import Regression, Table
+from fl_core.vectors.tensor_file import tensor_pieces
+from fl_core.vectors.weights import Layout
+
+METADATA_KEY = "shieldwall"
+
+
+class _Metadata(BaseModel):
+    version: Literal[1]
+    model: Model
+    images: Images
+    classes: int | tuple[str, ...]
+    layout: Layout
+    regression: Regression | None = None
+    vocabulary: tuple[str, ...] | None = None
+    table: Table | None = None
+    additions: Additions = Additions()
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    model: Model
+    classes: int | tuple[str, ...]
+    layout: Layout
+    weights: Floats
+    framing: Framing
+    regression: Regression | None
+    additions: Additions
+
+
+def serialise_model(job: Job, layout: Layout, weights: Floats) -> bytes:
+    return b"".join(model_pieces(job, layout, weights))
+
+
+def model_pieces(job: Job, layout: Layout, weights: Floats) -> Iterator[bytes | memoryview]:
+    # Where the first weights came from may be a path on its author's machine.
+    model = job.model.model_copy(update={"init": None, "batch_norm": job.model.batch_norm_mode})
+    metadata = _Metadata(
+        version=1,
+        model=model,
+        images=job.images,
+        classes=job.classes,
+        layout=layout,
+        regression=job.regression,
+        vocabulary=job.tokens,
+        table=job.table,
+        additions=job.additions,
+    )
+    return tensor_pieces(layout.split(weights), {METADATA_KEY: metadata.model_dump_json()})
+
+
+def read_model(path: Path) -> ModelFile:
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            metadata = _Metadata.model_validate_json((file.metadata() or {})[METADATA_KEY])
+            tensors = [file.get_tensor(name).reshape(shape).ravel() for name, shape in metadata.layout.tensors]
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error}.") from None
+    except (safetensors.SafetensorError, KeyError, ValueError):
+        raise InputError(f"{path} is damaged, from a later release, or not a Shieldwall model.") from None
+    framing = metadata.images.framing(metadata.model, metadata.vocabulary, metadata.table, metadata.regression)
+    weights = np.concatenate(tensors)
+    return ModelFile(
+        metadata.model, metadata.classes, metadata.layout, weights, framing, metadata.regression, metadata.additions
+    )

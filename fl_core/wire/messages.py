@@ -1,0 +1,237 @@
+"""What the state machines say to each other. `proto/federation.proto` explains each field."""
+
+from dataclasses import dataclass, field
+
+from fl_core.base.attachments import Attachment
+from fl_core.base.errors import Reason
+
+OLDEST_PROTOCOL, PROTOCOL = 1, 1
+NO_VERSION = -1
+_ATTACHED = {"attachment": True}
+
+
+@dataclass(frozen=True)
+class Message:
+    pass
+
+
+@dataclass(frozen=True)
+class Hello(Message):
+    protocol: int
+    unit: str
+    delta: float
+    lifetime_epsilon: float
+    version: str = ""
+    device: str = ""
+    oldest_protocol: int = OLDEST_PROTOCOL
+    conversation: bytes = b""
+    ledger_entries: int = 0
+
+
+@dataclass(frozen=True)
+class Welcome(Message):
+    protocol: int
+    ledger_entries: int
+    conversation: bytes
+
+
+@dataclass(frozen=True)
+class Goodbye(Message):
+    pass
+
+
+@dataclass(frozen=True)
+class Renewal(Message):
+    certificate: bytes
+
+
+@dataclass(frozen=True)
+class Heartbeat(Message):
+    phase: str = ""
+    temperature_celsius: float | None = None
+    power_watts: float | None = None
+    memory_used_bytes: float | None = None
+    memory_total_bytes: float | None = None
+
+
+@dataclass(frozen=True)
+class LedgerCopy(Message):
+    entries: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Offer(Message):
+    job_id: str
+    spec: str
+
+
+@dataclass(frozen=True)
+class Answer(Message):
+    job_id: str
+    reason: Reason | None = None
+    detail: str = ""
+    held_version: int = NO_VERSION
+
+
+@dataclass(frozen=True)
+class RoundMessage(Message):
+    job_id: str
+    round: int
+
+
+@dataclass(frozen=True)
+class Plan(RoundMessage):
+    spec: str
+    version: int
+    base_version: int
+    model_hash: bytes
+    bits: int
+    step: float
+    expected_rounds: int
+    coordinates: Attachment = field(repr=False, metadata=_ATTACHED)
+    changed: Attachment = field(repr=False, metadata=_ATTACHED)
+    values: Attachment = field(repr=False, metadata=_ATTACHED)
+    layout_digest: bytes = b""
+    control_step: float = 0.0
+    control: Attachment = field(default=b"", repr=False, metadata=_ATTACHED)
+
+
+@dataclass(frozen=True)
+class ModelRequest(RoundMessage):
+    pass
+
+
+@dataclass(frozen=True)
+class Ready(RoundMessage):
+    records: int = 0
+    noise_multiplier: float = 0.0
+
+
+@dataclass(frozen=True)
+class Refusal(RoundMessage):
+    reason: Reason
+    detail: str
+
+
+@dataclass(frozen=True, order=True)
+class Member:
+    name: str
+    public_key: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Assignment(RoundMessage):
+    group: int
+    members: tuple[Member, ...]
+    full_weight_records: int = 0
+    own_count: int = 0
+
+
+@dataclass(frozen=True)
+class Advert(RoundMessage):
+    name: str
+    mask_key: bytes
+    channel_key: bytes
+    seed_commitment: bytes
+    noise_multiplier: float
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class Roster(RoundMessage):
+    adverts: tuple[Advert, ...]
+
+
+@dataclass(frozen=True)
+class Parcel:
+    name: str
+    content: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Shares(RoundMessage):
+    sealed: tuple[Parcel, ...]
+
+
+@dataclass(frozen=True)
+class PeerShares(RoundMessage):
+    sealed: tuple[Parcel, ...]
+
+
+@dataclass(frozen=True)
+class Upload(RoundMessage):
+    noise_multiplier: float
+    packed: Attachment = field(repr=False, metadata=_ATTACHED)
+    coordinates: Attachment = field(default=b"", repr=False, metadata=_ATTACHED)
+    step: float = 0.0
+    mask_key: bytes = b""
+    signature: bytes = b""
+
+
+@dataclass(frozen=True)
+class Survivors(RoundMessage):
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Confirmation(RoundMessage):
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class UnmaskRequest(RoundMessage):
+    confirmations: tuple[Parcel, ...]
+
+
+@dataclass(frozen=True)
+class UnmaskReply(RoundMessage):
+    shares: tuple[Parcel, ...]
+
+
+@dataclass(frozen=True)
+class HolderKey(Message):
+    identity: bytes = field(repr=False)
+    encryption_key: bytes = field(repr=False)
+    mask_key: bytes
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class EncryptRequest(RoundMessage):
+    key: HolderKey
+    noise_multiplier: float
+
+
+@dataclass(frozen=True)
+class Voucher:
+    name: str
+    mask_key: bytes
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class DecryptRequest(RoundMessage):
+    group: int
+    members: tuple[Member, ...]
+    spec_digest: str
+    model_hash: bytes
+    codec_digest: str
+    full_weight_records: int
+    noise_multiplier: float
+    vouchers: tuple[Voucher, ...]
+    length: int
+    version: int
+    ciphertexts: Attachment = field(repr=False, metadata=_ATTACHED)
+
+
+@dataclass(frozen=True)
+class Decrypted(RoundMessage):
+    group: int
+    detail: str
+    packed: Attachment = field(repr=False, metadata=_ATTACHED)
+
+
+@dataclass(frozen=True)
+class RoundClosed(RoundMessage):
+    committed: bool
+    counted: bool = False
