@@ -16,8 +16,8 @@ import numpy as np
 
 from fl_core.job.files import load_job
 from fl_core.wire.messages import Message, Upload
-from fl_server.aggregation import trimmed_mean
-from fl_server.effects import CloseRound
+from fl_server.protocol.effects import CloseRound
+from fl_server.strategy.aggregation import trimmed_mean
 from shieldwall.simulation.network import Network
 from tests.support import FixedLearner, make_clients, make_job, names, zero_model
 

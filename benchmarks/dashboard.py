@@ -17,11 +17,11 @@ from sqlalchemy import insert
 
 from fl_core.privacy.charges import Charge
 from fl_core.privacy.events import Gaussian
-from fl_server.folder import ServerFolder
 from fl_server.records import GroupRecord, RoundRecord
 from fl_server.store import schema
 from fl_server.store.accounts import Accounts
 from fl_server.store.database import open_database, writing
+from fl_server.store.folder import ServerFolder
 from fl_server.store.history import count_attendance
 from fl_server.store.jobs import JobStore, round_columns
 from fl_server.store.registry import Registry

@@ -12,9 +12,9 @@ from starlette.requests import ClientDisconnect
 
 from dashboard.logins import Login, Logins
 from fl_core.base.documents import MAX_DOCUMENT_BYTES
-from fl_server.allowance import Allowance
 from fl_server.store import uploads
 from fl_server.store.tokens import Token, Tokens
+from fl_server.transport.token_bucket import Allowance
 
 REQUEST_BURST, REQUESTS_PER_SECOND = 2000, 100
 # So that no flood can lock out a probe, or an operator who is signing in. A token is too long to guess.

@@ -16,9 +16,9 @@ from dashboard.tls import certificate_files, keep_renewing
 from fl_core.base.addresses import split_address
 from fl_core.base.errors import InputError
 from fl_core.base.files import locked
-from fl_server.folder import ServerFolder
+from fl_server.runtime.worker import Worker
 from fl_server.server import running
-from fl_server.worker import Worker
+from fl_server.store.folder import ServerFolder
 
 log = logging.getLogger(__name__)
 

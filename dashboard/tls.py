@@ -13,7 +13,7 @@ from fl_core.base import identity
 from fl_core.base.addresses import split_address
 from fl_core.base.errors import InputError, ShieldwallError
 from fl_core.base.files import write_atomically
-from fl_server.folder import ServerFolder
+from fl_server.store.folder import ServerFolder
 
 log = logging.getLogger(__name__)
 

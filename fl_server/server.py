@@ -16,22 +16,22 @@ from fl_core.review.advice import require_workable
 from fl_core.review.assessment import Assessment, assess
 from fl_core.review.feasibility import require_feasible
 from fl_core.wire.messages import Answer, Offer
-from fl_server.engine import Engine
-from fl_server.folder import ServerFolder
-from fl_server.global_model import GlobalModel
-from fl_server.port import open_port
+from fl_server.protocol.global_model import GlobalModel
 from fl_server.records import ENDED
-from fl_server.service import FederationService
+from fl_server.runtime.engine import Engine
+from fl_server.runtime.worker import Worker
 from fl_server.store.accounts import Accounts
 from fl_server.store.audit import AuditLog
 from fl_server.store.database import open_database
+from fl_server.store.folder import ServerFolder
 from fl_server.store.history import History
 from fl_server.store.jobs import JobStore, StoredJob
 from fl_server.store.registry import Registry
 from fl_server.store.tokens import Tokens
 from fl_server.store.uploads import Uploads
-from fl_server.switchboard import Switchboard
-from fl_server.worker import Worker
+from fl_server.transport.listener import open_port
+from fl_server.transport.service import FederationService
+from fl_server.transport.sessions import Switchboard
 
 
 @dataclass(frozen=True)

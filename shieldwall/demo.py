@@ -33,7 +33,7 @@ from fl_core.data.readers import read_data
 from fl_core.job.files import load_job
 from fl_core.job.schema import Job
 from fl_core.review.feasibility import require_feasible
-from fl_server.folder import ServerFolder
+from fl_server.store.folder import ServerFolder
 from shieldwall import results
 from shieldwall.daemon import SiteData, run_site
 from shieldwall.poisoners import Poisoner, Poisoning

@@ -14,7 +14,7 @@ from fl_core.learning.metrics import Metrics
 from fl_core.privacy.charges import Charge, spent
 from fl_core.review.protections import protections
 from fl_server.records import EvaluationRecord, JobStatus, RoundRecord, best_of
-from fl_server.reliability import Suspicion
+from fl_server.strategy.quarantine import Suspicion
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from fl_core.base.randomness import derive_seed
 from fl_core.job.files import load_job
 from fl_core.vectors import tally
 from fl_core.vectors.weights import Layout
-from fl_server.effects import CloseEvaluation, CloseRound, Finish
-from fl_server.global_model import GlobalModel
+from fl_server.protocol.effects import CloseEvaluation, CloseRound, Finish
+from fl_server.protocol.global_model import GlobalModel
 from shieldwall.simulation.network import CONSENTING, Network, SimulatedClient
 
 # The size of the model below, so that a real coordinator and `ToyLearner` agree.

@@ -9,7 +9,7 @@ import shieldwall
 from fl_client.policy import Policy
 from fl_core.job.schema import Job
 from fl_core.wire import federation_pb2
-from fl_server.folder import Settings
+from fl_server.store.folder import Settings
 from shieldwall.cli import app
 from shieldwall.simulation.scenario import Scenario
 from shieldwall.sweep.grid import SweepFile

@@ -10,7 +10,7 @@ from dashboard.views import client_views, job_view
 from fl_core.base.errors import NotFoundError
 from fl_core.base.invitation import Invitation
 from fl_core.privacy.statement import Statement
-from fl_server.account import Account
+from fl_server.store.account import Account
 
 router = APIRouter(tags=["fleet"])
 

@@ -15,11 +15,11 @@ from fl_core.job.files import job_from_json
 from fl_core.job.schema import Job
 from fl_core.review.findings import findings
 from fl_server.records import ENDED, EvaluationRecord, RoundRecord
-from fl_server.reliability import Suspicion
 from fl_server.server import Server
 from fl_server.store.history import Checkpoint, Totals
 from fl_server.store.tokens import Token
 from fl_server.store.uploads import SHA256_PATTERN
+from fl_server.strategy.quarantine import Suspicion
 
 router = APIRouter(tags=["jobs"])
 

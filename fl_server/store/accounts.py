@@ -8,7 +8,7 @@ import time
 from sqlalchemy import func, select
 from sqlalchemy.dialects.sqlite import insert
 
-from fl_server.account import Account, account
+from fl_server.store.account import Account, account
 from fl_server.store.database import Database, writing
 from fl_server.store.jobs import JobStore
 from fl_server.store.registry import Registry

@@ -14,7 +14,7 @@ from fl_core.base.files import SPARE_BYTES, make_private_folder, replacing, stor
 from fl_core.job.schema import Job
 from fl_core.vectors.model_file import model_pieces, read_model
 from fl_core.vectors.tensor_file import tensor_pieces
-from fl_server.global_model import GlobalModel
+from fl_server.protocol.global_model import GlobalModel
 
 _MOMENT = "moment."
 

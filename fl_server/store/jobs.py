@@ -16,17 +16,17 @@ from sqlalchemy import Connection, func, insert, select, update
 from fl_core.base.errors import ConflictError, NotFoundError, Reason
 from fl_core.job.files import job_from_json
 from fl_core.job.schema import Job
-from fl_server.effects import CloseRound, OpenEvaluation, OpenRound
-from fl_server.global_model import GlobalModel
-from fl_server.pacing import Pacing
-from fl_server.progress import Groups, Progress
+from fl_server.protocol.effects import CloseRound, OpenEvaluation, OpenRound
+from fl_server.protocol.global_model import GlobalModel
+from fl_server.protocol.pacing import Pacing
+from fl_server.protocol.progress import Groups, Progress
 from fl_server.records import ENDED, EvaluationRecord, JobStatus, RoundRecord, Score
-from fl_server.reliability import Reliability, Suspicion
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
 from fl_server.store.history import count_attendance
 from fl_server.store.models import ModelStore, store_score
 from fl_server.store.schema import checkpoints, evaluations, jobs, releases, rounds
+from fl_server.strategy.quarantine import Reliability, Suspicion
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from fl_core.privacy.charges import Charge
 from fl_core.privacy.events import Unit
 from fl_core.privacy.statement import Statement, statement
 from fl_core.wire.messages import Member
-from fl_server.authority import Authority, Caller, requested_key
-from fl_server.presence import Presence
+from fl_server.store.authority import Authority, Caller, requested_key
 from fl_server.store.database import Database, writing
 from fl_server.store.schema import clients, invitations, ledger_entries
+from fl_server.transport.presence import Presence
 
 MAX_INVITATION_SECONDS = 365 * 86400
 MAX_LEDGER_ENTRIES = 1_000_000

@@ -28,7 +28,7 @@ def init(
     tls_key: Annotated[Path | None, Option(exists=True, dir_okay=False, help="That certificate's key.")] = None,
 ) -> None:
     """Make a coordinator's state folder, with its own certificate authority."""
-    from fl_server.folder import ServerFolder
+    from fl_server.store.folder import ServerFolder
 
     settings = ServerFolder.create(
         server_dir, advertise=advertise, listen=listen, http=http, tls_certificate=tls_certificate, tls_key=tls_key
@@ -44,7 +44,7 @@ def run(
 ) -> None:
     """Run the coordinator. It carries on from its last committed round."""
     from dashboard.serving import run_coordinator
-    from fl_server.folder import ServerFolder
+    from fl_server.store.folder import ServerFolder
 
     if log_json:
         log_as_json()
@@ -57,8 +57,8 @@ def backup(
     out: Annotated[Path, Option(help="A new zip file. It holds the CA's key, so keep it private.")],
 ) -> None:
     """Copy the coordinator's whole state, while it runs or not."""
-    from fl_server.backup import back_up
-    from fl_server.folder import ServerFolder
+    from fl_server.store.backup import back_up
+    from fl_server.store.folder import ServerFolder
 
     folder = ServerFolder.open(server_dir)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -73,7 +73,7 @@ def restore(
     backup: Annotated[Path, Argument(metavar="FILE", help="What `server backup` wrote.")], server_dir: ServerDir
 ) -> None:
     """Make a new state folder from a backup."""
-    from fl_server.restore import restore
+    from fl_server.store.restore import restore
 
     restored = restore(backup, server_dir)
     remark(f"Restored {server_dir} as of {restored.made_at}. Tokens and unused invitations must be made again.")

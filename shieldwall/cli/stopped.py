@@ -5,9 +5,9 @@ from pathlib import Path
 from fl_core.base.errors import ConflictError
 from fl_core.base.files import is_in_use
 from fl_core.base.invitation import Invitation
-from fl_server.folder import ServerFolder
 from fl_server.store.audit import AuditLog
 from fl_server.store.database import open_database
+from fl_server.store.folder import ServerFolder
 from fl_server.store.jobs import JobStore
 from fl_server.store.registry import Registry
 from fl_server.store.tokens import NewToken, Role, Tokens

@@ -25,11 +25,11 @@ from fl_core.job.schema import Job
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import Assembler, Frame, to_frames, wire_size
 from fl_core.wire.messages import Member, Message
-from fl_server import effects as server_effects
-from fl_server.coordinator import Coordinator
-from fl_server.effects import CloseEvaluation, CloseRound, Evaluate, Finish
-from fl_server.global_model import GlobalModel
-from fl_server.progress import Progress
+from fl_server.protocol import effects as server_effects
+from fl_server.protocol.coordinator import Coordinator
+from fl_server.protocol.effects import CloseEvaluation, CloseRound, Evaluate, Finish
+from fl_server.protocol.global_model import GlobalModel
+from fl_server.protocol.progress import Progress
 from shieldwall.simulation.conditions import Conditions
 
 HOLDER_IDENTITY = identity.generate_key()

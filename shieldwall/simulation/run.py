@@ -17,8 +17,8 @@ from fl_core.learning.models import factory
 from fl_core.review.feasibility import require_feasible
 from fl_core.vectors.model_file import serialise_model
 from fl_core.wire.messages import Message
-from fl_server.effects import CloseEvaluation, CloseRound, Evaluate, Finish
-from fl_server.global_model import GlobalModel
+from fl_server.protocol.effects import CloseEvaluation, CloseRound, Evaluate, Finish
+from fl_server.protocol.global_model import GlobalModel
 from fl_server.records import EvaluationRecord, RoundRecord, Score, best_of
 from shieldwall import results
 from shieldwall.evaluating import backdoor_success_rate, metrics_of

@@ -19,8 +19,8 @@ from fl_client.policy import Policy
 from fl_core.base.invitation import Invitation
 from fl_core.vectors.model_file import read_model
 from fl_core.vectors.weights import Layout
-from fl_server.folder import ServerFolder
-from fl_server.worker import Worker
+from fl_server.runtime.worker import Worker
+from fl_server.store.folder import ServerFolder
 from shieldwall.demo import free_addresses
 from shieldwall.remote import Remote
 from tests.faults.proxy import Proxy

@@ -11,8 +11,8 @@ from dashboard.tls import local_trust
 from fl_core.base import identity
 from fl_core.base.addresses import split_address
 from fl_core.base.errors import InputError
-from fl_server.authority import Authority
-from fl_server.folder import ServerFolder
+from fl_server.store.authority import Authority
+from fl_server.store.folder import ServerFolder
 from shieldwall.cli import main
 from shieldwall.remote import Remote
 from tests.deployed.harness import ToyWorker
@@ -118,7 +118,7 @@ def test_the_dashboard_serves_tls(stopped, tmp_path, monkeypatch, given):
         trusted.write_bytes(other.certificate)
     else:
         # Tests bind to loopback only, so it is made to look like any other address.
-        monkeypatch.setattr("fl_server.folder.is_loopback", lambda host: False)
+        monkeypatch.setattr("fl_server.store.folder.is_loopback", lambda host: False)
     url, secret = settings.local_url, stopped.folder.operator_token()
     stopped.remote = Remote(url, secret, folder=stopped.folder, patience_seconds=60)
     stopped.serve_in_thread()

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from fl_core.base.errors import InputError
-from fl_server.folder import ServerFolder
+from fl_server.store.folder import ServerFolder
 from shieldwall.remote import Remote, UnreachableError
 from tests.deployed.harness import eventually
 from tests.support import RECORD_DP, job_document, make_job

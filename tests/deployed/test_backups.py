@@ -8,9 +8,9 @@ import pytest
 from fl_client import enrolment
 from fl_client.policy import Policy
 from fl_core.base.errors import InputError
-from fl_server.backup import back_up
-from fl_server.folder import ServerFolder
-from fl_server.restore import restore
+from fl_server.store.backup import back_up
+from fl_server.store.folder import ServerFolder
+from fl_server.store.restore import restore
 from shieldwall.remote import Remote
 from tests.deployed.harness import Turnstile, eventually
 from tests.shieldwall.commands import command

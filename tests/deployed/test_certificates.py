@@ -11,7 +11,7 @@ from fl_core.base.addresses import split_address
 from fl_core.base.errors import ShieldwallError
 from fl_core.wire import messages as m
 from fl_core.wire import versions
-from fl_server.authority import Authority
+from fl_server.store.authority import Authority
 from tests.deployed.harness import Turnstile, eventually
 from tests.support import make_job
 

@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from fl_core.base.errors import InputError, ShieldwallError
-from fl_server import coordinator
+from fl_server.protocol import coordinator
 from fl_server.store import checkpoints
 from tests.deployed.harness import Turnstile, eventually
 from tests.support import RECORD_DP, make_job

@@ -16,7 +16,7 @@ from fl_core.wire.federation_pb2 import CheckRequest, ClientFrame, EnrolRequest
 from fl_core.wire.federation_pb2_grpc import FederationStub
 from fl_core.wire.frames import to_frames
 from fl_core.wire.settings import MAX_CALLS_AT_ONCE, MAX_CLIENT_FRAME_BYTES
-from fl_server import gate
+from fl_server.transport import admission
 from tests.deployed.harness import eventually
 from tests.support import CONSENTING, make_job
 
@@ -42,17 +42,17 @@ def ending(call):
 
 
 def test_a_flood_of_messages_is_cut_off_and_a_new_connection_does_not_reset_the_limit(federation, monkeypatch):
-    monkeypatch.setattr(gate, "MESSAGES_PER_SECOND", 0)
+    monkeypatch.setattr(admission, "MESSAGES_PER_SECOND", 0)
     folder = federation.join("a")
-    for count in (gate.MESSAGE_BURST + 1, 1):
+    for count in (admission.MESSAGE_BURST + 1, 1):
         call = attend(federation, folder, frames(HELLO, *[m.Heartbeat()] * count))
         assert ending(call) == "RESOURCE_EXHAUSTED: the client is over its limit of messages"
 
 
 def test_a_flood_of_calls_is_refused_and_costs_no_other_client_anything(federation, monkeypatch):
-    monkeypatch.setattr(gate, "CALLS_PER_SECOND", 0)
+    monkeypatch.setattr(admission, "CALLS_PER_SECOND", 0)
     one, other = (FederationStub(federation.enter_context(channel_of(federation.join(name)))) for name in "ab")
-    for _ in range(gate.CALL_BURST):
+    for _ in range(admission.CALL_BURST):
         one.Check(CheckRequest())
     with pytest.raises(grpc.RpcError, match="over the limit of 8 calls at once"):
         one.Check(CheckRequest())
@@ -105,8 +105,8 @@ def test_a_revoked_client_is_refused_before_it_has_sent_anything(federation):
 
 
 def test_ledger_entries_past_the_burst_wait_their_turn(federation, monkeypatch):
-    monkeypatch.setattr(gate, "ENTRY_BURST", 2)
-    monkeypatch.setattr(gate, "ENTRIES_PER_SECOND", 1e-6)
+    monkeypatch.setattr(admission, "ENTRY_BURST", 2)
+    monkeypatch.setattr(admission, "ENTRIES_PER_SECOND", 1e-6)
     charges = [unknown_spending(0).model_copy(update={"id": f"{n:032x}"}).model_dump_json() for n in (0, 0, 1)]
     folder = federation.join("a")
     call = attend(federation, folder, frames(HELLO, *(m.LedgerCopy((entry,)) for entry in charges)))

@@ -25,11 +25,11 @@ from fl_core.vectors import tally
 from fl_core.wire import messages as m
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import Assembler, to_frames
-from fl_server import effects as server
-from fl_server.coordinator import Coordinator
-from fl_server.progress import Progress
+from fl_server.protocol import effects as server
+from fl_server.protocol.coordinator import Coordinator
+from fl_server.protocol.progress import Progress
 from fl_server.records import RoundRecord
-from fl_server.reliability import Reliability
+from fl_server.strategy.quarantine import Reliability
 from shieldwall.simulation.network import HOLDER_IDENTITY
 from tests.faults.mangling import mangled
 from tests.faults.promises import Promises

@@ -37,7 +37,7 @@ def witness(what, message):
 
 
 def doom_coordinator():
-    from fl_server.job_run import JobRun
+    from fl_server.runtime.job_run import JobRun
     from fl_server.store import checkpoints, jobs, registry
 
     before(JobRun, "_do", lambda _, effect: die_at(step_of(effect)))
@@ -65,7 +65,7 @@ def doom_daemon():
 
 def run_toy_coordinator():
     from dashboard import serving
-    from fl_server.folder import ServerFolder
+    from fl_server.store.folder import ServerFolder
     from tests.deployed.harness import ToyWorker
     from tests.support import PARAMETERS
 

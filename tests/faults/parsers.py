@@ -24,8 +24,8 @@ from fl_core.wire import messages as m
 from fl_core.wire.conversation import Conversation
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import to_frames
-from fl_server.authority import Authority
-from fl_server.effects import CloseRound
+from fl_server.protocol.effects import CloseRound
+from fl_server.store.authority import Authority
 from shieldwall.simulation.network import Network
 from tests.support import RECORD_DP, make_clients, make_job, zero_model
 

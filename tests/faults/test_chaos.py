@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 from fl_client.participant import Participant
-from fl_server import group_sum
-from fl_server.coordinator import Coordinator
-from fl_server.progress import Progress
+from fl_server.protocol import group_sum
+from fl_server.protocol.coordinator import Coordinator
+from fl_server.protocol.progress import Progress
 from tests.deployed.harness import ROOT
 from tests.faults.chaos import Chaos
 

@@ -13,7 +13,7 @@ from fl_client.learner import TorchLearner
 from fl_core.data.dataset import Dataset
 from fl_core.learning.models import factory
 from fl_core.privacy.charges import spent
-from fl_server.global_model import GlobalModel
+from fl_server.protocol.global_model import GlobalModel
 from tests.support import FixedLearner, make_clients, make_job, names, run
 
 CANARIES, GUESSES, DELTA = 1000, 200, 1e-6

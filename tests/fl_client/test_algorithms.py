@@ -18,7 +18,7 @@ from fl_core.learning.models import factory, flat
 from fl_core.privacy.events import Gaussian
 from fl_core.review.feasibility import require_feasible
 from fl_core.wire.messages import RoundClosed, Upload
-from fl_server.global_model import GlobalModel
+from fl_server.protocol.global_model import GlobalModel
 from tests.support import RECORD_DP, FixedLearner, make_clients, make_job, names, run
 
 RNG = np.random.default_rng(0)

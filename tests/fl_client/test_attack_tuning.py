@@ -14,7 +14,7 @@ from fl_core.base.errors import InputError
 from fl_core.data.readers import read_data
 from fl_core.learning.models.factory import initial_weights
 from fl_core.review.feasibility import require_feasible
-from fl_server.global_model import GlobalModel
+from fl_server.protocol.global_model import GlobalModel
 from tests.support import RECORD_DP, make_clients, make_job, run
 
 ADAPTIVE = {"radius": 0.1, "steps": "adaptive", "max_steps": 5, "clean_fraction": 0.5}

@@ -16,7 +16,7 @@ from fl_core.learning.dp.private_gradient import PrivateGradient
 from fl_core.learning.models import factory
 from fl_core.privacy.events import Gaussian
 from fl_core.wire import messages as m
-from fl_server.global_model import GlobalModel
+from fl_server.protocol.global_model import GlobalModel
 from tests.support import make_clients, make_job, run
 
 CNN = {"name": "cnn-small", "input": [1, 8, 8]}

@@ -12,7 +12,7 @@ from fl_core.learning.dp import private_gradient
 from fl_core.learning.models import factory, flat
 from fl_core.privacy.events import Gaussian
 from fl_core.wire.messages import Plan
-from fl_server.global_model import GlobalModel
+from fl_server.protocol.global_model import GlobalModel
 from tests.support import RECORD_DP, make_clients, make_job, names, run
 
 RNG = np.random.default_rng(0)

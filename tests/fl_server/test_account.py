@@ -3,7 +3,7 @@ import pytest
 from fl_core.privacy.charges import Charge, spent
 from fl_core.privacy.events import Gaussian
 from fl_core.privacy.statement import statement
-from fl_server.account import account
+from fl_server.store.account import account
 from tests.support import RECORD_DP, make_job
 
 JOB = make_job(rounds=100, privacy=RECORD_DP)

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from fl_core.vectors.codec import norm
-from fl_server.aggregation import combine, krum_scores, trimmed_mean
-from fl_server.screening import screen
+from fl_server.strategy.aggregation import combine, krum_scores, trimmed_mean
+from fl_server.strategy.screening import screen
 from tests.support import make_job
 
 

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fl_core.base.errors import Reason
 from fl_core.wire import messages as m
 from fl_core.wire.messages import NO_VERSION, Answer, Confirmation, Plan, Ready
-from fl_server.coordinator import GATHER_SECONDS, MAX_FAILURES_RUNNING, Coordinator, Progress
-from fl_server.effects import CloseRound, OpenRound, Send
-from fl_server.selection import select
+from fl_server.protocol.coordinator import GATHER_SECONDS, MAX_FAILURES_RUNNING, Coordinator, Progress
+from fl_server.protocol.effects import CloseRound, OpenRound, Send
+from fl_server.strategy.selection import select
 from shieldwall.simulation.conditions import Conditions
 from shieldwall.simulation.network import Network
 from tests.support import (

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fl_server.global_model import Aggregate
+from fl_server.protocol.global_model import Aggregate
 from tests.support import make_job, zero_model
 
 JOB = make_job(compression={"density": 0.25, "bits": 8})

@@ -13,7 +13,7 @@ from fl_core.secagg import masks
 from fl_core.secagg.group import threshold
 from fl_core.vectors import packing
 from fl_core.wire import messages as m
-from fl_server.group_sum import GroupSum
+from fl_server.protocol.group_sum import GroupSum
 from tests.support import FixedLearner, drop, make_clients, make_job, names, rewrite, run, tamper
 
 STEPS = [m.Ready, m.Advert, m.Shares, m.Upload, m.Confirmation, m.UnmaskReply]

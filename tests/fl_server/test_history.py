@@ -1,6 +1,6 @@
 from benchmarks.dashboard import JOB, fill
-from fl_server.folder import ServerFolder
 from fl_server.store.database import open_database
+from fl_server.store.folder import ServerFolder
 from fl_server.store.history import History
 from tests.support import PARAMETERS
 

@@ -12,7 +12,7 @@ from fl_core.base import identity
 from fl_core.base.errors import ProtocolError
 from fl_core.secagg.homomorphic import PublicKey, SecretKey, _varint, largest_size
 from fl_core.wire import messages as m
-from fl_server.effects import CloseRound
+from fl_server.protocol.effects import CloseRound
 from shieldwall.simulation.network import CONSENTING, HOLDER_IDENTITY, Network
 from tests.support import FixedLearner, drop, make_clients, make_job, names, rewrite, run, tamper, zero_model
 

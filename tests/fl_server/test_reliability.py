@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from fl_core.wire import messages as m
-from fl_server.effects import CloseRound
+from fl_server.protocol.effects import CloseRound
 from fl_server.records import GroupRecord, RoundRecord
-from fl_server.reliability import Reliability
+from fl_server.strategy.quarantine import Reliability
 from shieldwall.simulation.network import Network
 from tests.support import PARAMETERS, FixedLearner, drop, make_clients, make_job, names, run, tamper, zero_model
 

@@ -8,7 +8,7 @@ from alembic.migration import MigrationContext
 
 from fl_core.base.errors import InputError, Reason, ShieldwallError
 from fl_core.wire.messages import Member
-from fl_server.effects import CloseRound, OpenRound
+from fl_server.protocol.effects import CloseRound, OpenRound
 from fl_server.records import RoundRecord, Score
 from fl_server.store import jobs as job_store
 from fl_server.store.database import open_database

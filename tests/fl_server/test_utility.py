@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from fl_server.utility import PATIENCE
+from fl_server.strategy.utility import PATIENCE
 from shieldwall.simulation.conditions import Conditions, Dropouts
 from tests.support import FixedLearner, make_clients, make_job, names, run
 

@@ -17,8 +17,8 @@ from fl_core.base import release
 from fl_core.job.files import load_job
 from fl_core.learning.models.factory import initial_weights
 from fl_core.vectors.model_file import serialise_model
-from fl_server.backup import back_up
-from fl_server.worker import Worker
+from fl_server.runtime.worker import Worker
+from fl_server.store.backup import back_up
 from tests.deployed.harness import Federation, Turnstile, eventually
 from tests.support import RECORD_DP, make_job
 from tests.surface import surface

@@ -12,8 +12,8 @@ from fl_client.folder import ClientFolder
 from fl_client.ledger import Ledger
 from fl_core.base.invitation import read_invitation
 from fl_core.privacy.charges import spent
-from fl_server.folder import ServerFolder
-from fl_server.restore import restore
+from fl_server.store.folder import ServerFolder
+from fl_server.store.restore import restore
 from shieldwall.remote import Remote
 from tests.deployed.harness import Federation
 

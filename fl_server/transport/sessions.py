@@ -16,13 +16,13 @@ from fl_core.privacy.events import Delta, Unit
 from fl_core.wire import versions
 from fl_core.wire.conversation import read_aside
 from fl_core.wire.messages import OLDEST_PROTOCOL, PROTOCOL, Answer, Hello, LedgerCopy, Member, Message, Offer, Welcome
-from fl_server.authority import Caller
-from fl_server.connection import LAST_WRITE_SECONDS, BrokenError, Connection, HungUpError
-from fl_server.engine import Engine
-from fl_server.folder import ServerFolder
-from fl_server.gate import Allowances
-from fl_server.line import Line
+from fl_server.runtime.engine import Engine
+from fl_server.store.authority import Caller
+from fl_server.store.folder import ServerFolder
 from fl_server.store.registry import MAX_LEDGER_ENTRIES, REVOKED, Registry
+from fl_server.transport.admission import Allowances
+from fl_server.transport.connection import LAST_WRITE_SECONDS, BrokenError, Connection, HungUpError
+from fl_server.transport.session import Line
 
 log = logging.getLogger(__name__)
 

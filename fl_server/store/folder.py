@@ -12,7 +12,7 @@ from fl_core.base import documents, identity
 from fl_core.base.addresses import is_loopback, split_address
 from fl_core.base.errors import InputError
 from fl_core.base.files import locked, make_private_folder, write_atomically
-from fl_server.authority import CERTIFICATE_DAYS, Authority
+from fl_server.store.authority import CERTIFICATE_DAYS, Authority
 from fl_server.store.tokens import new_secret
 
 DEFAULT_HTTP = "127.0.0.1:8470"

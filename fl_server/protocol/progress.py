@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from fl_core.job.schema import Job
 from fl_core.wire.messages import Member
-from fl_server.global_model import GlobalModel
+from fl_server.protocol.global_model import GlobalModel
 from fl_server.records import NOBODYS_FAULT, EvaluationRecord, RoundRecord
-from fl_server.reliability import Reliability
-from fl_server.standing import Standings
+from fl_server.strategy.client_scores import Standings
+from fl_server.strategy.quarantine import Reliability
 
 Groups = tuple[tuple[Member, ...], ...]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fl_core.base.arrays import Floats
 from fl_core.vectors.codec import Codec, from_grid, member_weight
-from fl_server.round import Round
+from fl_server.protocol.round import Round
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 
 from fl_core.job.schema import Job
 from fl_core.wire.messages import Member
-from fl_server.progress import Progress
-from fl_server.standing import merit
+from fl_server.protocol.progress import Progress
+from fl_server.strategy.client_scores import merit
 
 # Nobody waits for more than this many times as long as with equal turns, and then for those that waited longer.
 PATIENCE = 4

@@ -14,12 +14,12 @@ from fl_core.wire.federation_pb2 import CheckReply, EnrolReply, EnrolRequest
 from fl_core.wire.messages import OLDEST_PROTOCOL, PROTOCOL, Member, Renewal
 from fl_core.wire.settings import LEDGER_ENTRIES_PER_MESSAGE
 from fl_core.wire.versions import VersionError
-from fl_server.authority import Authority, Caller, Role
-from fl_server.connection import BrokenError, Connection, Context, HungUpError
-from fl_server.gate import Gate
-from fl_server.line import Line
+from fl_server.store.authority import Authority, Caller, Role
 from fl_server.store.registry import NotAdmittedError, Registry
-from fl_server.switchboard import Switchboard
+from fl_server.transport.admission import Gate
+from fl_server.transport.connection import BrokenError, Connection, Context, HungUpError
+from fl_server.transport.session import Line
+from fl_server.transport.sessions import Switchboard
 
 log = logging.getLogger(__name__)
 

@@ -9,16 +9,16 @@ import numpy as np
 
 from fl_core.base.errors import Reason
 from fl_core.vectors.codec import clip_norm, norm
-from fl_server import adaptive
-from fl_server.aggregation import Combination, combine
-from fl_server.effects import CloseRound
-from fl_server.global_model import Aggregate
-from fl_server.group_means import GroupMean, group_means
-from fl_server.group_sum import GroupSum
+from fl_server.protocol.effects import CloseRound
+from fl_server.protocol.global_model import Aggregate
+from fl_server.protocol.group_sum import GroupSum
+from fl_server.protocol.round import Round
 from fl_server.records import GroupRecord, Marks
-from fl_server.round import Round
-from fl_server.screening import Screening, screen
-from fl_server.standing import marks_of
+from fl_server.strategy import adaptive_density
+from fl_server.strategy.aggregation import Combination, combine
+from fl_server.strategy.client_scores import marks_of
+from fl_server.strategy.group_means import GroupMean, group_means
+from fl_server.strategy.screening import Screening, screen
 
 
 def close_round(done: Round, now: float) -> CloseRound:
@@ -82,7 +82,7 @@ def _aggregate(
     statistics = combination.alike({number: mean.statistics for number, mean in counted.items()}, weights)
     aggregate = Aggregate(combination.update, screening.typical_norm, statistics)
     if job.adapts_density:
-        seen = adaptive.disagreement([mean.update for mean in counted.values()], combination.update)
+        seen = adaptive_density.disagreement([mean.update for mean in counted.values()], combination.update)
         aggregate = dataclasses.replace(aggregate, disagreement=seen)
     if job.normalises_updates:
         steps = {number: np.array([_effective_steps(done, mean)]) for number, mean in counted.items()}

@@ -12,9 +12,9 @@ from fl_core.secagg.homomorphic import EncryptedTotal, PublicKey
 from fl_core.vectors import packing
 from fl_core.vectors.codec import Codec
 from fl_core.wire.messages import Decrypted, DecryptRequest, EncryptRequest, HolderKey, RoundMessage, Upload, Voucher
-from fl_server.effects import Send
-from fl_server.group_sum import GroupSum, Steps
-from fl_server.pacing import Pacing
+from fl_server.protocol.effects import Send
+from fl_server.protocol.group_sum import GroupSum, Steps
+from fl_server.protocol.pacing import Pacing
 
 
 @dataclass(frozen=True)

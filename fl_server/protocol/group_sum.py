@@ -36,10 +36,10 @@ from fl_core.wire.messages import (
     UnmaskRequest,
     Upload,
 )
-from fl_server.effects import Send
-from fl_server.pacing import Pacing
+from fl_server.protocol.effects import Send
+from fl_server.protocol.pacing import Pacing
+from fl_server.protocol.unmasking import unmask
 from fl_server.records import Phase
-from fl_server.unmasking import unmask
 
 # An upload, or its decryption, may take as long as the job's deadline. The other steps carry a few kilobytes.
 SHORT_STEP_SECONDS = 60

@@ -9,8 +9,8 @@ import numpy as np
 from fl_core.job.schema import Job
 from fl_core.secagg.group import group_sizes, threshold
 from fl_core.wire.messages import Member
-from fl_server.progress import Groups, Progress
-from fl_server.utility import order_by_utility
+from fl_server.protocol.progress import Groups, Progress
+from fl_server.strategy.utility import order_by_utility
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ from sqlalchemy import delete, insert, update
 
 from fl_core.base.errors import InputError, Reason
 from fl_core.base.files import locked, make_private_folder, remove_partial_files, replacing, storing, sync_folder
-from fl_server.backup import FIXED_FILES, MANIFEST, Manifest
-from fl_server.folder import ServerFolder
 from fl_server.records import ENDED, EvaluationRecord, RoundRecord
 from fl_server.store import database as db_file
 from fl_server.store import schema
 from fl_server.store.audit import AuditLog
+from fl_server.store.backup import FIXED_FILES, MANIFEST, Manifest
 from fl_server.store.database import Database, open_database, writing
+from fl_server.store.folder import ServerFolder
 from fl_server.store.jobs import JobStore, StoredJob, round_columns
 from fl_server.store.registry import Registry
 from fl_server.store.tokens import Tokens

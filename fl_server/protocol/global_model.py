@@ -17,8 +17,8 @@ from fl_core.privacy.client_level import private_step
 from fl_core.vectors import batch_statistics, codec
 from fl_core.vectors.codec import Codec
 from fl_core.vectors.weights import Layout, model_hash
-from fl_server import adaptive
-from fl_server.server_optimizer import Moments, server_step
+from fl_server.strategy import adaptive_density
+from fl_server.strategy.server_optimizer import Moments, server_step
 
 _MEMORY = 0.5
 _ACTIVITY_FLOOR = 0.05
@@ -35,7 +35,7 @@ class Aggregate:
     statistics: Floats | None = None
     steps: float = 1.0
     """The effective count of steps, by which a normalised update is scaled back up."""
-    disagreement: float = adaptive.UNKNOWN_DISAGREEMENT
+    disagreement: float = adaptive_density.UNKNOWN_DISAGREEMENT
     control: Floats | None = None
     """The change in SCAFFOLD's control variate."""
     typical_control_norm: float = 0.0
@@ -55,7 +55,7 @@ class GlobalModel:
     """The RMS of the median accepted group's mean, with a bounded change each round."""
     typical_norm: float
     """The norm of that group's mean."""
-    disagreement: float = adaptive.UNKNOWN_DISAGREEMENT
+    disagreement: float = adaptive_density.UNKNOWN_DISAGREEMENT
     control_scale: float = 0.0
     control: Floats | None = None
     """SCAFFOLD's c. It has a place for each value that can move, so that it travels as the weights do."""
@@ -94,9 +94,9 @@ class GlobalModel:
         if self.version == 0 or not job.adapts_density:
             return job.sparse_counts(parameters)[0] if self.version else parameters
         if (counts := tuple(job.sparse_counts(parameters))) not in self._wanted_counts:
-            self._wanted_counts[counts] = adaptive.wanted_count(self.activity, self.disagreement, counts)
-        wanted = max(self._wanted_counts[counts], adaptive.least_count(counts, parameters, turns or job.rounds))
-        return adaptive.affordable_count(job, parameters, wanted, self._next_bits(job), bytes_per_second)
+            self._wanted_counts[counts] = adaptive_density.wanted_count(self.activity, self.disagreement, counts)
+        wanted = max(self._wanted_counts[counts], adaptive_density.least_count(counts, parameters, turns or job.rounds))
+        return adaptive_density.affordable_count(job, parameters, wanted, self._next_bits(job), bytes_per_second)
 
     def stepped(self, used: Codec, aggregate: Aggregate, job: Job) -> "GlobalModel":
         """Eq. 6: the next model is this one plus the combined update, as the server's optimiser shapes it."""
@@ -151,7 +151,7 @@ class GlobalModel:
             return job.opening_bits
         # BatchNorm's statistics need the finer grid.
         adapts = job.adapts_bits and not self.layout.statistics
-        return adaptive.wanted_bits(job, self.disagreement) if adapts else job.bits
+        return adaptive_density.wanted_bits(job, self.disagreement) if adapts else job.bits
 
     def _largest_backlog(self, count: int) -> Flags:
         """The coordinates in which the clients' residuals are expected to have piled up most."""

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import grpc
 
 from fl_core.wire.settings import MAX_CALLS_AT_ONCE
-from fl_server.allowance import Allowance
-from fl_server.authority import Caller, Role
-from fl_server.connection import Context, HungUpError
+from fl_server.store.authority import Caller, Role
+from fl_server.transport.connection import Context, HungUpError
+from fl_server.transport.token_bucket import Allowance
 
 CALL_BURST, CALLS_PER_SECOND = 100, 5
 # The burst holds the longest ledger. Answers to what the coordinator asks are on top of this.

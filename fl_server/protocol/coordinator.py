@@ -18,15 +18,15 @@ from fl_core.secagg import vouchers
 from fl_core.secagg.homomorphic import PublicKey
 from fl_core.vectors import tally
 from fl_core.wire.messages import Answer, HolderKey, Member, Message, Offer, RoundClosed, RoundMessage, Upload
-from fl_server.closing import close_round
-from fl_server.effects import Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
-from fl_server.encrypted_sum import Holder
-from fl_server.pacing import Pacing
-from fl_server.progress import Progress
-from fl_server.reliability import Suspicion
-from fl_server.round import Round
-from fl_server.selection import Selection, select, select_evaluators
-from fl_server.site_evaluation import close_evaluation, evaluation_record
+from fl_server.protocol.closing import close_round
+from fl_server.protocol.effects import Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
+from fl_server.protocol.encrypted_sum import Holder
+from fl_server.protocol.pacing import Pacing
+from fl_server.protocol.progress import Progress
+from fl_server.protocol.round import Round
+from fl_server.protocol.site_evaluation import close_evaluation, evaluation_record
+from fl_server.strategy.quarantine import Suspicion
+from fl_server.strategy.selection import Selection, select, select_evaluators
 
 MAX_FAILURES_RUNNING = 10
 # Once a job could start, it gives enrolled clients this long to arrive. Groups and noise are set from who is there.

@@ -9,9 +9,18 @@ from typing import Protocol
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import wire_size
 from fl_core.wire.messages import Member, Message, Plan
-from fl_server.coordinator import Coordinator
-from fl_server.effects import CloseEvaluation, CloseRound, Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
-from fl_server.scoring import Scorer
+from fl_server.protocol.coordinator import Coordinator
+from fl_server.protocol.effects import (
+    CloseEvaluation,
+    CloseRound,
+    Effect,
+    Evaluate,
+    Finish,
+    OpenEvaluation,
+    OpenRound,
+    Send,
+)
+from fl_server.runtime.scoring import Scorer
 from fl_server.store.jobs import JobStore
 
 log = logging.getLogger(__name__)

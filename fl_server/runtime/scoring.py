@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fl_core.job.schema import Job
 from fl_server.records import Score
+from fl_server.runtime.worker import Worker
 from fl_server.store.models import ModelStore
-from fl_server.worker import Worker
 
 log = logging.getLogger(__name__)
 

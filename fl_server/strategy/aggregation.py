@@ -9,7 +9,7 @@ from scipy.spatial.distance import pdist, squareform
 from fl_core.base.arrays import Floats, blocks
 from fl_core.job.sections import Aggregation
 from fl_core.vectors.codec import clip_norm
-from fl_server.screening import Screening
+from fl_server.strategy.screening import Screening
 
 _BLOCK = 1 << 14
 # Past this trim a sort is quicker.

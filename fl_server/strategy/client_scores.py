@@ -15,7 +15,7 @@ from fl_core.base.arrays import Floats
 from fl_core.job.sections import Aggregation
 from fl_core.vectors.codec import norm
 from fl_server.records import NOBODYS_FAULT, Marks, RoundRecord
-from fl_server.screening import Screening
+from fl_server.strategy.screening import Screening
 
 _LEAST_MERIT = 1e-4
 

@@ -19,15 +19,15 @@ from fl_core.privacy.client_level import ring_width
 from fl_core.secagg.group import Group, largest_group
 from fl_core.vectors import tally
 from fl_core.wire.messages import NO_VERSION, Decrypted, Member, ModelRequest, Ready, Refusal, RoundMessage
-from fl_server.effects import Send
-from fl_server.encrypted_sum import EncryptedSum, Holder
-from fl_server.group_sum import GroupSum
-from fl_server.pacing import Pacing
-from fl_server.plans import Plans
-from fl_server.progress import Progress
-from fl_server.record_counts import RecordCounts
+from fl_server.protocol.effects import Send
+from fl_server.protocol.encrypted_sum import EncryptedSum, Holder
+from fl_server.protocol.group_sum import GroupSum
+from fl_server.protocol.pacing import Pacing
+from fl_server.protocol.plans import Plans
+from fl_server.protocol.progress import Progress
 from fl_server.records import Fault, Phase, RoundRecord
-from fl_server.selection import Selection, deal
+from fl_server.strategy.record_counts import RecordCounts
+from fl_server.strategy.selection import Selection, deal
 
 _DOING = {"keys": "sending keys", "shares": "sending shares"}
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from fl_core.base.arrays import Integers
 from fl_core.vectors import tally
-from fl_server.effects import CloseEvaluation
+from fl_server.protocol.effects import CloseEvaluation
+from fl_server.protocol.round import Round
 from fl_server.records import EvaluationRecord
-from fl_server.round import Round
 
 _PLAUSIBLE_DEVIATIONS = 8
 

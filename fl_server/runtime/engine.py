@@ -17,15 +17,15 @@ from dataclasses import dataclass
 from fl_core.base.errors import Reason, ShieldwallError, StorageError
 from fl_core.review.uploads import largest_upload
 from fl_core.wire.messages import Member, Message, RoundClosed
-from fl_server.activity import Activity
-from fl_server.coordinator import Coordinator, is_evaluated
-from fl_server.effects import Effect, Evaluate, Finish, Send
-from fl_server.job_run import JobRun, Link
+from fl_server.protocol.coordinator import Coordinator, is_evaluated
+from fl_server.protocol.effects import Effect, Evaluate, Finish, Send
 from fl_server.records import JobStatus
-from fl_server.scoring import Scorer
+from fl_server.runtime.activity import Activity
+from fl_server.runtime.job_run import JobRun, Link
+from fl_server.runtime.scoring import Scorer
+from fl_server.runtime.worker import Worker
 from fl_server.store.jobs import JobStore, StoredJob
 from fl_server.store.registry import Registry
-from fl_server.worker import Worker
 
 log = logging.getLogger(__name__)
 

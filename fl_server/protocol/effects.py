@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fl_core.wire.messages import Message
-from fl_server.global_model import GlobalModel
-from fl_server.progress import Groups
+from fl_server.protocol.global_model import GlobalModel
+from fl_server.protocol.progress import Groups
 from fl_server.records import EvaluationRecord, RoundRecord
 
 

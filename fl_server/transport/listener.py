@@ -8,8 +8,8 @@ from fl_core.base import identity
 from fl_core.base.errors import InputError
 from fl_core.wire.federation_pb2_grpc import add_FederationServicer_to_server
 from fl_core.wire.settings import COORDINATOR_NAME, SERVER_OPTIONS
-from fl_server.authority import Authority
-from fl_server.service import FederationService
+from fl_server.store.authority import Authority
+from fl_server.transport.service import FederationService
 
 
 class _Certificates:

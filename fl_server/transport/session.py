@@ -13,9 +13,9 @@ from fl_core.base.errors import Reason
 from fl_core.wire.conversation import Conversation
 from fl_core.wire.federation_pb2 import CoordinatorFrame
 from fl_core.wire.messages import Goodbye, Heartbeat, Member, Message, Plan, Welcome
-from fl_server.connection import Connection, HungUpError
-from fl_server.gate import Allowances
-from fl_server.presence import Presence
+from fl_server.transport.admission import Allowances
+from fl_server.transport.connection import Connection, HungUpError
+from fl_server.transport.presence import Presence
 
 # A plan may be as large as the model.
 MAX_UNREAD, MAX_UNREAD_PLANS = 1000, 3

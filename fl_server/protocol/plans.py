@@ -7,7 +7,7 @@ from fl_core.privacy.calibration import expected_turns
 from fl_core.vectors.codec import Codec
 from fl_core.vectors.weights import encode_changes
 from fl_core.wire.messages import NO_VERSION, Plan
-from fl_server.global_model import GlobalModel
+from fl_server.protocol.global_model import GlobalModel
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fl_server.coordinator import Coordinator
+from fl_server.protocol.coordinator import Coordinator
 from fl_server.records import Phase
 
 

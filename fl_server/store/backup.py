@@ -14,10 +14,10 @@ from sqlalchemy import select
 
 from fl_core.base.errors import InputError, StorageError
 from fl_core.base.files import replacing, storing
-from fl_server.folder import ServerFolder
 from fl_server.store import database as db_file
 from fl_server.store.checkpoints import Checkpoints, is_intact
 from fl_server.store.database import Database, open_database, writing
+from fl_server.store.folder import ServerFolder
 from fl_server.store.schema import checkpoints
 
 MANIFEST = "backup.json"
