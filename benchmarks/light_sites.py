@@ -15,11 +15,11 @@ import grpc
 import numpy as np
 
 from benchmarks.sites import UPDATE
-from fl_client.effects import Effect, Learner, Send, Task, perform
-from fl_client.folder import ClientFolder
-from fl_client.participant import Participant
-from fl_client.policy import Policy
-from fl_client.turn import Site
+from fl_client.protocol.effects import Effect, Learner, Send, Task, perform
+from fl_client.protocol.participant import Participant
+from fl_client.protocol.policy import Policy
+from fl_client.protocol.turn import Site
+from fl_client.store.folder import ClientFolder
 from fl_core.base import identity
 from fl_core.base.randomness import SecureRandom
 from fl_core.wire.conversation import Conversation

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fl_client.daemon import Daemon
-from fl_client.folder import ClientFolder
-from fl_client.policy import Policy
+from fl_client.protocol.policy import Policy
+from fl_client.runtime.daemon import Daemon
+from fl_client.store.folder import ClientFolder
 from tests.support import FixedLearner
 
 UPDATE = 0.01

@@ -16,8 +16,8 @@ from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
 from torch import nn
 
-from fl_client.effects import Train
-from fl_client.learner import TorchLearner
+from fl_client.protocol.effects import Train
+from fl_client.training.learner import TorchLearner
 from fl_core.base.randomness import SecureRandom
 from fl_core.data.dataset import Dataset
 from fl_core.data.readers import read_data

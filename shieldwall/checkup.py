@@ -9,12 +9,12 @@ import grpc
 import numpy as np
 from pydantic import BaseModel
 
-from fl_client.channel import channel_of, clock_problem, day, explain
-from fl_client.effects import Train
-from fl_client.folder import ClientFolder
-from fl_client.learner import TorchLearner
-from fl_client.policy import Policy
-from fl_client.telemetry import Sensors
+from fl_client.protocol.effects import Train
+from fl_client.protocol.policy import Policy
+from fl_client.runtime.telemetry import Sensors
+from fl_client.store.folder import ClientFolder
+from fl_client.training.learner import TorchLearner
+from fl_client.transport.channel import channel_of, clock_problem, day, explain
 from fl_core.base import identity
 from fl_core.base.errors import InputError, ShieldwallError
 from fl_core.base.randomness import SecureRandom

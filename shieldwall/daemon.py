@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fl_client.daemon import Daemon
-from fl_client.effects import Learner
-from fl_client.folder import ClientFolder
-from fl_client.metrics import serve_metrics
-from fl_client.policy import load_policy
-from fl_client.reloading import RelistingLearner, ReloadingLearner
-from fl_client.telemetry import JETSON_MAX_CELSIUS, Sensors, Thermostat
+from fl_client.protocol.effects import Learner
+from fl_client.protocol.policy import load_policy
+from fl_client.runtime.daemon import Daemon
+from fl_client.runtime.metrics import serve_metrics
+from fl_client.runtime.reloading import RelistingLearner, ReloadingLearner
+from fl_client.runtime.telemetry import JETSON_MAX_CELSIUS, Sensors, Thermostat
+from fl_client.store.folder import ClientFolder
 from fl_core.base.errors import InputError
 from fl_core.base.files import locked, remove_partial_files
 from fl_core.data.images.photos import Photos
@@ -66,7 +66,7 @@ def run_site(
         unused = [sources()]
 
         # Only now, so that a mistake in the policy or the data is reported without the wait for torch.
-        from fl_client.learner import TorchLearner
+        from fl_client.training.learner import TorchLearner
         from fl_core.learning.devices import device_name, pick_device
 
         def load() -> Learner:

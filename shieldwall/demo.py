@@ -20,8 +20,8 @@ import numpy as np
 
 from dashboard.privacy_report import as_html, as_markdown
 from dashboard.serving import run_coordinator
-from fl_client import enrolment
-from fl_client.folder import ClientFolder
+from fl_client.store.folder import ClientFolder
+from fl_client.transport import enrolment
 from fl_core.base.documents import read_mapping
 from fl_core.base.errors import ShieldwallError
 from fl_core.base.files import write_atomically
@@ -128,7 +128,7 @@ def free_addresses(count: int) -> list[str]:
 def _preload_torch(job: Job) -> None:
     """Once, for every client to inherit. Nothing is computed: torch's threads, like gRPC's, do not survive a fork."""
     for module in (
-        "fl_client.learner",
+        "fl_client.training.learner",
         "torch._dynamo",
         *(["fl_core.learning.dp.model_check"] if job.unit == "record" else []),
     ):

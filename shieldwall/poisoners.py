@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_client.effects import Learner, Profile, Score, Task, Train
+from fl_client.protocol.effects import Learner, Profile, Score, Task, Train
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import InputError
 from fl_core.base.randomness import derive_seed

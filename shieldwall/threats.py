@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from fl_client.effects import Train
-from fl_client.learner import TorchLearner
+from fl_client.protocol.effects import Train
+from fl_client.training.learner import TorchLearner
 from fl_core.base.errors import InputError, missing_extra
 from fl_core.base.randomness import SecureRandom
 from fl_core.data.readers import Sources

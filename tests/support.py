@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from fl_client.effects import Profile
+from fl_client.protocol.effects import Profile
 from fl_core.base.randomness import derive_seed
 from fl_core.job.files import load_job
 from fl_core.vectors import tally

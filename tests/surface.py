@@ -6,7 +6,7 @@ import json
 import typer
 
 import shieldwall
-from fl_client.policy import Policy
+from fl_client.protocol.policy import Policy
 from fl_core.job.schema import Job
 from fl_core.wire import federation_pb2
 from fl_server.store.folder import Settings

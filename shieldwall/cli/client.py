@@ -35,7 +35,7 @@ def join(
     ] = None,
 ) -> None:
     """Make this site's key, and enrol it with the coordinator."""
-    from fl_client import enrolment
+    from fl_client.transport import enrolment
     from fl_core.base.invitation import read_invitation
     from fl_core.privacy.charges import LOST_ROUNDS
 
@@ -98,7 +98,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Check the device, the clock, TLS, the data and the seconds a step. Exits with 1 if any fails."""
-    from fl_client.policy import load_policy
+    from fl_client.protocol.policy import load_policy
     from fl_core.job.files import load_job
     from shieldwall.checkup import Checkup
     from shieldwall.daemon import SiteData
@@ -120,7 +120,7 @@ def check(
 @app.command()
 def budget(client_dir: ClientDir, as_json: Json = False) -> None:
     """Show what this site has spent, from its own ledger."""
-    from fl_client.folder import ClientFolder
+    from fl_client.store.folder import ClientFolder
     from fl_core.privacy.statement import caveats, rounded_down, rounded_up
     from fl_core.review.protections import UNIT_WORDS
 
@@ -147,6 +147,6 @@ def budget(client_dir: ClientDir, as_json: Json = False) -> None:
 @app.command()
 def fingerprint(client_dir: ClientDir) -> None:
     """Print the fingerprint with which other sites pin this one."""
-    from fl_client.folder import ClientFolder
+    from fl_client.store.folder import ClientFolder
 
     print(ClientFolder.open(client_dir).fingerprint())

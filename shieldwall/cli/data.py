@@ -24,7 +24,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Read every record, count the classes, and name the files that training would skip. Nothing is sent."""
-    from fl_client.policy import load_policy
+    from fl_client.protocol.policy import load_policy
     from fl_core.data.readers import open_data
     from fl_core.job.files import load_job
     from fl_core.review.survey import survey

@@ -13,8 +13,8 @@ app = Typer(help="Hold the secret key of homomorphic jobs, apart from the coordi
 @app.command()
 def run(client_dir: ClientDir, log_json: LogJson = False) -> None:
     """Decrypt each group's sum, and nothing else. Enrol first, as a site does, with `shieldwall client join`."""
-    from fl_client.folder import ClientFolder
-    from fl_client.keyholder_daemon import KeyHolderDaemon
+    from fl_client.runtime.keyholder_daemon import KeyHolderDaemon
+    from fl_client.store.folder import ClientFolder
     from fl_core.base.files import locked
 
     if log_json:

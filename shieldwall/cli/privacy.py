@@ -25,7 +25,7 @@ def report(
 ) -> None:
     """One document for a privacy officer: what each client has spent, on what, and what that promises."""
     from dashboard.privacy_report import as_html, as_markdown
-    from fl_client.folder import ClientFolder
+    from fl_client.store.folder import ClientFolder
     from fl_core.base.files import write_atomically
     from fl_core.privacy.statement import Statement
     from shieldwall.remote import Remote

@@ -16,8 +16,8 @@ from typing import Any, Protocol
 
 import loky
 
-from fl_client.effects import Result, Score, Task, Train, perform
-from fl_client.learner import Carried, TorchLearner
+from fl_client.protocol.effects import Result, Score, Task, Train, perform
+from fl_client.training.learner import Carried, TorchLearner
 from fl_core.base.errors import InputError, ShieldwallError
 from fl_core.data.dataset import Dataset, Streamed
 from fl_core.learning.devices import pick_device, threads

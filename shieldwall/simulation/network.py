@@ -12,12 +12,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from fl_client import effects as client_effects
-from fl_client.effects import Learner
-from fl_client.keyholder import KeyHolder
-from fl_client.participant import Participant
-from fl_client.policy import Policy
-from fl_client.turn import Site
+from fl_client.protocol import effects as client_effects
+from fl_client.protocol.effects import Learner
+from fl_client.protocol.keyholder import KeyHolder
+from fl_client.protocol.participant import Participant
+from fl_client.protocol.policy import Policy
+from fl_client.protocol.turn import Site
 from fl_core.base import identity
 from fl_core.base.errors import InputError
 from fl_core.base.randomness import SecureRandom, derive_seed

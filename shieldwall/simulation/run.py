@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from torch import nn
 
-from fl_client.effects import Learner, Task
+from fl_client.protocol.effects import Learner, Task
 from fl_core.data import sensitive
 from fl_core.data.dataset import Dataset
 from fl_core.data.partition import client_name

@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 
 from dashboard.serving import serve
-from fl_client import enrolment
-from fl_client.daemon import Daemon
-from fl_client.policy import Policy
+from fl_client.protocol.policy import Policy
+from fl_client.runtime.daemon import Daemon
+from fl_client.transport import enrolment
 from fl_core.base.invitation import Invitation
 from fl_core.vectors.model_file import read_model
 from fl_core.vectors.weights import Layout

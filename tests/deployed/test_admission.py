@@ -3,8 +3,8 @@ import time
 import grpc
 import pytest
 
-from fl_client import enrolment
-from fl_client.channel import open_channel
+from fl_client.transport import enrolment
+from fl_client.transport.channel import open_channel
 from fl_core.base import identity
 from fl_core.base.errors import InputError, ShieldwallError
 from fl_core.wire import messages as m

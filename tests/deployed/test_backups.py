@@ -5,8 +5,8 @@ import zipfile
 import httpx
 import pytest
 
-from fl_client import enrolment
-from fl_client.policy import Policy
+from fl_client.protocol.policy import Policy
+from fl_client.transport import enrolment
 from fl_core.base.errors import InputError
 from fl_server.store.backup import back_up
 from fl_server.store.folder import ServerFolder

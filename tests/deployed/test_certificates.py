@@ -4,8 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from fl_client import channel, daemon
-from fl_client.folder import ClientFolder
+from fl_client.runtime import daemon
+from fl_client.store.folder import ClientFolder
+from fl_client.transport import channel
 from fl_core.base import identity
 from fl_core.base.addresses import split_address
 from fl_core.base.errors import ShieldwallError

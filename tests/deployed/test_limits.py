@@ -8,8 +8,8 @@ import grpc
 import pytest
 
 from dashboard import guard
-from fl_client.channel import channel_of
-from fl_client.daemon import Daemon
+from fl_client.runtime.daemon import Daemon
+from fl_client.transport.channel import channel_of
 from fl_core.privacy.charges import unknown_spending
 from fl_core.wire import messages as m
 from fl_core.wire.federation_pb2 import CheckRequest, ClientFrame, EnrolRequest

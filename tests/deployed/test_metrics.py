@@ -6,9 +6,9 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from fl_client.folder import ClientFolder
-from fl_client.metrics import serve_metrics
-from fl_client.policy import Policy
+from fl_client.protocol.policy import Policy
+from fl_client.runtime.metrics import serve_metrics
+from fl_client.store.folder import ClientFolder
 from shieldwall.demo import free_addresses
 from tests.deployed.harness import eventually
 from tests.support import RECORD_DP, make_job

@@ -5,7 +5,8 @@ import time
 import numpy as np
 import pytest
 
-from fl_client import attendee, daemon
+from fl_client.runtime import daemon
+from fl_client.transport import reconnect_loop
 from fl_core.wire import messages as m
 from fl_core.wire import settings
 from tests.deployed.harness import Turnstile, eventually
@@ -100,7 +101,7 @@ def test_clients_behind_one_address_are_told_apart_and_invitations_name_that_add
 
 def test_retries_back_off_to_a_limit_and_are_spread():
     for failures, most in [(0, 0.5), (1, 1), (4, 8), (5, 10), (10**6, 10)]:
-        waits = {attendee.retry_seconds(failures) for _ in range(50)}
+        waits = {reconnect_loop.retry_seconds(failures) for _ in range(50)}
         assert (len(waits), most / 2 <= min(waits) < max(waits) <= most) == (50, True)
 
 

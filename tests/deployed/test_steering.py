@@ -1,7 +1,7 @@
 import pytest
 
-from fl_client import enrolment
-from fl_client.folder import ClientFolder
+from fl_client.store.folder import ClientFolder
+from fl_client.transport import enrolment
 from fl_core.base.errors import InputError, ShieldwallError
 from tests.deployed.harness import Turnstile, eventually
 from tests.support import CONSENTING, make_job

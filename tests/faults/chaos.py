@@ -14,10 +14,10 @@ from collections import Counter
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fl_client import effects as client
-from fl_client.keyholder import KeyHolder
-from fl_client.participant import Participant
-from fl_client.turn import Site
+from fl_client.protocol import effects as client
+from fl_client.protocol.keyholder import KeyHolder
+from fl_client.protocol.participant import Participant
+from fl_client.protocol.turn import Site
 from fl_core.base import identity
 from fl_core.base.errors import Reason
 from fl_core.base.randomness import SecureRandom

@@ -48,7 +48,7 @@ def doom_coordinator():
 
 
 def doom_daemon():
-    from fl_client.daemon import Daemon
+    from fl_client.runtime.daemon import Daemon
 
     carry_out = Daemon._carry_out
 
@@ -74,9 +74,9 @@ def run_toy_coordinator():
 
 
 def run_toy_daemon():
-    from fl_client.daemon import Daemon
-    from fl_client.folder import ClientFolder
-    from fl_client.policy import Policy
+    from fl_client.protocol.policy import Policy
+    from fl_client.runtime.daemon import Daemon
+    from fl_client.store.folder import ClientFolder
     from tests.support import ToyLearner
 
     daemon = Daemon(ClientFolder.open(folder), Policy(), ToyLearner(folder.name))

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from fl_client.participant import Participant
+from fl_client.protocol.participant import Participant
 from fl_server.protocol import group_sum
 from fl_server.protocol.coordinator import Coordinator
 from fl_server.protocol.progress import Progress

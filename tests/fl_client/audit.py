@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special, stats
 from torch import nn
 
-from fl_client.learner import TorchLearner
+from fl_client.training.learner import TorchLearner
 from fl_core.data.dataset import Dataset
 from fl_core.learning.models import factory
 from fl_core.privacy.charges import spent

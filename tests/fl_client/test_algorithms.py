@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from fl_client import kept_model, objectives
-from fl_client.effects import Train
-from fl_client.learner import TorchLearner
+from fl_client.protocol.effects import Train
+from fl_client.store import kept_model
+from fl_client.training import objectives
+from fl_client.training.learner import TorchLearner
 from fl_core.base.errors import InputError
 from fl_core.base.randomness import SecureRandom
 from fl_core.data.dataset import Dataset

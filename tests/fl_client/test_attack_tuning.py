@@ -6,10 +6,10 @@ import pytest
 import torch
 from torch import nn
 
-from fl_client import contrast
-from fl_client.attack_tuning import AttackTuner, split_for_validation
-from fl_client.learner import TorchLearner
-from fl_client.reloading import ReloadingLearner
+from fl_client.protocol import contrast
+from fl_client.runtime.reloading import ReloadingLearner
+from fl_client.training.attack_tuning import AttackTuner, split_for_validation
+from fl_client.training.learner import TorchLearner
 from fl_core.base.errors import InputError
 from fl_core.data.readers import read_data
 from fl_core.learning.models.factory import initial_weights

@@ -1,6 +1,6 @@
 import pytest
 
-from fl_client.policy import Policy, load_policy
+from fl_client.protocol.policy import Policy, load_policy
 from fl_core.base.errors import InputError, Reason
 from fl_core.privacy.charges import spent
 from fl_core.wire import messages as m

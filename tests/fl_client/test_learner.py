@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from fl_client import contrast
-from fl_client.effects import Train
-from fl_client.learner import TorchLearner
+from fl_client.protocol import contrast
+from fl_client.protocol.effects import Train
+from fl_client.training.learner import TorchLearner
 from fl_core.base.randomness import SecureRandom
 from fl_core.data.dataset import Dataset
 from fl_core.learning.attacks import evasion

@@ -2,8 +2,8 @@ import sqlite3
 
 import pytest
 
-from fl_client.ledger import Ledger
-from fl_client.policy import Policy
+from fl_client.protocol.policy import Policy
+from fl_client.store.ledger import Ledger
 from fl_core.base.errors import InputError
 from tests.support import RECORD_DP, make_clients, make_job, run
 

@@ -1,8 +1,8 @@
 import queue
 import threading
 
-from fl_client.policy import Policy
-from fl_client.preparer import Preparer
+from fl_client.protocol.policy import Policy
+from fl_client.runtime.preparer import Preparer
 from fl_core.wire.messages import Offer
 from tests.support import make_job
 

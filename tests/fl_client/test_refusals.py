@@ -5,9 +5,9 @@ import hashlib
 
 import pytest
 
-from fl_client.effects import Send, StoreCharge, StoreGroup, Train
-from fl_client.participant import Participant
-from fl_client.policy import Policy
+from fl_client.protocol.effects import Send, StoreCharge, StoreGroup, Train
+from fl_client.protocol.participant import Participant
+from fl_client.protocol.policy import Policy
 from fl_core.base import identity
 from fl_core.wire import messages as m
 from tests.support import drop, make_clients, make_job, rewrite, run, tamper

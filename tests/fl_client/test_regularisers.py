@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from fl_client.effects import Train
-from fl_client.learner import TorchLearner
+from fl_client.protocol.effects import Train
+from fl_client.training.learner import TorchLearner
 from fl_core.base.errors import InputError
 from fl_core.base.randomness import SecureRandom
 from fl_core.data.dataset import Dataset

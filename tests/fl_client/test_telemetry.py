@@ -1,6 +1,6 @@
 import pytest
 
-from fl_client.telemetry import Sensors, Thermostat
+from fl_client.runtime.telemetry import Sensors, Thermostat
 from fl_core.wire.messages import Heartbeat
 
 ZONES, RAILS = "sys/devices/virtual/thermal/thermal_zone", "sys/class/hwmon/hwmon3"

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import stats
 
-from fl_client import encoding
+from fl_client.protocol import encoding
 from fl_core.base.errors import Reason
 from fl_core.secagg import masks
 from fl_core.secagg.group import threshold

@@ -6,8 +6,8 @@ import pytest
 import tenseal
 import zstandard
 
-from fl_client.keyholder import KeyHolder
-from fl_client.policy import Policy
+from fl_client.protocol.keyholder import KeyHolder
+from fl_client.protocol.policy import Policy
 from fl_core.base import identity
 from fl_core.base.errors import ProtocolError
 from fl_core.secagg.homomorphic import PublicKey, SecretKey, _varint, largest_size

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from fl_client.policy import Policy
+from fl_client.protocol.policy import Policy
 from fl_core.privacy.charges import spent
 from fl_core.vectors import packing, tally
 from fl_core.wire.messages import Plan, Ready, Upload

@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 import yaml
 
-from fl_client.folder import ClientFolder
+from fl_client.store.folder import ClientFolder
 from fl_core.vectors.model_file import read_model
 from tests.pages import blocks
 from tests.pictures import write_photos

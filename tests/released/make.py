@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 import shieldwall
-from fl_client.policy import Policy
+from fl_client.protocol.policy import Policy
 from fl_core.base import release
 from fl_core.job.files import load_job
 from fl_core.learning.models.factory import initial_weights

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import shieldwall
-from fl_client.folder import ClientFolder
-from fl_client.ledger import Ledger
+from fl_client.store.folder import ClientFolder
+from fl_client.store.ledger import Ledger
 from fl_core.base.invitation import read_invitation
 from fl_core.privacy.charges import spent
 from fl_server.store.folder import ServerFolder

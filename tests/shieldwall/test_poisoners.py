@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import shieldwall
-from fl_client.effects import Train
+from fl_client.protocol.effects import Train
 from fl_core.data.dataset import Dataset
 from shieldwall.poisoners import KINDS, Poisoner, Poisoning, Spy, assign_poisoners, poisoned_data
 from tests.support import FixedLearner, make_job

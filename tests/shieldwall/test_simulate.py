@@ -147,7 +147,7 @@ def test_job_check_accepts_each_example_and_says_what_it_costs(capsys, name, wor
     assert (code, words in out) == (0, True)
 
 
-@pytest.mark.parametrize("module", ["shieldwall.cli", "dashboard.serving", "fl_client.folder"])
+@pytest.mark.parametrize("module", ["shieldwall.cli", "dashboard.serving", "fl_client.store.folder"])
 def test_the_command_line_and_the_coordinator_do_not_import_torch(module):
     assert (
         subprocess.run([sys.executable, "-c", f"import sys, {module}; sys.exit('torch' in sys.modules)"]).returncode

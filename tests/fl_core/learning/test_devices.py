@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from fl_client.learner import TorchLearner
+from fl_client.training.learner import TorchLearner
 from fl_core.base.errors import InputError
 from fl_core.data.builtin import digits
 from fl_core.learning import devices

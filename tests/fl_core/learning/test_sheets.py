@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fl_client.learner import TorchLearner
-from fl_client.training import record_weights
+from fl_client.training.learner import TorchLearner
+from fl_client.training.local_training import record_weights
 from fl_core.base.errors import InputError
 from fl_core.data.readers import open_data, read_data
 from fl_core.job.files import load_job

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from fl_client.policy import Policy
+from fl_client.protocol.policy import Policy
 from fl_core.base.errors import InputError, StorageError
 from fl_core.privacy.charges import Charge
 

@@ -8,9 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from fl_client import kept_model
-from fl_client.attendee import Attendee
-from fl_client.effects import (
+from fl_client.protocol.effects import (
     Effect,
     Learner,
     Send,
@@ -22,12 +20,14 @@ from fl_client.effects import (
     Train,
     perform,
 )
-from fl_client.folder import ClientFolder
-from fl_client.participant import Participant
-from fl_client.policy import Policy
-from fl_client.preparer import Preparer
-from fl_client.telemetry import Sensors, Thermostat
-from fl_client.turn import Site
+from fl_client.protocol.participant import Participant
+from fl_client.protocol.policy import Policy
+from fl_client.protocol.turn import Site
+from fl_client.runtime.preparer import Preparer
+from fl_client.runtime.telemetry import Sensors, Thermostat
+from fl_client.store import kept_model
+from fl_client.store.folder import ClientFolder
+from fl_client.transport.reconnect_loop import Attendee
 from fl_core.base import release
 from fl_core.base.errors import ShieldwallError, printable
 from fl_core.base.randomness import SecureRandom

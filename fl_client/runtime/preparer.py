@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from fl_client.policy import Policy
+from fl_client.protocol.policy import Policy
 from fl_core.base.errors import InputError
 from fl_core.job.files import job_from_json
 from fl_core.job.schema import Job

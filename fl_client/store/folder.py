@@ -9,7 +9,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import BaseModel, ValidationError
 
-from fl_client import ledger
+from fl_client.store import ledger
 from fl_core.base import identity
 from fl_core.base.errors import InputError, ShieldwallError
 from fl_core.base.files import write_atomically

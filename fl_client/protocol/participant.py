@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from fl_client import contrast, encoding
-from fl_client.budget import Budget, Engagement
-from fl_client.contributions import Contribution, HeldModel, Tally, Update
-from fl_client.effects import Effect, Profile, Result, Score, Send, StopTraining, StoreCharge, Task, Train
-from fl_client.turn import Site, Turn
+from fl_client.protocol import contrast, encoding
+from fl_client.protocol.budget import Budget, Engagement
+from fl_client.protocol.contributions import Contribution, HeldModel, Tally, Update
+from fl_client.protocol.effects import Effect, Profile, Result, Score, Send, StopTraining, StoreCharge, Task, Train
+from fl_client.protocol.turn import Site, Turn
 from fl_core.base.errors import InputError, ProtocolError, Reason
 from fl_core.base.randomness import derive_seed
 from fl_core.job.files import job_from_json, spec_digest

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from fl_client import contrast
-from fl_client.effects import Profile
-from fl_client.policy import MEANINGFUL_EPSILON, Policy
+from fl_client.protocol import contrast
+from fl_client.protocol.effects import Profile
+from fl_client.protocol.policy import MEANINGFUL_EPSILON, Policy
 from fl_core.base.errors import InputError, ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
 from fl_core.job.schema import Job

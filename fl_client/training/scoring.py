@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from torch import nn
 
-from fl_client.effects import Score
-from fl_client.records import Records
+from fl_client.protocol.effects import Score
+from fl_client.training.records import Records
 from fl_core.base.arrays import Integers
 from fl_core.data.dataset import UNKNOWN_LABEL
 from fl_core.learning.attacks import evasion

@@ -4,7 +4,7 @@ import time
 
 import grpc
 
-from fl_client.folder import ClientFolder
+from fl_client.store.folder import ClientFolder
 from fl_core.base import identity
 from fl_core.base.errors import printable
 from fl_core.wire.settings import CLIENT_OPTIONS

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from fl_client.effects import Train
+from fl_client.protocol.effects import Train
 from fl_core.base.arrays import Floats
 from fl_core.base.errors import InputError
 from fl_core.job.schema import Job

@@ -8,9 +8,9 @@ from abc import ABC, abstractmethod
 
 import grpc
 
-from fl_client.channel import explain
-from fl_client.connection import Connection, Line
-from fl_client.folder import ClientFolder
+from fl_client.store.folder import ClientFolder
+from fl_client.transport.channel import explain
+from fl_client.transport.connection import Connection, Line
 from fl_core.base.errors import ProtocolError, ShieldwallError
 from fl_core.wire.messages import Heartbeat, Hello, Renewal, Welcome
 

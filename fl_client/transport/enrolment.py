@@ -8,9 +8,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from pydantic import ValidationError
 
-from fl_client.channel import explain, open_channel
-from fl_client.folder import KEY_FILE, MEMBERSHIP_FILE, ClientFolder, Membership
-from fl_client.ledger import FILE_NAME, Ledger
+from fl_client.store.folder import KEY_FILE, MEMBERSHIP_FILE, ClientFolder, Membership
+from fl_client.store.ledger import FILE_NAME, Ledger
+from fl_client.transport.channel import explain, open_channel
 from fl_core.base import identity
 from fl_core.base.errors import InputError, ShieldwallError
 from fl_core.base.files import locked, make_private_folder, write_atomically

@@ -3,10 +3,10 @@
 import logging
 import math
 
-from fl_client.attendee import Attendee
-from fl_client.folder import ClientFolder
-from fl_client.keyholder import KeyHolder
-from fl_client.policy import Policy
+from fl_client.protocol.keyholder import KeyHolder
+from fl_client.protocol.policy import Policy
+from fl_client.store.folder import ClientFolder
+from fl_client.transport.reconnect_loop import Attendee
 from fl_core.base import release
 from fl_core.base.errors import printable
 from fl_core.wire.messages import PROTOCOL, Decrypted, Hello, Message, Welcome

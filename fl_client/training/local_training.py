@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fl_client.effects import Train
-from fl_client.objectives import GradientTerms, objective_of
-from fl_client.records import Records, shuffled_batches
-from fl_client.regularisers.batch import Batch, Regulariser
+from fl_client.protocol.effects import Train
+from fl_client.training.objectives import GradientTerms, objective_of
+from fl_client.training.records import Records, shuffled_batches
+from fl_client.training.regularisers.batch import Batch, Regulariser
 from fl_core.base.arrays import Floats, Integers, in_parts
 from fl_core.data.dataset import UNKNOWN_LABEL
 from fl_core.job.schema import Job

@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from fl_client import algorithms, encoding
-from fl_client.budget import Quote
-from fl_client.effects import Effect, Result, StoreModel, Task, Train
+from fl_client.protocol import algorithms, encoding
+from fl_client.protocol.budget import Quote
+from fl_client.protocol.effects import Effect, Result, StoreModel, Task, Train
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import grpc
 
-from fl_client.channel import channel_of
-from fl_client.folder import ClientFolder
+from fl_client.store.folder import ClientFolder
+from fl_client.transport.channel import channel_of
 from fl_core.base.errors import ProtocolError, Reason, ShieldwallError
 from fl_core.wire import settings, versions
 from fl_core.wire.conversation import Conversation, read_aside

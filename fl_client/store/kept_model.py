@@ -7,8 +7,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from fl_client.contributions import HeldModel
-from fl_client.effects import StoreModel
+from fl_client.protocol.contributions import HeldModel
+from fl_client.protocol.effects import StoreModel
 from fl_core.base.errors import ShieldwallError
 from fl_core.base.files import make_private_folder, write_atomically
 

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fl_client.effects import Learner, Profile, Score, Train
+from fl_client.protocol.effects import Learner, Profile, Score, Train
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import InputError
 from fl_core.job.schema import Job

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from fl_client.budget import Engagement
-from fl_client.contributions import Contribution, Encoded, Terms
-from fl_client.effects import Effect, Result, Send, StoreGroup
-from fl_client.masking import Masking
-from fl_client.policy import Policy
+from fl_client.protocol.budget import Engagement
+from fl_client.protocol.contributions import Contribution, Encoded, Terms
+from fl_client.protocol.effects import Effect, Result, Send, StoreGroup
+from fl_client.protocol.masking import Masking
+from fl_client.protocol.policy import Policy
 from fl_core.base import identity
 from fl_core.base.arrays import RingElements
 from fl_core.base.errors import ProtocolError, Reason

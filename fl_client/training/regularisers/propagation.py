@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fl_client.effects import Train
-from fl_client.records import Records
-from fl_client.regularisers.batch import Batch, with_stand_ins
+from fl_client.protocol.effects import Train
+from fl_client.training.records import Records
+from fl_client.training.regularisers.batch import Batch, with_stand_ins
 from fl_core.base.arrays import Integers, in_parts
 from fl_core.base.randomness import derive_seed
 from fl_core.data.dataset import UNKNOWN_LABEL

@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector, start_http_se
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fl_client.daemon import Daemon
-from fl_client.folder import ClientFolder
+from fl_client.runtime.daemon import Daemon
+from fl_client.store.folder import ClientFolder
 from fl_core.base.errors import InputError
 
 

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fl_client.records import Records
-from fl_client.regularisers.adversary import RECALLED, Adversary
-from fl_client.regularisers.batch import Batch, with_stand_ins
+from fl_client.training.records import Records
+from fl_client.training.regularisers.adversary import RECALLED, Adversary
+from fl_client.training.regularisers.batch import Batch, with_stand_ins
 from fl_core.base.arrays import Floats, Integers, in_parts
 from fl_core.data.dataset import UNKNOWN_LABEL
 from fl_core.data.sensitive import MOST_VALUES

@@ -10,15 +10,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from fl_client import contrast, objectives
-from fl_client.attack_tuning import AttackTuner, split_for_validation
-from fl_client.effects import Profile, Score, Task, Train
-from fl_client.records import Records
-from fl_client.regularisers.batch import Regulariser
-from fl_client.regularisers.factorisation import Factorisation
-from fl_client.regularisers.propagation import Propagation
-from fl_client.scoring import tally_of
-from fl_client.training import LocalTraining
+from fl_client.protocol import contrast
+from fl_client.protocol.effects import Profile, Score, Task, Train
+from fl_client.training import objectives
+from fl_client.training.attack_tuning import AttackTuner, split_for_validation
+from fl_client.training.local_training import LocalTraining
+from fl_client.training.records import Records
+from fl_client.training.regularisers.batch import Regulariser
+from fl_client.training.regularisers.factorisation import Factorisation
+from fl_client.training.regularisers.propagation import Propagation
+from fl_client.training.scoring import tally_of
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import InputError
 from fl_core.data import sensitive
