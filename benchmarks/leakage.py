@@ -10,7 +10,7 @@ import numpy as np
 from fl_core.data.readers import read_data
 from fl_core.learning.evaluation import HeldOut
 from fl_core.learning.models import factory
-from shieldwall import leakage
+from shieldwall.trained import leakage
 
 
 def main(folder: Path, source: str) -> None:

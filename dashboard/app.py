@@ -9,12 +9,12 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from starlette.exceptions import HTTPException
 
-from dashboard import api, site
+from dashboard import api, pages
 from dashboard.guard import guard, is_for_programs, new_allowances
 from dashboard.logins import Logins
 from dashboard.metrics import Metrics
+from dashboard.pages.rendering import render
 from dashboard.schemas import Problem
-from dashboard.site.rendering import render
 from fl_core.base.addresses import split_address
 from fl_core.base.errors import ConflictError, InputError, NotFoundError, ShieldwallError, printable
 from fl_core.job.schema import Job
@@ -45,7 +45,7 @@ def create_app(server: Server) -> FastAPI:
     cookie = f"{'__Host-' if settings.serves_tls else ''}shieldwall-{split_address(settings.http, '--http')[1]}"
     app.state.server, app.state.logins, app.state.allowances = server, Logins(cookie), new_allowances()
     app.include_router(api.router)
-    app.include_router(site.router, include_in_schema=False)
+    app.include_router(pages.router, include_in_schema=False)
     app.middleware("http")(guard)
     for kind in (ShieldwallError, RequestValidationError, HTTPException):
         app.exception_handler(kind)(_explain)

@@ -4,7 +4,7 @@ import html
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dashboard.pages import asset_text
+from dashboard.templating import asset_text
 from fl_server.records import Score
 
 Figure = dict[str, Any]

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from dashboard.privacy_report import as_html, as_markdown
+from dashboard.reports.privacy_report import as_html, as_markdown
 from dashboard.serving import run_coordinator
 from fl_client.store.folder import ClientFolder
 from fl_client.transport import enrolment
@@ -34,10 +34,10 @@ from fl_core.job.files import load_job
 from fl_core.job.schema import Job
 from fl_core.review.feasibility import require_feasible
 from fl_server.store.folder import ServerFolder
-from shieldwall import results
-from shieldwall.daemon import SiteData, run_site
-from shieldwall.poisoners import Poisoner, Poisoning
 from shieldwall.remote import Remote
+from shieldwall.simulation import results
+from shieldwall.simulation.poisoners import Poisoner, Poisoning
+from shieldwall.site.daemon import SiteData, run_site
 
 CLIENTS = 16
 POISONER, POISON = client_name(CLIENTS - 1), "sign-flip"

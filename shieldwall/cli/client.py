@@ -72,7 +72,7 @@ def run(
     log_json: LogJson = False,
 ) -> None:
     """Run the daemon. It dials out, and reconnects by itself."""
-    from shieldwall.daemon import SiteData, run_site
+    from shieldwall.site.daemon import SiteData, run_site
 
     if log_json:
         log_as_json()
@@ -100,8 +100,8 @@ def check(
     """Check the device, the clock, TLS, the data and the seconds a step. Exits with 1 if any fails."""
     from fl_client.protocol.policy import load_policy
     from fl_core.job.files import load_job
-    from shieldwall.checkup import Checkup
-    from shieldwall.daemon import SiteData
+    from shieldwall.site.checkup import Checkup
+    from shieldwall.site.daemon import SiteData
 
     given = (
         SiteData(data, eval_data, aux_data) if data else None,

@@ -54,8 +54,8 @@ def evaluate(
     settings = None if radius == 0 else validate(EvaluationAttack, given, "The attack")
     sources = open_data(data)
 
-    from shieldwall import evaluating
-    from shieldwall.threats import Threat
+    from shieldwall.trained import evaluating
+    from shieldwall.trained.threats import Threat
 
     threat = Threat(attack.value, settings, restarts, surrogate, seed) if settings else None
     report = evaluating.evaluate(model, sources, threat, backdoor=backdoor, probe=probe, inversion=inversion, seed=seed)

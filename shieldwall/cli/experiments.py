@@ -13,7 +13,7 @@ from shieldwall.cli.options import AuxData, Clients, Data, Dropout, JobFile, Lim
 from shieldwall.cli.output import console, print_table, remark, result_rows
 
 if TYPE_CHECKING:
-    from shieldwall.results import Outcome
+    from shieldwall.simulation.results import Outcome
 
 Ray = Annotated[str | None, Option(metavar="ADDRESS|local", help="Train the clients on a Ray cluster.")]
 

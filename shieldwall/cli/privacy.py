@@ -24,7 +24,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """One document for a privacy officer: what each client has spent, on what, and what that promises."""
-    from dashboard.privacy_report import as_html, as_markdown
+    from dashboard.reports.privacy_report import as_html, as_markdown
     from fl_client.store.folder import ClientFolder
     from fl_core.base.files import write_atomically
     from fl_core.privacy.statement import Statement

@@ -21,7 +21,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Label photos, or the rows of a table. They are prepared as in training."""
-    from shieldwall import predicting
+    from shieldwall.trained import predicting
 
     predictions, skipped = predicting.predict(model, files)
     if as_json:
@@ -39,7 +39,7 @@ def export(
     kind: Annotated[Format, Option("--format", case_sensitive=False)] = Format.ONNX,
 ) -> None:
     """Write the model as ONNX, with its labels and preprocessing, once ONNX Runtime gives the same logits."""
-    from shieldwall.exporting import export_onnx
+    from shieldwall.trained.exporting import export_onnx
 
     description, difference = export_onnx(model, out)
     remark(f"Wrote {out} and {description}. ONNX Runtime's logits are within {difference:.1e} of torch's.")

@@ -20,13 +20,13 @@ from fl_core.wire.messages import Message
 from fl_server.protocol.effects import CloseEvaluation, CloseRound, Evaluate, Finish
 from fl_server.protocol.global_model import GlobalModel
 from fl_server.records import EvaluationRecord, RoundRecord, Score, best_of
-from shieldwall import results
-from shieldwall.evaluating import backdoor_success_rate, metrics_of
-from shieldwall.poisoners import Poisoner, Poisoning, Spy, assign_poisoners, junk_in_place_of, poisoned_data
+from shieldwall.simulation import results
 from shieldwall.simulation.conditions import Dropouts
 from shieldwall.simulation.farm import Farm, FarmedLearner
 from shieldwall.simulation.network import Network, SimulatedClient
+from shieldwall.simulation.poisoners import Poisoner, Poisoning, Spy, assign_poisoners, junk_in_place_of, poisoned_data
 from shieldwall.simulation.scenario import Scenario
+from shieldwall.trained.evaluating import backdoor_success_rate, metrics_of
 
 
 def run_simulation(

@@ -20,7 +20,7 @@ from fl_core.data.readers import is_builtin
 from fl_core.job.files import load_job, read_job_file, with_files
 from fl_core.job.schema import Job
 from fl_core.review.feasibility import require_feasible
-from shieldwall.poisoners import assign_poisoners
+from shieldwall.simulation.poisoners import assign_poisoners
 from shieldwall.simulation.scenario import Scenario
 
 MAX_RUNS = 10_000

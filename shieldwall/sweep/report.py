@@ -1,7 +1,7 @@
 """A sweep's `report.html`."""
 
 from dashboard import charts
-from dashboard.pages import templates
+from dashboard.templating import templates
 from shieldwall.sweep.tables import Table
 
 

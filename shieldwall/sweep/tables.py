@@ -8,7 +8,7 @@ from typing import Any
 from dashboard.spreadsheets import csv_file
 from fl_core.privacy.statement import rounded_up
 from fl_core.review.protections import attack_words
-from shieldwall.results import first_to_reach
+from shieldwall.simulation.results import first_to_reach
 from shieldwall.sweep.grid import Sweep
 
 Summary = dict[str, Any]

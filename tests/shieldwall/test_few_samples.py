@@ -9,7 +9,7 @@ import shieldwall
 from fl_core.data import sensitive
 from fl_core.data.readers import open_unlabelled, read_data
 from fl_core.learning.evaluation import HeldOut
-from shieldwall import leakage
+from shieldwall.trained import leakage
 from tests.pictures import write_photos
 from tests.shieldwall.commands import command
 

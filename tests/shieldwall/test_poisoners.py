@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import shieldwall
 from fl_client.protocol.effects import Train
 from fl_core.data.dataset import Dataset
-from shieldwall.poisoners import KINDS, Poisoner, Poisoning, Spy, assign_poisoners, poisoned_data
+from shieldwall.simulation.poisoners import KINDS, Poisoner, Poisoning, Spy, assign_poisoners, poisoned_data
 from tests.support import FixedLearner, make_job
 
 OWN, HONEST = np.array([3.0, 4.0]), np.array([[1.0, 0.0], [3.0, 4.0]])

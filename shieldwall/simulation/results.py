@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dashboard.run_report import render_run_report
+from dashboard.reports.run_report import render_run_report
 from fl_core.base.files import write_atomically
 from fl_core.job.schema import Job
 from fl_core.learning.metrics import Metrics

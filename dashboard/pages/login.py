@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 
 from dashboard.context import TheServer
 from dashboard.logins import LIFETIME_SECONDS, Logins
-from dashboard.site.rendering import render
+from dashboard.pages.rendering import render
 
 router = APIRouter()
 

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from dashboard.site import assets, downloads, fleet, jobs, login
+from dashboard.pages import assets, downloads, fleet, jobs, login
 
 router = APIRouter()
 for part in (assets, downloads, fleet, jobs, login):

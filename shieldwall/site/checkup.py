@@ -31,7 +31,7 @@ from fl_core.wire import versions
 from fl_core.wire.federation_pb2 import CheckRequest
 from fl_core.wire.federation_pb2_grpc import FederationStub
 from fl_core.wire.messages import OLDEST_PROTOCOL, PROTOCOL
-from shieldwall.daemon import SiteData
+from shieldwall.site.daemon import SiteData
 
 Verdict = tuple[Literal["ok", "warning", "failed"], str]
 

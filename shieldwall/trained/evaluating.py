@@ -14,8 +14,8 @@ from fl_core.learning.evaluation import HeldOut, accuracy, logits_of, mean_squar
 from fl_core.learning.metrics import Metrics, measure
 from fl_core.learning.models import factory
 from fl_core.vectors.model_file import read_model
-from shieldwall.poisoners import BACKDOOR_CLASS, with_trigger
-from shieldwall.threats import Threat, crafter
+from shieldwall.simulation.poisoners import BACKDOOR_CLASS, with_trigger
+from shieldwall.trained.threats import Threat, crafter
 
 
 def evaluate(
@@ -63,7 +63,7 @@ def evaluate(
     if backdoor:
         report["backdoor_success_rate"] = backdoor_success_rate(model, test)
     if probe or inversion:
-        from shieldwall import leakage  # scikit-learn's classifiers take a second to import
+        from shieldwall.trained import leakage  # scikit-learn's classifiers take a second to import
 
         report |= {"probe": leakage.attribute_probe(model, test, len(names), seed)} if probe else {}
         report |= {"inversion": leakage.model_inversion(model, test, seed)} if inversion else {}

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Path, Request, Response
 from dashboard import charts
 from dashboard.api.jobs import show_round
 from dashboard.context import TheServer
-from dashboard.site.rendering import ROWS, PageNumber, Pager, render
+from dashboard.pages.rendering import ROWS, PageNumber, Pager, render
 from dashboard.views import current_job, job_view
 from fl_core.review.protections import attack_words, protections
 from fl_server.records import ENDED, RoundRecord, phases_of

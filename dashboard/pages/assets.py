@@ -5,7 +5,7 @@ import hashlib
 
 from fastapi import APIRouter, Request, Response
 
-from dashboard.pages import asset_text
+from dashboard.templating import asset_text
 from fl_core.base.errors import NotFoundError
 
 router = APIRouter()

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from fastapi import Query, Request
 from fastapi.responses import HTMLResponse
 
-from dashboard.pages import templates
+from dashboard.templating import templates
 from fl_core.privacy.statement import rounded_up
 
 ROWS = 25
@@ -39,7 +39,7 @@ class Pager:
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
     token, login = request.state.token, request.state.login
     common = {"token": token, "csrf": login.csrf if login else "", "operator": token and token.role == "operator"}
-    return HTMLResponse(templates.get_template(f"site/{template}.html").render(**common, **values), status)
+    return HTMLResponse(templates.get_template(f"pages/{template}.html").render(**common, **values), status)
 
 
 def _size(count: float) -> str:

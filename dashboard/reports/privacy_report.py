@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 
 from markdown_it import MarkdownIt
 
-from dashboard.pages import templates
+from dashboard.templating import templates
 from fl_core.base.errors import printable
 from fl_core.privacy.statement import Statement, caveats, rounded_up
 from fl_core.review.protections import UNIT_WORDS

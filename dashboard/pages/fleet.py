@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Request, Response
 
 from dashboard.context import TheServer
+from dashboard.pages.rendering import ROWS, PageNumber, Pager, Search, render
 from dashboard.schemas import ClientView
-from dashboard.site.rendering import ROWS, PageNumber, Pager, Search, render
 from dashboard.views import client_views
 
 router = APIRouter()

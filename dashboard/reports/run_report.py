@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dashboard import charts
-from dashboard.pages import templates
+from dashboard.templating import templates
 from fl_core.privacy.statement import rounded_up
 from fl_core.review.protections import Protection, attack_words
 from fl_server.records import RoundRecord
