@@ -4,7 +4,7 @@ import itertools
 
 from fl_core.privacy.accountant import epsilon
 from fl_core.privacy.events import Gaussian
-from tests.fl_core.privacy.oracle import oracle_epsilon
+from testbed.oracles.accounting import oracle_epsilon
 
 DELTA = 1e-5
 

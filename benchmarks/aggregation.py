@@ -19,7 +19,7 @@ from fl_core.wire.messages import Message, Upload
 from fl_server.protocol.effects import CloseRound
 from fl_server.strategy.aggregation import trimmed_mean
 from shieldwall.simulation.network import Network
-from tests.support import FixedLearner, make_clients, make_job, names, zero_model
+from testbed.toy import FixedLearner, make_clients, make_job, names, zero_model
 
 OFFLINE = dict.fromkeys(["FLWR_DISABLE_UPDATE_CHECK", "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION"], "1")
 OFFLINE["FLWR_TELEMETRY_ENABLED"] = "0"

@@ -5,7 +5,7 @@ from unittest.mock import patch
 import numpy as np
 
 from fl_core.base.randomness import SecureRandom
-from tests.fl_client.audit import audit_clients, audit_records
+from testbed.audit import audit_clients, audit_records
 
 
 def main() -> None:

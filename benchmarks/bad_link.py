@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from fl_core.job.files import load_job
-from tests.deployed.harness import Federation
+from testbed.federation import Federation
 
 JOB = {
     "classes": 10,

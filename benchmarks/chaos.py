@@ -4,7 +4,7 @@ import sys
 import traceback
 from collections import Counter
 
-from tests.faults.chaos import Chaos
+from testbed.faults.chaos import Chaos
 
 
 def main(first: int, count: int) -> int:

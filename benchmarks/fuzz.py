@@ -9,7 +9,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["fl_core", "fl_client", "fl_server", "yaml"]):
-    from tests.faults.parsers import PARSERS
+    from testbed.faults.parsers import PARSERS
 
 
 def main(name: str, seconds: str, out: Path) -> None:

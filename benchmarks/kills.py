@@ -4,8 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.deployed.harness import Federation
-from tests.faults.kills import STEPS, Kills
+from testbed.faults.kills import STEPS, Kills
+from testbed.federation import Federation
 
 DIGITS = {"classes": 10, "model": {"name": "mlp", "input": [1, 8, 8], "hidden": 16}, "training": {"steps": 2}}
 

@@ -27,7 +27,7 @@ from fl_core.wire.federation_pb2 import ClientFrame
 from fl_core.wire.federation_pb2_grpc import FederationStub
 from fl_core.wire.messages import PROTOCOL, Heartbeat, Hello
 from fl_core.wire.settings import CLIENT_OPTIONS, HEARTBEAT_SECONDS
-from tests.support import FixedLearner
+from testbed.toy import FixedLearner
 
 
 async def attend(folder: ClientFolder, learner: Learner) -> None:

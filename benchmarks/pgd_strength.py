@@ -8,7 +8,7 @@ from fl_core.job.sections import Norm
 from fl_core.learning.attacks import evasion
 from fl_core.learning.evaluation import HeldOut, accuracy, by_gradient, logits_of
 from fl_core.learning.models import factory
-from tests.fl_core.learning.oracle import art_pgd
+from testbed.oracles.attacks import art_pgd
 
 RADII: dict[Norm, float] = {"linf": 0.1, "l2": 1.5, "l1": 15}
 

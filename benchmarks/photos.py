@@ -10,8 +10,8 @@ from PIL import Image
 
 from fl_core.data.images.decoding import UnreadableImageError, open_picture
 from fl_core.job.files import load_job
-from tests.deployed.harness import Federation
-from tests.pictures import COLOURS, photo
+from testbed.federation import Federation
+from testbed.pictures import COLOURS, photo
 
 JOB = {
     "classes": list(COLOURS),

@@ -19,8 +19,8 @@ import psutil
 from benchmarks.aggregation import OFFLINE
 from benchmarks.sites import UPDATE
 from shieldwall.demo import free_addresses
-from tests.deployed.harness import Federation, eventually
-from tests.support import make_job
+from testbed.federation import Federation, eventually
+from testbed.toy import make_job
 
 _MOST_DAEMONS = 20
 

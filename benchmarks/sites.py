@@ -8,7 +8,7 @@ import numpy as np
 from fl_client.protocol.policy import Policy
 from fl_client.runtime.daemon import Daemon
 from fl_client.store.folder import ClientFolder
-from tests.support import FixedLearner
+from testbed.toy import FixedLearner
 
 UPDATE = 0.01
 

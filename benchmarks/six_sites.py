@@ -15,7 +15,7 @@ from fl_core.data.readers import read_data
 from fl_core.job.files import load_job
 from fl_core.learning import evaluation
 from fl_core.learning.models import factory
-from tests.deployed.harness import ROOT, Federation
+from testbed.federation import ROOT, Federation
 
 JOB = ROOT / "examples" / "photos.yaml"
 SITES = 6

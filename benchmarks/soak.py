@@ -4,8 +4,8 @@ import itertools
 import sys
 from pathlib import Path
 
-from tests.deployed.harness import Federation
-from tests.faults.soak import soak
+from testbed.faults.soak import soak
+from testbed.federation import Federation
 
 
 def main(out: Path, rounds: int) -> None:

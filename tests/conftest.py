@@ -1,4 +1,31 @@
+import httpx
+import pytest
 from hypothesis import settings
+
+from testbed.federation import Federation
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def stopped(tmp_path):
+    with Federation(tmp_path) as federation:
+        yield federation
+
+
+@pytest.fixture
+def federation(stopped):
+    return stopped.serve_in_thread()
+
+
+@pytest.fixture
+def http(federation):
+    with httpx.Client(base_url=f"http://{federation.folder.settings.http}", trust_env=False) as client:
+        yield client
+
+
+@pytest.fixture
+def operator(federation, http):
+    http.headers["Authorization"] = f"Bearer {federation.folder.operator_token()}"
+    return http

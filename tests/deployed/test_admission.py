@@ -13,7 +13,7 @@ from fl_core.wire.federation_pb2_grpc import FederationStub
 from fl_core.wire.frames import to_frames
 from fl_core.wire.settings import CLIENT_OPTIONS
 from fl_server.store.authority import Authority
-from tests.deployed.harness import Federation
+from testbed.federation import Federation
 
 HELLO = m.Hello(m.PROTOCOL, "record", 1e-5, 1.0)
 

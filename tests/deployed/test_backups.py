@@ -12,9 +12,9 @@ from fl_server.store.backup import back_up
 from fl_server.store.folder import ServerFolder
 from fl_server.store.restore import restore
 from shieldwall.remote import Remote
-from tests.deployed.harness import Turnstile, eventually
+from testbed.federation import Turnstile, eventually
+from testbed.toy import make_job, names
 from tests.shieldwall.commands import command
-from tests.support import make_job, names
 
 NOISE = {"unit": "record", "noise_multiplier": 5}
 

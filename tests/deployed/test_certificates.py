@@ -13,8 +13,8 @@ from fl_core.base.errors import ShieldwallError
 from fl_core.wire import messages as m
 from fl_core.wire import versions
 from fl_server.store.authority import Authority
-from tests.deployed.harness import Turnstile, eventually
-from tests.support import make_job
+from testbed.federation import Turnstile, eventually
+from testbed.toy import make_job
 
 SECONDS = 1 / 86400
 

@@ -5,9 +5,9 @@ import time
 import psutil
 import pytest
 
-from tests.deployed.harness import Turnstile, all_gone, eventually
-from tests.faults.kills import STEPS, Kills
-from tests.support import ToyLearner, make_job, names
+from testbed.faults.kills import STEPS, Kills
+from testbed.federation import Turnstile, all_gone, eventually
+from testbed.toy import ToyLearner, make_job, names
 
 
 class Slow(ToyLearner):
@@ -59,7 +59,7 @@ def test_killed_at_each_step_of_a_round_and_at_random_every_job_ends_with_nothin
 def test_a_daemon_that_is_terminated_says_goodbye_and_no_round_waits_for_it(stopped):
     remote = stopped.configure(resume_seconds=600).serve_in_thread().remote
     stopped.run_sites(3, turnstile := Turnstile())
-    daemon = stopped.spawn("tests.faults.doomed", "daemon", stopped.join("d").path)
+    daemon = stopped.spawn("testbed.faults.doomed", "daemon", stopped.join("d").path)
     stopped.wait_for_clients(4)
     job_id = remote.submit(make_job()).id
     eventually(lambda: remote.job(job_id).waiting_for == "round 1: c00, c01, c02 still training")

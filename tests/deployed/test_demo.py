@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from tests.deployed.harness import all_gone, eventually
+from testbed.federation import all_gone, eventually
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ import yaml
 from shieldwall.cli import app
 from shieldwall.demo import free_addresses
 from shieldwall.remote import Remote
-from tests.deployed.harness import ROOT, eventually
-from tests.support import make_job
+from testbed.federation import ROOT, eventually
+from testbed.toy import make_job
 
 DEPLOY = ROOT / "deploy"
 RULES = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]

@@ -8,8 +8,8 @@ import pytest
 from fl_core.base.errors import InputError, ShieldwallError
 from fl_server.protocol import coordinator
 from fl_server.store import checkpoints
-from tests.deployed.harness import Turnstile, eventually
-from tests.support import RECORD_DP, make_job
+from testbed.federation import Turnstile, eventually
+from testbed.toy import RECORD_DP, make_job
 
 UNLIMITED = resource.RLIM_INFINITY
 
@@ -21,7 +21,7 @@ def limit_files(process, size):
 
 def test_a_round_that_cannot_be_stored_is_held_until_it_can_and_no_site_pays_again(stopped):
     remote, turnstile = stopped.remote, Turnstile()
-    process = stopped.spawn("tests.faults.doomed", "coordinator", stopped.folder.path)
+    process = stopped.spawn("testbed.faults.doomed", "coordinator", stopped.folder.path)
     sites = stopped.run_sites(4, turnstile)
     job_id = remote.submit(make_job(rounds=2, privacy=RECORD_DP)).id
     eventually(lambda: all(statement["jobs"] for statement in remote.get("/privacy")))
@@ -53,7 +53,7 @@ def test_no_round_opens_without_room_for_its_checkpoint(federation, monkeypatch)
 
 def test_a_site_that_cannot_store_a_charge_stops_says_why_and_sends_nothing(stopped):
     remote, folder = stopped.serve_in_thread().remote, stopped.join("a")
-    process = stopped.spawn("tests.faults.doomed", "daemon", folder.path, stderr=-1, text=True)
+    process = stopped.spawn("testbed.faults.doomed", "daemon", folder.path, stderr=-1, text=True)
     stopped.wait_for_clients(1)
     limit_files(process, 100)
     remote.submit(make_job(secure_aggregation=None, privacy=RECORD_DP))

@@ -9,8 +9,8 @@ from fl_client.protocol.policy import Policy
 from fl_client.transport import enrolment
 from fl_core.base.errors import InputError
 from fl_server.store import registry
-from tests.deployed.harness import eventually
-from tests.support import PARAMETERS, RECORD_DP, FixedLearner, ToyLearner, make_job, names, run
+from testbed.federation import eventually
+from testbed.toy import PARAMETERS, RECORD_DP, FixedLearner, ToyLearner, make_job, names, run
 
 TRIM = {"rule": "trimmed_mean", "trim": 1}
 

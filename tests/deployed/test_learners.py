@@ -3,7 +3,7 @@ import json
 import numpy as np
 
 from fl_core.job.files import load_job
-from tests.pictures import COLOURS, write_photos
+from testbed.pictures import COLOURS, write_photos
 from tests.shieldwall.commands import command
 
 JOB = {

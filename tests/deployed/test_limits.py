@@ -17,8 +17,8 @@ from fl_core.wire.federation_pb2_grpc import FederationStub
 from fl_core.wire.frames import to_frames
 from fl_core.wire.settings import MAX_CALLS_AT_ONCE, MAX_CLIENT_FRAME_BYTES
 from fl_server.transport import admission
-from tests.deployed.harness import eventually
-from tests.support import CONSENTING, make_job
+from testbed.federation import eventually
+from testbed.toy import CONSENTING, make_job
 
 HELLO = m.Hello(m.PROTOCOL, "record", 1e-5, 1.0)
 

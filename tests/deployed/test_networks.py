@@ -9,9 +9,9 @@ from fl_client.runtime import daemon
 from fl_client.transport import reconnect_loop
 from fl_core.wire import messages as m
 from fl_core.wire import settings
-from tests.deployed.harness import Turnstile, eventually
-from tests.faults.soak import soak
-from tests.support import FixedLearner, ToyLearner, make_job, run
+from testbed.faults.soak import soak
+from testbed.federation import Turnstile, eventually
+from testbed.toy import FixedLearner, ToyLearner, make_job, run
 
 
 @pytest.mark.field_report("Flower 3006")

@@ -9,7 +9,7 @@ import shieldwall
 from fl_core.base.errors import InputError
 from fl_core.job.files import load_job
 from fl_core.vectors.model_file import read_model
-from tests.pictures import COLOURS, write_photos
+from testbed.pictures import COLOURS, write_photos
 from tests.shieldwall.commands import command
 
 JOB = {

@@ -1,8 +1,8 @@
 import httpx
 
 from fl_core.vectors.model_file import read_model
-from tests.deployed.harness import ToyWorker
-from tests.support import PARAMETERS, make_job
+from testbed.federation import ToyWorker
+from testbed.toy import PARAMETERS, make_job
 
 
 class Measuring(ToyWorker):

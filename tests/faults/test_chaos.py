@@ -9,8 +9,8 @@ from fl_client.protocol.participant import Participant
 from fl_server.protocol import group_sum
 from fl_server.protocol.coordinator import Coordinator
 from fl_server.protocol.progress import Progress
-from tests.deployed.harness import ROOT
-from tests.faults.chaos import Chaos
+from testbed.faults.chaos import Chaos
+from testbed.federation import ROOT
 
 
 @pytest.mark.field_report("OpenFL 981", "FLIP 992")
@@ -23,7 +23,7 @@ def test_the_promises_hold_through_every_kind_of_fault(first):
 
 
 def test_a_seed_replays_in_another_process():
-    command = [sys.executable, "-m", "benchmarks.chaos", "7", "1"]
+    command = [sys.executable, "-c", "from testbed.faults.chaos import Chaos; print(Chaos(7).run().digest)"]
     replay = subprocess.run(command, cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": "1"}, capture_output=True, text=True)
     assert Chaos(7).run().digest in replay.stdout.split()
 

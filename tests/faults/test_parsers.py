@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.faults.parsers import PARSERS
+from testbed.faults.parsers import PARSERS
 
 _AWKWARD = [
     b"",

@@ -7,8 +7,8 @@ import yaml
 
 from fl_client.store.folder import ClientFolder
 from fl_core.vectors.model_file import read_model
+from testbed.pictures import write_photos
 from tests.pages import blocks
-from tests.pictures import write_photos
 
 SITES = ("north", "south", "east", "west", "hill", "lake")
 

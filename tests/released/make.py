@@ -19,8 +19,8 @@ from fl_core.learning.models.factory import initial_weights
 from fl_core.vectors.model_file import serialise_model
 from fl_server.runtime.worker import Worker
 from fl_server.store.backup import back_up
-from tests.deployed.harness import Federation, Turnstile, eventually
-from tests.support import RECORD_DP, make_job
+from testbed.federation import Federation, Turnstile, eventually
+from testbed.toy import RECORD_DP, make_job
 from tests.surface import surface
 
 TABLE = {"label": "price", "columns": [{"name": "size", "range": [0, 10]}, {"name": "lift", "values": ["no", "yes"]}]}

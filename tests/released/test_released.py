@@ -15,7 +15,7 @@ from fl_core.privacy.charges import spent
 from fl_server.store.folder import ServerFolder
 from fl_server.store.restore import restore
 from shieldwall.remote import Remote
-from tests.deployed.harness import Federation
+from testbed.federation import Federation
 
 RELEASES = sorted(Path(__file__).parent.glob("*.zip"))
 

@@ -10,7 +10,7 @@ from fl_core.learning.evaluation import HeldOut, scores_of
 from fl_core.learning.models import factory
 from fl_core.learning.models.flat import load_weights
 from fl_server.protocol.global_model import GlobalModel
-from tests.support import make_clients, make_job, names, run
+from testbed.toy import make_clients, make_job, names, run
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 

@@ -7,7 +7,7 @@ from scipy import optimize, stats
 
 from fl_core.privacy import accountant
 from fl_core.privacy.events import Gaussian, Skellam
-from tests.fl_core.privacy.oracle import oracle_epsilon
+from testbed.oracles.accounting import oracle_epsilon
 
 # The oracle is itself an upper bound. This is how far above the truth its grid may put it.
 DISCRETISATION = 1e-3

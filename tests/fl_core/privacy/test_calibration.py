@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fl_core.privacy import accountant, client_level
 from fl_core.privacy.calibration import calibrate, expected_turns
 from fl_core.vectors.codec import Codec
-from tests.support import make_job
+from testbed.toy import make_job
 
 
 def plan_for(*, records=1000, turns=20, **privacy):

@@ -2,7 +2,7 @@ import pytest
 
 from fl_core.privacy import accountant
 from fl_core.privacy.statement import rounded_down, rounded_up, statement
-from tests.support import RECORD_DP, make_clients, make_job, run
+from testbed.toy import RECORD_DP, make_clients, make_job, run
 
 
 def ledger_after(*privacies):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fl_core.base.randomness import SecureRandom
 from fl_core.secagg import masks, shamir
 from fl_core.secagg.group import group_sizes, threshold
-from tests.support import make_job
+from testbed.toy import make_job
 
 
 @given(secret=st.binary(min_size=32, max_size=32), order=st.permutations(range(10)), needed=st.integers(2, 10))

@@ -1,0 +1,1 @@
+"""Answers from independent libraries, to hold ours against."""

@@ -1,0 +1,134 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from fl_core.base.errors import InputError
+from fl_core.data.images import photos
+from fl_core.data.readers import open_data
+from fl_core.job.framing import Framing
+from fl_core.review.survey import survey
+from testbed.pictures import write_photos
+from testbed.toy import make_job
+
+FRAMING = Framing((3, 8, 8))
+LISTED = [("blue/0.jpg", "blue"), ("red/0.jpg", "red"), ("red/1.jpg", "red")]
+
+
+@pytest.fixture
+def root(tmp_path):
+    return write_photos(tmp_path / "site", {"red": 2, "blue": 1})
+
+
+def listing(path):
+    source = open_data(path).train
+    return sorted((photo.name, photo.label.lower()) for photo in source.files), source.skipped
+
+
+@pytest.mark.field_report("torchvision 485")
+def test_strays_are_passed_over_and_a_damaged_file_is_counted_and_named(root):
+    for stray in (".DS_Store", "red/._0.jpg", "red/Thumbs.db", "__MACOSX/red/0.jpg", "blue/broken.jpg"):
+        (root / stray).parent.mkdir(parents=True, exist_ok=True)
+        (root / stray).write_bytes(b"junk")
+    found = survey(open_data(root))
+    assert (found.samples, found.classes) == (3, {"blue": 1, "red": 2})
+    assert [entry["file"] for entry in found.skipped] == ["blue/broken.jpg"]
+    assert len(open_data(root).train.framed(FRAMING)) == 3
+
+
+@pytest.mark.field_report("timm 957")
+def test_labels_map_by_name_whatever_folders_are_empty_missing_or_unknown(root):
+    (root / "amber").mkdir()
+    (root / "red").rename(root / "RED")
+    job = make_job(classes=["amber", "green", "Red"], model={"name": "mlp", "input": [3, 8, 8]})
+    found = survey(open_data(root), job)
+    assert (found.unknown_classes, found.missing_classes) == ({"blue": 1}, ["amber", "green"])
+    data = open_data(root).train.framed(FRAMING)
+    is_red = data.pixels(np.arange(3)).mean(axis=(2, 3)).argmax(axis=1) == 0
+    assert data.labels(job.classes).tolist() == np.where(is_red, 2, -1).tolist()
+
+
+def test_train_and_test_folders_are_the_two_parts(tmp_path):
+    write_photos(tmp_path / "Train", {"red": 3})
+    write_photos(tmp_path / "val", {"red": 1})
+    sources = open_data(tmp_path)
+    assert (len(sources.train), len(sources.test)) == (3, 1)
+
+
+CLEAN = "file,label\nred/0.jpg,red\nred/1.jpg,red\nblue/0.jpg,blue\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace(",", ";").replace("\n", "\r\n").encode(),
+        CLEAN.replace(",", " | ").encode(),
+        CLEAN.upper().encode(),
+        CLEAN.replace("/", "\\").encode(),
+        CLEAN.replace("\nr", "\nC:\\Users\\lab\\r").replace("/", "\\").encode(),
+        ("Photos, March\n,\n" + CLEAN.replace("\n", "\n,\n\n")).encode(),
+        ("sep=;\n" + CLEAN.replace(",", ";")).encode(),
+        b'Class,Note,File name\nred,"a, b",red/0.jpg\nred,,red/1.jpg\nblue,,"blue/0.jpg"',
+    ],
+)
+def test_a_label_file_reads_the_same_however_it_was_saved(root, content):
+    (root / "labels.csv").write_bytes(content)
+    assert listing(root / "labels.csv") == listing(root) == (LISTED, [])
+
+
+@pytest.mark.parametrize(
+    ("row", "words", "left"),
+    [
+        ("green/0.jpg,green", "not there", 3),
+        ("0.jpg,red", "could mean", 3),
+        ("red/0.jpg,red", "repeats line 2", 3),
+        ("red/0.jpg,blue", "contradicted", 2),
+        ("red/9.jpg,", "has no label", 3),
+        ("red/0.jpg,red,dark", "more cells", 3),
+    ],
+)
+def test_a_doubtful_row_is_skipped_with_its_line(root, row, words, left):
+    (root / "labels.csv").write_text(CLEAN + row)
+    files, skipped = listing(root / "labels.csv")
+    assert (len(files), words in skipped[-1].reason) == (left, True)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"red/0.jpg,red\n", "no header"),
+        (b"image,path,label\na,b,c", "could each be the file"),
+        (b'file,label\n"red/0.jpg,red\nred/1.jpg,red\n', "Close its quote"),
+        ("file,label\nred/0.jpg,rôt".encode("cp1252"), "Save it as CSV UTF-8"),
+    ],
+)
+def test_an_ambiguous_label_file_is_refused_with_the_cause(root, content, words):
+    (root / "labels.csv").write_bytes(content)
+    with pytest.raises(InputError, match=words):
+        open_data(root / "labels.csv")
+
+
+def test_each_file_is_decoded_once_until_it_changes(root, tmp_path, monkeypatch):
+    decoded, decode = [], photos.open_picture
+    monkeypatch.setattr(photos, "open_picture", lambda path: decoded.append(path) or decode(path))
+
+    def redness():
+        data = open_data(root, cache=tmp_path / "cache").train.framed(FRAMING)
+        return (data.pixels(np.arange(3))[:, 0].mean(axis=(1, 2)) > 0.5).sum()
+
+    assert (redness(), redness(), len(decoded)) == (2, 2, 3)
+    shutil.copy(root / "blue/0.jpg", root / "red/1.jpg")
+    assert (redness(), len(decoded)) == (1, 4)
+
+
+def test_a_photo_that_is_held_out_stays_so_as_others_come(root):
+    def held_out():
+        return set(open_data(root).train.framed(FRAMING).with_a_tenth_held_out()[1].keys.tolist())
+
+    write_photos(root, {"green": 60})
+    before = held_out()
+    write_photos(root, {"green": 60}, first=60)
+    assert set() < before < held_out()

@@ -1,0 +1,105 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from fl_client.protocol.policy import Policy
+from fl_core.privacy.charges import spent
+from fl_core.vectors import packing, tally
+from fl_core.wire.messages import Plan, Ready, Upload
+from testbed.toy import ToyLearner, make_clients, make_job, rewrite, run
+
+AT_SITES = {"where": "clients", "every": 1}
+
+
+def uploads_of_counts(result):
+    return [upload for upload in result.sent(Upload) if tally.is_evaluation(upload.round)]
+
+
+def test_the_counts_are_summed_under_the_masks():
+    result = run(make_job(rounds=3, evaluation={"where": "clients", "every": 2}), 8)
+    assert [(record.version, record.clean_accuracy, record.robust_accuracy) for record in result.evaluations] == [
+        (2, 0.2, 0.5),
+        (3, 0.3, 0.75),
+    ]
+    assert result.evaluations[-1].confusion_matrix == [[24, 56], [0, 0]]
+    seen = [packing.unpack(upload.packed, 8, 32) for upload in uploads_of_counts(result)]
+    assert len(seen) == 16
+    assert np.min(seen) > 1000
+
+
+def test_a_site_that_drops_out_is_left_out_of_the_sum():
+    def tap(name, message):
+        return None if name == "c01" and isinstance(message, Upload) and tally.is_evaluation(message.round) else message
+
+    (record,) = run(make_job(evaluation=AT_SITES), 4, tap).evaluations
+    assert (record.summed, record.samples, record.clean_accuracy) == (["c00", "c02", "c03"], 30, 0.1)
+
+
+def test_a_group_whose_counts_are_junk_is_left_out():
+    def tap(name, message):
+        is_counts = name == "c01" and isinstance(message, Upload) and tally.is_evaluation(message.round)
+        return dataclasses.replace(message, packed=np.random.default_rng(0).bytes(32)) if is_counts else message
+
+    (record,) = run(make_job(evaluation=AT_SITES), 8, tap).evaluations
+    assert (record.samples, record.clean_accuracy, "cannot be true" in record.detail) == (40, 0.1, True)
+
+
+def test_a_job_whose_last_model_cannot_be_evaluated_says_so():
+    def tap(_, message):
+        return None if isinstance(message, Ready) and tally.is_evaluation(message.round) else message
+
+    result = run(make_job(evaluation=AT_SITES), 4, tap)
+    assert (result.ending.status, result.ending.detail) == ("completed", "the sites could not evaluate the last model")
+
+
+def test_a_site_gives_no_counts_for_a_job_that_did_not_ask_for_them():
+    result = run(make_job(), 4, rewrite(Plan, None, round=tally.BEFORE_FIRST_ROUND + 1), stop_after=1)
+    assert (result.sent(Ready), result.sent(Upload)) == ([], [])
+
+
+@pytest.mark.parametrize("unit", ["record", "client"])
+def test_under_dp_every_evaluation_is_charged_within_the_jobs_epsilon(unit):
+    clients = make_clients(4)
+    run(make_job(rounds=3, privacy={"unit": unit, "epsilon": 4}, evaluation=AT_SITES), clients)
+    charges = clients["c00"].participant.budget.charges
+    assert [charge.is_evaluation for charge in charges] == [False, True] * 3
+    assert spent(charges[::2], unit, 1e-5) < spent(charges, unit, 1e-5) <= 4
+
+
+@pytest.mark.parametrize(("unit", "shares"), [("record", 4), ("client", 4 / 3)])
+def test_the_noise_on_the_counts_has_the_variance_that_was_charged(unit, shares):
+    job = make_job(classes=60, privacy={"unit": unit, "epsilon": 20}, evaluation=AT_SITES)
+
+    class Busy(ToyLearner):
+        def score(self, task, stopped):
+            return tally.count(60, np.zeros(1000, int), np.zeros(1000, int), np.zeros(0, bool))
+
+    clients = make_clients(4, learners={f"c0{index}": Busy("") for index in range(4)})
+    (record,) = run(job, clients).evaluations
+    (event,) = clients["c00"].participant.budget.charges[-1].events
+    charged = event.variance if unit == "client" else 3 * event.noise_multiplier**2
+    # The matrix is cut off at 0, which leaves half of the noise's square.
+    assert 2 * np.square(record.confusion_matrix[1:]).mean() == pytest.approx(shares * charged, rel=0.15)
+
+
+def test_a_cap_leaves_enough_to_evaluate_the_last_model_that_it_allows():
+    job = make_job(rounds=6, privacy={"unit": "record", "epsilon": 2}, evaluation={"where": "clients"})
+    clients = make_clients(4, policies={f"c0{index}": Policy(lifetime_epsilon=2.5) for index in range(4)})
+    run(job, clients, job_id="first")
+    result = run(job, clients, job_id="second")
+    assert "ran out" in result.ending.detail
+    assert [record.version for record in result.evaluations if record.summed] == [result.model.version]
+    assert spent(clients["c00"].participant.budget.charges, "record", 1e-5) <= 2.5
+
+
+def test_a_sites_weighted_tally_is_within_the_bounds_that_are_charged():
+    job, rng = (
+        make_job(classes=3, privacy={"unit": "client", "epsilon": 1}, evaluation=AT_SITES),
+        np.random.default_rng(0),
+    )
+    event = tally.noise_event(job, job.privacy)
+    for counts in [rng.integers(10**6, size=13) * (rng.random(13) < share) for share in np.linspace(0, 1, 200)]:
+        weighted = tally.evenly_weighted(counts, rng)
+        assert np.abs(weighted).sum() <= event.l1_bound
+        assert np.linalg.norm(weighted) <= event.l2_bound + 1e-9
