@@ -39,7 +39,7 @@ def round_seconds(federation: Federation, http: httpx.Client, *, watched: bool) 
 
 def slow_learner(name: str) -> ToyLearner:
     learner = ToyLearner(name)
-    learner.train = lambda task, stopped: time.sleep(0.5) or ToyLearner.train(learner, task, stopped)
+    learner.train = lambda work, stopped: time.sleep(0.5) or ToyLearner.train(learner, work, stopped)
     return learner
 
 

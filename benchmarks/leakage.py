@@ -28,7 +28,7 @@ def main(folder: Path, source: str) -> None:
         )
     for method, runs in found.items():
         figures = zip(100 * np.mean(runs, axis=0), 100 * np.std(runs, axis=0, ddof=1), strict=True)
-        line = "{}: accuracy {}, advantage {}, before the task code {}, inversion {}"
+        line = "{}: accuracy {}, advantage {}, before the work code {}, inversion {}"
         print(line.format(method, *(f"{mean:.1f} ± {spread:.1f}" for mean, spread in figures)))
 
 

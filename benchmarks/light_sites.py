@@ -15,7 +15,7 @@ import grpc
 import numpy as np
 
 from benchmarks.sites import UPDATE
-from fl_client.protocol.effects import Effect, Learner, Send, Task, perform
+from fl_client.protocol.effects import Effect, Learner, Send, Work, perform
 from fl_client.protocol.participant import Participant
 from fl_client.protocol.policy import Policy
 from fl_client.protocol.turn import Site
@@ -40,7 +40,7 @@ async def attend(folder: ClientFolder, learner: Learner) -> None:
 
     def carry_out(effects: list[Effect]) -> None:
         for effect in effects:
-            if isinstance(effect, Task):
+            if isinstance(effect, Work):
                 carry_out(participant.trained(effect, perform(learner, effect, lambda: False)))
             elif isinstance(effect, Send):
                 conversation.add(effect.message)

@@ -29,18 +29,18 @@ from fl_core.privacy.events import Gaussian
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def ours(task: Train, data: Dataset) -> nn.Module:
-    weights = task.weights + TorchLearner(data).train(task, lambda: False)
-    return factory.finished(factory.build(task.job.model, task.job.class_count), weights, None)
+def ours(work: Train, data: Dataset) -> nn.Module:
+    weights = work.weights + TorchLearner(data).train(work, lambda: False)
+    return factory.finished(factory.build(work.job.model, work.job.class_count), weights, None)
 
 
-def theirs(task: Train, data: Dataset) -> nn.Module:
-    job, private, steps = task.job, task.dp_sgd, task.job.adversarial.steps
-    flat.load_weights(model := factory.build(job.model, job.class_count), task.weights)
+def theirs(work: Train, data: Dataset) -> nn.Module:
+    job, private, steps = work.job, work.dp_sgd, work.job.adversarial.steps
+    flat.load_weights(model := factory.build(job.model, job.class_count), work.weights)
     x, y = torch.from_numpy(data.pixels(np.arange(len(data)))), torch.from_numpy(data.labels_of_job(job))
     optimizer = torch.optim.SGD(model.parameters(), job.training.learning_rate, job.training.momentum)
-    attack, size = torchattacks.PGD(model, task.radius, 1.5 * task.radius / steps, steps), job.training.batch_size
-    torch.manual_seed(task.seed)
+    attack, size = torchattacks.PGD(model, work.radius, 1.5 * work.radius / steps, steps), job.training.batch_size
+    torch.manual_seed(work.seed)
     batches, trained = torch.randperm(len(x)).split(size), model
     if private:
         batches = [(torch.rand(len(x)) < private.sample_rate).nonzero()[:, 0] for _ in range(private.steps)]
@@ -78,10 +78,10 @@ def main(source: str, kind: str, name: str, records: int) -> None:
         job = load_job(file, [*changes, f"seed={seed}"])
         rate, steps = job.training.batch_size / records, job.training.steps_for(records)
         event = Gaussian(noise_multiplier=1, sample_rate=rate, steps=steps) if job.privacy else None
-        task = Train(job, 1, 0, factory.initial_weights(job)[1], seed, radius, event, SecureRandom())
+        work = Train(job, 1, 0, factory.initial_weights(job)[1], seed, radius, event, SecureRandom())
         for side, results in found.items():
             began = time.process_time()
-            model = side(task, data)
+            model = side(work, data)
             speed = records / (time.process_time() - began)
             results.append((speed, *scores_of(model, HeldOut.of_job(parts.test, job).sample(2000), job)[:2]))
     speeds = {side: np.median(results, axis=0)[0] for side, results in found.items()}

@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from starlette.exceptions import HTTPException
 
 from dashboard import api, pages
-from dashboard.guard import guard, is_for_programs, new_allowances
+from dashboard.guard import guard, is_for_programs, new_rate_limits
 from dashboard.logins import Logins
 from dashboard.metrics import Metrics
 from dashboard.pages.rendering import render
@@ -43,7 +43,7 @@ def create_app(server: Server) -> FastAPI:
     settings = server.folder.settings
     # Cookies are not kept apart by port, and one machine may run two coordinators.
     cookie = f"{'__Host-' if settings.serves_tls else ''}shieldwall-{split_address(settings.http, '--http')[1]}"
-    app.state.server, app.state.logins, app.state.allowances = server, Logins(cookie), new_allowances()
+    app.state.server, app.state.logins, app.state.rate_limits = server, Logins(cookie), new_rate_limits()
     app.include_router(api.router)
     app.include_router(pages.router, include_in_schema=False)
     app.middleware("http")(guard)

@@ -14,7 +14,7 @@ from dashboard.logins import Login, Logins
 from fl_core.base.documents import MAX_DOCUMENT_BYTES
 from fl_server.store import uploads
 from fl_server.store.tokens import Token, Tokens
-from fl_server.transport.token_bucket import Allowance
+from fl_server.transport.token_bucket import TokenBucket
 
 REQUEST_BURST, REQUESTS_PER_SECOND = 2000, 100
 # So that no flood can lock out a probe, or an operator who is signing in. A token is too long to guess.
@@ -59,16 +59,16 @@ async def _identify(request: Request) -> tuple[Token | None, Login | None]:
 
 
 def _too_many(request: Request) -> Response | None:
-    """Callers without a token share one allowance. They cannot use up an operator's."""
-    token, allowances = request.state.token, request.app.state.allowances
-    if request.scope["path"] in _UNLIMITED or allowances[token.id if token else None].spend():
+    """Callers without a token share one token bucket. They cannot use up an operator's."""
+    token, rate_limits = request.state.token, request.app.state.rate_limits
+    if request.scope["path"] in _UNLIMITED or rate_limits[token.id if token else None].spend():
         return None
     detail = f"That is over the limit of {REQUESTS_PER_SECOND} requests a second."
     return JSONResponse({"detail": detail}, 429, {"Retry-After": "1"})
 
 
-def new_allowances() -> defaultdict[str | None, Allowance]:
-    return defaultdict(lambda: Allowance(burst=REQUEST_BURST, per_second=REQUESTS_PER_SECOND))
+def new_rate_limits() -> defaultdict[str | None, TokenBucket]:
+    return defaultdict(lambda: TokenBucket(burst=REQUEST_BURST, per_second=REQUESTS_PER_SECOND))
 
 
 def _refusal(request: Request) -> Response | None:

@@ -54,7 +54,7 @@ def job_view(server: Server, stored: StoredJob) -> JobView:
 def client_views(server: Server) -> list[ClientView]:
     current, activity, attendance = server.jobs.first_in_queue(), server.engine.activity, server.history.attendance()
     suspicions = {name: one for one in (current.suspicions if current else []) for name in one.clients}
-    views, connected = [], server.switchboard.connected
+    views, connected = [], server.sessions.connected
     for client in server.registry.enrolments():
         connection, suspicion = connected.get(client.name), suspicions.get(client.name)
         seen = connection.presence if connection else client

@@ -1,4 +1,4 @@
-"""A running coordinator: the store, the engine, the worker and the gRPC port, started and stopped together."""
+"""A running coordinator: the store, the engine, the worker and the gRPC listener, started and stopped together."""
 
 import asyncio
 import re
@@ -29,9 +29,9 @@ from fl_server.store.jobs import JobStore, StoredJob
 from fl_server.store.registry import Registry
 from fl_server.store.tokens import Tokens
 from fl_server.store.uploads import Uploads
-from fl_server.transport.listener import open_port
+from fl_server.transport.listener import open_listener
 from fl_server.transport.service import FederationService
-from fl_server.transport.sessions import Switchboard
+from fl_server.transport.sessions import Sessions
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Server:
     audit: AuditLog
     folder: ServerFolder
     engine: Engine
-    switchboard: Switchboard
+    sessions: Sessions
     worker: Worker
     engine_ended: asyncio.Future[None]
     """Completes early only if the engine failed. The server must then stop."""
@@ -59,7 +59,7 @@ class Server:
         model = GlobalModel.initial(*await asyncio.to_thread(self.worker.first_model, job, init_file))
         await asyncio.to_thread(require_feasible, job, parameters=model.layout.parameters)
         job_id = secrets.token_hex(6)
-        answers = await self.switchboard.poll(Offer(job_id, job.to_json()))
+        answers = await self.sessions.poll(Offer(job_id, job.to_json()))
         await asyncio.to_thread(self.jobs.add, job_id, job, model)
         del model  # before the engine reads its own copy
         self.engine.look_at_queue()
@@ -109,13 +109,13 @@ async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]
         tokens, accounts, stopping = Tokens(database), Accounts(database, registry, jobs), threading.Event()
         tokens.keep_local(folder.token_file)
         engine = Engine(jobs, registry, worker, settings.keep_checkpoints)
-        switchboard = Switchboard(registry, engine, folder)
-        port = open_port(settings.listen, authority, FederationService(registry, authority, switchboard))
+        sessions = Sessions(registry, engine, folder)
+        listener = open_listener(settings.listen, authority, FederationService(registry, authority, sessions))
         ended = None
         try:
             await asyncio.to_thread(worker.check_data)
             ended = asyncio.ensure_future(asyncio.to_thread(engine.run))
-            await port.start()
+            await listener.start()
             # Not joined: nothing is lost with it, and one account may take long.
             threading.Thread(target=accounts.keep_up, args=[stopping], name="accounts", daemon=True).start()
             yield Server(
@@ -128,7 +128,7 @@ async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]
                 AuditLog(database),
                 folder,
                 engine,
-                switchboard,
+                sessions,
                 worker,
                 ended,
             )
@@ -138,8 +138,8 @@ async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]
             stopping.set()
             if ended:
                 await asyncio.wait([ended])
-            await port.stop(None)
-            await switchboard.settle()
+            await listener.stop(None)
+            await sessions.settle()
             worker.stop()
             database.dispose()
         ended.result()

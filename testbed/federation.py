@@ -61,10 +61,10 @@ class Turnstile:
     def __call__(self, name):
         learner, started = ToyLearner(name), itertools.count(1)
 
-        def train(task, stopped):
+        def train(work, stopped):
             turn = next(started)
             eventually(lambda: turn <= self.allowed or stopped())
-            return ToyLearner.train(learner, task, stopped)
+            return ToyLearner.train(learner, work, stopped)
 
         learner.train = train
         return learner

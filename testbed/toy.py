@@ -42,13 +42,13 @@ class ToyLearner:
     def profile(self, job):
         return Profile(self.records, len(self.target), len(self.target), (0.0, 0.18 * self.records))
 
-    def train(self, task, stopped):
-        return (self.target - task.weights) / 3
+    def train(self, work, stopped):
+        return (self.target - work.weights) / 3
 
-    def score(self, task, stopped):
+    def score(self, work, stopped):
         """Of 10 records of class 0, it gets one more right with each round."""
-        right = np.arange(10) < task.version
-        return tally.count(task.job.class_count, np.zeros(10, int), (~right).astype(int), right[:4])
+        right = np.arange(10) < work.version
+        return tally.count(work.job.class_count, np.zeros(10, int), (~right).astype(int), right[:4])
 
 
 class FixedLearner(ToyLearner):
@@ -56,7 +56,7 @@ class FixedLearner(ToyLearner):
         self.update, self.records = np.asarray(update, np.float32), 200
         self.target = np.zeros(parameters or len(update), np.float32)
 
-    def train(self, task, stopped):
+    def train(self, work, stopped):
         return self.update
 
 

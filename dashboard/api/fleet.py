@@ -30,7 +30,7 @@ def invite_client(body: InvitationRequest, server: TheServer, caller: Caller) ->
 @router.post("/clients/{name}/revoke", status_code=204)
 async def revoke_client(name: str, server: TheServer, caller: Caller) -> None:
     """Cuts the client off for good, and withdraws its unused invitation. Its ledger stays."""
-    await server.switchboard.revoke(name)
+    await server.sessions.revoke(name)
     await asyncio.to_thread(server.audit.add, caller, "revoke client", name)
 
 

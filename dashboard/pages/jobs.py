@@ -25,7 +25,7 @@ _RECENT_ROUNDS = 10
 def overview(request: Request, server: TheServer) -> Response:
     if stored := current_job(server):
         return job_page(stored.id, request, server)
-    return render(request, "start", clients=len(server.registry.members()), connected=len(server.switchboard.connected))
+    return render(request, "start", clients=len(server.registry.members()), connected=len(server.sessions.connected))
 
 
 @router.get("/jobs")
@@ -61,7 +61,7 @@ def job_page(id: str, request: Request, server: TheServer) -> Response:
         measured=bool(server.worker.evaluation_data or stored.job.evaluates_at_clients),
         suspicions=stored.suspicions,
         refusers=refusers,
-        connected=len(server.switchboard.connected),
+        connected=len(server.sessions.connected),
         spending=server.accounts.most_spent_on(id),
         rounds=_latest_rounds(server, id, 0, _RECENT_ROUNDS),
         **_charts(server, stored),

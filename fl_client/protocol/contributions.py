@@ -8,7 +8,7 @@ import numpy as np
 
 from fl_client.protocol import algorithms, encoding
 from fl_client.protocol.budget import Quote
-from fl_client.protocol.effects import Effect, Result, StoreModel, Task, Train
+from fl_client.protocol.effects import Effect, Result, StoreModel, Train, Work
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
@@ -62,10 +62,10 @@ class Contribution(Protocol):
     quote: Quote
 
     @property
-    def task(self) -> Task: ...
+    def work(self) -> Work: ...
 
     def accept(self, result: Result | None) -> None:
-        """None if the task raised an error. Raises ProtocolError to leave the round."""
+        """None if the work raised an error. Raises ProtocolError to leave the round."""
 
     def encode(self, terms: Terms) -> Encoded: ...
 
@@ -75,7 +75,7 @@ class Contribution(Protocol):
 
 @dataclass
 class Update:
-    task: Train
+    work: Train
     codec: Codec
     quote: Quote
     rng: SecureRandom = field(repr=False)
@@ -85,24 +85,24 @@ class Update:
     _control_change: Floats | None = field(default=None, init=False, repr=False)
 
     def accept(self, result: Result | None) -> None:
-        training, parameters = self.task.job.training, len(self.codec.chosen)
-        values = encoding.checked_update(result, self.task.job, parameters + self.codec.statistics)  # type: ignore[arg-type]
+        training, parameters = self.work.job.training, len(self.codec.chosen)
+        values = encoding.checked_update(result, self.work.job, parameters + self.codec.statistics)  # type: ignore[arg-type]
         if training.algorithm == "moon":
-            self.held.previous = self.task.weights.copy()
+            self.held.previous = self.work.weights.copy()
             self.held.previous[:parameters] += values[:parameters]
-        if self.task.job.normalises_updates:
+        if self.work.job.normalises_updates:
             update, statistics = np.split(values, [parameters])
             values = np.concatenate([algorithms.normalised(update, training, self.records), statistics])
         self._values = values
 
     def encode(self, terms: Terms) -> Encoded:
         """The residual is spent here: from now on the group may be unmasked, whether we hear of it or not."""
-        job, used = self.task.job, self.codec
+        job, used = self.work.job, self.codec
         values = self._values if terms.weight == 1 else self._values * np.float32(terms.weight)
         if terms.own_count:
             used = encoding.own_codec(values, self.held.residual, used, terms.own_count)
         width = client_level.ring_width(job, used.count, used.bits, terms.group_size, terms.noise_multiplier)
-        rounding = _rounding(self.task, self.rng)
+        rounding = _rounding(self.work, self.rng)
         integers, self.held.residual = encoding.encode(values, self.held.residual, job, used, rounding)
         if used.control_step:
             integers = np.concatenate([integers, self._encode_control(rounding)])
@@ -121,11 +121,11 @@ class Update:
         return [self.held.stored()]
 
     def _encode_control(self, rounding: np.random.Generator) -> Integers:
-        job, used, parameters = self.task.job, self.codec, len(self.codec.chosen)
+        job, used, parameters = self.work.job, self.codec, len(self.codec.chosen)
         change = algorithms.control_change(
             self._values[:parameters],
             self.held.controls(parameters)[0],
-            rate=job.training.rate_at(self.task.version, job.rounds),
+            rate=job.training.rate_at(self.work.version, job.rounds),
         )
         integers = quantise(change[used.where], dataclasses.replace(used, step=used.control_step), rounding)
         self._control_change = integers * used.control_step
@@ -134,39 +134,39 @@ class Update:
 
 @dataclass
 class Tally:
-    task: Task
+    work: Work
     codec: Codec
     quote: Quote
     rng: SecureRandom = field(repr=False)
     _counts: Integers = field(init=False, repr=False)
 
     def accept(self, result: Result | None) -> None:
-        if result is None and self.task.job.unit != "client":
+        if result is None and self.work.job.unit != "client":
             raise ProtocolError(Reason.TRAINING_FAILED, "the evaluation failed; the site's log has the cause")
         self._counts = (np.zeros(self.codec.length) if result is None else result).astype(np.int64)
 
     def encode(self, terms: Terms) -> Encoded:
         """The noise follows from the job alone, whatever the group's members asked for."""
-        job, counts, length = self.task.job, self._counts, self.codec.length
+        job, counts, length = self.work.job, self._counts, self.codec.length
         if job.unit == "record":
             # Rounding the noised count is post-processing.
             counts = counts + self.rng.normal(length, tally.noise_variance(job) ** 0.5).round().astype(np.int64)
         elif job.unit == "client":
             noise = self.rng.skellam(length, _own_share(tally.noise_variance(job), self, terms.group_size))
-            counts = tally.evenly_weighted(counts, _rounding(self.task, self.rng)) + noise
+            counts = tally.evenly_weighted(counts, _rounding(self.work, self.rng)) + noise
         return Encoded(counts, self.codec.bits)
 
     def counted(self) -> list[Effect]:
         return []
 
 
-def _rounding(task: Task, rng: SecureRandom) -> np.random.Generator:
+def _rounding(work: Work, rng: SecureRandom) -> np.random.Generator:
     """Under DP nothing that touches the data may be foreseeable from the job's seed."""
-    return np.random.default_rng([int.from_bytes(rng.take(16), "big") if task.job.privacy else task.seed, 1])
+    return np.random.default_rng([int.from_bytes(rng.take(16), "big") if work.job.privacy else work.seed, 1])
 
 
 def _own_share(variance: float, contribution: Contribution, group_size: int) -> float:
-    privacy = contribution.task.job.privacy
+    privacy = contribution.work.job.privacy
     if privacy is None or contribution.quote.whole_noise:
         return variance
     return client_level.share_variance(variance, group_size, privacy.colluders)

@@ -46,7 +46,7 @@ class StoreModel:
 
 
 @dataclass(frozen=True)
-class Task:
+class Work:
     """The driver has it carried out by `perform`, and answers with `Participant.trained`."""
 
     job: Job
@@ -57,12 +57,12 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Score(Task):
+class Score(Work):
     """Evaluate the model on the site's held-out records."""
 
 
 @dataclass(frozen=True)
-class Train(Task):
+class Train(Work):
     radius: float | None
     dp_sgd: Gaussian | None
     """Under record-level DP, the very event that was charged."""
@@ -78,7 +78,7 @@ class StopTraining:
     pass
 
 
-Effect = Send | StoreCharge | StoreGroup | StoreModel | Task | StopTraining
+Effect = Send | StoreCharge | StoreGroup | StoreModel | Work | StopTraining
 
 
 @dataclass(frozen=True)
@@ -108,18 +108,18 @@ class Learner(Protocol):
     def profile(self, job: Job) -> Profile:
         """Raises InputError if the job does not suit the site. That may not depend on any record's content."""
 
-    def train(self, task: Train, stopped: Callable[[], bool]) -> Floats:
+    def train(self, work: Train, stopped: Callable[[], bool]) -> Floats:
         """The trained parameters less the given ones, and then the change in any shared statistics.
 
         It may return anything once `stopped()` is true.
         """
 
-    def score(self, task: Score, stopped: Callable[[], bool]) -> Integers:
+    def score(self, work: Score, stopped: Callable[[], bool]) -> Integers:
         """A tally, as `fl_core.vectors.tally` lays it out."""
 
 
 Result = Floats | Integers
 
 
-def perform(learner: Learner, task: Task, stopped: Callable[[], bool]) -> Result:
-    return learner.train(task, stopped) if isinstance(task, Train) else learner.score(cast(Score, task), stopped)
+def perform(learner: Learner, work: Work, stopped: Callable[[], bool]) -> Result:
+    return learner.train(work, stopped) if isinstance(work, Train) else learner.score(cast(Score, work), stopped)

@@ -13,7 +13,7 @@ import numpy as np
 from fl_client.protocol import contrast, encoding
 from fl_client.protocol.budget import Budget, Engagement
 from fl_client.protocol.contributions import Contribution, HeldModel, Tally, Update
-from fl_client.protocol.effects import Effect, Profile, Result, Score, Send, StopTraining, StoreCharge, Task, Train
+from fl_client.protocol.effects import Effect, Profile, Result, Score, Send, StopTraining, StoreCharge, Train, Work
 from fl_client.protocol.turn import Site, Turn
 from fl_core.base.errors import InputError, ProtocolError, Reason
 from fl_core.base.randomness import derive_seed
@@ -68,8 +68,8 @@ class Participant:
         except ProtocolError as error:
             return self._refuse(address, error, ends_the_job=isinstance(message, Plan | EncryptRequest))
 
-    def trained(self, task: Task, result: Result | None) -> list[Effect]:
-        if self._turn is None or self._turn.task is not task:
+    def trained(self, work: Work, result: Result | None) -> list[Effect]:
+        if self._turn is None or self._turn.work is not work:
             return []
         try:
             return self._turn.trained(result)
@@ -129,13 +129,13 @@ class Participant:
         charge = self.budget.spend(quote, profile, round_number=plan.round, now=now, rng=self.site.rng)
         rng = self.site.rng.fork()
         seed = derive_seed(rng.take(32).hex()) if job.privacy else derive_seed(job.seed, plan.round, self.site.name)
-        work = (job, plan.round, plan.version, held.weights, seed)
+        common = (job, plan.round, plan.version, held.weights, seed)
         if evaluation:
-            contribution: Contribution = Tally(Score(*work), codec, quote, self.site.rng)
+            contribution: Contribution = Tally(Score(*common), codec, quote, self.site.rng)
         else:
             correction = np.subtract(*held.controls(profile.parameters)) if codec.control_step else None
-            task = Train(*work, _radius(job, profile, charge), quote.dp_sgd, rng, correction, held.previous)
-            contribution = Update(task, codec, quote, self.site.rng, held, profile.trained_on)
+            work = Train(*common, _radius(job, profile, charge), quote.dp_sgd, rng, correction, held.previous)
+            contribution = Update(work, codec, quote, self.site.rng, held, profile.trained_on)
         self._turn = Turn(self.site, engagement, contribution, plan.model_hash)
         effects: list[Effect] = [StoreCharge(charge), Send(LedgerCopy((charge.model_dump_json(),)))]
         if plan.base_version == NO_VERSION and profile.size > profile.moving:
@@ -143,7 +143,7 @@ class Participant:
         # Said ahead of time, so that no round is planned around a client that would refuse it.
         if job.privacy and (outlook := self._answer(plan.job_id, plan.spec)).reason:
             effects.append(Send(outlook))
-        return [*effects, contribution.task]
+        return [*effects, contribution.work]
 
     def _check_plan(self, plan: Plan, job: Job, profile: Profile) -> None:
         evaluation = tally.is_evaluation(plan.round)

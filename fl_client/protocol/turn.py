@@ -53,8 +53,8 @@ class Turn:
     _group: Group
 
     def __init__(self, site: Site, engagement: Engagement, contribution: Contribution, model_hash: bytes) -> None:
-        self.task = contribution.task
-        self.address = (engagement.job_id, self.task.round)
+        self.work = contribution.work
+        self.address = (engagement.job_id, self.work.round)
         self._site, self._engagement, self._job = site, engagement, engagement.job
         self.contribution, self._quote, self._model_hash = contribution, contribution.quote, model_hash
         self._expected: type[RoundMessage] | None = None
@@ -93,7 +93,7 @@ class Turn:
             members,
             *setting,
             assignment.full_weight_records,
-            self.task.version,
+            self.work.version,
         )
         if self._job.keyholder:
             self._group, self._expected = group, EncryptRequest

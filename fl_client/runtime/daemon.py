@@ -16,8 +16,8 @@ from fl_client.protocol.effects import (
     StoreCharge,
     StoreGroup,
     StoreModel,
-    Task,
     Train,
+    Work,
     perform,
 )
 from fl_client.protocol.participant import Participant
@@ -27,7 +27,7 @@ from fl_client.runtime.preparer import Preparer
 from fl_client.runtime.telemetry import Sensors, Thermostat
 from fl_client.store import kept_model
 from fl_client.store.folder import ClientFolder
-from fl_client.transport.reconnect_loop import Attendee
+from fl_client.transport.reconnect_loop import ReconnectLoop
 from fl_core.base import release
 from fl_core.base.errors import ShieldwallError, printable
 from fl_core.base.randomness import SecureRandom
@@ -43,7 +43,7 @@ class _Prepared:
     offer: Offer
 
 
-class Daemon(Attendee):
+class Daemon(ReconnectLoop):
     """The caller holds the folder's lock, so that nothing else spends from the ledger."""
 
     def __init__(
@@ -65,14 +65,14 @@ class Daemon(Attendee):
         site = Site(folder.membership.name, folder.key(), policy, SecureRandom(), self._ledger.fixed_groups())
         self._participant = Participant(site, self._ledger.charges(), learner.profile, kept_model.kept(folder.cache))
         self._trainer = ThreadPoolExecutor(1, "trainer")
-        self._task: Task | None = None
+        self._work: Work | None = None
 
     def heartbeat(self) -> Heartbeat:
         """From any thread."""
         if self._thermostat.cooling:
             phase = "cooling"
-        elif task := self._task:
-            phase = "training" if isinstance(task, Train) else "evaluating"
+        elif work := self._work:
+            phase = "training" if isinstance(work, Train) else "evaluating"
         else:
             phase = "preparing" if self._preparer and self._preparer.busy else "idle"
         return self._thermostat.sensors.heartbeat(phase)
@@ -94,17 +94,17 @@ class Daemon(Attendee):
         self._send_ledger(welcome)
 
     def _handle(self, source: object, content: object) -> None:
-        if isinstance(source, Task):
-            self._task = None if self._task is source else self._task
+        if isinstance(source, Work):
+            self._work = None if self._work is source else self._work
             self._carry_out(self._participant.trained(source, content))  # type: ignore[arg-type]
-        elif isinstance(content, _Prepared) and source is self._line:
+        elif isinstance(content, _Prepared) and source is self._session:
             self._carry_out(self._participant.receive(content.offer, time.time()))
         elif isinstance(content, Message):
             self._receive(content)
 
     def _receive(self, message: Message) -> None:
         if isinstance(message, Offer) and self._preparer:
-            self._preparer.add(message, functools.partial(self._deliver, self._line, _Prepared(message)))
+            self._preparer.add(message, functools.partial(self._deliver, self._session, _Prepared(message)))
         else:
             self._carry_out(self._participant.receive(message, time.time()))
 
@@ -118,7 +118,7 @@ class Daemon(Attendee):
         if message.ledger_entries != len(charges):
             for start in range(0, len(charges), LEDGER_ENTRIES_PER_MESSAGE):
                 some = charges[start : start + LEDGER_ENTRIES_PER_MESSAGE]
-                self._line.send(LedgerCopy(tuple(charge.model_dump_json() for charge in some)))
+                self._session.send(LedgerCopy(tuple(charge.model_dump_json() for charge in some)))
 
     def _carry_out(self, effects: list[Effect]) -> None:
         """If storing fails, the error ends the daemon, and what would have followed is never sent."""
@@ -129,32 +129,34 @@ class Daemon(Attendee):
                 case StoreGroup(job_id, fingerprints):
                     self._ledger.add_fixed_group(job_id, fingerprints)
                 case StopTraining():
-                    self._task = None
+                    self._work = None
                 case StoreModel():
                     kept_model.keep(self._folder.cache, effect)
-                case Task():
-                    work = f"Training for round {effect.round}" if isinstance(effect, Train) else "Evaluating the model"
-                    log.info("%s of '%s'.", work, effect.job.name)
-                    self._task = effect
+                case Work():
+                    doing = (
+                        f"Training for round {effect.round}" if isinstance(effect, Train) else "Evaluating the model"
+                    )
+                    log.info("%s of '%s'.", doing, effect.job.name)
+                    self._work = effect
                     self._trainer.submit(self._train, effect)
                 case Send(message):
                     _log_refusal(message)
-                    self._line.send(message)
+                    self._session.send(message)
 
-    def _train(self, task: Task) -> None:
+    def _train(self, work: Work) -> None:
         def cancelled() -> bool:
-            return self._stopping or self._task is not task
+            return self._stopping or self._work is not work
 
         def between_steps() -> bool:
             self._thermostat.wait_while_hot(cancelled)
             return cancelled()
 
         try:
-            update = perform(self._learner, task, between_steps)
+            update = perform(self._learner, work, between_steps)
         except Exception as error:  # the cause stays here: it may quote the data
             log.error("Training failed: %s", error, exc_info=not isinstance(error, ShieldwallError))
             update = None
-        self._deliver(task, update)
+        self._deliver(work, update)
 
 
 def _log_refusal(message: Message) -> None:

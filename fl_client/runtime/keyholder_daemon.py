@@ -6,7 +6,7 @@ import math
 from fl_client.protocol.keyholder import KeyHolder
 from fl_client.protocol.policy import Policy
 from fl_client.store.folder import ClientFolder
-from fl_client.transport.reconnect_loop import Attendee
+from fl_client.transport.reconnect_loop import ReconnectLoop
 from fl_core.base import release
 from fl_core.base.errors import printable
 from fl_core.wire.messages import PROTOCOL, Decrypted, Hello, Message, Welcome
@@ -14,7 +14,7 @@ from fl_core.wire.messages import PROTOCOL, Decrypted, Hello, Message, Welcome
 log = logging.getLogger(__name__)
 
 
-class KeyHolderDaemon(Attendee):
+class KeyHolderDaemon(ReconnectLoop):
     def __init__(self, folder: ClientFolder) -> None:
         super().__init__(folder)
         self._holder = KeyHolder(folder.membership.name, folder.key())
@@ -33,4 +33,4 @@ class KeyHolderDaemon(Attendee):
                     log.warning("Refused the sum of %s: %s", what, printable(reply.detail))
                 else:
                     log.info("Opened the sum of %s.", what)
-            self._line.send(reply)
+            self._session.send(reply)

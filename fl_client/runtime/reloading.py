@@ -35,11 +35,11 @@ class ReloadingLearner:
     def prepare(self, job: Job) -> None:
         self.profile(job)
 
-    def train(self, task: Train, stopped: Callable[[], bool]) -> Floats:
-        return self._learner.train(task, stopped)
+    def train(self, work: Train, stopped: Callable[[], bool]) -> Floats:
+        return self._learner.train(work, stopped)
 
-    def score(self, task: Score, stopped: Callable[[], bool]) -> Integers:
-        return self._learner.score(task, stopped)
+    def score(self, work: Score, stopped: Callable[[], bool]) -> Integers:
+        return self._learner.score(work, stopped)
 
     def _stamp(self) -> list[tuple[Path, int, int]]:
         try:
@@ -71,11 +71,11 @@ class RelistingLearner:
     def profile(self, job: Job) -> Profile:
         return self._of(job).profile(job)
 
-    def train(self, task: Train, stopped: Callable[[], bool]) -> Floats:
-        return self._of(task.job).train(task, stopped)
+    def train(self, work: Train, stopped: Callable[[], bool]) -> Floats:
+        return self._of(work.job).train(work, stopped)
 
-    def score(self, task: Score, stopped: Callable[[], bool]) -> Integers:
-        return self._of(task.job).score(task, stopped)
+    def score(self, work: Score, stopped: Callable[[], bool]) -> Integers:
+        return self._of(work.job).score(work, stopped)
 
     def _of(self, job: Job) -> Learner:
         with self._lock:

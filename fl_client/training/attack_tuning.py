@@ -47,12 +47,19 @@ class AttackTuner:
     _best_accuracy: float = 0.0
 
     def tune(
-        self, model: nn.Module, radius: float, records: int, validation: Batch | None, at_once: int | None = None
+        self,
+        model: nn.Module,
+        radius: float,
+        records: int,
+        validation: Batch | None,
+        micro_batch_size: int | None = None,
     ) -> Attack:
         steps = self.adversarial.steps
         if steps == "adaptive":
             wanted = self._steps_by_accuracy(model, validation) if validation else self.adversarial.max_steps
-            steps = self._wanted_steps = min(wanted, self._steps_affordable(model, radius, records, at_once or 64))
+            steps = self._wanted_steps = min(
+                wanted, self._steps_affordable(model, radius, records, micro_batch_size or 64)
+            )
         if self.adversarial.step_size != "adaptive" or validation is None:
             return evasion.training_attack(self.adversarial, radius, steps)
         candidates = [evasion.training_attack(self.adversarial, radius, steps, reach) for reach in _REACHES]
@@ -67,11 +74,11 @@ class AttackTuner:
             return -(-self.adversarial.max_steps // 2)
         return max(1, min(self._wanted_steps + (fall <= _HOLDING_UP) - (fall > _DROPPED), self.adversarial.max_steps))
 
-    def _steps_affordable(self, model: nn.Module, radius: float, records: int, at_once: int) -> int:
+    def _steps_affordable(self, model: nn.Module, radius: float, records: int, micro_batch_size: int) -> int:
         """Timed on grey images, so that the figure says nothing of the data."""
         training, device = self.job.training, next(model.parameters()).device
         batch = min(training.batch_size, records)
-        inputs = torch.full((min(batch, at_once), *self.job.model.input), 0.5, device=device)
+        inputs = torch.full((min(batch, micro_batch_size), *self.job.model.input), 0.5, device=device)
         targets, seconds = torch.zeros(len(inputs), dtype=torch.long, device=device), []
         for _ in range(3):
             started = self.clock()

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from fl_client.protocol import contrast
-from fl_client.protocol.effects import Profile, Score, Task, Train
+from fl_client.protocol.effects import Profile, Score, Train, Work
 from fl_client.training import objectives
 from fl_client.training.attack_tuning import AttackTuner, split_for_validation
 from fl_client.training.local_training import LocalTraining
@@ -38,8 +38,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_MOST_AT_ONCE = 1024
-_VALUES_AT_ONCE = 1 << 24
+_MAX_MICRO_BATCH = 1024
+_MAX_MICRO_BATCH_VALUES = 1 << 24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +67,7 @@ class TorchLearner:
         self._data, self._held_out, self._label_map = data, held_out, label_map or {}
         self._unlabelled_data, self._device, self._build = unlabelled, device, build
         self.carried = Carried()
-        self._at_once: dict[Job, int] = {}
+        self._micro_batch_sizes: dict[Job, int] = {}
         self.profile = functools.lru_cache(maxsize=8)(self._profile)
         self._records = functools.lru_cache(maxsize=2)(self._fit)
         self._unlabelled = functools.lru_cache(maxsize=2)(self._fit_unlabelled)
@@ -119,77 +119,81 @@ class TorchLearner:
             log.warning("The sensitive attribute does not vary here, so this site does nothing to hide it.")
         records, sums = self._records(job)[0], np.zeros(2)
         if job.adversarial and job.adversarial.radius_scale:
-            for rows in records.chunks(_most_at_once(job)):
+            for rows in records.chunks(_largest_micro_batch(job)):
                 sums += (records.labels[rows] != UNKNOWN_LABEL) @ contrast.moments(records.data.pixels(rows))
         moments = (float(sums[0]), float(sums[1]))
         count = len(records.labels)
         validating = len(split_for_validation(job, count)[1])
         return Profile(count, layout.parameters, layout.size, moments, layout.statistics, layout.digest, validating)
 
-    def train(self, task: Train, stopped: Callable[[], bool]) -> Floats:
-        job, records = task.job, self._records(task.job)[0]
+    def train(self, work: Train, stopped: Callable[[], bool]) -> Floats:
+        job, records = work.job, self._records(work.job)[0]
         if job.privacy is None and (records.labels == UNKNOWN_LABEL).all():
             raise InputError("No record has a label that the job knows. Map them with the policy's label_map.")
         rows, held_out = split_for_validation(job, len(records.labels))
         if self.carried.job != job:
             self.carried = Carried(job, AttackTuner(job, job.adversarial) if job.adversarial else None)
 
-        def attempt(model: nn.Module, at_once: int) -> Floats:
-            attack = self._attack(model.eval(), records, task, len(rows), held_out[:at_once])
+        def attempt(model: nn.Module, micro_batch_size: int) -> Floats:
+            attack = self._attack(model.eval(), records, work, len(rows), held_out[:micro_batch_size])
             # The same draws each time: a retry with new ones would favour the samples that fit in memory.
-            again = dataclasses.replace(task, rng=task.rng.twin())
-            labelled, kept = (records, rows), self.carried.private_heads if task.version else None
+            again = dataclasses.replace(work, rng=work.rng.twin())
+            labelled, kept = (records, rows), self.carried.private_heads if work.version else None
             pirf = (
-                Factorisation(job, job.pirf, model, labelled, self._attribute(job), kept, at_once) if job.pirf else None
+                Factorisation(job, job.pirf, model, labelled, self._attribute(job), kept, micro_batch_size)
+                if job.pirf
+                else None
             )
             terms: list[Regulariser] = [pirf] if pirf else []
             if job.ngpa:
-                terms.append(Propagation(task, job.ngpa, model, labelled, self._unlabelled(job), at_once))
-            LocalTraining(model, records, again, attack, at_once, terms).run(rows, stopped)
+                terms.append(Propagation(work, job.ngpa, model, labelled, self._unlabelled(job), micro_batch_size))
+            LocalTraining(model, records, again, attack, micro_batch_size, terms).run(rows, stopped)
             self.carried = dataclasses.replace(self.carried, private_heads=pirf.finish() if pirf else None)
             layout, weights = flat.layout_of(model), flat.weights_of(model)
             trained, shared = slice(layout.parameters), slice(layout.parameters, layout.moving)
-            change = batch_statistics.change_between(task.weights[shared], weights[shared])
-            return np.concatenate([weights[trained] - task.weights[trained], change])
+            change = batch_statistics.change_between(work.weights[shared], weights[shared])
+            return np.concatenate([weights[trained] - work.weights[trained], change])
 
-        return self._within_memory(task, attempt)
+        return self._within_memory(work, attempt)
 
-    def score(self, task: Score, stopped: Callable[[], bool]) -> Integers:
-        records = self._records(task.job)[1]
-        return self._within_memory(task, lambda model, at_once: tally_of(model, records, task, at_once, stopped))
+    def score(self, work: Score, stopped: Callable[[], bool]) -> Integers:
+        records = self._records(work.job)[1]
+        return self._within_memory(
+            work, lambda model, micro_batch_size: tally_of(model, records, work, micro_batch_size, stopped)
+        )
 
-    def _within_memory(self, task: Task, attempt: Callable[[nn.Module, int], T]) -> T:
+    def _within_memory(self, work: Work, attempt: Callable[[nn.Module, int], T]) -> T:
         """After running out of memory it starts again, with half as many records at a time for the rest of the job."""
-        job = task.job
+        job = work.job
         while True:
-            at_once = self._at_once.get(job, _most_at_once(job))
+            micro_batch_size = self._micro_batch_sizes.get(job, _largest_micro_batch(job))
             try:
-                with suitable_threads(len(task.weights)):
-                    return attempt(self._model(task), at_once)
+                with suitable_threads(len(work.weights)):
+                    return attempt(self._model(work), micro_batch_size)
             except torch.cuda.OutOfMemoryError:
-                if at_once == 1:
+                if micro_batch_size == 1:
                     raise InputError("The GPU runs out of memory on one record. Free some, or use the CPU.") from None
             # Outside the handler, whose traceback holds the tensors.
             torch.cuda.empty_cache()
-            self._at_once = {job: max(1, min(at_once, job.training.batch_size) // 2)}
-            log.warning("Out of memory. Starting the round again, %d records at a time.", self._at_once[job])
+            self._micro_batch_sizes = {job: max(1, min(micro_batch_size, job.training.batch_size) // 2)}
+            log.warning("Out of memory. Starting the round again, %d records at a time.", self._micro_batch_sizes[job])
 
-    def _model(self, task: Task) -> nn.Module:
-        model = factory.of_job(task.job, self._build).to(self._device)
-        flat.load_weights(model, task.weights)
-        built_in = self._build is factory.build and task.job.model.name in BUILT_IN
-        if built_in and task.job.unit != "record" and kernels.gains_from_channels_last(model):
+    def _model(self, work: Work) -> nn.Module:
+        model = factory.of_job(work.job, self._build).to(self._device)
+        flat.load_weights(model, work.weights)
+        built_in = self._build is factory.build and work.job.model.name in BUILT_IN
+        if built_in and work.job.unit != "record" and kernels.gains_from_channels_last(model):
             kernels.channels_last(model)
-        torch.manual_seed(task.seed)
+        torch.manual_seed(work.seed)
         return model
 
-    def _attack(self, model: nn.Module, records: Records, task: Train, count: int, held_out: Integers) -> Attack | None:
-        if (tuner := self.carried.tuner) is None or task.radius is None:
+    def _attack(self, model: nn.Module, records: Records, work: Train, count: int, held_out: Integers) -> Attack | None:
+        if (tuner := self.carried.tuner) is None or work.radius is None:
             return None
         held_out = held_out[records.labels[held_out] != UNKNOWN_LABEL]
         validation = records.batch(held_out) if len(held_out) else None
-        attack = tuner.tune(model, task.radius, count, validation, self._at_once.get(task.job))
-        log.debug("Round %d is attacked with %s.", task.round, attack)
+        attack = tuner.tune(model, work.radius, count, validation, self._micro_batch_sizes.get(work.job))
+        log.debug("Round %d is attacked with %s.", work.round, attack)
         return attack
 
 
@@ -197,6 +201,6 @@ def _framed(source: Source, job: Job) -> Dataset:
     return source.framed_at_site(job.framing) if isinstance(source, Sheet) else source.framed(job.framing)
 
 
-def _most_at_once(job: Job) -> int:
+def _largest_micro_batch(job: Job) -> int:
     """The most records to hold at a time, until memory says otherwise."""
-    return max(1, min(_MOST_AT_ONCE, _VALUES_AT_ONCE // int(np.prod(job.model.input))))
+    return max(1, min(_MAX_MICRO_BATCH, _MAX_MICRO_BATCH_VALUES // int(np.prod(job.model.input))))

@@ -31,18 +31,18 @@ from fl_core.learning.models.batch_norm import enter_training
 class LocalTraining:
     model: nn.Module
     records: Records
-    task: Train
+    work: Train
     attack: Attack | None
-    at_once: int
+    micro_batch_size: int
     """A larger batch is taken in parts, whose gradients add up."""
     regularisers: Sequence[Regulariser] = ()
 
     def run(self, rows: Integers, stopped: Callable[[], bool]) -> None:
-        job = self.task.job
+        job = self.work.job
         trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        training, rate = job.training, job.training.rate_at(self.task.version, job.rounds)
+        training, rate = job.training, job.training.rate_at(self.work.version, job.rounds)
         optimizer = torch.optim.SGD(trainable, lr=rate, momentum=training.momentum, weight_decay=training.weight_decay)
-        objective, terms = objective_of(self.task, self.model), GradientTerms(self.task, trainable)
+        objective, terms = objective_of(self.work, self.model), GradientTerms(self.work, trainable)
         for _ in self._private_gradients(objective) if job.unit == "record" else self._plain_gradients(rows, objective):
             if stopped():
                 return
@@ -53,21 +53,21 @@ class LocalTraining:
 
     @functools.cached_property
     def _weights(self) -> Floats:
-        return record_weights(self.task.job, self.records.labels)
+        return record_weights(self.work.job, self.records.labels)
 
     @property
     def _clean_fraction(self) -> float:
-        return self.task.job.adversarial.clean_fraction if self.task.job.adversarial else 1.0
+        return self.work.job.adversarial.clean_fraction if self.work.job.adversarial else 1.0
 
     def _plain_gradients(self, rows: Integers, objective: Objective) -> Iterator[None]:
         """Leaves each step's gradient on the model's parameters."""
-        training, rng = self.task.job.training, np.random.default_rng(self.task.seed)
+        training, rng = self.work.job.training, np.random.default_rng(self.work.seed)
         batches, owed = shuffled_batches(rows, training.batch_size, rng), 0.0
         for _ in range(training.steps_for(len(rows))):
             batch = next(batches)
             whole_weight = float(self._weights[batch].sum()) or 1.0
             self.model.zero_grad()
-            for some in in_parts(batch, self.at_once):
+            for some in in_parts(batch, self.micro_batch_size):
                 inputs, targets, weights = self._augmented(some, rng.random)
                 # The remainder carries over, so that the share holds for batches of any size.
                 owed += len(inputs) * self._clean_fraction
@@ -91,7 +91,7 @@ class LocalTraining:
         twice = any(regulariser.differentiates_inputs for regulariser in self.regularisers)
         # The fused kernels of a transformer have no second derivative.
         with sdpa_kernel(SDPBackend.MATH) if twice else nullcontext():
-            with additions.readings(self.model, self.task.job.class_count) as readings:
+            with additions.readings(self.model, self.work.job.class_count) as readings:
                 losses = objective(self.model, inputs.requires_grad_(twice), targets)
             batch = Batch.of(self.records.labels[rows] != UNKNOWN_LABEL, rows, inputs, targets, readings[0])
             return losses, bool(batch.real) * sum(regulariser.loss(batch) for regulariser in self.regularisers)
@@ -103,14 +103,14 @@ class LocalTraining:
             even_chunks,  # Opacus takes a second to import
         )
 
-        event, privacy, rng, count = self.task.dp_sgd, self.task.job.privacy, self.task.rng, len(self.records.labels)
+        event, privacy, rng, count = self.work.dp_sgd, self.work.job.privacy, self.work.rng, len(self.records.labels)
         if event is None or privacy is None:
             raise ValueError("record-level training without a charge")
         gradient = PrivateGradient(
             self.model,
             self.records.input_shape,
             clip=privacy.clip,
-            most_at_once=self.at_once,
+            largest_micro_batch=self.micro_batch_size,
             objective=objective,
             attacked=self.attack is not None,
         )
@@ -118,11 +118,11 @@ class LocalTraining:
         uniform = rng.fork().uniform
         for _ in range(event.steps):
             sampled = np.flatnonzero(rng.uniform(count) < event.sample_rate)
-            for start in range(0, len(sampled), self.at_once):
-                inputs, targets, counted = self._augmented(sampled[start : start + self.at_once], uniform)
+            for start in range(0, len(sampled), self.micro_batch_size):
+                inputs, targets, counted = self._augmented(sampled[start : start + self.micro_batch_size], uniform)
                 # A coin for each record. A share of the batch would make one record's fate depend on the others.
                 attacked = torch.from_numpy(uniform(len(inputs)) >= self._clean_fraction)
-                chunks = even_chunks(gradient.records_at_once, inputs[attacked], targets[attacked])
+                chunks = even_chunks(gradient.micro_batch_size, inputs[attacked], targets[attacked])
                 if crafted := [self._craft(chunk[0], chunk[1], uniform)[:real] for real, chunk in chunks]:
                     inputs[attacked] = torch.cat(crafted)
                 enter_training(self.model)
@@ -134,7 +134,7 @@ class LocalTraining:
         """Inputs, targets and weights."""
         inputs, targets = self.records.batch(rows)
         weights = torch.from_numpy(self._weights[rows]).to(inputs.device)
-        return augment(inputs, self.task.job.images.augmentations, uniform), targets, weights
+        return augment(inputs, self.work.job.images.augmentations, uniform), targets, weights
 
     def _craft(self, inputs: Tensor, targets: Tensor, uniform: Uniform) -> Tensor:
         return evasion.pgd(self.model.eval(), inputs, targets, self.attack, uniform) if self.attack else inputs

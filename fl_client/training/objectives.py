@@ -18,11 +18,11 @@ from fl_core.learning.models import flat
 class GradientTerms:
     """The terms that read no record. They are added to a gradient once it has been clipped and noised."""
 
-    def __init__(self, task: Train, parameters: Sequence[Tensor]) -> None:
-        training = task.job.training
+    def __init__(self, work: Train, parameters: Sequence[Tensor]) -> None:
+        training = work.job.training
         self._parameters, self._mu = parameters, training.extra_weight
         self._start = [own.detach().clone() for own in parameters] if training.algorithm == "fedprox" else None
-        self._correction = None if task.correction is None else _shaped_like(task.correction, parameters)
+        self._correction = None if work.correction is None else _shaped_like(work.correction, parameters)
 
     @torch.no_grad()
     def add(self) -> None:
@@ -39,13 +39,13 @@ def _shaped_like(values: Floats, parameters: Sequence[Tensor]) -> list[Tensor]:
     return [part.view(own.shape).to(own) for part, own in zip(parts, parameters, strict=True)]
 
 
-def objective_of(task: Train, model: nn.Module) -> Objective:
+def objective_of(work: Train, model: nn.Module) -> Objective:
     """`model` has the global weights. In a client's first round MOON's term is a constant."""
-    training = task.job.training
-    if training.algorithm != "moon" or task.previous is None or training.extra_weight == 0:
+    training = work.job.training
+    if training.algorithm != "moon" or work.previous is None or training.extra_weight == 0:
         return task_losses
     shared, previous = copy.deepcopy(model).eval(), copy.deepcopy(model).eval()
-    flat.load_weights(previous, task.previous)
+    flat.load_weights(previous, work.previous)
 
     def losses(trained: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
         with _representations(trained) as own:

@@ -13,20 +13,26 @@ from fl_core.learning.attacks import evasion
 from fl_core.learning.evaluation import Crafter, HeldOut, by_gradient, logits_of, sampled_rows
 from fl_core.vectors import tally
 
-_MOST_AT_ONCE = 64
+_MAX_MICRO_BATCH = 64
 
 
-def tally_of(model: nn.Module, records: Records, task: Score, at_once: int, stopped: Callable[[], bool]) -> Integers:
+def tally_of(
+    model: nn.Module, records: Records, work: Score, micro_batch_size: int, stopped: Callable[[], bool]
+) -> Integers:
     """A record of an unknown class takes as long as any other, and is not counted."""
-    classes, wanted, at_once = task.job.class_count, task.job.evaluation.attack, min(at_once, _MOST_AT_ONCE)
+    classes, wanted, micro_batch_size = (
+        work.job.class_count,
+        work.job.evaluation.attack,
+        min(micro_batch_size, _MAX_MICRO_BATCH),
+    )
     known, labels = records.labels != UNKNOWN_LABEL, records.labels.clip(min=0)
 
     def answers(rows: Integers, craft: Crafter | None) -> Integers:
         found = (labels[rows] + 1) % classes  # an output that is not finite is a wrong answer
-        for start in range(0, len(rows), at_once):
+        for start in range(0, len(rows), micro_batch_size):
             if stopped():
                 break
-            some, place = rows[start : start + at_once], slice(start, start + at_once)
+            some, place = rows[start : start + micro_batch_size], slice(start, start + micro_batch_size)
             logits = logits_of(
                 model, HeldOut(records.data.take(some), labels[some], records.input_shape, records.device), craft
             )
@@ -39,5 +45,5 @@ def tally_of(model: nn.Module, records: Records, task: Score, at_once: int, stop
             sampled_rows(len(labels), wanted.samples),
             evasion.evaluation_attack(wanted.radius, wanted.steps, wanted.norm),
         )
-        withstood = (answers(rows, by_gradient(model, attack, task.seed)) == labels[rows])[known[rows]]
+        withstood = (answers(rows, by_gradient(model, attack, work.seed)) == labels[rows])[known[rows]]
     return tally.count(classes, labels[known], clean[known], withstood)

@@ -24,7 +24,7 @@ _MAX_DOWNLOAD_BYTES = 4_250_000_000
 _GOODBYE_SECONDS = 2
 
 
-class Line:
+class Session:
     """What is sent while no connection stands waits for the next. If the conversation has ended by then, it is lost."""
 
     def __init__(self, name: bytes = b"") -> None:
@@ -43,14 +43,14 @@ class Connection:
     def __init__(
         self,
         folder: ClientFolder,
-        line: Line,
+        session: Session,
         hello: Hello,
         deliver: Callable[["Connection", Message | Exception], None],
         heartbeat: Callable[[], Heartbeat] = Heartbeat,
     ) -> None:
-        self.line = line
+        self.session = session
         """From Welcome on, a new one if the coordinator would not carry on with the one that was given."""
-        self._hello = replace(hello, conversation=line.conversation.name)
+        self._hello = replace(hello, conversation=session.conversation.name)
         self._deliver, self._heartbeat = deliver, heartbeat
         self._answered = threading.Event()
         self._leaving = self._closed = False
@@ -60,37 +60,37 @@ class Connection:
         self._reader.start()
 
     def say_goodbye(self) -> None:
-        with self.line.changed:
+        with self.session.changed:
             self._leaving = True
-            self.line.changed.notify_all()
+            self.session.changed.notify_all()
         self._reader.join(_GOODBYE_SECONDS if self._answered.is_set() else 0)
 
     def close(self) -> None:
-        """Once this returns, the connection takes no further frame from its line."""
-        with self.line.changed:
+        """Once this returns, the connection takes no further frame from its session."""
+        with self.session.changed:
             self._closed = True
-            self.line.changed.notify_all()
+            self.session.changed.notify_all()
         self._answered.set()
         self._call.cancel()
         self._channel.close()
 
     def _frames(self) -> Iterator[ClientFrame]:
-        yield self.line.conversation.aside(self._hello)
+        yield self.session.conversation.aside(self._hello)
         self._answered.wait()
-        line, due = self.line, 0.0
+        session, due = self.session, 0.0
         while not (self._closed or self._leaving):
             if time.monotonic() >= due:
-                yield line.conversation.aside(self._heartbeat())
+                yield session.conversation.aside(self._heartbeat())
                 due = time.monotonic() + settings.HEARTBEAT_SECONDS
-            with line.changed:
+            with session.changed:
                 if self._closed or self._leaving:
                     break
-                if (frame := line.conversation.next_frame()) is None:
-                    line.changed.wait(due - time.monotonic())
+                if (frame := session.conversation.next_frame()) is None:
+                    session.changed.wait(due - time.monotonic())
                     continue
             yield frame
         if self._leaving:
-            yield line.conversation.aside(Goodbye())
+            yield session.conversation.aside(Goodbye())
 
     def _read(self) -> None:
         try:
@@ -107,15 +107,15 @@ class Connection:
             raise ProtocolError(Reason.BAD_MESSAGE, "the coordinator did not open with Welcome")
         versions.agree(client=(hello.oldest_protocol, hello.protocol), coordinator=(welcome.protocol,) * 2)
         if welcome.conversation != hello.conversation:
-            self.line = Line(welcome.conversation)
-        with self.line.changed:
-            self.line.conversation.resume(frame.received)
+            self.session = Session(welcome.conversation)
+        with self.session.changed:
+            self.session.conversation.resume(frame.received)
         self._answered.set()
         return welcome
 
     def _take(self, frame: CoordinatorFrame) -> Message | None:
-        with self.line.changed:
-            message = self.line.conversation.take(frame, limit_bytes=_MAX_DOWNLOAD_BYTES)
+        with self.session.changed:
+            message = self.session.conversation.take(frame, limit_bytes=_MAX_DOWNLOAD_BYTES)
         if isinstance(message, Welcome):
             raise ProtocolError(Reason.BAD_MESSAGE, "the coordinator sent Welcome twice")
         return message

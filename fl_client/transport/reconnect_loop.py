@@ -10,7 +10,7 @@ import grpc
 
 from fl_client.store.folder import ClientFolder
 from fl_client.transport.channel import explain
-from fl_client.transport.connection import Connection, Line
+from fl_client.transport.connection import Connection, Session
 from fl_core.base.errors import ProtocolError, ShieldwallError
 from fl_core.wire.messages import Heartbeat, Hello, Renewal, Welcome
 
@@ -28,11 +28,11 @@ def retry_seconds(failures: int) -> float:
     return min(_FIRST_RETRY_SECONDS * 2 ** min(failures, 30), _LAST_RETRY_SECONDS) * random.uniform(0.5, 1)
 
 
-class Attendee(ABC):
+class ReconnectLoop(ABC):
     def __init__(self, folder: ClientFolder) -> None:
         self.connected = False
         self._folder = folder
-        self._line = Line()
+        self._session = Session()
         self._events: queue.Queue[tuple[object, object]] = queue.Queue(maxsize=8)
         self._stopping = self._renewed = False
 
@@ -81,7 +81,7 @@ class Attendee(ABC):
 
     def _attend(self) -> Exception | None:
         """One connection, from Hello to its end. Returns why it ended, or None on `stop`."""
-        connection = Connection(self._folder, self._line, self._hello(), self._deliver, self.heartbeat)
+        connection = Connection(self._folder, self._session, self._hello(), self._deliver, self.heartbeat)
         self._renewed = False
         try:
             while not self._stopping:
@@ -91,10 +91,10 @@ class Attendee(ABC):
                     continue
                 if isinstance(content, Exception):
                     if isinstance(content, ProtocolError):
-                        self._line = Line()
+                        self._session = Session()
                     return content
                 if isinstance(content, Welcome):
-                    self._welcomed(connection.line, content)
+                    self._welcomed(connection.session, content)
                 elif isinstance(content, Renewal):
                     self._renew(connection, content)
                 else:
@@ -104,13 +104,13 @@ class Attendee(ABC):
         finally:
             connection.close()
 
-    def _welcomed(self, line: Line, welcome: Welcome) -> None:
+    def _welcomed(self, session: Session, welcome: Welcome) -> None:
         self.connected, own = True, self._folder.membership
-        if line is self._line:
+        if session is self._session:
             log.info("Connected again, and carrying on.")
         else:
             log.info("Connected to %s as %s.", own.address, own.name)
-            self._line = line
+            self._session = session
             self._begin(welcome)
 
     def _renew(self, connection: Connection, renewal: Renewal) -> None:

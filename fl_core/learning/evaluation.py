@@ -23,7 +23,7 @@ Crafter = Callable[[Tensor, Tensor], Tensor]
 Scores = tuple[float | None, float | None, float | None]
 """Clean accuracy, robust accuracy and mean squared error."""
 
-_MOST_AT_ONCE, _VALUES_AT_ONCE = 128, 1 << 22
+_MAX_MICRO_BATCH, _MAX_MICRO_BATCH_VALUES = 128, 1 << 22
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def sampled_rows(records: int, count: int) -> Integers:
 
 def logits_of(model: nn.Module, test: HeldOut, craft: Crafter | None = None, restarts: int = 1) -> Floats:
     """Under attack, a record keeps its worst answer: the clean one, or that of any restart."""
-    answers, batch = [], max(1, min(_MOST_AT_ONCE, _VALUES_AT_ONCE // math.prod(test.input_shape)))
+    answers, batch = [], max(1, min(_MAX_MICRO_BATCH, _MAX_MICRO_BATCH_VALUES // math.prod(test.input_shape)))
     model.eval()
     with suitable_threads(sum(parameter.numel() for parameter in model.parameters())):
         for start in range(0, len(test.labels), batch):

@@ -62,7 +62,7 @@ def _weight(done: Round, mean: GroupMean, marks: Marks | None) -> float:
     if rule.weighting == "samples":
         return sum(mean.shares.values())
     if marks and rule.weighting == "dynamic":
-        return _even_weight(done, mean) * done.standings.group_merit(mean.shares, marks, rule)
+        return _even_weight(done, mean) * done.client_scores.group_merit(mean.shares, marks, rule)
     return _even_weight(done, mean)
 
 

@@ -105,11 +105,11 @@ class Coordinator:
 
     @property
     def _quarantined(self) -> dict[str, Suspicion]:
-        return self.progress.reliability.quarantined
+        return self.progress.quarantine.quarantined
 
     def release(self, name: str) -> None:
         """The driver stores the release first."""
-        self.progress.reliability.release(name)
+        self.progress.quarantine.release(name)
         self._next_look = -math.inf
 
     def pace(self, pacing: Pacing) -> None:
@@ -296,7 +296,7 @@ class Coordinator:
         record, model = closing.record, closing.model
         held_before = set(self._quarantined)
         self.progress.count(record, self.job)
-        self.progress.reliability.observe(record, self.job)
+        self.progress.quarantine.observe(record, self.job)
         record.quarantined = sorted(self._quarantined.keys() - held_before)
         # No other job tells a client whether it passed the screen: that would help a poisoner to tune its attack.
         counted = set(record.counted if done.codec.control_step else [])

@@ -8,8 +8,8 @@ from fl_core.job.schema import Job
 from fl_core.wire.messages import Member
 from fl_server.protocol.global_model import GlobalModel
 from fl_server.records import NOBODYS_FAULT, EvaluationRecord, RoundRecord
-from fl_server.strategy.client_scores import Standings
-from fl_server.strategy.quarantine import Reliability
+from fl_server.strategy.client_scores import ClientScores
+from fl_server.strategy.quarantine import Quarantine
 
 Groups = tuple[tuple[Member, ...], ...]
 
@@ -21,8 +21,8 @@ class Progress:
     last_round: int = 0
     failures_running: int = 0
     turns: Counter[str] = field(default_factory=Counter)
-    reliability: Reliability = field(default_factory=Reliability)
-    standings: Standings = field(default_factory=Standings)
+    quarantine: Quarantine = field(default_factory=Quarantine)
+    client_scores: ClientScores = field(default_factory=ClientScores)
     last_evaluation: int = 0
     evaluation_tries: Counter[int] = field(default_factory=Counter)
     evaluated: set[int] = field(default_factory=set)
@@ -35,7 +35,7 @@ class Progress:
         return self
 
     def count(self, record: RoundRecord, job: Job) -> None:
-        self.standings.observe(record, job.aggregation)
+        self.client_scores.observe(record, job.aggregation)
         self.last_round = record.round
         self.turns.update(record.selected)
         if record.status == "committed":

@@ -47,12 +47,12 @@ class Round:
         self._holder, self.holder_left = holder, False
         self.number = number
         self._job_id, self.job, self.model, self._selection = job_id, job, progress.model, selection
-        self.standings = progress.standings
+        self.client_scores = progress.client_scores
         self.fleet = len(progress.turns.keys() | {member.name for member in selection.eligible})
         """Every client that has taken part, or could."""
         self.evaluates = tally.is_evaluation(number)
         self._turns = expected_turns(job, available=len(selection.eligible), rounds_left=job.rounds)
-        link = self.standings.slow_link(member.name for member in selection.clients)
+        link = self.client_scores.slow_link(member.name for member in selection.clients)
         self.codec = tally.codec_of(job) if self.evaluates else self.model.next_codec(job, link, self._turns)
         self.training_seconds: dict[str, float] = {}
         self.records = RecordCounts({}, {})
@@ -267,7 +267,7 @@ class Round:
         if job.aggregation.weighting == "samples" and not self.evaluates:
             full_weight = max((self.records.for_weights[name] for name in ready), default=0)
         if job.own_coordinates and self.model.version and not self.evaluates:
-            own_count = self.model.next_count(job, self.standings.slow_link(ready), self._turns)
+            own_count = self.model.next_count(job, self.client_scores.slow_link(ready), self._turns)
         group = Group(self._job_id, self.number, number, members, *self._setting, full_weight, self.model.version)
         if self._holder:
             noised = job.unit == "client" and not self.evaluates

@@ -228,7 +228,7 @@ class Engine:
         self._tell(lambda machine, now: machine.expel(name, now))
 
     def _release(self, name: str) -> None:
-        if self._run and name in (machine := self._run.machine).progress.reliability.quarantined:
+        if self._run and name in (machine := self._run.machine).progress.quarantine.quarantined:
             self._jobs.add_release(machine.job_id, name, machine.progress.last_round)
             machine.release(name)
             log.info("Job %s: %s is released from quarantine.", machine.job_id, name)

@@ -101,7 +101,7 @@ class JobRun:
                 self.jobs.open_round(job_id, effect)
             case CloseRound(record, model):
                 record = record.model_copy(update=self._traffic)
-                self.jobs.close_round(job_id, job, CloseRound(record, model), progress.reliability.suspicions)
+                self.jobs.close_round(job_id, job, CloseRound(record, model), progress.quarantine.suspicions)
                 self._closed(record.describe())
             case OpenEvaluation():
                 self.jobs.open_evaluation(job_id, effect)

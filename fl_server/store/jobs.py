@@ -26,7 +26,7 @@ from fl_server.store.database import Database, writing
 from fl_server.store.history import count_attendance
 from fl_server.store.models import ModelStore, store_score
 from fl_server.store.schema import checkpoints, evaluations, jobs, releases, rounds
-from fl_server.strategy.quarantine import Reliability, Suspicion
+from fl_server.strategy.quarantine import Quarantine, Suspicion
 
 
 @dataclass(frozen=True)
@@ -122,16 +122,14 @@ class JobStore:
             row = db.execute(newest_first.limit(1)).one()
         self._files(job_id).require_room(row.version)
         model = self._files(job_id).read(row.version, model_sha256=row.model_sha256, history_sha256=row.history_sha256)
-        progress = Progress(
-            model, _StoredGroups.model_validate_json(groups).groups, reliability=self.reliability(job_id)
-        )
+        progress = Progress(model, _StoredGroups.model_validate_json(groups).groups, quarantine=self.quarantine(job_id))
         return progress.replay(self.get(job_id).job, self.rounds(job_id), self.evaluations(job_id))
 
     def require_room(self, job_id: str, version: int) -> None:
         self._files(job_id).require_room(version)
 
-    def reliability(self, job_id: str) -> Reliability:
-        job, found = self.get(job_id).job, Reliability()
+    def quarantine(self, job_id: str) -> Quarantine:
+        job, found = self.get(job_id).job, Quarantine()
         with self._database.connect() as db:
             released = db.execute(select(releases).where(releases.c.job_id == job_id)).all()
         for record in self.rounds(job_id):

@@ -21,7 +21,7 @@ _LEAST_MERIT = 1e-4
 
 
 @dataclass
-class Standing:
+class ClientScore:
     """Running means, but for `last_called`. None until there is something to go by."""
 
     last_called: int = 0
@@ -31,9 +31,9 @@ class Standing:
     marks: Marks | None = None
 
 
-class Standings(dict[str, Standing]):
-    def __missing__(self, name: str) -> Standing:
-        return self.setdefault(name, Standing())
+class ClientScores(dict[str, ClientScore]):
+    def __missing__(self, name: str) -> ClientScore:
+        return self.setdefault(name, ClientScore())
 
     def observe(self, record: RoundRecord, rule: Aggregation) -> None:
         if record.reason in NOBODYS_FAULT:

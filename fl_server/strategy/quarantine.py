@@ -69,7 +69,7 @@ class Record:
 
 
 @dataclass
-class Reliability:
+class Quarantine:
     records: dict[str, Record] = field(default_factory=dict)
     quarantined: dict[str, Suspicion] = field(default_factory=dict)
     _recent: dict[tuple[str, ...], deque[bool]] = field(default_factory=dict)

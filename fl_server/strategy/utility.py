@@ -18,7 +18,7 @@ _LEAST_UTILITY = 1e-3
 
 def utilities(job: Job, units: Sequence[Sequence[Member]], progress: Progress) -> list[float]:
     """Availability × speed × merit. What is not known of a client is taken to be the best that is known."""
-    known = {member.name: progress.standings[member.name] for unit in units for member in unit}
+    known = {member.name: progress.client_scores[member.name] for unit in units for member in unit}
     seconds = median([own.training_seconds for own in known.values() if own.training_seconds] or [0])
     merits = {name: merit(own.marks, job.aggregation) for name, own in known.items() if own.marks}
     best = max(merits.values(), default=1)
@@ -39,5 +39,7 @@ def order_by_utility(
     drawn = _GREED * np.log(utilities(job, units, progress)) + rng.gumbel(size=len(units))
     clients = sum(map(len, units))
     longest_wait = PATIENCE * -(-clients // job.selected_of(clients))
-    waits = [progress.last_round + 1 - min(progress.standings[own.name].last_called for own in unit) for unit in units]
+    waits = [
+        progress.last_round + 1 - min(progress.client_scores[own.name].last_called for own in unit) for unit in units
+    ]
     return sorted(range(len(units)), key=lambda place: (-waits[place] * (waits[place] >= longest_wait), -drawn[place]))

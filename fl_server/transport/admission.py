@@ -10,7 +10,7 @@ import grpc
 from fl_core.wire.settings import MAX_CALLS_AT_ONCE
 from fl_server.store.authority import Caller, Role
 from fl_server.transport.connection import Context, HungUpError
-from fl_server.transport.token_bucket import Allowance
+from fl_server.transport.token_bucket import TokenBucket
 
 CALL_BURST, CALLS_PER_SECOND = 100, 5
 # The burst holds the longest ledger. Answers to what the coordinator asks are on top of this.
@@ -24,21 +24,21 @@ _WRONG_ROLE = {
 }
 
 
-class Allowances:
+class RateLimits:
     def __init__(self) -> None:
         self.open_calls = 0
-        self.calls = Allowance(burst=CALL_BURST, per_second=CALLS_PER_SECOND)
-        self.messages = Allowance(burst=MESSAGE_BURST, per_second=MESSAGES_PER_SECOND)
-        self.ledger_entries = Allowance(burst=ENTRY_BURST, per_second=ENTRIES_PER_SECOND)
+        self.calls = TokenBucket(burst=CALL_BURST, per_second=CALLS_PER_SECOND)
+        self.messages = TokenBucket(burst=MESSAGE_BURST, per_second=MESSAGES_PER_SECOND)
+        self.ledger_entries = TokenBucket(burst=ENTRY_BURST, per_second=ENTRIES_PER_SECOND)
 
 
-class Gate:
+class Admission:
     """Limits go by key, so that a new connection does not reset them. Only keys that our CA signed come this far."""
 
     def __init__(self) -> None:
-        self._uses: defaultdict[bytes, Allowances] = defaultdict(Allowances)
+        self._uses: defaultdict[bytes, RateLimits] = defaultdict(RateLimits)
 
-    def allowances_of(self, caller: Caller) -> Allowances:
+    def rate_limits_of(self, caller: Caller) -> RateLimits:
         return self._uses[caller.public_key]
 
     @contextmanager

@@ -41,7 +41,7 @@ class Connection:
             self._cut_off.set_result(why)
 
     def require_open(self) -> None:
-        """Between a cut and the end of its tasks, a connection may not touch its line: another may have it."""
+        """Between a cut and the end of its tasks, a connection may not touch its session: another may have it."""
         if self._cut_off.done():
             raise self._cut_off.result()
 

@@ -29,16 +29,17 @@ class _Certificates:
         return self.issue() if time.time() >= self._renew_at else None
 
 
-def open_port(address: str, authority: Authority, service: FederationService) -> grpc.aio.Server:
-    certificates, port = _Certificates(authority), grpc.aio.server(options=SERVER_OPTIONS)
-    add_FederationServicer_to_server(service, port)
+def open_listener(address: str, authority: Authority, service: FederationService) -> grpc.aio.Server:
+    certificates = _Certificates(authority)
+    listener = grpc.aio.server(options=SERVER_OPTIONS)
+    add_FederationServicer_to_server(service, listener)
     credentials = grpc.dynamic_ssl_server_credentials(
         certificates.issue(),
         certificates.issue_if_due,  # type: ignore[arg-type]
         require_client_authentication=True,
     )
     try:
-        port.add_secure_port(address, credentials)
+        listener.add_secure_port(address, credentials)
     except RuntimeError:
         raise InputError(f"Cannot listen on {address}. Free the port, or change `listen` in server.json.") from None
-    return port
+    return listener

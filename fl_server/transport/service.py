@@ -16,10 +16,10 @@ from fl_core.wire.settings import LEDGER_ENTRIES_PER_MESSAGE
 from fl_core.wire.versions import VersionError
 from fl_server.store.authority import Authority, Caller, Role
 from fl_server.store.registry import NotAdmittedError, Registry
-from fl_server.transport.admission import Gate
+from fl_server.transport.admission import Admission
 from fl_server.transport.connection import BrokenError, Connection, Context, HungUpError
-from fl_server.transport.session import Line
-from fl_server.transport.sessions import Switchboard
+from fl_server.transport.session import Session
+from fl_server.transport.sessions import Sessions
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +34,14 @@ _CODES = {
 
 
 class FederationService:
-    def __init__(self, registry: Registry, authority: Authority, switchboard: Switchboard) -> None:
-        self._registry, self._authority, self._switchboard = registry, authority, switchboard
-        self._gate = Gate()
+    def __init__(self, registry: Registry, authority: Authority, sessions: Sessions) -> None:
+        self._registry, self._authority, self._sessions = registry, authority, sessions
+        self._admission = Admission()
 
     async def Enrol(self, request: EnrolRequest, context: Context) -> None:
         async with self._call(context, "invitation") as caller:
             # Shielded: a caller that hangs up halfway must not leave its predecessor connected.
-            certificate = await asyncio.shield(self._switchboard.enrol(caller, request.certificate_request))
+            certificate = await asyncio.shield(self._sessions.enrol(caller, request.certificate_request))
             complete = await asyncio.to_thread(self._registry.has_whole_ledger, caller.name)
             await context.write(EnrolReply(certificate=certificate, ledger_incomplete=not complete))
             sent = 0
@@ -57,29 +57,30 @@ class FederationService:
         return CheckReply(protocol=PROTOCOL, oldest_protocol=OLDEST_PROTOCOL, time=time.time())
 
     async def Attend(self, _: object, context: Context) -> None:
-        board = self._switchboard
         async with self._call(context, "client") as caller:
-            connection = Connection(context, board.track)
+            connection = Connection(context, self._sessions.track)
             why: HungUpError = BrokenError()
             reason = Reason.DISCONNECTED
             try:
-                greeting = board.greet(caller, connection, self._gate.allowances_of(caller))
-                line, welcome = await connection.first_of(greeting)
+                greeting = self._sessions.greet(caller, connection, self._admission.rate_limits_of(caller))
+                session, welcome = await connection.first_of(greeting)
                 await connection.first_of(
-                    board.listen(line, connection), line.speak(connection, welcome), self._keep_in_date(caller, line)
+                    self._sessions.listen(session, connection),
+                    session.speak(connection, welcome),
+                    self._keep_in_date(caller, session),
                 )
             except Exception as error:
                 why, reason = _ending(error), error.reason if isinstance(error, ProtocolError) else reason
             finally:
-                board.part(caller.name, connection, why, reason)
+                self._sessions.part(caller.name, connection, why, reason)
             await connection.finish_writing()
             raise why
 
     @asynccontextmanager
     async def _call(self, context: Context, role: Role) -> AsyncIterator[Caller]:
-        self._switchboard.track(asyncio.current_task())
+        self._sessions.track(asyncio.current_task())
         try:
-            with self._gate.admitting(context, role) as caller:
+            with self._admission.admitting(context, role) as caller:
                 yield caller
         except Exception as error:
             ending = _ending(error)
@@ -87,9 +88,9 @@ class FederationService:
             return
         await context.abort(ending.code, str(ending))
 
-    async def _keep_in_date(self, caller: Caller, line: Line) -> NoReturn:
+    async def _keep_in_date(self, caller: Caller, session: Session) -> NoReturn:
         await _sleep_until(caller.expires_at - self._authority.lifetime.total_seconds() / 2)
-        line.send(Renewal(self._authority.renew(caller)))
+        session.send(Renewal(self._authority.renew(caller)))
         await _sleep_until(caller.expires_at)
         raise BrokenError("its certificate has expired")
 

@@ -13,7 +13,7 @@ from fl_core.base.errors import Reason
 from fl_core.wire.conversation import Conversation
 from fl_core.wire.federation_pb2 import CoordinatorFrame
 from fl_core.wire.messages import Goodbye, Heartbeat, Member, Message, Plan, Welcome
-from fl_server.transport.admission import Allowances
+from fl_server.transport.admission import RateLimits
 from fl_server.transport.connection import Connection, HungUpError
 from fl_server.transport.presence import Presence
 
@@ -22,18 +22,18 @@ MAX_UNREAD, MAX_UNREAD_PLANS = 1000, 3
 _ANSWERS_TO_A_MESSAGE = 4
 
 
-class Line:
+class Session:
     def __init__(
         self,
         member: Member,
-        allowances: Allowances,
+        rate_limits: RateLimits,
         spool_folder: Path,
-        end: Callable[["Line", HungUpError, Reason], None],
+        end: Callable[["Session", HungUpError, Reason], None],
     ) -> None:
         self.member, self.presence = member, Presence()
         self.conversation = Conversation(CoordinatorFrame, secrets.token_bytes(16), spool_folder)
         self.connection: Connection | None = None
-        self.allowances, self._end, self._loop = allowances, end, asyncio.get_running_loop()
+        self.rate_limits, self._end, self._loop = rate_limits, end, asyncio.get_running_loop()
         self._more_to_say = asyncio.Event()
         self._handling: asyncio.Future[None] | None = None
         self._last_call: asyncio.TimerHandle | None = None
@@ -78,7 +78,7 @@ class Line:
                 await asyncio.shield(self._handling)
             frame = await connection.read()
             self.presence.last_contact = time.time()
-            if not (frame.HasField("chunk") or self.allowances.messages.spend()):
+            if not (frame.HasField("chunk") or self.rate_limits.messages.spend()):
                 raise HungUpError(grpc.StatusCode.RESOURCE_EXHAUSTED, "the client is over its limit of messages")
             message = self.conversation.take(frame, limit_bytes=limit())
             if isinstance(message, Goodbye):
@@ -95,5 +95,5 @@ class Line:
             self._end(self, why, Reason.DISCONNECTED)
         else:
             self.conversation.add(message)
-            self.allowances.messages.earn(_ANSWERS_TO_A_MESSAGE)
+            self.rate_limits.messages.earn(_ANSWERS_TO_A_MESSAGE)
             self._more_to_say.set()

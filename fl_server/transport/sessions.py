@@ -1,4 +1,4 @@
-"""Who is on the line: greets clients, hands their messages to the engine, and lets them go."""
+"""The clients' sessions: greets clients, hands their messages to the engine, and lets them go."""
 
 import asyncio
 import functools
@@ -20,9 +20,9 @@ from fl_server.runtime.engine import Engine
 from fl_server.store.authority import Caller
 from fl_server.store.folder import ServerFolder
 from fl_server.store.registry import MAX_LEDGER_ENTRIES, REVOKED, Registry
-from fl_server.transport.admission import Allowances
+from fl_server.transport.admission import RateLimits
 from fl_server.transport.connection import LAST_WRITE_SECONDS, BrokenError, Connection, HungUpError
-from fl_server.transport.session import Line
+from fl_server.transport.session import Session
 
 log = logging.getLogger(__name__)
 
@@ -37,19 +37,19 @@ class _SiteBudget(BaseModel):
     ledger_entries: int = Field(le=MAX_LEDGER_ENTRIES)
 
 
-class Switchboard:
+class Sessions:
     def __init__(self, registry: Registry, engine: Engine, folder: ServerFolder) -> None:
         self._registry, self._engine, self._folder = registry, engine, folder
-        self._lines: dict[str, Line] = {}
+        self._by_name: dict[str, Session] = {}
         self._polls: dict[tuple[str, str], asyncio.Future[Answer]] = {}
         # Held while a name changes hands, so that a replaced device cannot slip in between the two steps.
-        self._admission = asyncio.Lock()
+        self._handover = asyncio.Lock()
         self._under_way: set[asyncio.Future[Any]] = set()
 
     @property
-    def connected(self) -> dict[str, Line]:
+    def connected(self) -> dict[str, Session]:
         """From any thread."""
-        return {name: line for name, line in self._lines.copy().items() if line.connection}
+        return {name: session for name, session in self._by_name.copy().items() if session.connection}
 
     def track(self, task: asyncio.Future[Any] | None) -> None:
         """Whoever wants its error awaits it. Once a connection has ended, nobody does."""
@@ -60,19 +60,19 @@ class Switchboard:
 
     async def settle(self) -> None:
         """gRPC's `stop` returns while its handlers still run. They must end before the store and the loop do."""
-        for line in list(self._lines.values()):
-            self._end(line, BrokenError("the coordinator is stopping"), Reason.DISCONNECTED)
+        for session in list(self._by_name.values()):
+            self._end(session, BrokenError("the coordinator is stopping"), Reason.DISCONNECTED)
         while self._under_way and (await asyncio.wait(self._under_way, timeout=LAST_WRITE_SECONDS))[0]:
             pass
 
     async def poll(self, offer: Offer) -> dict[str, Answer | None]:
         """Asks every connected client whether it would take a job. None for one that does not say in time."""
-        lines = self.connected
-        answers = {name: asyncio.get_running_loop().create_future() for name in sorted(lines)}
+        sessions = self.connected
+        answers = {name: asyncio.get_running_loop().create_future() for name in sorted(sessions)}
         self._polls |= {(offer.job_id, name): answer for name, answer in answers.items()}
         try:
-            for line in lines.values():
-                line.send(offer)
+            for session in sessions.values():
+                session.send(offer)
             if answers:
                 await asyncio.wait(answers.values(), timeout=_POLL_SECONDS)
             return {name: answer.result() if answer.done() else None for name, answer in answers.items()}
@@ -81,26 +81,26 @@ class Switchboard:
                 self._polls.pop((offer.job_id, name), None)
 
     async def revoke(self, name: str) -> None:
-        async with self._admission:
+        async with self._handover:
             await asyncio.to_thread(self._registry.revoke, name)
             # First, so that the engine does not take it for a dropout and go on with its upload.
             expelled = self._engine.expel(name)
-            if line := self._lines.get(name):
-                self._end(line, HungUpError(grpc.StatusCode.PERMISSION_DENIED, REVOKED), Reason.REVOKED)
+            if session := self._by_name.get(name):
+                self._end(session, HungUpError(grpc.StatusCode.PERMISSION_DENIED, REVOKED), Reason.REVOKED)
         await asyncio.wrap_future(expelled)
 
     async def enrol(self, caller: Caller, request: bytes) -> bytes:
         self.track(asyncio.current_task())
-        async with self._admission:
+        async with self._handover:
             member, certificate = await asyncio.to_thread(self._registry.enrol, caller, request)
-            if (earlier := self._lines.get(member.name)) and earlier.member != member:
+            if (earlier := self._by_name.get(member.name)) and earlier.member != member:
                 why = HungUpError(grpc.StatusCode.PERMISSION_DENIED, "Another device has replaced this one.")
                 self._end(earlier, why, Reason.DISCONNECTED)
             self._engine.enrol(member)
         log.info("%s has joined.", member.name)
         return certificate
 
-    async def greet(self, caller: Caller, connection: Connection, allowances: Allowances) -> tuple[Line, Welcome]:
+    async def greet(self, caller: Caller, connection: Connection, rate_limits: RateLimits) -> tuple[Session, Welcome]:
         member = Member(caller.name, caller.public_key)
         # Here so that nothing is read from one who has no business, and again below where it decides.
         await asyncio.to_thread(self._registry.require_current, member)
@@ -110,69 +110,75 @@ class Switchboard:
         protocol = versions.agree(
             client=(hello.oldest_protocol or hello.protocol, hello.protocol), coordinator=(OLDEST_PROTOCOL, PROTOCOL)
         )
-        async with self._admission:
+        async with self._handover:
             await asyncio.to_thread(self._registry.require_current, member)
             connection.require_open()
-            line, entries = self._lines.get(member.name), 0
-            if line and line.conversation.name == hello.conversation and line.conversation.can_resume(frame.received):
-                line.conversation.resume(frame.received)
-                self._engine.reach(line, reachable=True)
+            session, entries = self._by_name.get(member.name), 0
+            if (
+                session
+                and session.conversation.name == hello.conversation
+                and session.conversation.can_resume(frame.received)
+            ):
+                session.conversation.resume(frame.received)
+                self._engine.reach(session, reachable=True)
                 log.info("%s is back.", member.name)
             else:
                 entries = await asyncio.to_thread(self._note_budget, member, hello)
                 connection.require_open()
-                line = self._begin(member, allowances)
-            line.attach(connection, HungUpError(grpc.StatusCode.ABORTED, _TWICE))
-        line.presence.note(hello)
-        line.presence.certificate_expires_at = caller.expires_at
-        self._note_contact(line)
-        return line, Welcome(protocol, entries, line.conversation.name)
+                session = self._begin(member, rate_limits)
+            session.attach(connection, HungUpError(grpc.StatusCode.ABORTED, _TWICE))
+        session.presence.note(hello)
+        session.presence.certificate_expires_at = caller.expires_at
+        self._note_contact(session)
+        return session, Welcome(protocol, entries, session.conversation.name)
 
-    async def listen(self, line: Line, connection: Connection) -> NoReturn:
-        await line.listen(connection, functools.partial(self._handle, line), lambda: self._engine.upload_limit_bytes)
+    async def listen(self, session: Session, connection: Connection) -> NoReturn:
+        await session.listen(
+            connection, functools.partial(self._handle, session), lambda: self._engine.upload_limit_bytes
+        )
 
     def part(self, name: str, connection: Connection, why: HungUpError, reason: Reason) -> None:
         connection.cut(why)
-        if (line := self._lines.get(name)) is None or line.connection is not connection:
+        if (session := self._by_name.get(name)) is None or session.connection is not connection:
             return
         if isinstance(why, BrokenError):
-            line.wait_for_return(why, self._folder.settings.resume_seconds)
-            self._engine.reach(line, reachable=False)
-            self._note_contact(line)
+            session.wait_for_return(why, self._folder.settings.resume_seconds)
+            self._engine.reach(session, reachable=False)
+            self._note_contact(session)
             log.info("%s is cut off: %s", name, why)
         else:
-            self._end(line, why, reason)
+            self._end(session, why, reason)
 
-    def _begin(self, member: Member, allowances: Allowances) -> Line:
-        if earlier := self._lines.get(member.name):
+    def _begin(self, member: Member, rate_limits: RateLimits) -> Session:
+        if earlier := self._by_name.get(member.name):
             why = _TWICE if earlier.connection else "it has started again"
             self._end(earlier, HungUpError(grpc.StatusCode.ABORTED, why), Reason.DISCONNECTED)
-        self._lines[member.name] = line = Line(member, allowances, self._folder.path, self._end)
-        self._engine.connect(line)
+        self._by_name[member.name] = session = Session(member, rate_limits, self._folder.path, self._end)
+        self._engine.connect(session)
         log.info("%s is connected.", member.name)
-        return line
+        return session
 
-    def _end(self, line: Line, why: HungUpError, reason: Reason) -> None:
-        if self._lines.get(line.member.name) is line:
-            del self._lines[line.member.name]
-            line.close(why)
-            self._engine.disconnect(line, reason, str(why))
-            self._note_contact(line)
-            log.info("%s is gone: %s", line.member.name, why)
+    def _end(self, session: Session, why: HungUpError, reason: Reason) -> None:
+        if self._by_name.get(session.member.name) is session:
+            del self._by_name[session.member.name]
+            session.close(why)
+            self._engine.disconnect(session, reason, str(why))
+            self._note_contact(session)
+            log.info("%s is gone: %s", session.member.name, why)
 
-    def _handle(self, line: Line, message: Message) -> asyncio.Future[None]:
-        self.track(handling := asyncio.ensure_future(self._pass_on(line, message)))
+    def _handle(self, session: Session, message: Message) -> asyncio.Future[None]:
+        self.track(handling := asyncio.ensure_future(self._pass_on(session, message)))
         return handling
 
-    async def _pass_on(self, line: Line, message: Message) -> None:
+    async def _pass_on(self, session: Session, message: Message) -> None:
         if isinstance(message, LedgerCopy):
-            await asyncio.sleep(line.allowances.ledger_entries.borrow(len(message.entries)))
+            await asyncio.sleep(session.rate_limits.ledger_entries.borrow(len(message.entries)))
             # Stored before anything that it paid for is read.
-            await asyncio.to_thread(lambda: self._registry.mirror(line.member, _charges(message.entries)))
-        if isinstance(message, Answer) and (poll := self._polls.pop((message.job_id, line.member.name), None)):
+            await asyncio.to_thread(lambda: self._registry.mirror(session.member, _charges(message.entries)))
+        if isinstance(message, Answer) and (poll := self._polls.pop((message.job_id, session.member.name), None)):
             poll.set_result(message)
         else:
-            await asyncio.wrap_future(self._engine.receive(line, message))
+            await asyncio.wrap_future(self._engine.receive(session, message))
 
     def _note_budget(self, member: Member, hello: Hello) -> int:
         try:
@@ -184,9 +190,11 @@ class Switchboard:
             member, unit=budget.unit, delta=budget.delta, cap=cap, entries=budget.ledger_entries
         )
 
-    def _note_contact(self, line: Line) -> None:
+    def _note_contact(self, session: Session) -> None:
         """Not awaited: nothing depends on it."""
-        self.track(asyncio.ensure_future(asyncio.to_thread(self._registry.note_contact, line.member, line.presence)))
+        self.track(
+            asyncio.ensure_future(asyncio.to_thread(self._registry.note_contact, session.member, session.presence))
+        )
 
 
 def _charges(entries: Sequence[str]) -> list[Charge]:

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 
 import loky
 
-from fl_client.protocol.effects import Result, Score, Task, Train, perform
+from fl_client.protocol.effects import Result, Score, Train, Work, perform
 from fl_client.training.learner import Carried, TorchLearner
 from fl_core.base.errors import InputError, ShieldwallError
 from fl_core.data.dataset import Dataset, Streamed
@@ -33,10 +33,10 @@ Done = tuple[Result, Carried]
 
 
 @dataclass(frozen=True)
-class Work:
+class WorkOrder:
     data: Dataset
     build: Builder
-    task: Task
+    work: Work
     carried: Carried
     unlabelled: Dataset | None = None
 
@@ -44,13 +44,13 @@ class Work:
         learner = TorchLearner(self.data, unlabelled=self.unlabelled, build=self.build, device=pick_device(device))
         learner.carried = self.carried
         # Ray's arrays are read-only, which torch warns of.
-        arrays = {name: value.copy() for name, value in vars(self.task).items() if hasattr(value, "dtype")}
+        arrays = {name: value.copy() for name, value in vars(self.work).items() if hasattr(value, "dtype")}
         with threads(1):
-            return perform(learner, dataclasses.replace(self.task, **arrays), lambda: False), learner.carried
+            return perform(learner, dataclasses.replace(self.work, **arrays), lambda: False), learner.carried
 
 
 class Farm(Protocol):
-    def begin(self, work: Work) -> Callable[[], Done]:
+    def begin(self, order: WorkOrder) -> Callable[[], Done]:
         """Returns a function that waits for the result."""
 
     def close(self) -> None: ...
@@ -61,18 +61,18 @@ class LocalFarm:
         self._workers, self._seconds_here = workers, 0.0
         self._pool: Any = None
 
-    def begin(self, work: Work) -> Callable[[], Done]:
-        streamed = [data.x for data in (work.data, work.unlabelled) if data and isinstance(data.x, Streamed)]
+    def begin(self, order: WorkOrder) -> Callable[[], Done]:
+        streamed = [data.x for data in (order.data, order.unlabelled) if data and isinstance(data.x, Streamed)]
         if self._workers == 1 or sum(math.prod(x.shape) for x in streamed) > _MOST_STREAMED_VALUES:
-            return work.do
+            return order.do
         if self._seconds_here < WARM_UP_SECONDS:
-            began, done = time.monotonic(), work.do()
+            began, done = time.monotonic(), order.do()
             self._seconds_here += time.monotonic() - began
             return lambda: done
         # Loky's and not the standard pool: that one runs the user's script again, and cannot send a class of theirs.
         self._pool = self._pool or loky.ProcessPoolExecutor(self._workers, timeout=_IDLE_SECONDS)
         with _explained():
-            return _explained()(self._pool.submit(work.do).result)
+            return _explained()(self._pool.submit(order.do).result)
 
     def close(self) -> None:
         if self._pool:
@@ -100,7 +100,7 @@ def open_farm(*, workers: int | None, ray: str | None, clients: int) -> "closing
 
 
 class FarmedLearner:
-    """`begin` sends a task off, so that all of a round's run together. The learner's own methods then collect it."""
+    """`begin` sends work off, so that all of a round's runs together. The learner's own methods then collect it."""
 
     def __init__(self, data: Dataset, build: Builder, farm: Farm, unlabelled: Dataset | None = None) -> None:
         self._data, self._unlabelled, self._build, self._farm = data, unlabelled, build, farm
@@ -108,13 +108,13 @@ class FarmedLearner:
         self._carried = Carried()
         self._begun: dict[int, Callable[[], Done]] = {}
 
-    def begin(self, task: Task) -> None:
-        work = Work(self._data, self._build, task, self._carried, self._unlabelled)
-        self._begun = {task.round: self._farm.begin(work)}
+    def begin(self, work: Work) -> None:
+        order = WorkOrder(self._data, self._build, work, self._carried, self._unlabelled)
+        self._begun = {work.round: self._farm.begin(order)}
 
-    def train(self, task: Train, stopped: Callable[[], bool]) -> Any:
-        result, self._carried = self._begun.pop(task.round)()
+    def train(self, work: Train, stopped: Callable[[], bool]) -> Any:
+        result, self._carried = self._begun.pop(work.round)()
         return result
 
-    def score(self, task: Score, stopped: Callable[[], bool]) -> Any:
-        return self._begun.pop(task.round)()[0]
+    def score(self, work: Score, stopped: Callable[[], bool]) -> Any:
+        return self._begun.pop(work.round)()[0]

@@ -66,9 +66,9 @@ class Network:
         tap: Tap | None = None,
         job_id: str = "simulation",
         conditions: Mapping[str, Conditions] | None = None,
-        begin: Callable[[Learner, client_effects.Task], None] = lambda learner, task: None,
+        begin: Callable[[Learner, client_effects.Work], None] = lambda learner, work: None,
     ) -> None:
-        """`begin` hears of each task as it is set, before any of the round's is waited for."""
+        """`begin` hears of each piece of work as it is set, before any of the round's is waited for."""
         self.clients, self._begin = clients, begin
         self._members = [
             Member(name, identity.public_bytes(client.participant.site.key.public_key()))
@@ -86,7 +86,7 @@ class Network:
         self._conditions = defaultdict(Conditions, conditions or {})
         self._inbox: list[tuple[float, int, str, Message]] = []
         self._sequence = itertools.count()
-        self._tasks: dict[str, tuple[client_effects.Task, float]] = {}
+        self._work: dict[str, tuple[client_effects.Work, float]] = {}
         self._bytes = {"upload_bytes": 0, "download_bytes": 0}
 
     def run(self) -> Iterator[Kept]:
@@ -95,7 +95,7 @@ class Network:
             yield from self._carry_out(self.coordinator.connect(member))
         while not self.coordinator.finished:
             arrival = self._inbox[0][0] if self._inbox else math.inf
-            if self._tasks and arrival > self.now:
+            if self._work and arrival > self.now:
                 self._train()
             elif self._inbox and arrival <= max(self.now, self.coordinator.deadline):
                 self.now, _, name, message = heapq.heappop(self._inbox)
@@ -129,17 +129,17 @@ class Network:
     def _train(self) -> None:
         """In the order of `clients`, which lets poisoners wait for the honest updates."""
         for name, client in self.clients.items():
-            if name in self._tasks:
-                task, when = self._tasks.pop(name)
-                if isinstance(task, client_effects.Train):
-                    when += self._conditions[name].training_seconds(task.job, client.learner.profile(task.job).records)
-                result = client_effects.perform(client.learner, task, lambda: False)
-                self._act(name, client.participant.trained(task, result), when)
+            if name in self._work:
+                work, when = self._work.pop(name)
+                if isinstance(work, client_effects.Train):
+                    when += self._conditions[name].training_seconds(work.job, client.learner.profile(work.job).records)
+                result = client_effects.perform(client.learner, work, lambda: False)
+                self._act(name, client.participant.trained(work, result), when)
 
     def _act(self, name: str, effects: list[client_effects.Effect], when: float) -> None:
         for effect in effects:
-            if isinstance(effect, client_effects.Task):
-                self._tasks[name] = effect, when
+            if isinstance(effect, client_effects.Work):
+                self._work[name] = effect, when
                 self._begin(self.clients[name].learner, effect)
             elif isinstance(effect, client_effects.Send):
                 message, seconds = self._transmit(name, effect.message, ClientFrame, "upload_bytes")

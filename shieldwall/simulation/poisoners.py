@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_client.protocol.effects import Learner, Profile, Score, Task, Train
+from fl_client.protocol.effects import Learner, Profile, Score, Train, Work
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import InputError
 from fl_core.base.randomness import derive_seed
@@ -85,27 +85,27 @@ class Poisoner:
     def profile(self, job: Job) -> Profile:
         return self.honest.profile(job)
 
-    def learner_for(self, task: Task) -> Learner:
-        poisons = isinstance(task, Train) and self.poisoning and task.round in self.poisoning.rounds
+    def learner_for(self, work: Work) -> Learner:
+        poisons = isinstance(work, Train) and self.poisoning and work.round in self.poisoning.rounds
         return self.misled if poisons and self.misled else self.honest
 
-    def train(self, task: Train, stopped: Callable[[], bool]) -> Floats:
-        update = self.learner_for(task).train(task, stopped)
-        if self.poisoning and task.round in self.poisoning.rounds:
-            return self._corrupt(self.poisoning.kind, update, task)
+    def train(self, work: Train, stopped: Callable[[], bool]) -> Floats:
+        update = self.learner_for(work).train(work, stopped)
+        if self.poisoning and work.round in self.poisoning.rounds:
+            return self._corrupt(self.poisoning.kind, update, work)
         if self.poisoning is None:
-            self.spy.see(task.round, update)
+            self.spy.see(work.round, update)
         return update
 
-    def score(self, task: Score, stopped: Callable[[], bool]) -> Integers:
-        return self.honest.score(task, stopped)
+    def score(self, work: Score, stopped: Callable[[], bool]) -> Integers:
+        return self.honest.score(work, stopped)
 
-    def _corrupt(self, kind: str, update: Floats, task: Train) -> Floats:
+    def _corrupt(self, kind: str, update: Floats, work: Train) -> Floats:
         if kind == "noise":
-            noise = np.random.default_rng([task.seed, 2]).standard_normal(len(update))
+            noise = np.random.default_rng([work.seed, 2]).standard_normal(len(update))
             return (noise * (10 * norm(update) / norm(noise))).astype(np.float32)
         if kind in ("alie", "ipm"):
-            mean, std = self.spy.mean_and_std(task.round, update)
+            mean, std = self.spy.mean_and_std(work.round, update)
             return (mean - 1.5 * std if kind == "alie" else -3 * mean).astype(np.float32)
         return update * np.float32({"sign-flip": -10, "nan": np.nan}.get(kind, 1))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from fl_core.base.errors import ShieldwallError
 from fl_core.data.dataset import Dataset
-from shieldwall.simulation.farm import Done, Work
+from shieldwall.simulation.farm import Done, WorkOrder
 from shieldwall.simulation.ray_cluster import joined
 
 _MOST_ON_ONE_GPU = 4
@@ -24,13 +24,13 @@ class RayFarm:
         self._do = self._ray.remote(num_gpus=(self._device == "auto") / _MOST_ON_ONE_GPU, max_retries=5)(_do)
         self._stored: dict[Dataset, Any] = {}
 
-    def begin(self, work: Work) -> Callable[[], Done]:
+    def begin(self, order: WorkOrder) -> Callable[[], Done]:
         """A client's records are sent once."""
-        if work.data not in self._stored:
-            self._stored[work.data] = self._ray.put((work.data, work.unlabelled))
+        if order.data not in self._stored:
+            self._stored[order.data] = self._ray.put((order.data, order.unlabelled))
         bare: Any = None
         future = self._do.remote(
-            dataclasses.replace(work, data=bare, unlabelled=None), self._stored[work.data], self._device
+            dataclasses.replace(order, data=bare, unlabelled=None), self._stored[order.data], self._device
         )
         return lambda: self._result(future)
 
@@ -47,5 +47,5 @@ class RayFarm:
             raise ShieldwallError(f"Ray could not train a client. Has every node this Shieldwall? {error}") from None
 
 
-def _do(work: Work, data: tuple[Dataset, Dataset | None], device: str) -> Done:
-    return dataclasses.replace(work, data=data[0], unlabelled=data[1]).do(device)
+def _do(order: WorkOrder, data: tuple[Dataset, Dataset | None], device: str) -> Done:
+    return dataclasses.replace(order, data=data[0], unlabelled=data[1]).do(device)

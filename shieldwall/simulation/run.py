@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from torch import nn
 
-from fl_client.protocol.effects import Learner, Task
+from fl_client.protocol.effects import Learner, Work
 from fl_core.data import sensitive
 from fl_core.data.dataset import Dataset
 from fl_core.data.partition import client_name
@@ -101,7 +101,7 @@ def run_simulation(
         parameters=model.layout.parameters,
         ledgers={name: client.participant.budget.charges for name, client in clients.items()},
         poisoners={name: poisoning.kind for name, poisoning in poisonings.items()},
-        suspicions=network.coordinator.progress.reliability.suspicions,
+        suspicions=network.coordinator.progress.quarantine.suspicions,
         seconds=time.monotonic() - started,
         backdoor_success_rate=backdoor_success_rate(module(), held_out) if backdoored else None,
         evaluations=evaluations,
@@ -115,8 +115,8 @@ def run_simulation(
     return outcome.summary
 
 
-def _begin(learner: Learner, task: Task) -> None:
-    cast(FarmedLearner, learner.learner_for(task) if isinstance(learner, Poisoner) else learner).begin(task)
+def _begin(learner: Learner, work: Work) -> None:
+    cast(FarmedLearner, learner.learner_for(work) if isinstance(learner, Poisoner) else learner).begin(work)
 
 
 def _clients(

@@ -18,12 +18,12 @@ from fl_core.data import sensitive
 from fl_core.learning.evaluation import HeldOut
 from fl_core.learning.few_samples import additions
 
-_MOST_RECORDS, _FEWEST_OF_A_VALUE, _AT_ONCE = 10_000, 10, 50
+_MOST_RECORDS, _FEWEST_OF_A_VALUE, _BATCH_SIZE = 10_000, 10, 50
 _MOST_INVERTED, _STARTS, _STEPS, _STEP_SIZE, _SMOOTHNESS = 100, 5, 100, 0.02, 1.0
 
 
 def _batches(count: int) -> list[Integers]:
-    return in_parts(np.arange(count), _AT_ONCE)
+    return in_parts(np.arange(count), _BATCH_SIZE)
 
 
 def attribute_probe(model: nn.Module, test: HeldOut, classes: int, seed: int) -> dict[str, Any]:

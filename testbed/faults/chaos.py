@@ -29,7 +29,7 @@ from fl_server.protocol import effects as server
 from fl_server.protocol.coordinator import Coordinator
 from fl_server.protocol.progress import Progress
 from fl_server.records import RoundRecord
-from fl_server.strategy.quarantine import Reliability
+from fl_server.strategy.quarantine import Quarantine
 from shieldwall.simulation.network import HOLDER_IDENTITY
 from testbed.faults.mangling import mangled
 from testbed.faults.promises import Promises
@@ -76,10 +76,10 @@ class Disk:
                 self.records[number] = record.model_copy(update={"status": "abandoned", **why})
         rounds = [record for number, record in self.records.items() if not tally.is_evaluation(number)]
         evaluations = [record for number, record in self.records.items() if tally.is_evaluation(number)]
-        reliability = Reliability()
+        quarantine = Quarantine()
         for record in rounds:
-            reliability.observe(record, job)
-        return Progress(self.model, self.groups, reliability=reliability).replay(job, rounds, evaluations)
+            quarantine.observe(record, job)
+        return Progress(self.model, self.groups, quarantine=quarantine).replay(job, rounds, evaluations)
 
 
 class Chaos:
@@ -205,9 +205,9 @@ class Chaos:
         elif party:
             self._act(name, party.receive(message, self.now))
 
-    def _trained(self, name, participant, task):
+    def _trained(self, name, participant, work):
         if self.parties.get(name) is participant:
-            self._act(name, participant.trained(task, client.perform(self.learners[name], task, lambda: False)))
+            self._act(name, participant.trained(work, client.perform(self.learners[name], work, lambda: False)))
 
     def _act(self, name, effects):
         for effect in effects:
@@ -222,7 +222,7 @@ class Chaos:
                     self.promises.client_stores(name)
                 case client.StoreGroup(job_id, fingerprints):
                     self.groups[name][job_id] = fingerprints
-                case client.Task():
+                case client.Work():
                     self._after(self.rng.uniform(0.5, 5), self._trained, name, self.parties[name], effect)
                 case client.Send(message):
                     self.promises.client_sends(name, message)

@@ -115,7 +115,7 @@ def _record(job):
 
     def secrets_of(client):
         turn = client._turn
-        return [client.site.key, client.site.rng, *([turn._secrets, getattr(turn.task, "rng", None)] if turn else [])]
+        return [client.site.key, client.site.rng, *([turn._secrets, getattr(turn.work, "rng", None)] if turn else [])]
 
     watch(network.coordinator, list)
     watch(client := network.clients["c00"].participant, functools.partial(secrets_of, client))

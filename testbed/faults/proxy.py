@@ -38,7 +38,7 @@ class Proxy:
             for link in doomed:
                 link.over.set()
             self.cuts += len(doomed)
-            await asyncio.gather(*(link.task for link in doomed))
+            await asyncio.gather(*(link.work for link in doomed))
 
         asyncio.run_coroutine_threadsafe(cut(), self._loop).result()
 
@@ -99,4 +99,4 @@ class Proxy:
 class _Link:
     def __init__(self, bytes_left):
         self.left, self.dead, self.last_used = bytes_left, False, time.monotonic()
-        self.over, self.task = asyncio.Event(), asyncio.current_task()
+        self.over, self.work = asyncio.Event(), asyncio.current_task()

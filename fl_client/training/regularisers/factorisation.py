@@ -53,7 +53,7 @@ class Factorisation:
         labelled: tuple[Records, Integers],
         attribute: Integers,
         kept: Floats | None,
-        at_once: int,
+        micro_batch_size: int,
     ) -> None:
         self._settings, self._encoder = settings, additions.task_encoder(model, job.class_count)
         device, (channels, *sides) = self._encoder.mean.weight.device, job.model.input
@@ -72,7 +72,7 @@ class Factorisation:
             rows = rows[torch.randperm(len(rows))[:RECALLED].numpy()]
             rows = rows[with_stand_ins(records.labels[rows] != UNKNOWN_LABEL)[0]]
             with torch.no_grad():
-                batches = (records.batch(some)[0] for some in in_parts(rows, at_once))
+                batches = (records.batch(some)[0] for some in in_parts(rows, micro_batch_size))
                 codes = torch.cat([additions.read(model.eval(), own, job.class_count).code for own in batches])
             self._adversary = Adversary(heads.adversary, prior, codes, self._attribute[rows])
 

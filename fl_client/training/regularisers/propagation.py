@@ -31,24 +31,24 @@ class Propagation:
 
     def __init__(
         self,
-        task: Train,
+        work: Train,
         settings: Ngpa,
         model: nn.Module,
         labelled: tuple[Records, Integers],
         unlabelled: Records | None,
-        at_once: int,
+        micro_batch_size: int,
     ) -> None:
-        self._job, self._settings, self._model, self._at_once = task.job, settings, model, at_once
-        self._rng = np.random.default_rng(derive_seed(task.seed, "unlabelled"))
-        self._noise = ngpa.noise_at(settings.noise, settings.noise_decay, task.version)
-        self._ramp = min(1.0, (task.version + 1) / max(1, min(settings.warm_up, task.job.rounds)))
+        self._job, self._settings, self._model, self._micro_batch_size = work.job, settings, model, micro_batch_size
+        self._rng = np.random.default_rng(derive_seed(work.seed, "unlabelled"))
+        self._noise = ngpa.noise_at(settings.noise, settings.noise_decay, work.version)
+        self._ramp = min(1.0, (work.version + 1) / max(1, min(settings.warm_up, work.job.rounds)))
         self._teacher = copy.deepcopy(model).eval().requires_grad_(False)
         records, rows = labelled
         places, self._real = with_stand_ins(records.labels[rows] != UNKNOWN_LABEL)
         rows, self._unlabelled = rows[places], unlabelled
         self._labels = torch.from_numpy(records.labels[rows]).to(records.device).clamp(min=0)
         if self._unlabelled and settings.propagation:
-            batches = (records.batch(some)[0] for some in in_parts(rows, at_once))
+            batches = (records.batch(some)[0] for some in in_parts(rows, micro_batch_size))
             self._bank = torch.cat([self._embedding(self._read(self._teacher, inputs)) for inputs in batches])
             self._bank[self._real :] += _FAR
 
@@ -62,7 +62,7 @@ class Propagation:
             loss += self._settings.gradient * ngpa.gradient_penalty(answers, batch.inputs)
         if self._unlabelled is None:
             return loss
-        count = min(self._settings.batch_size, self._at_once, len(self._unlabelled.labels))
+        count = min(self._settings.batch_size, self._micro_batch_size, len(self._unlabelled.labels))
         images = self._unlabelled.batch(self._rng.choice(len(self._unlabelled.labels), count, replace=False))[0]
         enter_training(self._model, count)
         own = self._read(self._model, augment(images, self._job.images.augmentations, self._rng.random))

@@ -17,8 +17,8 @@ from fl_core.learning.dp.record_gradients import record_gradients
 from fl_core.learning.losses import Objective, task_losses
 
 # Per-record gradients are held for this many values at a time, or for one record if that is more.
-_VALUES_AT_ONCE = 50_000_000
-_MAX_RECORDS_AT_ONCE = 32
+_MAX_MICRO_BATCH_VALUES = 50_000_000
+_MAX_MICRO_BATCH = 32
 # Covers rounding, so that no clipped gradient is over the bound.
 _CLIP_MARGIN = 1 - 1e-5
 
@@ -30,7 +30,7 @@ class PrivateGradient:
         input_shape: tuple[int, ...],
         *,
         clip: float,
-        most_at_once: int | None = None,
+        largest_micro_batch: int | None = None,
         objective: Objective = task_losses,
         attacked: bool = True,
     ) -> None:
@@ -39,10 +39,10 @@ class PrivateGradient:
         self._sums: dict[Tensor, Tensor] = {
             parameter: parameter.new_zeros(parameter.numel(), dtype=torch.float64) for parameter in trainable
         }
-        wanted = max(1, min(_MAX_RECORDS_AT_ONCE, _VALUES_AT_ONCE // sum(map(len, self._sums.values()))))
-        wanted = min(wanted, most_at_once or wanted)
+        wanted = max(1, min(_MAX_MICRO_BATCH, _MAX_MICRO_BATCH_VALUES // sum(map(len, self._sums.values()))))
+        wanted = min(wanted, largest_micro_batch or wanted)
         alike = _every_slot_rounds_alike(model, (wanted, *input_shape), objective, attacked=attacked)
-        self.records_at_once = wanted if alike else 1
+        self.micro_batch_size = wanted if alike else 1
 
     def add(self, inputs: Tensor, targets: Tensor, counted: Tensor) -> None:
         """Clips each record's gradient as one vector, not a tensor at a time.
@@ -50,7 +50,7 @@ class PrivateGradient:
         It is then scaled by how much it is `counted`, from 0 to 1. One that is not counted, or whose gradient is
         not finite, adds nothing, and takes as long as any other.
         """
-        for _, (some_inputs, some_targets, wanted) in even_chunks(self.records_at_once, inputs, targets, counted):
+        for _, (some_inputs, some_targets, wanted) in even_chunks(self.micro_batch_size, inputs, targets, counted):
             gradients = record_gradients(self._model, some_inputs, some_targets, self._objective)
             norms = torch.stack([gradient.norms() for gradient in gradients.values()]).norm(dim=0)
             clipping = (self._clip * _CLIP_MARGIN / norms).clamp(max=1)

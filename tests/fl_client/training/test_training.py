@@ -98,7 +98,7 @@ def test_the_inputs_gradient_is_tried_for_rounding_whenever_an_attack_takes_it(r
     monkeypatch.setattr(private_gradient, "loss_gradient", lambda _, inputs, targets: torch.rand_like(inputs))
     job, sizes = make_job(privacy=RECORD_DP, adversarial=radius and {"radius": radius}), set()
     monkeypatch.setattr(
-        private_gradient.PrivateGradient, "add", lambda gradient, *_: sizes.add(gradient.records_at_once)
+        private_gradient.PrivateGradient, "add", lambda gradient, *_: sizes.add(gradient.micro_batch_size)
     )
     event = Gaussian(noise_multiplier=1, sample_rate=0.5)
     task = Train(job, 1, 0, factory.initial_weights(job)[1], 0, radius, event, SecureRandom(bytes(32)))

@@ -69,7 +69,7 @@ def test_a_resumed_job_has_its_optimiser_its_control_variate_and_its_clients_sta
         store.open_round("job", OpenRound(closing.record, ()))
         store.close_round("job", job, closing)
     live, resumed = network.coordinator.progress, reopen(tmp_path).resume("job")
-    assert {name: live.standings[name] for name in resumed.standings} == resumed.standings != {}
+    assert {name: live.client_scores[name] for name in resumed.client_scores} == resumed.client_scores != {}
     assert (resumed.model.hash, resumed.model.control.any()) == (live.model.hash, True)
     assert resumed.model.next_codec(job).digest == live.model.next_codec(job).digest
     assert resumed.model.disagreement == live.model.disagreement

@@ -4,7 +4,7 @@ import pytest
 from fl_core.wire import messages as m
 from fl_server.protocol.effects import CloseRound
 from fl_server.records import GroupRecord, RoundRecord
-from fl_server.strategy.quarantine import Reliability
+from fl_server.strategy.quarantine import Quarantine
 from shieldwall.simulation.network import Network
 from testbed.toy import PARAMETERS, FixedLearner, drop, make_clients, make_job, names, run, tamper, zero_model
 
@@ -24,16 +24,16 @@ def quarantined(result):
 
 def watch(job, fails, rounds, seed):
     """Deals 20 clients into fours, and lets `fails` say which groups fail."""
-    reliability, rng = Reliability(), np.random.default_rng(seed)
+    quarantine, rng = Quarantine(), np.random.default_rng(seed)
     for number in range(1, rounds + 1):
         dealt = rng.permutation(names(20)).reshape(5, 4).tolist()
         groups = [
             GroupRecord(number=0, members=group, survivors=group, screened=fails(number, group, rng)) for group in dealt
         ]
-        reliability.observe(
+        quarantine.observe(
             RoundRecord(round=number, status="abandoned", selected=[], groups=groups, coordinates=1, bits=8), job
         )
-    return reliability
+    return quarantine
 
 
 def test_four_poisoners_among_twenty_are_singled_out_and_take_no_further_part():
@@ -58,14 +58,12 @@ def test_two_poisoners_can_seldom_frame_a_client_by_striking_only_beside_it():
         watch(JOB, lambda _, group, rng: "c00" in group and bool({"c01", "c02"} & set(group)), 30, seed)
         for seed in range(100)
     ]
-    assert sum("c00" in reliability.quarantined for reliability in framed) <= 5
+    assert sum("c00" in quarantine.quarantined for quarantine in framed) <= 5
 
 
 def test_a_client_that_turns_bad_late_is_still_caught():
-    reliability = watch(
-        JOB, lambda number, group, rng: ("c05" in group) if number > 100 else rng.random() < 0.2, 110, 0
-    )
-    assert "c05" in reliability.quarantined
+    quarantine = watch(JOB, lambda number, group, rng: ("c05" in group) if number > 100 else rng.random() < 0.2, 110, 0)
+    assert "c05" in quarantine.quarantined
 
 
 def test_a_client_that_sends_false_shares_is_caught_though_its_peers_complain():
@@ -92,7 +90,7 @@ def test_quarantine_can_be_switched_off():
 def test_a_fixed_group_is_flagged_and_nobody_is_quarantined():
     network = Network(make_job(rounds=6, aggregation=TRIM), zero_model(), clients_with("c03"))
     assert sum(isinstance(effect, CloseRound) for effect in network.run()) == 6
-    (suspicion,) = network.coordinator.progress.reliability.suspicions
+    (suspicion,) = network.coordinator.progress.quarantine.suspicions
     assert ("c03" in suspicion.clients, len(suspicion.clients), suspicion.quarantined, suspicion.since_round) == (
         True,
         4,
