@@ -15,7 +15,7 @@ from fl_core.base import identity
 from fl_core.base.arrays import RingElements
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
-from fl_core.job.sections import MAX_GROUP
+from fl_core.job.sections.aggregation import MAX_GROUP
 from fl_core.secagg import masks, vouchers
 from fl_core.secagg.group import Group
 from fl_core.secagg.homomorphic import PublicKey

@@ -19,7 +19,7 @@ from fl_core.base.names import folded
 from fl_core.data.images.decoding import frame_array
 from fl_core.job.framing import Framing
 from fl_core.job.schema import Job
-from fl_core.job.table import Regression
+from fl_core.job.sections.table import Regression
 from fl_core.job.text import token_numbers
 
 UNKNOWN_LABEL = -1

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fl_core.job.table import Table
+from fl_core.job.sections.table import Table
 
 MAX_SIDE = 4096
 

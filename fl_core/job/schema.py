@@ -13,8 +13,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from fl_core.base.documents import Section, expecting, key_in, value_in
 from fl_core.base.names import Label, folded
 from fl_core.job.framing import Framing
-from fl_core.job.learners import Additions, Ngpa, Pirf
-from fl_core.job.sections import (
+from fl_core.job.sections.aggregation import (
     MAX_GROUP,
     MIN_GROUP,
     UNCOMPRESSED_BITS,
@@ -32,7 +31,8 @@ from fl_core.job.sections import (
     class_names,
     sides,
 )
-from fl_core.job.table import Regression, Table
+from fl_core.job.sections.learners import Additions, Ngpa, Pirf
+from fl_core.job.sections.table import Regression, Table
 from fl_core.job.text import CHARACTERS, Token
 from fl_core.privacy.events import Unit
 

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 
 from fl_core.base.errors import InputError
 from fl_core.job.schema import Job
-from fl_core.job.sections import Privacy
+from fl_core.job.sections.aggregation import Privacy
 from fl_core.privacy import accountant, client_level
 from fl_core.privacy.events import MAX_NOISE, MIN_NOISE, Event, Gaussian
 from fl_core.vectors import tally

@@ -14,7 +14,7 @@ from fl_core.data.images.photos import Photos, Skipped
 from fl_core.data.readers import Source, Sources
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.schema import Job
-from fl_core.job.sections import class_names
+from fl_core.job.sections.aggregation import class_names
 
 _DIM = 1 / 16
 

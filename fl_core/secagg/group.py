@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from fl_core.base import identity
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.job.schema import Job
-from fl_core.job.sections import MAX_GROUP, MIN_GROUP
+from fl_core.job.sections.aggregation import MAX_GROUP, MIN_GROUP
 from fl_core.wire.messages import Advert, Member
 
 

@@ -12,10 +12,10 @@ from pydantic import BaseModel
 from fl_core.base.arrays import Floats
 from fl_core.base.errors import InputError
 from fl_core.job.framing import Framing
-from fl_core.job.learners import Additions
 from fl_core.job.schema import Job
-from fl_core.job.sections import Images, Model
-from fl_core.job.table import Regression, Table
+from fl_core.job.sections.aggregation import Images, Model
+from fl_core.job.sections.learners import Additions
+from fl_core.job.sections.table import Regression, Table
 from fl_core.vectors.tensor_file import tensor_pieces
 from fl_core.vectors.weights import Layout
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fl_core.base.arrays import Flags, Integers
 from fl_core.job.schema import Job
-from fl_core.job.sections import Privacy
+from fl_core.job.sections.aggregation import Privacy
 from fl_core.privacy.events import MAX_NOISE, Gaussian, Skellam
 from fl_core.vectors.codec import MAX_RING_BITS, Codec
 

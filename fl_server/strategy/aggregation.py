@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from fl_core.base.arrays import Floats, blocks
-from fl_core.job.sections import Aggregation
+from fl_core.job.sections.aggregation import Aggregation
 from fl_core.vectors.codec import clip_norm
 from fl_server.strategy.screening import Screening
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fl_core.base.arrays import Floats
-from fl_core.job.sections import Aggregation
+from fl_core.job.sections.aggregation import Aggregation
 from fl_core.vectors.codec import Codec
 
 # The learning rate and the momentum, where the job gives none.

@@ -9,7 +9,7 @@ from torch import nn
 from fl_core.base.errors import InputError
 from fl_core.data.readers import Sources
 from fl_core.job.schema import Job
-from fl_core.job.sections import class_names
+from fl_core.job.sections.aggregation import class_names
 from fl_core.learning.evaluation import HeldOut, accuracy, logits_of, mean_squared_error
 from fl_core.learning.metrics import Metrics, measure
 from fl_core.learning.models import factory

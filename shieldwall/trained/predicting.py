@@ -15,7 +15,7 @@ from fl_core.data.images.folders import files_under
 from fl_core.data.images.photos import Skipped
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.framing import Framing
-from fl_core.job.sections import class_names
+from fl_core.job.sections.aggregation import class_names
 from fl_core.learning.models import factory
 from fl_core.vectors.model_file import read_model
 

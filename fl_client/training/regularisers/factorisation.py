@@ -17,8 +17,8 @@ from fl_client.training.regularisers.batch import Batch, with_stand_ins
 from fl_core.base.arrays import Floats, Integers, in_parts
 from fl_core.data.dataset import UNKNOWN_LABEL
 from fl_core.data.sensitive import MOST_VALUES
-from fl_core.job.learners import Pirf
 from fl_core.job.schema import Job
+from fl_core.job.sections.learners import Pirf
 from fl_core.learning.few_samples import additions, pirf
 from fl_core.learning.few_samples.additions import Encoder
 from fl_core.learning.models import flat

@@ -16,7 +16,7 @@ from fl_client.training.regularisers.batch import Batch, with_stand_ins
 from fl_core.base.arrays import Integers, in_parts
 from fl_core.base.randomness import derive_seed
 from fl_core.data.dataset import UNKNOWN_LABEL
-from fl_core.job.learners import Ngpa
+from fl_core.job.sections.learners import Ngpa
 from fl_core.learning.augmentation import augment
 from fl_core.learning.few_samples import additions, ngpa
 from fl_core.learning.few_samples.additions import Reading

@@ -14,7 +14,7 @@ from fl_core.base.names import folded
 from fl_core.data.images.folders import TEST_NAMES, TRAINING_NAMES, files_under
 from fl_core.data.images.photos import Photos, Skipped
 from fl_core.data.tables.spreadsheets import ROWS_ABOVE_THE_HEADER, SEPARATORS, read_text
-from fl_core.job.table import column_name
+from fl_core.job.sections.table import column_name
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 # The first name of each is ours, and wins over the others.

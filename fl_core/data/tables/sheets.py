@@ -29,7 +29,7 @@ from fl_core.data.images.folders import TEST_NAMES, TRAINING_NAMES
 from fl_core.data.images.photos import Skipped
 from fl_core.data.tables.spreadsheets import ROWS_ABOVE_THE_HEADER, SEPARATORS, read_text
 from fl_core.job.framing import Framing
-from fl_core.job.table import Column, Table, column_name
+from fl_core.job.sections.table import Column, Table, column_name
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fl_core.base.errors import InputError
-from fl_core.job.learners import Additions
+from fl_core.job.sections.learners import Additions
 from fl_core.learning.few_samples.attention import ChannelAndSpatialAttention, ChannelAttention
 
 _ADDED = "addition"

@@ -12,7 +12,7 @@ from fl_core.base.documents import AnyCase, Section, expecting
 from fl_core.base.identity import NAME_PATTERN
 from fl_core.base.names import Label
 from fl_core.job.framing import MAX_SIDE, Framing
-from fl_core.job.table import Regression, Table
+from fl_core.job.sections.table import Regression, Table
 from fl_core.privacy.events import MAX_NOISE, MIN_NOISE, Delta, Unit
 
 MIN_GROUP, MAX_GROUP = 3, 128
