@@ -1,14 +1,22 @@
 """The Adversarial Robustness Toolbox's PGD, as an independent answer."""
 
+import os
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import torch
-from art.attacks.evasion import ProjectedGradientDescent
-from art.estimators.classification import PyTorchClassifier
+from filelock import FileLock
 
 ORDERS = {"linf": np.inf, "l2": 2, "l1": 1}
 
 
 def art_pgd(model, attack, classes):
+    # Its first import writes a file of settings, which another process of tests could find half written.
+    with FileLock(Path(tempfile.gettempdir()) / f"shieldwall-art-{os.getuid()}.lock"):
+        from art.attacks.evasion import ProjectedGradientDescent
+        from art.estimators.classification import PyTorchClassifier
+
     def craft(inputs, targets):
         np.random.seed(0)
         classifier = PyTorchClassifier(
