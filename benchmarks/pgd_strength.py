@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from fl_core.data.readers import read_data
-from fl_core.job.sections.aggregation import Norm
+from fl_core.job.sections.attacks import Norm
 from fl_core.learning.attacks import evasion
 from fl_core.learning.evaluation import HeldOut, accuracy, by_gradient, logits_of
 from fl_core.learning.models import factory

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from fl_core.base.errors import Reason
-from fl_core.job.sections.aggregation import EvaluationAttack
+from fl_core.job.sections.attacks import EvaluationAttack
 from fl_core.review.assessment import Assessment
 from fl_server.records import JobStatus, Phase
 from fl_server.store.history import Attendance

@@ -64,7 +64,7 @@ def simulate(
     from fl_core.base.documents import validate
     from fl_core.data.dataset import Parts
     from fl_core.job.files import load_job
-    from shieldwall.simulation.farm import open_farm
+    from shieldwall.simulation.farms import open_farm
     from shieldwall.simulation.run import run_simulation
     from shieldwall.simulation.scenario import Scenario
 

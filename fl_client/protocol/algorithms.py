@@ -3,7 +3,7 @@
 import numpy as np
 
 from fl_core.base.arrays import Floats
-from fl_core.job.sections.aggregation import Training
+from fl_core.job.sections.training import Training
 
 
 def normalised(update: Floats, training: Training, records: int) -> Floats:

@@ -19,6 +19,7 @@ from fl_core.privacy.calibration import NoisePlan, calibrate
 from fl_core.privacy.charges import Charge, spent
 from fl_core.privacy.events import Event, Gaussian
 from fl_core.vectors import tally
+from fl_core.wire.rounds import RoundId, RoundKind
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Budget:
     def quote(self, engagement: Engagement, *, expected_turns: int, coordinates: int | None = None) -> Quote:
         """Raises ProtocolError if the round may not be spent."""
         job, (plan, blank) = engagement.job, self._terms(engagement, expected_turns)
-        turn = sum(not charge.is_evaluation for charge in self.of_job(engagement.job_id))
+        turn = sum(charge.kind is RoundKind.TRAINING for charge in self.of_job(engagement.job_id))
         events: list[Event] = [plan.round_event(turn, coordinates)] if plan else []
         release = plan.contrast_event if plan and blank.pixel_std is None else None
         paid = (*events, release) if release else tuple(events)
@@ -71,11 +72,11 @@ class Budget:
             return Quote(charge, noise_multiplier=plan.multiplier(turn), whole_noise=self.adds_whole_noise(job))
         return Quote(charge, next((event for event in events if isinstance(event, Gaussian)), None), release)
 
-    def quote_evaluation(self, engagement: Engagement, expected_turns: int) -> Quote:
+    def quote_evaluation(self, engagement: Engagement, expected_turns: int, *, counts: int) -> Quote:
         """Held-out records are charged to the same account as the others. Nothing proves that they differ."""
         job, (_, blank) = engagement.job, self._terms(engagement, expected_turns)
         events = (tally.noise_event(job, job.privacy),) if job.privacy else ()
-        charge = blank.model_copy(update={"events": events, "values": tally.codec_of(job).length})
+        charge = blank.model_copy(update={"events": events, "values": counts})
         self._check_round(job, charge)
         return Quote(charge, whole_noise=self.adds_whole_noise(job))
 
@@ -106,8 +107,8 @@ class Budget:
             self._check_whole_job(job, blank.model_copy(update={"events": tuple(plan.events())}))
         return plan, blank
 
-    def spend(self, quote: Quote, profile: Profile, *, round_number: int, now: float, rng: SecureRandom) -> Charge:
-        details: dict[str, object] = {"id": rng.take(16).hex(), "time": now, "round": round_number}
+    def spend(self, quote: Quote, profile: Profile, *, round_id: RoundId, now: float, rng: SecureRandom) -> Charge:
+        details: dict[str, object] = {"id": rng.take(16).hex(), "time": now, "round": round_id.serial}
         if quote.contrast_release:
             details["pixel_std"] = contrast.noised_pixel_std(
                 profile.pixel_moments, profile.records, quote.contrast_release, rng

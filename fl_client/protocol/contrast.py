@@ -6,7 +6,7 @@ import numpy as np
 
 from fl_core.base.arrays import Floats
 from fl_core.base.randomness import SecureRandom
-from fl_core.job.sections.aggregation import Adversarial
+from fl_core.job.sections.attacks import Adversarial
 from fl_core.privacy.events import Gaussian
 
 # Each of a record's two moments is at most a half in size.

@@ -133,7 +133,7 @@ class Update:
 
 
 @dataclass
-class Tally:
+class Counts:
     work: Work
     codec: Codec
     quote: Quote

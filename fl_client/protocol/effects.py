@@ -6,7 +6,9 @@ begins. That is what makes "nothing leaves uncharged" true across a crash.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol, cast
+from typing import Protocol
+
+from typing_extensions import assert_never
 
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.randomness import SecureRandom
@@ -46,23 +48,22 @@ class StoreModel:
 
 
 @dataclass(frozen=True)
-class Work:
-    """The driver has it carried out by `perform`, and answers with `Participant.trained`."""
-
+class _Work:
     job: Job
     round: int
+    """Its number among the rounds of its kind."""
     version: int
     weights: Floats = field(repr=False)
     seed: int
 
 
 @dataclass(frozen=True)
-class Score(Work):
+class Score(_Work):
     """Evaluate the model on the site's held-out records."""
 
 
 @dataclass(frozen=True)
-class Train(Work):
+class Train(_Work):
     radius: float | None
     dp_sgd: Gaussian | None
     """Under record-level DP, the very event that was charged."""
@@ -77,6 +78,9 @@ class Train(Work):
 class StopTraining:
     pass
 
+
+Work = Train | Score
+"""The driver has it carried out by `perform`, and answers with `Participant.trained`."""
 
 Effect = Send | StoreCharge | StoreGroup | StoreModel | Work | StopTraining
 
@@ -122,4 +126,10 @@ Result = Floats | Integers
 
 
 def perform(learner: Learner, work: Work, stopped: Callable[[], bool]) -> Result:
-    return learner.train(work, stopped) if isinstance(work, Train) else learner.score(cast(Score, work), stopped)
+    match work:
+        case Train():
+            return learner.train(work, stopped)
+        case Score():
+            return learner.score(work, stopped)
+        case _:
+            assert_never(work)

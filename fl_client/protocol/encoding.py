@@ -8,7 +8,7 @@ import numpy as np
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import COARSE_BITS
+from fl_core.job.sections.compression import COARSE_BITS
 from fl_core.privacy import client_level
 from fl_core.vectors import codec as grid
 from fl_core.vectors.codec import STEP_RANGE, Codec

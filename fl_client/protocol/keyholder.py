@@ -9,12 +9,13 @@ from fl_core.base.arrays import RingElements
 from fl_core.base.errors import InputError, ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
 from fl_core.job.files import job_from_json
-from fl_core.job.sections.aggregation import MAX_GROUP, MIN_GROUP
+from fl_core.job.sections.secure_aggregation import MAX_GROUP, MIN_GROUP
 from fl_core.secagg import masks, vouchers
 from fl_core.secagg.group import Group
 from fl_core.secagg.homomorphic import SecretKey
-from fl_core.vectors import packing, tally
+from fl_core.vectors import packing
 from fl_core.wire.messages import Answer, Decrypted, DecryptRequest, HolderKey, Message, Offer
+from fl_core.wire.rounds import RoundKind
 
 
 class KeyHolder:
@@ -23,7 +24,7 @@ class KeyHolder:
         keys = (self._secret_key.public, masks.public_key(self._mask_secret))
         own = identity.public_bytes(key.public_key())
         self.key = HolderKey(own, *keys, identity.sign(key, vouchers.key_statement(*keys)))
-        self._last_opened: dict[tuple[str, bool, bytes], int] = {}
+        self._last_opened: dict[tuple[str, RoundKind, bytes], int] = {}
 
     def receive(self, message: Message) -> list[Message]:
         if isinstance(message, Offer):
@@ -61,11 +62,11 @@ class KeyHolder:
             raise ProtocolError(Reason.BAD_ROSTER, f"a sum needs vouchers from {group.threshold} members, one each")
         for voucher in request.vouchers:
             vouchers.check_voucher(group, self.key, request.noise_multiplier, voucher)
-        series = (group.job_id, tally.is_evaluation(group.round))
-        signers = [(*series, group.members[group.seats[name]].public_key) for name in names]
+        opening = group.round_id
+        signers = [(group.job_id, opening.kind, group.members[group.seats[name]].public_key) for name in names]
         # Two sums that differed by one member would give that member away.
-        if any(self._last_opened.get(signer, 0) >= group.round for signer in signers):
+        if any(self._last_opened.get(signer, 0) >= opening.number for signer in signers):
             raise ProtocolError(
                 Reason.WRONG_ROUND, "a member's upload for this round, or a later one, was opened already"
             )
-        self._last_opened |= dict.fromkeys(signers, group.round)
+        self._last_opened |= dict.fromkeys(signers, opening.number)

@@ -9,19 +9,21 @@ import re
 from collections.abc import Callable, Iterable
 
 import numpy as np
+from typing_extensions import assert_never
 
 from fl_client.protocol import contrast, encoding
-from fl_client.protocol.budget import Budget, Engagement
-from fl_client.protocol.contributions import Contribution, HeldModel, Tally, Update
+from fl_client.protocol.budget import Budget, Engagement, Quote
+from fl_client.protocol.contributions import Contribution, Counts, HeldModel, Update
 from fl_client.protocol.effects import Effect, Profile, Result, Score, Send, StopTraining, StoreCharge, Train, Work
 from fl_client.protocol.turn import Site, Turn
 from fl_core.base.errors import InputError, ProtocolError, Reason
 from fl_core.base.randomness import derive_seed
 from fl_core.job.files import job_from_json, spec_digest
 from fl_core.job.schema import Job
-from fl_core.privacy.charges import JOB_ID_PATTERN, MAX_ROUND, Charge
+from fl_core.privacy.charges import JOB_ID_PATTERN, Charge
 from fl_core.review.feasibility import require_feasible
 from fl_core.vectors import tally
+from fl_core.vectors.codec import Codec
 from fl_core.vectors.weights import apply_changes, model_hash
 from fl_core.wire.messages import (
     NO_VERSION,
@@ -36,6 +38,7 @@ from fl_core.wire.messages import (
     RoundClosed,
     RoundMessage,
 )
+from fl_core.wire.rounds import MAX_SERIAL, RoundId, RoundKind
 
 _ENDS_THE_JOB = (Reason.POLICY, Reason.BUDGET_SPENT, Reason.UNSUITABLE_JOB)
 _WHOLE_NOISE = "adds the whole noise itself, since it caps its epsilon and has not pinned its peers"
@@ -116,27 +119,18 @@ class Participant:
         return self._held if self._held and self._held.job_id == job_id else None
 
     def _accept(self, plan: Plan, now: float) -> list[Effect]:
-        engagement, evaluation = self._vet(plan.job_id, plan.spec), tally.is_evaluation(plan.round)
+        engagement = self._vet(plan.job_id, plan.spec)
         job, profile = engagement.job, engagement.profile
         self._check_plan(plan, job, profile)
-        if evaluation:
-            codec, quote = tally.codec_of(job), self.budget.quote_evaluation(engagement, plan.expected_rounds)
-        else:
-            codec = encoding.read_codec(plan, job, profile.parameters, profile.statistics)
-            quote = self.budget.quote(engagement, expected_turns=plan.expected_rounds, coordinates=codec.length)
+        codec, quote = self._price(plan, engagement)
         if (held := self._download(plan, profile)) is None:
             return [Send(ModelRequest(plan.job_id, plan.round))]
-        charge = self.budget.spend(quote, profile, round_number=plan.round, now=now, rng=self.site.rng)
-        rng = self.site.rng.fork()
-        seed = derive_seed(rng.take(32).hex()) if job.privacy else derive_seed(job.seed, plan.round, self.site.name)
-        common = (job, plan.round, plan.version, held.weights, seed)
-        if evaluation:
-            contribution: Contribution = Tally(Score(*common), codec, quote, self.site.rng)
-        else:
-            correction = np.subtract(*held.controls(profile.parameters)) if codec.control_step else None
-            work = Train(*common, _radius(job, profile, charge), quote.dp_sgd, rng, correction, held.previous)
-            contribution = Update(work, codec, quote, self.site.rng, held, profile.trained_on)
-        self._turn = Turn(self.site, engagement, contribution, plan.model_hash)
+
+        charge = self.budget.spend(quote, profile, round_id=plan.round_id, now=now, rng=self.site.rng)
+        paid = dataclasses.replace(quote, charge=charge)
+        contribution = self._contribution(plan, engagement, codec, paid, held)
+        self._turn = Turn(self.site, engagement, contribution, plan)
+
         effects: list[Effect] = [StoreCharge(charge), Send(LedgerCopy((charge.model_dump_json(),)))]
         if plan.base_version == NO_VERSION and profile.size > profile.moving:
             effects.append(held.stored())
@@ -145,16 +139,52 @@ class Participant:
             effects.append(Send(outlook))
         return [*effects, contribution.work]
 
+    def _price(self, plan: Plan, engagement: Engagement) -> tuple[Codec, Quote]:
+        """What the round would have this site send, and what that would cost."""
+        job, profile = engagement.job, engagement.profile
+        match kind := plan.round_id.kind:
+            case RoundKind.TRAINING:
+                codec = encoding.read_codec(plan, job, profile.parameters, profile.statistics)
+                quote = self.budget.quote(engagement, expected_turns=plan.expected_rounds, coordinates=codec.length)
+            case RoundKind.EVALUATION:
+                codec = tally.codec_of(job)
+                quote = self.budget.quote_evaluation(engagement, plan.expected_rounds, counts=codec.length)
+            case _:
+                assert_never(kind)
+        return codec, quote
+
+    def _contribution(
+        self, plan: Plan, engagement: Engagement, codec: Codec, paid: Quote, held: HeldModel
+    ) -> Contribution:
+        job, profile = engagement.job, engagement.profile
+        rng = self.site.rng.fork()
+        if job.privacy:
+            # The coordinator knows the job's seed, and so could foresee whatever is drawn from it.
+            seed = derive_seed(rng.take(32).hex())
+        else:
+            seed = derive_seed(job.seed, plan.round, self.site.name)
+
+        number = plan.round_id.number
+        match kind := plan.round_id.kind:
+            case RoundKind.TRAINING:
+                radius = _radius(job, profile, paid.charge)
+                correction = np.subtract(*held.controls(profile.parameters)) if codec.control_step else None
+                train = Train(
+                    job, number, plan.version, held.weights, seed, radius, paid.dp_sgd, rng, correction, held.previous
+                )
+                return Update(train, codec, paid, self.site.rng, held, profile.trained_on)
+            case RoundKind.EVALUATION:
+                return Counts(Score(job, number, plan.version, held.weights, seed), codec, paid, self.site.rng)
+            case _:
+                assert_never(kind)
+
     def _check_plan(self, plan: Plan, job: Job, profile: Profile) -> None:
-        evaluation = tally.is_evaluation(plan.round)
-        if evaluation and not job.evaluates_at_clients:
-            raise ProtocolError(Reason.WRONG_ROUND, "the job does not evaluate at the sites")
-        alike = (charge.round for charge in self.budget.of_job(plan.job_id) if charge.is_evaluation == evaluation)
-        last_round = max(alike, default=0)
-        if not last_round < plan.round <= MAX_ROUND or plan.version >= job.rounds + evaluation:
-            raise ProtocolError(
-                Reason.WRONG_ROUND, f"round {plan.round} is past the job's end, or not after round {last_round}"
-            )
+        asked = plan.round_id
+        newest_version = _newest_version(job, asked.kind)
+        earlier = (charge.round_id.number for charge in self.budget.of_job(plan.job_id) if charge.kind is asked.kind)
+        last = RoundId(asked.kind, max(earlier, default=0))
+        if asked.number <= last.number or asked.serial > MAX_SERIAL or plan.version > newest_version:
+            raise ProtocolError(Reason.WRONG_ROUND, f"{asked} is past the job's end, or not after {last}")
         if profile.layout_digest not in (b"", plan.layout_digest):
             raise ProtocolError(
                 Reason.UNSUITABLE_JOB,
@@ -184,6 +214,19 @@ class Participant:
         held = held or HeldModel(plan.job_id, plan.version, weights)
         self._held = dataclasses.replace(held, version=plan.version, weights=weights, control=control)
         return self._held
+
+
+def _newest_version(job: Job, kind: RoundKind) -> int:
+    """Of the model that a round of that kind may be given. Raises ProtocolError if the job has no such rounds."""
+    match kind:
+        case RoundKind.TRAINING:
+            return job.rounds - 1
+        case RoundKind.EVALUATION:
+            if not job.evaluates_at_clients:
+                raise ProtocolError(Reason.WRONG_ROUND, "the job does not evaluate at the sites")
+            return job.rounds
+        case _:
+            assert_never(kind)
 
 
 def _radius(job: Job, profile: Profile, charge: Charge) -> float | None:

@@ -11,8 +11,8 @@ from fl_core.base.documents import AnyCase, Section
 from fl_core.base.identity import fingerprint
 from fl_core.base.names import Label
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import MAX_GROUP, MIN_GROUP
-from fl_core.privacy.events import Delta, Unit
+from fl_core.job.sections.privacy import Delta, Unit
+from fl_core.job.sections.secure_aggregation import MAX_GROUP, MIN_GROUP
 from fl_core.wire.messages import Member
 
 # A job could otherwise pass for private by adding a trace of noise.

@@ -15,7 +15,7 @@ from fl_core.base import identity
 from fl_core.base.arrays import RingElements
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
-from fl_core.job.sections.aggregation import MAX_GROUP
+from fl_core.job.sections.secure_aggregation import MAX_GROUP
 from fl_core.secagg import masks, vouchers
 from fl_core.secagg.group import Group
 from fl_core.secagg.homomorphic import PublicKey
@@ -26,6 +26,7 @@ from fl_core.wire.messages import (
     EncryptRequest,
     Member,
     PeerShares,
+    Plan,
     Ready,
     Roster,
     RoundMessage,
@@ -52,11 +53,15 @@ class Turn:
     _masking: Masking
     _group: Group
 
-    def __init__(self, site: Site, engagement: Engagement, contribution: Contribution, model_hash: bytes) -> None:
+    def __init__(self, site: Site, engagement: Engagement, contribution: Contribution, plan: Plan) -> None:
         self.work = contribution.work
-        self.address = (engagement.job_id, self.work.round)
-        self._site, self._engagement, self._job = site, engagement, engagement.job
-        self.contribution, self._quote, self._model_hash = contribution, contribution.quote, model_hash
+        self.address = (plan.job_id, plan.round)
+        self.contribution = contribution
+        self._site = site
+        self._engagement = engagement
+        self._job = engagement.job
+        self._quote = contribution.quote
+        self._model_hash = plan.model_hash
         self._expected: type[RoundMessage] | None = None
         self._ready = False
         # Apart from the site's noise, so that both schemes draw the same of that.

@@ -8,9 +8,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from typing_extensions import assert_never
+
 from fl_client.protocol.effects import (
     Effect,
     Learner,
+    Score,
     Send,
     StopTraining,
     StoreCharge,
@@ -66,15 +69,18 @@ class Daemon(ReconnectLoop):
         self._participant = Participant(site, self._ledger.charges(), learner.profile, kept_model.kept(folder.cache))
         self._trainer = ThreadPoolExecutor(1, "trainer")
         self._work: Work | None = None
+        self._phase_of_work = ""
 
     def heartbeat(self) -> Heartbeat:
         """From any thread."""
         if self._thermostat.cooling:
             phase = "cooling"
-        elif work := self._work:
-            phase = "training" if isinstance(work, Train) else "evaluating"
+        elif self._work:
+            phase = self._phase_of_work
+        elif self._preparer and self._preparer.busy:
+            phase = "preparing"
         else:
-            phase = "preparing" if self._preparer and self._preparer.busy else "idle"
+            phase = "idle"
         return self._thermostat.sensors.heartbeat(phase)
 
     def run(self) -> None:
@@ -132,16 +138,22 @@ class Daemon(ReconnectLoop):
                     self._work = None
                 case StoreModel():
                     kept_model.keep(self._folder.cache, effect)
-                case Work():
-                    doing = (
-                        f"Training for round {effect.round}" if isinstance(effect, Train) else "Evaluating the model"
-                    )
-                    log.info("%s of '%s'.", doing, effect.job.name)
-                    self._work = effect
-                    self._trainer.submit(self._train, effect)
+                case Train():
+                    log.info("Training for round %d of '%s'.", effect.round, effect.job.name)
+                    self._start(effect, "training")
+                case Score():
+                    log.info("Evaluating the model of '%s'.", effect.job.name)
+                    self._start(effect, "evaluating")
                 case Send(message):
                     _log_refusal(message)
                     self._session.send(message)
+                case _:
+                    assert_never(effect)
+
+    def _start(self, work: Work, phase: str) -> None:
+        self._phase_of_work = phase
+        self._work = work
+        self._trainer.submit(self._train, work)
 
     def _train(self, work: Work) -> None:
         def cancelled() -> bool:
@@ -163,4 +175,4 @@ def _log_refusal(message: Message) -> None:
     if isinstance(message, Answer) and message.reason:
         log.warning("Taking no new round of job %s: %s", printable(message.job_id), printable(message.detail))
     elif isinstance(message, Refusal):
-        log.warning("Leaving round %d: %s", message.round, printable(message.detail))
+        log.warning("Leaving %s: %s", message.round_id, printable(message.detail))

@@ -28,7 +28,7 @@ class KeyHolderDaemon(ReconnectLoop):
     def _handle(self, source: object, content: object) -> None:
         for reply in self._holder.receive(content) if isinstance(content, Message) else []:
             if isinstance(reply, Decrypted):
-                what = f"group {reply.group} in round {reply.round} of job {printable(reply.job_id)}"
+                what = f"group {reply.group} in {reply.round_id} of job {printable(reply.job_id)}"
                 if reply.detail:
                     log.warning("Refused the sum of %s: %s", what, printable(reply.detail))
                 else:

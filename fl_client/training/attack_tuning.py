@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from fl_core.base.arrays import Integers
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import Adversarial
+from fl_core.job.sections.attacks import Adversarial
 from fl_core.learning.attacks import evasion
 from fl_core.learning.attacks.evasion import Attack
 

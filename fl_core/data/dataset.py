@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import InputError
 from fl_core.base.names import folded
-from fl_core.data.images.decoding import frame_array
+from fl_core.data.resizing import frame_array
 from fl_core.job.framing import Framing
 from fl_core.job.schema import Job
 from fl_core.job.sections.table import Regression

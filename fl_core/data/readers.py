@@ -10,6 +10,7 @@ from fl_core.data.dataset import Dataset, Parts
 from fl_core.data.formats import cifar, idx, leaf, npz, stl10, svhn
 from fl_core.data.images import folders, label_files
 from fl_core.data.images.photos import Photos
+from fl_core.data.listing import TEST_NAMES, TRAINING_NAMES, is_stray
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.framing import Framing
 
@@ -86,7 +87,7 @@ def _unreadable(path: Path, error: OSError) -> InputError:
 
 def _files_in(folder: Path) -> dict[str, Path]:
     paths = sorted(folder.iterdir())
-    return {path.name.lower(): path for path in paths if path.is_file() and not folders.is_stray(path.name)}
+    return {path.name.lower(): path for path in paths if path.is_file() and not is_stray(path.name)}
 
 
 def _in_a_known_layout(folder: Path, files: dict[str, Path]) -> Parts | None:
@@ -128,8 +129,7 @@ def _listed(files: dict[str, Path]) -> tuple[Photos, Photos] | None:
         return next(iter(tables.values()), None)
     by_stem = {path.stem.lower(): listed for path, (listed, _) in tables.items()}
     train, test = (
-        next((by_stem[name] for name in names if name in by_stem), None)
-        for names in (folders.TRAINING_NAMES, folders.TEST_NAMES)
+        next((by_stem[name] for name in names if name in by_stem), None) for names in (TRAINING_NAMES, TEST_NAMES)
     )
     if train is None or test is None:
         raise InputError(f"There are several label files: {', '.join(map(str, tables))}. Give the one to read.")

@@ -11,7 +11,7 @@ from fl_core.base import documents
 from fl_core.base.documents import value_in
 from fl_core.base.errors import InputError
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import NOT_A_FILE
+from fl_core.job.sections.model import NOT_A_FILE
 from fl_core.job.text import read_vocabulary
 
 

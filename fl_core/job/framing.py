@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from fl_core.job.sections.table import Table
-
-MAX_SIDE = 4096
+from fl_core.job.sections.model import MAX_SIDE, Images, Model
+from fl_core.job.sections.table import Regression, Table
 
 
 @dataclass(frozen=True)
@@ -18,6 +17,18 @@ class Framing:
     vocabulary: tuple[str, ...] | None = None
     table: Table | None = None
     numeric_labels: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        images: Images,
+        model: Model,
+        vocabulary: tuple[str, ...] | None,
+        table: Table | None,
+        regression: Regression | None,
+    ) -> "Framing":
+        resizes_arrays = bool(images.resize or images.crop or model.library)
+        return cls(model.input, images.resize, resizes_arrays, vocabulary, table, numeric_labels=regression is not None)
 
     @property
     def takes_images(self) -> bool:

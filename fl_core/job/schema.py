@@ -13,28 +13,19 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from fl_core.base.documents import Section, expecting, key_in, value_in
 from fl_core.base.names import Label, folded
 from fl_core.job.framing import Framing
-from fl_core.job.sections.aggregation import (
-    MAX_GROUP,
-    MIN_GROUP,
-    UNCOMPRESSED_BITS,
-    Adversarial,
-    Aggregation,
-    Clients,
-    Compression,
-    Count,
-    Evaluation,
-    Images,
-    Model,
-    Privacy,
-    SecureAggregation,
-    Training,
-    class_names,
-    sides,
-)
+from fl_core.job.sections.aggregation import Aggregation
+from fl_core.job.sections.attacks import Adversarial, Evaluation
+from fl_core.job.sections.clients import Clients
+from fl_core.job.sections.compression import UNCOMPRESSED_BITS, Compression
+from fl_core.job.sections.fields import Count
 from fl_core.job.sections.learners import Additions, Ngpa, Pirf
+from fl_core.job.sections.model import Images, Model, sides
+from fl_core.job.sections.privacy import Privacy, Unit
+from fl_core.job.sections.secure_aggregation import MAX_GROUP, MIN_GROUP, SecureAggregation
 from fl_core.job.sections.table import Regression, Table
+from fl_core.job.sections.training import Training
+from fl_core.job.tasks import class_names
 from fl_core.job.text import CHARACTERS, Token
-from fl_core.privacy.events import Unit
 
 _OPENING_BITS = 16
 
@@ -153,7 +144,7 @@ class Job(Section):
 
     @property
     def framing(self) -> Framing:
-        return self.images.framing(self.model, self.tokens, self.table, self.regression)
+        return Framing.of(self.images, self.model, self.tokens, self.table, self.regression)
 
     @property
     def additions(self) -> Additions:

@@ -8,9 +8,9 @@ from scipy.optimize import brentq
 
 from fl_core.base.errors import InputError
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import Privacy
+from fl_core.job.sections.privacy import MAX_NOISE, MIN_NOISE, Privacy
 from fl_core.privacy import accountant, client_level
-from fl_core.privacy.events import MAX_NOISE, MIN_NOISE, Event, Gaussian
+from fl_core.privacy.events import Event, Gaussian
 from fl_core.vectors import tally
 
 # A schedule is a staircase, so that a long job still leaves few distinct events to compose.

@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from fl_core.base.names import Label
+from fl_core.job.sections.privacy import Unit
 from fl_core.privacy import accountant
-from fl_core.privacy.events import Event, Skellam, Unit
-from fl_core.vectors.tally import is_evaluation
+from fl_core.privacy.events import Event, Skellam
+from fl_core.wire.rounds import MAX_SERIAL, RoundId, RoundKind
 
 JOB_ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
-MAX_ROUND = 2**53
 LOST_ROUNDS = "lost"
 
 
@@ -27,7 +27,8 @@ class Charge(BaseModel):
     job_id: Annotated[str, Field(pattern=JOB_ID_PATTERN)]
     job_name: Label
     spec_digest: str = Field(max_length=64)
-    round: int = Field(ge=1, le=MAX_ROUND)
+    round: int = Field(ge=1, le=MAX_SERIAL)
+    """The serial number. Read `round_id`."""
     values: int = Field(ge=1, le=2**53)
     """How many numbers the update, or the evaluation, held."""
     masked: bool
@@ -45,8 +46,12 @@ class Charge(BaseModel):
     """False for an entry that this site has only the coordinator's word for."""
 
     @property
-    def is_evaluation(self) -> bool:
-        return is_evaluation(self.round)
+    def round_id(self) -> RoundId:
+        return RoundId.from_serial(self.round)
+
+    @property
+    def kind(self) -> RoundKind:
+        return self.round_id.kind
 
     def events_for(self, account: Unit) -> list[Event] | None:
         """None where this round gave that unit no guarantee."""

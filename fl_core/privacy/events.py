@@ -7,10 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-MIN_NOISE, MAX_NOISE = 0.1, 1e6
-
-Unit = Literal["record", "client"]
-Delta = Annotated[float, Field(ge=1e-10, le=1e-2)]
+from fl_core.job.sections.privacy import MAX_NOISE, MIN_NOISE
 
 
 class Gaussian(BaseModel):

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 
+from fl_core.job.sections.privacy import Unit
 from fl_core.privacy.charges import Charge, spent
-from fl_core.privacy.events import Unit
+from fl_core.wire.rounds import RoundKind
 
 
 class JobSpending(BaseModel):
@@ -104,7 +105,8 @@ def rounded_down(epsilon: float) -> str:
 
 
 def _job_spending(charges: list[Charge], delta: float) -> JobSpending:
-    first, updates = charges[0], [charge for charge in charges if not charge.is_evaluation]
+    first = charges[0]
+    updates = [charge for charge in charges if charge.kind is RoundKind.TRAINING]
     return JobSpending(
         job_id=first.job_id,
         name=first.job_name,
@@ -112,7 +114,7 @@ def _job_spending(charges: list[Charge], delta: float) -> JobSpending:
         epsilon=_bounded(spent(charges, first.unit, delta)) if first.unit else None,
         rounds=len(updates),
         values=sum(charge.values for charge in updates),
-        evaluations=len(charges) - len(updates),
+        evaluations=sum(charge.kind is RoundKind.EVALUATION for charge in charges),
         masked=all(charge.masked for charge in charges),
         colluders=min(charge.colluders for charge in charges),
         released_pixel_std=any(charge.pixel_std is not None for charge in charges),

@@ -10,7 +10,7 @@ from scipy.special import bdtr
 from fl_core.base.errors import InputError
 from fl_core.job.files import load_job
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import MIN_GROUP
+from fl_core.job.sections.secure_aggregation import MIN_GROUP
 from fl_core.review.feasibility import require_feasible
 from fl_core.secagg.group import group_sizes, threshold
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from fl_core.base import documents
 from fl_core.base.errors import ProtocolError, missing_extra
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import MAX_GROUP
+from fl_core.job.sections.secure_aggregation import MAX_GROUP
 from fl_core.privacy import client_level
 from fl_core.privacy.calibration import calibrate
 from fl_core.secagg.group import colluders_tolerated, group_sizes, largest_group

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import COARSE_BITS
+from fl_core.job.sections.compression import COARSE_BITS
 from fl_core.secagg.group import threshold
 
 UNIT_WORDS = {"record": "per image (one record of a site's data)", "client": "per site (all of its records together)"}

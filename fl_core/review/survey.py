@@ -10,11 +10,12 @@ from pydantic import BaseModel
 from fl_core.base.errors import InputError
 from fl_core.base.names import folded
 from fl_core.data.dataset import UNKNOWN_LABEL, Dataset
-from fl_core.data.images.photos import Photos, Skipped
+from fl_core.data.images.photos import Photos
+from fl_core.data.listing import Skipped
 from fl_core.data.readers import Source, Sources
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import class_names
+from fl_core.job.tasks import class_names
 
 _DIM = 1 / 16
 

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from fl_core.base import identity
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import MAX_GROUP, MIN_GROUP
+from fl_core.job.sections.secure_aggregation import MAX_GROUP, MIN_GROUP
 from fl_core.wire.messages import Advert, Member
+from fl_core.wire.rounds import RoundId
 
 
 def threshold(size: int) -> int:
@@ -50,6 +51,7 @@ def largest_group(job: Job, clients: int | None) -> int:
 class Group:
     job_id: str
     round: int
+    """The serial number, as it is signed."""
     number: int
     members: tuple[Member, ...]
     spec_digest: str
@@ -58,6 +60,10 @@ class Group:
     full_weight_records: int = 0
     version: int = 0
     """It sets the learning rate. Told apart, all members but one could be made to send next to nothing."""
+
+    @property
+    def round_id(self) -> RoundId:
+        return RoundId.from_serial(self.round)
 
     @property
     def threshold(self) -> int:

@@ -13,8 +13,8 @@ from fl_core.base.arrays import Floats
 from fl_core.base.errors import InputError
 from fl_core.job.framing import Framing
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import Images, Model
 from fl_core.job.sections.learners import Additions
+from fl_core.job.sections.model import Images, Model
 from fl_core.job.sections.table import Regression, Table
 from fl_core.vectors.tensor_file import tensor_pieces
 from fl_core.vectors.weights import Layout
@@ -75,7 +75,7 @@ def read_model(path: Path) -> ModelFile:
         raise InputError(f"Cannot read {path}: {error}.") from None
     except (safetensors.SafetensorError, KeyError, ValueError):
         raise InputError(f"{path} is damaged, from a later release, or not a Shieldwall model.") from None
-    framing = metadata.images.framing(metadata.model, metadata.vocabulary, metadata.table, metadata.regression)
+    framing = Framing.of(metadata.images, metadata.model, metadata.vocabulary, metadata.table, metadata.regression)
     weights = np.concatenate(tensors)
     return ModelFile(
         metadata.model, metadata.classes, metadata.layout, weights, framing, metadata.regression, metadata.additions

@@ -10,20 +10,14 @@ import numpy as np
 
 from fl_core.base.arrays import Flags, Integers
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import Privacy
-from fl_core.privacy.events import MAX_NOISE, Gaussian, Skellam
+from fl_core.job.sections.privacy import MAX_NOISE, Privacy
+from fl_core.privacy.events import Gaussian, Skellam
 from fl_core.vectors.codec import MAX_RING_BITS, Codec
 
 MAX_CLASSES = 1000
-# Evaluations are numbered from here, apart from the rounds that train. No key or mask can then serve both.
-BEFORE_FIRST_ROUND = 2**52
 SENSITIVITY = math.sqrt(3)
 # Under client-level DP each part is scaled to add up to this, so that all sites weigh the same.
 SITE_WEIGHT = 100
-
-
-def is_evaluation(round_number: int) -> bool:
-    return round_number > BEFORE_FIRST_ROUND
 
 
 def codec_of(job: Job) -> Codec:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from fl_core.base.attachments import Attachment
 from fl_core.base.errors import Reason
+from fl_core.wire.rounds import RoundId
 
 OLDEST_PROTOCOL, PROTOCOL = 1, 1
 NO_VERSION = -1
@@ -77,6 +78,11 @@ class Answer(Message):
 class RoundMessage(Message):
     job_id: str
     round: int
+    """The serial number. Read `round_id`."""
+
+    @property
+    def round_id(self) -> RoundId:
+        return RoundId.from_serial(self.round)
 
 
 @dataclass(frozen=True)

@@ -8,28 +8,38 @@ from statistics import median_low
 import numpy as np
 
 from fl_core.base.errors import Reason
-from fl_core.vectors.codec import clip_norm, norm
+from fl_core.vectors.codec import Codec, clip_norm, norm
 from fl_server.protocol.effects import CloseRound
 from fl_server.protocol.global_model import Aggregate
 from fl_server.protocol.group_sum import GroupSum
 from fl_server.protocol.round import Round
-from fl_server.records import GroupRecord, Marks
+from fl_server.records import GroupRecord, Marks, RoundRecord
 from fl_server.strategy import adaptive_density
 from fl_server.strategy.aggregation import Combination, combine
 from fl_server.strategy.client_scores import marks_of
-from fl_server.strategy.group_means import GroupMean, group_means
+from fl_server.strategy.group_means import GroupMean, spread_over
 from fl_server.strategy.screening import Screening, screen
+
+
+def round_record(opened: Round) -> RoundRecord:
+    return RoundRecord(
+        round=opened.id.number,
+        status="running",
+        selected=opened.selected,
+        coordinates=opened.codec.count,
+        bits=opened.codec.bits,
+    )
 
 
 def close_round(done: Round, now: float) -> CloseRound:
     """With too few sums to trim as the job asks, the round is abandoned, never averaged plainly."""
     job, rule = done.job, done.job.aggregation
-    used, means = group_means(done)
+    used, means = _group_means(done)
     updates = {number: mean.update for number, mean in means.items()}
     norms = {number: norm(update) for number, update in updates.items()}
     screening = screen(norms, job, done.model.typical_norm) if means else None
     marks = marks_of(updates, screening) if screening and job.judges_contributions else {}
-    record = done.record.model_copy()
+    record = round_record(done)
     record.groups = [_group_record(group, screening, marks.get(number)) for number, group in done.sums.items()]
     record.status, record.faults, record.seconds = "abandoned", done.faults, now - done.opened
     record.phase_seconds = done.phase_seconds
@@ -55,6 +65,24 @@ def close_round(done: Round, now: float) -> CloseRound:
         else:
             group.outvoted = group.number in means and not group.screened
     return CloseRound(record, model)
+
+
+def _group_means(done: Round) -> tuple[Codec, dict[int, GroupMean]]:
+    """Where clients chose their own coordinates, the codec has all that any of them sent."""
+    sums = done.sums
+    means = {}
+    for number, group in sums.items():
+        if group.total is not None:
+            records = {name: done.records.for_weights[name] for name in group.survivors}
+            means[number] = GroupMean.of(group.total, group.codec, records, group.group.full_weight_records)
+            group.forget_total()
+    if not (means and done.job.own_coordinates):
+        return done.codec, means
+
+    common = np.logical_or.reduce([sums[number].codec.chosen for number in means])
+    for number, mean in means.items():
+        means[number] = spread_over(mean, sums[number].codec.chosen, common)
+    return dataclasses.replace(done.codec, chosen=common), means
 
 
 def _weight(done: Round, mean: GroupMean, marks: Marks | None) -> float:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
+from typing_extensions import assert_never
 
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.identity import fingerprint
@@ -16,9 +17,9 @@ from fl_core.base.randomness import derive_seed
 from fl_core.job.schema import Job
 from fl_core.secagg import vouchers
 from fl_core.secagg.homomorphic import PublicKey
-from fl_core.vectors import tally
 from fl_core.wire.messages import Answer, HolderKey, Member, Message, Offer, RoundClosed, RoundMessage, Upload
-from fl_server.protocol.closing import close_round
+from fl_core.wire.rounds import RoundId, RoundKind
+from fl_server.protocol.closing import close_round, round_record
 from fl_server.protocol.effects import Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
 from fl_server.protocol.encrypted_sum import Holder
 from fl_server.protocol.pacing import Pacing
@@ -64,7 +65,7 @@ class Coordinator:
             return f"the key holder '{self.job.keyholder}': {why}"
         if self.round:
             phase, names = self.round.awaited
-            what = "the sites' evaluation" if self.round.evaluates else f"round {self.round.number}"
+            what = _round_words(self.round.id)
             away = names & self._out_of_reach
             return f"{what}: {_some(names)} still {phase}" + (f"; out of reach: {_some(away)}" if away else "")
         if self.pacing.paused:
@@ -159,10 +160,10 @@ class Coordinator:
             self._next_look = -math.inf
         if self.round is None or not isinstance(message, RoundMessage):
             return []
-        if (message.job_id, message.round) == (self.job_id, self.round.number):
+        if (message.job_id, message.round_id) == (self.job_id, self.round.id):
             return self._settle(self.round.receive(name, message, now), now)
         if isinstance(message, Upload):
-            self.round.note(name, Reason.WRONG_ROUND, f"an update for round {message.round} was discarded")
+            self.round.note(name, Reason.WRONG_ROUND, f"an update for {message.round_id} was discarded")
         return []
 
     def tick(self, now: float) -> list[Effect]:
@@ -184,7 +185,7 @@ class Coordinator:
             self._next_look = until
             return []
         self._gathering_since = -math.inf
-        return self._open(selection, now, evaluates=evaluates)
+        return self._open(RoundKind.EVALUATION if evaluates else RoundKind.TRAINING, selection, now)
 
     def _take_key(self, holder: Member, key: HolderKey) -> None:
         try:
@@ -268,27 +269,38 @@ class Coordinator:
         """The key holder has no data, and is in no sum."""
         return name == self.job.keyholder or (name in self._answers and self._answers[name].reason is not None)
 
-    def _open(self, selection: Selection, now: float, *, evaluates: bool) -> list[Effect]:
+    def _open(self, kind: RoundKind, selection: Selection, now: float) -> list[Effect]:
         progress = self.progress
         progress.fixed_groups = selection.fixed_groups
-        last = tally.BEFORE_FIRST_ROUND + progress.last_evaluation if evaluates else progress.last_round
-        self.round = Round(self.job_id, self.job, last + 1, progress, selection, self.pacing, now, self._holder)
-        plans = self.round.plan(self._held_versions)
-        self._held_versions |= dict.fromkeys(self.round.record.selected, progress.model.version)
-        if evaluates:
-            return [OpenEvaluation(evaluation_record(self.round), selection.fixed_groups), *plans]
-        return [OpenRound(self.round.record, selection.fixed_groups), *plans]
+        round_id = progress.next_round(kind)
+        opened = Round(self.job_id, self.job, round_id, progress, selection, self.pacing, now, self._holder)
+        self.round = opened
+        plans = opened.plan(self._held_versions)
+        self._held_versions |= dict.fromkeys(opened.selected, progress.model.version)
+        match kind:
+            case RoundKind.TRAINING:
+                return [OpenRound(round_record(opened), selection.fixed_groups), *plans]
+            case RoundKind.EVALUATION:
+                return [OpenEvaluation(evaluation_record(opened), selection.fixed_groups), *plans]
+            case _:
+                assert_never(kind)
 
     def _settle(self, sends: Sequence[Send], now: float) -> list[Effect]:
         if self.round is None or not self.round.done:
             return list(sends)
         done, self.round, self._next_look = self.round, None, -math.inf
-        return self._conclude_evaluation(done) if done.evaluates else self._conclude_round(done, now)
+        match done.id.kind:
+            case RoundKind.TRAINING:
+                return self._conclude_round(done, now)
+            case RoundKind.EVALUATION:
+                return self._conclude_evaluation(done)
+            case _:
+                assert_never(done.id.kind)
 
     def _conclude_evaluation(self, done: Round) -> list[Effect]:
         closing = close_evaluation(done)
         self.progress.count_evaluation(closing.record)
-        news = RoundClosed(self.job_id, done.number, committed=closing.record.status == "committed")
+        news = RoundClosed(self.job_id, done.id.serial, committed=closing.record.status == "committed")
         return [closing, *(Send(name, news) for name in closing.record.selected)]
 
     def _conclude_round(self, done: Round, now: float) -> list[Effect]:
@@ -300,7 +312,7 @@ class Coordinator:
         record.quarantined = sorted(self._quarantined.keys() - held_before)
         # No other job tells a client whether it passed the screen: that would help a poisoner to tune its attack.
         counted = set(record.counted if done.codec.control_step else [])
-        news = functools.partial(RoundClosed, self.job_id, record.round, committed=model is not None)
+        news = functools.partial(RoundClosed, self.job_id, done.id.serial, committed=model is not None)
         effects: list[Effect] = [closing, *(Send(name, news(counted=name in counted)) for name in record.selected)]
         if model is None:
             self._last_failure = f"; the last was {record.describe()}"
@@ -322,3 +334,13 @@ def is_evaluated(job: Job, version: int) -> bool:
 def _some(names: Collection[str]) -> str:
     shown = sorted(names)[:4]
     return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(names) > len(shown) else "")
+
+
+def _round_words(round_id: RoundId) -> str:
+    match round_id.kind:
+        case RoundKind.TRAINING:
+            return str(round_id)
+        case RoundKind.EVALUATION:
+            return "the sites' evaluation"
+        case _:
+            assert_never(round_id.kind)

@@ -8,8 +8,8 @@ from typing import Literal
 
 from fl_core.wire.messages import Message
 from fl_server.protocol.global_model import GlobalModel
-from fl_server.protocol.progress import Groups
 from fl_server.records import EvaluationRecord, RoundRecord
+from fl_server.strategy.participation import Groups
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,11 @@ import numpy as np
 from fl_core.base.arrays import Integers
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.job.schema import Job
-from fl_core.privacy.client_level import ring_width
 from fl_core.secagg.group import Group, survivors_statement, unusable_keys
 from fl_core.secagg.masks import is_usable_key
 from fl_core.secagg.sealing import SEALED_BYTES
 from fl_core.secagg.shamir import SHARE_BYTES
-from fl_core.vectors import codec, packing, tally
+from fl_core.vectors import codec, packing
 from fl_core.vectors.codec import Codec
 from fl_core.wire.messages import (
     Advert,
@@ -38,6 +37,7 @@ from fl_core.wire.messages import (
 )
 from fl_server.protocol.effects import Send
 from fl_server.protocol.pacing import Pacing
+from fl_server.protocol.round_kinds import sum_width
 from fl_server.protocol.unmasking import unmask
 from fl_server.records import Phase
 
@@ -145,10 +145,7 @@ class GroupSum:
         return []
 
     def _width_for(self, noise_multiplier: float) -> int:
-        if tally.is_evaluation(self.group.round):
-            return self.codec.bits
-        size = len(self.group.members)
-        return ring_width(self._job, self.codec.count, self.codec.bits, size, noise_multiplier)
+        return sum_width(self._job, self.group.round_id.kind, self.codec, len(self.group.members), noise_multiplier)
 
     def _check_advert(self, name: str, advert: Advert) -> Advert:
         if advert.name != name:

@@ -7,6 +7,7 @@ from fl_core.privacy.calibration import expected_turns
 from fl_core.vectors.codec import Codec
 from fl_core.vectors.weights import encode_changes
 from fl_core.wire.messages import NO_VERSION, Plan
+from fl_core.wire.rounds import RoundId
 from fl_server.protocol.global_model import GlobalModel
 
 
@@ -14,7 +15,7 @@ from fl_server.protocol.global_model import GlobalModel
 class Plans:
     job_id: str
     job: Job
-    round: int
+    round_id: RoundId
     model: GlobalModel
     codec: Codec
     eligible: int
@@ -37,7 +38,7 @@ class Plans:
         rounds_left = self.job.rounds - model.version
         return Plan(
             self.job_id,
-            self.round,
+            self.round_id.serial,
             spec=self.job.to_json(),
             version=model.version,
             base_version=held,

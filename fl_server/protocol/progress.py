@@ -2,27 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+
+from typing_extensions import assert_never
 
 from fl_core.job.schema import Job
-from fl_core.wire.messages import Member
+from fl_core.wire.rounds import RoundId, RoundKind
 from fl_server.protocol.global_model import GlobalModel
 from fl_server.records import NOBODYS_FAULT, EvaluationRecord, RoundRecord
-from fl_server.strategy.client_scores import ClientScores
+from fl_server.strategy.participation import Participation
 from fl_server.strategy.quarantine import Quarantine
-
-Groups = tuple[tuple[Member, ...], ...]
 
 
 @dataclass
-class Progress:
+class Progress(Participation):
     model: GlobalModel
-    fixed_groups: Groups = ()
-    last_round: int = 0
+    _: KW_ONLY
     failures_running: int = 0
-    turns: Counter[str] = field(default_factory=Counter)
     quarantine: Quarantine = field(default_factory=Quarantine)
-    client_scores: ClientScores = field(default_factory=ClientScores)
     last_evaluation: int = 0
     evaluation_tries: Counter[int] = field(default_factory=Counter)
     evaluated: set[int] = field(default_factory=set)
@@ -33,6 +30,15 @@ class Progress:
         for evaluation in evaluations:
             self.count_evaluation(evaluation)
         return self
+
+    def next_round(self, kind: RoundKind) -> RoundId:
+        match kind:
+            case RoundKind.TRAINING:
+                return RoundId(kind, self.last_round + 1)
+            case RoundKind.EVALUATION:
+                return RoundId(kind, self.last_evaluation + 1)
+            case _:
+                assert_never(kind)
 
     def count(self, record: RoundRecord, job: Job) -> None:
         self.client_scores.observe(record, job.aggregation)

@@ -6,6 +6,7 @@ An evaluation at the sites is such a round too. `closing` and `site_evaluation` 
 import functools
 import math
 from collections.abc import Callable, Mapping
+from enum import Enum, auto
 from typing import get_args
 
 import numpy as np
@@ -15,21 +16,28 @@ from fl_core.base.randomness import derive_seed
 from fl_core.job.files import spec_digest
 from fl_core.job.schema import Job
 from fl_core.privacy.calibration import expected_turns
-from fl_core.privacy.client_level import ring_width
 from fl_core.secagg.group import Group, largest_group
-from fl_core.vectors import tally
 from fl_core.wire.messages import NO_VERSION, Decrypted, Member, ModelRequest, Ready, Refusal, RoundMessage
+from fl_core.wire.rounds import RoundId
 from fl_server.protocol.effects import Send
 from fl_server.protocol.encrypted_sum import EncryptedSum, Holder
 from fl_server.protocol.group_sum import GroupSum
 from fl_server.protocol.pacing import Pacing
 from fl_server.protocol.plans import Plans
 from fl_server.protocol.progress import Progress
-from fl_server.records import Fault, Phase, RoundRecord
+from fl_server.protocol.round_kinds import request_of, sum_width
+from fl_server.records import Fault, Phase
 from fl_server.strategy.record_counts import RecordCounts
 from fl_server.strategy.selection import Selection, deal
 
 _DOING = {"keys": "sending keys", "shares": "sending shares"}
+
+
+class _Stage(Enum):
+    """A round goes from the first to the second, and is done when no group is left summing."""
+
+    TRAINING = auto()
+    SUMMING = auto()
 
 
 class Round:
@@ -37,53 +45,59 @@ class Round:
         self,
         job_id: str,
         job: Job,
-        number: int,
+        round_id: RoundId,
         progress: Progress,
         selection: Selection,
         pacing: Pacing,
         now: float,
         holder: Holder | None = None,
     ) -> None:
-        self._holder, self.holder_left = holder, False
-        self.number = number
-        self._job_id, self.job, self.model, self._selection = job_id, job, progress.model, selection
+        self.id = round_id
+        self.job = job
+        self.model = progress.model
+        self.opened = now
         self.client_scores = progress.client_scores
         self.fleet = len(progress.turns.keys() | {member.name for member in selection.eligible})
         """Every client that has taken part, or could."""
-        self.evaluates = tally.is_evaluation(number)
+        self.selected = sorted(member.name for member in selection.clients)
+        self._job_id = job_id
+        self._selection = selection
+        self._pacing = pacing
+        self._holder = holder
+        self.holder_left = False
+
         self._turns = expected_turns(job, available=len(selection.eligible), rounds_left=job.rounds)
-        link = self.client_scores.slow_link(member.name for member in selection.clients)
-        self.codec = tally.codec_of(job) if self.evaluates else self.model.next_codec(job, link, self._turns)
-        self.training_seconds: dict[str, float] = {}
-        self.records = RecordCounts({}, {})
-        self._declared: dict[str, Ready] = {}
-        self.opened = now
-        self._training = {member.name for member in selection.clients}
-        self._pacing, self._trained_at = pacing, now
+        link = self.client_scores.slow_link(self.selected)
+        self._request = request_of(round_id.kind, job, self.model, link, self._turns)
+        self.codec = self._request.codec
+        self._plans = Plans(job_id, job, round_id, self.model, self.codec, len(selection.eligible))
+        self._resent: set[str] = set()
+
+        self._stage = _Stage.TRAINING
+        self._faults: dict[tuple[str, Reason], Fault] = {}
+
+        # Filled while the sites train.
+        self._training = set(self.selected)
         self._ready: set[str] = set()
-        self._sums: list[GroupSum] | None = None
+        self._declared: dict[str, Ready] = {}
+        self._trained_at = now
+        self.training_seconds: dict[str, float] = {}
+
+        # Filled once they have.
+        self.records = RecordCounts({}, {})
+        self._sums: list[GroupSum] = []
         self._sum_of: dict[str, GroupSum] = {}
         self._due: dict[int, float] = {}
         """Each unfinished group's deadline. Every message asks for the earliest, so they are not worked out afresh."""
         self._due_under = pacing.deadline_seconds
-        self._faults: dict[tuple[str, Reason], Fault] = {}
-        self._plans = Plans(job_id, job, number, self.model, self.codec, len(selection.eligible))
-        self._resent: set[str] = set()
-        self.record = RoundRecord(
-            round=number,
-            status="running",
-            selected=sorted(self._training),
-            coordinates=self.codec.count,
-            bits=self.codec.bits,
-        )
 
     @property
     def done(self) -> bool:
-        return self._sums is not None and not self._due
+        return self._stage is _Stage.SUMMING and not self._due
 
     @property
     def deadline(self) -> float:
-        if self._sums is None:
+        if self._stage is _Stage.TRAINING:
             return self.opened + self._pacing.deadline_seconds
         if self._due_under != self._pacing.deadline_seconds:
             self._due_under = self._pacing.deadline_seconds
@@ -93,14 +107,14 @@ class Round:
     @property
     def awaited(self) -> tuple[str, set[str]]:
         """The phase, and who holds it up."""
-        if self._sums is None:
-            return "evaluating" if self.evaluates else "training", self._training
+        if self._stage is _Stage.TRAINING:
+            return self._request.doing, self._training
         return _DOING.get(self.phase, self.phase), set().union(*(group.awaited for group in self._sums))
 
     @property
     def phase(self) -> Phase:
         """That of the group which is furthest behind."""
-        phases: list[Phase] = [group.phase for group in self._sums or [] if not group.done]
+        phases: list[Phase] = [group.phase for group in self._sums if not group.done]
         return min(phases, key=get_args(Phase).index) if phases else "training"
 
     @property
@@ -108,15 +122,13 @@ class Round:
         seconds: dict[Phase, float] = {"training": self._trained_at - self.opened}
         began = self._trained_at
         for phase in get_args(Phase):
-            if ends := [group.phase_ends[phase] for group in self._sums or [] if phase in group.phase_ends]:
+            if ends := [group.phase_ends[phase] for group in self._sums if phase in group.phase_ends]:
                 ended = max(began, *ends)
                 seconds[phase], began = ended - began, ended
         return seconds
 
     def plan(self, held_versions: Mapping[str, int]) -> list[Send]:
-        return [
-            Send(name, self._plans.from_version(held_versions.get(name, NO_VERSION))) for name in self.record.selected
-        ]
+        return [Send(name, self._plans.from_version(held_versions.get(name, NO_VERSION))) for name in self.selected]
 
     def receive(self, name: str, message: RoundMessage, now: float) -> list[Send]:
         if name == self.job.keyholder:
@@ -140,7 +152,7 @@ class Round:
             self.training_seconds[name] = now - self.opened
         self._training.discard(name)
         self._ready.discard(name)
-        if self._sums is None:
+        if self._stage is _Stage.TRAINING:
             return self._start_sums_if_trained(now)
         return self._tell(self._sum_of.get(name), lambda group: group.lose(name, now))
 
@@ -154,29 +166,31 @@ class Round:
         self._faults.setdefault((name, reason), Fault(client=name, reason=reason, detail=detail))
 
     def tick(self, now: float) -> list[Send]:
-        if self._sums is None:
+        if self._stage is _Stage.TRAINING:
             late = sorted(self._training) if now >= self.deadline else []
         else:
             late = [name for group in self._sums if now >= group.deadline for name in sorted(group.awaited)]
         detail = f"no answer in time while {self.awaited[0]}" if late else ""
         sends = [send for name in late for send in self.lose(name, Reason.DEADLINE, detail, now)]
-        if self._sums is None and now >= self.deadline:
-            self.holder_left, self._sums = True, []
+        if self._stage is _Stage.TRAINING and now >= self.deadline:
+            # Everyone has trained or is out, so only the key holder can be what kept the sums from starting.
+            self.holder_left = True
+            self._stage = _Stage.SUMMING
         return sends
 
     def meet_holder(self, holder: Holder, now: float) -> list[Send]:
-        if self._sums is not None:
+        if self._stage is _Stage.SUMMING:
             return []
         self._holder = holder
         return self._start_sums_if_trained(now)
 
     @property
     def sums(self) -> dict[int, GroupSum]:
-        return {group.group.number: group for group in self._sums or []}
+        return {group.group.number: group for group in self._sums}
 
     @property
     def bytes_per_second(self) -> dict[str, float]:
-        return {name: speed for group in self._sums or [] for name, speed in group.bytes_per_second.items()}
+        return {name: speed for group in self._sums for name, speed in group.bytes_per_second.items()}
 
     @property
     def faults(self) -> list[Fault]:
@@ -202,11 +216,12 @@ class Round:
             return [Send(name, self._plans.from_version(NO_VERSION))]
         if not isinstance(message, Ready):
             raise ProtocolError(Reason.BAD_MESSAGE, f"{type(message).__name__} came in place of Ready")
-        if self.job.keyholder and self.job.unit == "client" and not self.evaluates:
+        if self.job.keyholder and self._request.agrees_on_noise:
             # Raises if no ring has room for that noise. Under masks the advert is checked so.
-            ring_width(self.job, self.codec.count, self.codec.bits, self._largest_group(name), message.noise_multiplier)
+            sum_width(self.job, self.id.kind, self.codec, self._largest_group(name), message.noise_multiplier)
         self._training.remove(name)
-        self.training_seconds[name], self._declared[name] = now - self.opened, message
+        self.training_seconds[name] = now - self.opened
+        self._declared[name] = message
         self._ready.add(name)
         return self._start_sums_if_trained(now)
 
@@ -225,7 +240,7 @@ class Round:
     def _lose_holder(self, name: str, reason: Reason, detail: str) -> list[Send]:
         """Until the sums start it may come back, as the sites have paid for the round. Those that it opened count."""
         self._holder = None
-        if self._sums is None:
+        if self._stage is _Stage.TRAINING:
             return []
         self.note(name, reason, detail)
         self.holder_left = reason is not Reason.DEADLINE
@@ -243,10 +258,11 @@ class Round:
         self._trained_at = now
         selected = set(self._selection.clients)
         ready = {member for member in selected if member.name in self._ready}
-        rng = np.random.default_rng(derive_seed(self.job.seed, "groups", self.number))
+        rng = np.random.default_rng(derive_seed(self.job.seed, "groups", self.id.serial))
         groups = self._selection.fixed_groups or deal(self.job, ready, rng)
         self.records = RecordCounts.of({own.name: self._declared[own.name].records for own in ready}, self.job)
-        self._sums, sends = [], []
+        self._stage = _Stage.SUMMING
+        sends = []
         for number, members in enumerate(groups):
             if selected.isdisjoint(members):
                 continue
@@ -263,14 +279,19 @@ class Round:
         return spec_digest(self.job.to_json()), self.model.hash, self.codec.digest
 
     def _group_sum(self, number: int, members: tuple[Member, ...], ready: list[str]) -> GroupSum:
-        job, full_weight, own_count = self.job, 0, 0
-        if job.aggregation.weighting == "samples" and not self.evaluates:
+        job, request = self.job, self._request
+        full_weight = 0
+        if request.weighs_records:
             full_weight = max((self.records.for_weights[name] for name in ready), default=0)
-        if job.own_coordinates and self.model.version and not self.evaluates:
-            own_count = self.model.next_count(job, self.client_scores.slow_link(ready), self._turns)
-        group = Group(self._job_id, self.number, number, members, *self._setting, full_weight, self.model.version)
+        group = Group(self._job_id, self.id.serial, number, members, *self._setting, full_weight, self.model.version)
+
         if self._holder:
-            noised = job.unit == "client" and not self.evaluates
-            asked = max((self._declared[name].noise_multiplier for name in ready if noised), default=0)
-            return EncryptedSum(job, group, self.codec, self._pacing, self._holder, asked)
+            noise_multiplier = 0.0
+            if request.agrees_on_noise:
+                noise_multiplier = max((self._declared[name].noise_multiplier for name in ready), default=0)
+            return EncryptedSum(job, group, self.codec, self._pacing, self._holder, noise_multiplier)
+
+        own_count = 0
+        if request.own_coordinates:
+            own_count = self.model.next_count(job, self.client_scores.slow_link(ready), self._turns)
         return GroupSum(job, group, self.codec, self._pacing, own_count)

@@ -14,9 +14,8 @@ _PLAUSIBLE_DEVIATIONS = 8
 
 
 def evaluation_record(opened: Round) -> EvaluationRecord:
-    number = opened.number - tally.BEFORE_FIRST_ROUND
     return EvaluationRecord(
-        number=number, version=opened.model.version, status="running", selected=opened.record.selected
+        number=opened.id.number, version=opened.model.version, status="running", selected=opened.selected
     )
 
 

@@ -1,9 +1,13 @@
 """What the running job is doing, as a value that other threads may read."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from typing_extensions import assert_never
+
+from fl_core.wire.rounds import RoundKind
 from fl_server.protocol.coordinator import Coordinator
 from fl_server.records import Phase
 
@@ -25,6 +29,11 @@ class Activity:
             return cls(machine.job_id, True, "the last evaluation")
         if (active := machine.round) is None:
             return cls(machine.job_id, False, machine.waiting_for, machine.refusals)
-        number = None if active.evaluates else active.number
-        phase: Phase | Literal["evaluating"] = "evaluating" if active.evaluates else active.phase
-        return cls(machine.job_id, True, machine.waiting_for, machine.refusals, number, phase, active.deadline)
+        running = functools.partial(cls, machine.job_id, True, machine.waiting_for, machine.refusals)
+        match active.id.kind:
+            case RoundKind.TRAINING:
+                return running(active.id.number, active.phase, active.deadline)
+            case RoundKind.EVALUATION:
+                return running(None, "evaluating", active.deadline)
+            case _:
+                assert_never(active.id.kind)

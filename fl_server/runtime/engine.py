@@ -238,8 +238,8 @@ class Engine:
             log.info("Job %s is %s%s.", job_id, status, detail and f": {detail}")
         if self._job_id == job_id:
             if self._run and (open_round := self._run.machine.round):
-                news = RoundClosed(job_id, open_round.number, committed=False)
-                self._run.carry_out(Send(name, news) for name in open_round.record.selected)
+                news = RoundClosed(job_id, open_round.id.serial, committed=False)
+                self._run.carry_out(Send(name, news) for name in open_round.selected)
             self._run = self._unstored = None
         self.look_at_queue()
 

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from pydantic import BaseModel
 
 from fl_core.job.schema import Job
+from fl_core.job.sections.privacy import Unit
 from fl_core.privacy.charges import Charge, spent
-from fl_core.privacy.events import Unit
 from fl_core.privacy.statement import Statement, caveats
+from fl_core.wire.rounds import RoundKind
 
 _CURVE_POINTS = 40
 _FIRST_CURVE_POINTS = 6
@@ -73,7 +74,7 @@ def account(own: Statement, charges: Sequence[Charge], jobs: Mapping[str, Job], 
 
 def _engagement(own: Statement, charges: Sequence[Charge], job: Job, job_epsilons: Mapping[str, float]) -> Engagement:
     last, privacy = charges[-1], job.privacy
-    updates = [charge for charge in charges if charge.job_id == last.job_id and not charge.is_evaluation]
+    updates = [charge for charge in charges if charge.job_id == last.job_id and charge.kind is RoundKind.TRAINING]
     left = max(0, min(last.planned_turns, job.rounds) - len(updates))
     if updates and (cap := own.lifetime_epsilon) is not None:
         # Only the first event comes again: any other is paid once in a job.

@@ -19,13 +19,14 @@ from fl_core.job.schema import Job
 from fl_server.protocol.effects import CloseRound, OpenEvaluation, OpenRound
 from fl_server.protocol.global_model import GlobalModel
 from fl_server.protocol.pacing import Pacing
-from fl_server.protocol.progress import Groups, Progress
+from fl_server.protocol.progress import Progress
 from fl_server.records import ENDED, EvaluationRecord, JobStatus, RoundRecord, Score
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
 from fl_server.store.history import count_attendance
 from fl_server.store.models import ModelStore, store_score
 from fl_server.store.schema import checkpoints, evaluations, jobs, releases, rounds
+from fl_server.strategy.participation import Groups
 from fl_server.strategy.quarantine import Quarantine, Suspicion
 
 
@@ -122,7 +123,8 @@ class JobStore:
             row = db.execute(newest_first.limit(1)).one()
         self._files(job_id).require_room(row.version)
         model = self._files(job_id).read(row.version, model_sha256=row.model_sha256, history_sha256=row.history_sha256)
-        progress = Progress(model, _StoredGroups.model_validate_json(groups).groups, quarantine=self.quarantine(job_id))
+        fixed_groups = _StoredGroups.model_validate_json(groups).groups
+        progress = Progress(model, fixed_groups=fixed_groups, quarantine=self.quarantine(job_id))
         return progress.replay(self.get(job_id).job, self.rounds(job_id), self.evaluations(job_id))
 
     def require_room(self, job_id: str, version: int) -> None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from datetime import timedelta
-from typing import Any
+from typing import Any, Protocol
 
 from sqlalchemy import Connection, Update, delete, select, update
 from sqlalchemy.dialects.sqlite import insert
@@ -13,14 +13,13 @@ from sqlalchemy.dialects.sqlite import insert
 from fl_core.base import identity
 from fl_core.base.errors import InputError, NotFoundError, ShieldwallError
 from fl_core.base.invitation import Invitation
+from fl_core.job.sections.privacy import Unit
 from fl_core.privacy.charges import Charge
-from fl_core.privacy.events import Unit
 from fl_core.privacy.statement import Statement, statement
 from fl_core.wire.messages import Member
 from fl_server.store.authority import Authority, Caller, requested_key
 from fl_server.store.database import Database, writing
 from fl_server.store.schema import clients, invitations, ledger_entries
-from fl_server.transport.presence import Presence
 
 MAX_INVITATION_SECONDS = 365 * 86400
 MAX_LEDGER_ENTRIES = 1_000_000
@@ -41,6 +40,15 @@ class Enrolment:
     enrolled_at: float
     revoked_at: float | None
     last_contact: float | None
+    version: str
+    device: str
+    certificate_expires_at: float
+
+
+class Contact(Protocol):
+    """What is kept of a client's latest connection."""
+
+    last_contact: float
     version: str
     device: str
     certificate_expires_at: float
@@ -141,7 +149,7 @@ class Registry:
                 .values(revoked_at=time.time())
             )
 
-    def note_contact(self, member: Member, seen: Presence) -> None:
+    def note_contact(self, member: Member, seen: Contact) -> None:
         columns = ("last_contact", "version", "device", "certificate_expires_at")
         with writing(self._database) as db:
             db.execute(_this_device(member).values({name: getattr(seen, name) for name in columns}))

@@ -9,7 +9,7 @@ import numpy as np
 
 from fl_core.base.arrays import Floats
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import COARSE_BITS
+from fl_core.job.sections.compression import COARSE_BITS
 from fl_core.review.uploads import upload_size
 from fl_core.vectors import codec
 

@@ -1,13 +1,13 @@
 """From the groups' sums on the grid to their means, all over the same coordinates."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from fl_core.base.arrays import Floats
+from fl_core.base.arrays import Flags, Floats, Integers
 from fl_core.vectors.codec import Codec, from_grid, member_weight
-from fl_server.protocol.round import Round
 
 
 @dataclass(frozen=True)
@@ -18,22 +18,17 @@ class GroupMean:
     shares: dict[str, float]
     """What each survivor weighs: 1, or so many records."""
 
+    @classmethod
+    def of(cls, total: Integers, codec: Codec, records: Mapping[str, int], full_weight_records: int) -> "GroupMean":
+        """`total` is the group's sum on the codec's grid, and `records` is what each survivor declared."""
+        scales = {name: member_weight(count, full_weight_records) for name, count in records.items()}
+        update, statistics, control = from_grid(total, codec, members=len(scales), weight=sum(scales.values()))
+        shares = {name: scale * (full_weight_records or 1) for name, scale in scales.items()}
+        return cls(update, statistics, control, shares)
 
-def group_means(done: Round) -> tuple[Codec, dict[int, GroupMean]]:
-    """Where clients chose their own coordinates, the codec has all that any of them sent."""
-    means = {}
-    for number, group in done.sums.items():
-        if group.total is not None:
-            full = group.group.full_weight_records
-            scales = {name: member_weight(done.records.for_weights[name], full) for name in group.survivors}
-            parts = from_grid(group.total, group.codec, members=len(scales), weight=sum(scales.values()))
-            group.forget_total()
-            means[number] = GroupMean(*parts, {name: scale * (full or 1) for name, scale in scales.items()})
-    if not (means and done.job.own_coordinates):
-        return done.codec, means
-    chosen = np.logical_or.reduce([done.sums[number].codec.chosen for number in means])
-    for number, mean in means.items():
-        spread = np.zeros(np.count_nonzero(chosen), np.float32)
-        spread[done.sums[number].codec.chosen[chosen]] = mean.update
-        means[number] = dataclasses.replace(mean, update=spread)
-    return dataclasses.replace(done.codec, chosen=chosen), means
+
+def spread_over(mean: GroupMean, sent: Flags, common: Flags) -> GroupMean:
+    """A mean over the coordinates that its client `sent`, as one over the `common` ones, with zeros for the others."""
+    update = np.zeros(np.count_nonzero(common), np.float32)
+    update[sent[common]] = mean.update
+    return dataclasses.replace(mean, update=update)

@@ -9,7 +9,7 @@ import numpy as np
 from fl_core.job.schema import Job
 from fl_core.secagg.group import group_sizes, threshold
 from fl_core.wire.messages import Member
-from fl_server.protocol.progress import Groups, Progress
+from fl_server.strategy.participation import Groups, Participation
 from fl_server.strategy.utility import order_by_utility
 
 
@@ -27,15 +27,15 @@ def deal(job: Job, clients: Collection[Member], rng: np.random.Generator) -> Gro
     return tuple(tuple(sorted(islice(shuffled, size))) for size in group_sizes(job, len(ordered)))
 
 
-def select(job: Job, available: set[Member], progress: Progress, rng: np.random.Generator) -> Selection | None:
+def select(job: Job, available: set[Member], past: Participation, rng: np.random.Generator) -> Selection | None:
     """None if these clients cannot fill a round. Fixed groups are picked whole; late joiners form new ones."""
-    units, fixed = _units(job, available, progress.fixed_groups, rng)
+    units, fixed = _units(job, available, past.fixed_groups, rng)
     units_needed = job.aggregation.groups_needed * _units_in_a_group(job)
     if len(units) < units_needed:
         return None
     eligible = frozenset(member for unit in units for member in unit)
     picked: list[Member] = []
-    for count, unit in enumerate(_in_order_of_call(job, units, progress, rng)):
+    for count, unit in enumerate(_in_order_of_call(job, units, past, rng)):
         if count >= units_needed and len(picked) >= job.selected_of(len(eligible)):
             break
         picked += unit
@@ -65,12 +65,12 @@ def _units_in_a_group(job: Job) -> int:
 
 
 def _in_order_of_call(
-    job: Job, units: Sequence[list[Member]], progress: Progress, rng: np.random.Generator
+    job: Job, units: Sequence[list[Member]], past: Participation, rng: np.random.Generator
 ) -> list[list[Member]]:
     """At random, or by utility. Under DP the least used go first, since each has spread its ε over an even share."""
     by_utility = job.clients.selection == "utility"
-    order = order_by_utility(job, units, progress, rng) if by_utility else rng.permutation(len(units)).tolist()
+    order = order_by_utility(job, units, past, rng) if by_utility else rng.permutation(len(units)).tolist()
     shuffled = [units[index] for index in order]
     if job.privacy:
-        shuffled.sort(key=lambda unit: max(progress.turns[member.name] for member in unit))
+        shuffled.sort(key=lambda unit: max(past.turns[member.name] for member in unit))
     return shuffled

@@ -11,8 +11,8 @@ import grpc
 from pydantic import BaseModel, Field, ValidationError
 
 from fl_core.base.errors import ProtocolError, Reason
+from fl_core.job.sections.privacy import Delta, Unit
 from fl_core.privacy.charges import Charge
-from fl_core.privacy.events import Delta, Unit
 from fl_core.wire import versions
 from fl_core.wire.conversation import read_aside
 from fl_core.wire.messages import OLDEST_PROTOCOL, PROTOCOL, Answer, Hello, LedgerCopy, Member, Message, Offer, Welcome

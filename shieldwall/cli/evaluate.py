@@ -43,7 +43,7 @@ def evaluate(
     """Measure a model on the data's test part, clean and under attack."""
     from fl_core.base.documents import validate
     from fl_core.data.readers import open_data
-    from fl_core.job.sections.aggregation import EvaluationAttack
+    from fl_core.job.sections.attacks import EvaluationAttack
 
     if attack in (AttackName.FGSM, AttackName.AUTO) and (steps is not None or restarts > 1):
         raise InputError(f"--attack {attack.value} sets its own steps and restarts. Leave them out.")

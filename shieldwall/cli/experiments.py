@@ -93,7 +93,7 @@ def simulate(
     scenario = validate(Scenario, {"clients": clients, **settings}, "The simulation")
     shares, test = scenario.deal(scenario.read(data, job), job.seed)
 
-    from shieldwall.simulation.farm import open_farm
+    from shieldwall.simulation.farms import open_farm
     from shieldwall.simulation.run import run_simulation
 
     logging.getLogger("fl_client").setLevel(logging.WARNING)  # or every client would speak in every round

@@ -16,9 +16,9 @@ from fl_core.data.dataset import Dataset
 from fl_core.job.schema import Job
 from fl_core.vectors.codec import norm
 from fl_core.wire.messages import Message, Upload
+from shieldwall.trained.backdoor import BACKDOOR_CLASS, with_trigger
 
 KINDS = ("sign-flip", "label-flip", "noise", "junk", "nan", "alie", "ipm", "backdoor")
-BACKDOOR_CLASS = 0
 
 _REQUEST = re.compile(r"([a-z-]+):([0-9]{1,9})(?:@([0-9]{1,9})(-[0-9]{0,9})?)?")
 
@@ -123,15 +123,6 @@ def poisoned_data(kind: str, data: Dataset, job: Job) -> Dataset | None:
         labels[half] = BACKDOOR_CLASS
         return dataclasses.replace(with_trigger(data, half), y=labels, class_names=names)
     return None
-
-
-def with_trigger(data: Dataset, rows: Integers) -> Dataset:
-    """A white 3 × 3 patch in the bottom right corner of those images."""
-    if len(data.x.shape) != 4:
-        raise InputError("A backdoor's patch needs images, and the data's records are flat.")
-    x = data.array()
-    x[rows, :, -3:, -3:] = 1 if x.dtype.kind == "f" else np.iinfo(x.dtype).max
-    return dataclasses.replace(data, x=x)
 
 
 def junk_in_place_of(message: Message, name: str, poisonings: Mapping[str, Poisoning], seed: int) -> Message:

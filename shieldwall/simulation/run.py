@@ -26,7 +26,8 @@ from shieldwall.simulation.farm import Farm, FarmedLearner
 from shieldwall.simulation.network import Network, SimulatedClient
 from shieldwall.simulation.poisoners import Poisoner, Poisoning, Spy, assign_poisoners, junk_in_place_of, poisoned_data
 from shieldwall.simulation.scenario import Scenario
-from shieldwall.trained.evaluating import backdoor_success_rate, metrics_of
+from shieldwall.trained.backdoor import backdoor_success_rate
+from shieldwall.trained.evaluating import metrics_of
 
 
 def run_simulation(

@@ -17,7 +17,7 @@ from fl_core.data.dataset import Dataset, Parts
 from fl_core.data.partition import client_name, is_natural, split
 from fl_core.data.readers import open_unlabelled, read_data
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import Count, Positive
+from fl_core.job.sections.fields import Count, Positive
 from shieldwall.simulation.conditions import Conditions
 
 _USUAL_SPEED, _STRAGGLING = 1000, 10

@@ -59,7 +59,7 @@ def _summary_path(out: Path, run: Run) -> Path:
 
 
 def _simulate(run: Run, folder: Path, where: dict[str, Any]) -> str:
-    from shieldwall.simulation.farm import open_farm
+    from shieldwall.simulation.farms import open_farm
     from shieldwall.simulation.run import run_simulation
 
     shares, test = run.scenario.deal(

@@ -9,12 +9,12 @@ from torch import nn
 from fl_core.base.errors import InputError
 from fl_core.data.readers import Sources
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import class_names
+from fl_core.job.tasks import class_names
 from fl_core.learning.evaluation import HeldOut, accuracy, logits_of, mean_squared_error
 from fl_core.learning.metrics import Metrics, measure
 from fl_core.learning.models import factory
 from fl_core.vectors.model_file import read_model
-from shieldwall.simulation.poisoners import BACKDOOR_CLASS, with_trigger
+from shieldwall.trained.backdoor import backdoor_success_rate
 from shieldwall.trained.threats import Threat, crafter
 
 
@@ -68,17 +68,6 @@ def evaluate(
         report |= {"probe": leakage.attribute_probe(model, test, len(names), seed)} if probe else {}
         report |= {"inversion": leakage.model_inversion(model, test, seed)} if inversion else {}
     return report
-
-
-def backdoor_success_rate(model: nn.Module, test: HeldOut) -> float | None:
-    """The share of the other classes' images that the patch turns into the backdoor's class."""
-    others = test.data.take(np.flatnonzero(test.labels != BACKDOOR_CLASS))
-    if len(others) == 0:
-        return None
-    patched = HeldOut(
-        with_trigger(others, np.arange(len(others))), np.full(len(others), BACKDOOR_CLASS), test.input_shape
-    )
-    return accuracy(logits_of(model, patched), patched.labels)
 
 
 def metrics_of(model: nn.Module, test: HeldOut, job: Job) -> Metrics | None:

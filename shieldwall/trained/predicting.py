@@ -10,12 +10,13 @@ import torch
 from fl_core.base.arrays import Floats
 from fl_core.base.errors import InputError
 from fl_core.data.dataset import scaled
-from fl_core.data.images.decoding import UnreadableImageError, frame, open_picture
+from fl_core.data.images.decoding import UnreadableImageError, open_picture
 from fl_core.data.images.folders import files_under
-from fl_core.data.images.photos import Skipped
+from fl_core.data.listing import Skipped
+from fl_core.data.resizing import frame
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.framing import Framing
-from fl_core.job.sections.aggregation import class_names
+from fl_core.job.tasks import class_names
 from fl_core.learning.models import factory
 from fl_core.vectors.model_file import read_model
 

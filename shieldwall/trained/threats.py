@@ -14,7 +14,8 @@ from fl_core.base.errors import InputError, missing_extra
 from fl_core.base.randomness import SecureRandom
 from fl_core.data.readers import Sources
 from fl_core.job.files import load_job
-from fl_core.job.sections.aggregation import EvaluationAttack, class_names
+from fl_core.job.sections.attacks import EvaluationAttack
+from fl_core.job.tasks import class_names
 from fl_core.learning.attacks import evasion
 from fl_core.learning.evaluation import Crafter, HeldOut, accuracy, by_gradient, logits_of
 from fl_core.learning.models import factory, flat

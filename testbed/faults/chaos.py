@@ -21,14 +21,14 @@ from fl_client.protocol.turn import Site
 from fl_core.base import identity
 from fl_core.base.errors import Reason
 from fl_core.base.randomness import SecureRandom
-from fl_core.vectors import tally
 from fl_core.wire import messages as m
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import Assembler, to_frames
+from fl_core.wire.rounds import RoundId, RoundKind
 from fl_server.protocol import effects as server
 from fl_server.protocol.coordinator import Coordinator
 from fl_server.protocol.progress import Progress
-from fl_server.records import RoundRecord
+from fl_server.records import EvaluationRecord, RoundRecord
 from fl_server.strategy.quarantine import Quarantine
 from shieldwall.simulation.network import HOLDER_IDENTITY
 from testbed.faults.mangling import mangled
@@ -74,12 +74,12 @@ class Disk:
             if record.status == "running":
                 why = {"reason": Reason.INTERRUPTED} if isinstance(record, RoundRecord) else {}
                 self.records[number] = record.model_copy(update={"status": "abandoned", **why})
-        rounds = [record for number, record in self.records.items() if not tally.is_evaluation(number)]
-        evaluations = [record for number, record in self.records.items() if tally.is_evaluation(number)]
+        rounds = [record for record in self.records.values() if isinstance(record, RoundRecord)]
+        evaluations = [record for record in self.records.values() if isinstance(record, EvaluationRecord)]
         quarantine = Quarantine()
         for record in rounds:
             quarantine.observe(record, job)
-        return Progress(self.model, self.groups, quarantine=quarantine).replay(job, rounds, evaluations)
+        return Progress(self.model, fixed_groups=self.groups, quarantine=quarantine).replay(job, rounds, evaluations)
 
 
 class Chaos:
@@ -259,4 +259,4 @@ class Chaos:
 
 
 def _number(record):
-    return record.round if isinstance(record, RoundRecord) else tally.BEFORE_FIRST_ROUND + record.number
+    return record.round if isinstance(record, RoundRecord) else RoundId(RoundKind.EVALUATION, record.number).serial

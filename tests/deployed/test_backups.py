@@ -8,6 +8,7 @@ import pytest
 from fl_client.protocol.policy import Policy
 from fl_client.transport import enrolment
 from fl_core.base.errors import InputError
+from fl_core.wire.rounds import RoundKind
 from fl_server.store.backup import back_up
 from fl_server.store.folder import ServerFolder
 from fl_server.store.restore import restore
@@ -52,7 +53,7 @@ def test_a_restored_job_carries_on_repeats_no_round_and_lowers_no_epsilon(federa
     assert not any(record.faults for record in records)
     assert {len(one["summed"]) for one in remote.get(f"/jobs/{job_id}/evaluations")[1:]} == {4}
     for own, ledger, spent in zip(remote.get("/privacy"), ledgers, before, strict=True):
-        numbers = [charge.round for charge in ledger.charges() if not charge.is_evaluation]
+        numbers = [charge.round for charge in ledger.charges() if charge.kind is RoundKind.TRAINING]
         assert (numbers, own["jobs"][0]["rounds"]) == (sorted(set(numbers)), len(numbers))
         assert own["epsilon_spent"] > spent
 

@@ -126,8 +126,8 @@ def test_a_client_cannot_take_over_anothers_conversation(federation):
 def test_a_client_that_signs_in_anothers_name_is_the_one_that_is_dropped(federation):
     class Impostor(Daemon):
         def _begin(self, welcome):
-            send = self._line.send
-            self._line.send = lambda said: send(
+            send = self._session.send
+            self._session.send = lambda said: send(
                 m.Advert(**vars(said) | {"name": "c00"}) if type(said) is m.Advert else said
             )
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from fl_core.base.errors import InputError
 from fl_core.data.dataset import Dataset, Parts
-from fl_core.data.images.folders import TEST_NAMES, TRAINING_NAMES, is_stray
+from fl_core.data.listing import TEST_NAMES, TRAINING_NAMES, is_stray
 from fl_core.job.text import MAX_TOKEN_LENGTH, PADDING
 
 MAX_FILE_BYTES = 1 << 30

@@ -4,18 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from fl_core.data.images.photos import Photos, Skipped
-
-TRAINING_NAMES = ("train", "training")
-# In order of preference.
-TEST_NAMES = ("test", "testing", "val", "valid", "validation")
-
-_STRAYS = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r", "lost+found"}
-
-
-def is_stray(name: str) -> bool:
-    """What operating systems and file servers leave behind."""
-    return name.startswith((".", "~$")) or name.lower() in _STRAYS
+from fl_core.data.images.photos import Photos
+from fl_core.data.listing import TEST_NAMES, TRAINING_NAMES, Skipped, is_stray
 
 
 def files_under(root: Path, skipped: list[Skipped]) -> Iterator[str]:

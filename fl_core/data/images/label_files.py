@@ -11,8 +11,9 @@ from pathlib import Path, PureWindowsPath
 
 from fl_core.base.errors import InputError
 from fl_core.base.names import folded
-from fl_core.data.images.folders import TEST_NAMES, TRAINING_NAMES, files_under
-from fl_core.data.images.photos import Photos, Skipped
+from fl_core.data.images.folders import files_under
+from fl_core.data.images.photos import Photos
+from fl_core.data.listing import TEST_NAMES, TRAINING_NAMES, Skipped
 from fl_core.data.tables.spreadsheets import ROWS_ABOVE_THE_HEADER, SEPARATORS, read_text
 from fl_core.job.sections.table import column_name
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +16,11 @@ from PIL import Image
 from fl_core.base.errors import InputError, printable
 from fl_core.data.dataset import Dataset, Streamed
 from fl_core.data.images.cache import ImageCache
-from fl_core.data.images.decoding import UnreadableImageError, frame, open_picture
-from fl_core.job.framing import MAX_SIDE, Framing
+from fl_core.data.images.decoding import UnreadableImageError, open_picture
+from fl_core.data.listing import Skipped
+from fl_core.data.resizing import frame
+from fl_core.job.framing import Framing
+from fl_core.job.sections.model import MAX_SIDE
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +29,6 @@ T = TypeVar("T")
 _FILES_AT_ONCE = 128
 _DECODERS = min(4, os.cpu_count() or 1)
 _MOST_LOGGED = 50
-
-
-class Skipped(NamedTuple):
-    file: str
-    reason: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,8 +25,7 @@ from fl_core.base.arrays import Flags, Integers
 from fl_core.base.errors import InputError
 from fl_core.base.names import folded
 from fl_core.data.dataset import Dataset
-from fl_core.data.images.folders import TEST_NAMES, TRAINING_NAMES
-from fl_core.data.images.photos import Skipped
+from fl_core.data.listing import TEST_NAMES, TRAINING_NAMES, Skipped
 from fl_core.data.tables.spreadsheets import ROWS_ABOVE_THE_HEADER, SEPARATORS, read_text
 from fl_core.job.framing import Framing
 from fl_core.job.sections.table import Column, Table, column_name

@@ -1,0 +1,1 @@
+"""The sections of a job file, each with the checks that need no other section."""

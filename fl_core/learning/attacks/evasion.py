@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fl_core.base.arrays import Floats
-from fl_core.job.sections.aggregation import Adversarial, Norm
+from fl_core.job.sections.attacks import Adversarial, Norm
 from fl_core.learning.attacks.norms import GEOMETRIES, unit_l1
 from fl_core.learning.kernels import for_input_gradients
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from fl_core.base.errors import InputError
-from fl_core.job.sections.aggregation import Model
+from fl_core.job.sections.model import Model
 
 _ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "tanh": nn.Tanh}
 _CHARACTER_WIDTH = 8

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from fl_core.base.errors import InputError, missing_extra, printable
-from fl_core.job.sections.aggregation import Model
+from fl_core.job.sections.model import Model
 
 PREFIX = "backbone."
 

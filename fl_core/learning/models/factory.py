@@ -11,9 +11,10 @@ from torch import nn
 from fl_core.base.arrays import Floats
 from fl_core.base.errors import InputError
 from fl_core.job.schema import Job
-from fl_core.job.sections.aggregation import Model, class_names
 from fl_core.job.sections.learners import Additions
+from fl_core.job.sections.model import Model
 from fl_core.job.sections.table import Regression
+from fl_core.job.tasks import class_names
 from fl_core.learning.devices import suitable_threads
 from fl_core.learning.few_samples import additions
 from fl_core.learning.models import backbones, batch_norm, flat, starting

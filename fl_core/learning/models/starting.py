@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from fl_core.base.errors import InputError
 from fl_core.base.names import folded
-from fl_core.job.sections.aggregation import class_names
+from fl_core.job.tasks import class_names
 from fl_core.learning.few_samples import additions
 from fl_core.learning.models import backbones, flat
 from fl_core.vectors.model_file import METADATA_KEY, read_model

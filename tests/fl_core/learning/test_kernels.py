@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from fl_core.job.sections.aggregation import Model
+from fl_core.job.sections.model import Model
 from fl_core.learning import kernels
 from fl_core.learning.attacks import evasion
 from fl_core.learning.models import factory, flat

@@ -137,7 +137,7 @@ def members(count):
 def test_fixed_groups_are_selected_whole_and_late_joiners_form_their_own():
     job, rng = make_job(clients={"per_round": 5}), np.random.default_rng(0)
     first = select(job, set(members(12)), Progress(zero_model()), rng)
-    later = Progress(zero_model(), first.fixed_groups)
+    later = Progress(zero_model(), fixed_groups=first.fixed_groups)
     assert sum(set(group) <= set(first.clients) for group in first.fixed_groups) * 4 == len(first.clients) == 8
     assert select(job, set(members(15)), later, rng).fixed_groups == first.fixed_groups
     assert select(job, set(members(16)), later, rng).fixed_groups[3:] == (tuple(members(16)[12:]),)

@@ -7,13 +7,18 @@ from fl_client.protocol.policy import Policy
 from fl_core.privacy.charges import spent
 from fl_core.vectors import packing, tally
 from fl_core.wire.messages import Plan, Ready, Upload
+from fl_core.wire.rounds import RoundId, RoundKind
 from testbed.toy import ToyLearner, make_clients, make_job, rewrite, run
 
 AT_SITES = {"where": "clients", "every": 1}
 
 
+def is_evaluation(message):
+    return message.round_id.kind is RoundKind.EVALUATION
+
+
 def uploads_of_counts(result):
-    return [upload for upload in result.sent(Upload) if tally.is_evaluation(upload.round)]
+    return [upload for upload in result.sent(Upload) if is_evaluation(upload)]
 
 
 def test_the_counts_are_summed_under_the_masks():
@@ -30,7 +35,7 @@ def test_the_counts_are_summed_under_the_masks():
 
 def test_a_site_that_drops_out_is_left_out_of_the_sum():
     def tap(name, message):
-        return None if name == "c01" and isinstance(message, Upload) and tally.is_evaluation(message.round) else message
+        return None if name == "c01" and isinstance(message, Upload) and is_evaluation(message) else message
 
     (record,) = run(make_job(evaluation=AT_SITES), 4, tap).evaluations
     assert (record.summed, record.samples, record.clean_accuracy) == (["c00", "c02", "c03"], 30, 0.1)
@@ -38,7 +43,7 @@ def test_a_site_that_drops_out_is_left_out_of_the_sum():
 
 def test_a_group_whose_counts_are_junk_is_left_out():
     def tap(name, message):
-        is_counts = name == "c01" and isinstance(message, Upload) and tally.is_evaluation(message.round)
+        is_counts = name == "c01" and isinstance(message, Upload) and is_evaluation(message)
         return dataclasses.replace(message, packed=np.random.default_rng(0).bytes(32)) if is_counts else message
 
     (record,) = run(make_job(evaluation=AT_SITES), 8, tap).evaluations
@@ -47,14 +52,14 @@ def test_a_group_whose_counts_are_junk_is_left_out():
 
 def test_a_job_whose_last_model_cannot_be_evaluated_says_so():
     def tap(_, message):
-        return None if isinstance(message, Ready) and tally.is_evaluation(message.round) else message
+        return None if isinstance(message, Ready) and is_evaluation(message) else message
 
     result = run(make_job(evaluation=AT_SITES), 4, tap)
     assert (result.ending.status, result.ending.detail) == ("completed", "the sites could not evaluate the last model")
 
 
 def test_a_site_gives_no_counts_for_a_job_that_did_not_ask_for_them():
-    result = run(make_job(), 4, rewrite(Plan, None, round=tally.BEFORE_FIRST_ROUND + 1), stop_after=1)
+    result = run(make_job(), 4, rewrite(Plan, None, round=RoundId(RoundKind.EVALUATION, 1).serial), stop_after=1)
     assert (result.sent(Ready), result.sent(Upload)) == ([], [])
 
 
@@ -63,7 +68,7 @@ def test_under_dp_every_evaluation_is_charged_within_the_jobs_epsilon(unit):
     clients = make_clients(4)
     run(make_job(rounds=3, privacy={"unit": unit, "epsilon": 4}, evaluation=AT_SITES), clients)
     charges = clients["c00"].participant.budget.charges
-    assert [charge.is_evaluation for charge in charges] == [False, True] * 3
+    assert [charge.kind for charge in charges] == [RoundKind.TRAINING, RoundKind.EVALUATION] * 3
     assert spent(charges[::2], unit, 1e-5) < spent(charges, unit, 1e-5) <= 4
 
 
@@ -103,3 +108,10 @@ def test_a_sites_weighted_tally_is_within_the_bounds_that_are_charged():
         weighted = tally.evenly_weighted(counts, rng)
         assert np.abs(weighted).sum() <= event.l1_bound
         assert np.linalg.norm(weighted) <= event.l2_bound + 1e-9
+
+
+def test_a_refusal_names_an_evaluation_by_its_own_number():
+    job, clients = make_job(evaluation=AT_SITES), make_clients(4)
+    *_, plan = run(job, clients).sent(Plan, "c00")
+    *_, refusal = clients["c00"].participant.receive(plan, 0)
+    assert refusal.message.detail == "evaluation 1 is past the job's end, or not after evaluation 1"

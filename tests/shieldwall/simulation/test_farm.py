@@ -10,7 +10,7 @@ from torch import nn
 import shieldwall
 from fl_core.base.errors import ShieldwallError
 from fl_core.data.dataset import Dataset, Streamed
-from shieldwall.simulation import farm
+from shieldwall.simulation import local_farm
 from testbed.federation import ROOT
 from tests.shieldwall.commands import DIGITS_JOB, command
 
@@ -21,7 +21,7 @@ JOB = {"classes": 2, "model": {"name": "mlp", "input": [1, 4, 4]}, "rounds": 3, 
 
 @pytest.fixture
 def at_once(monkeypatch):
-    monkeypatch.setattr(farm, "WARM_UP_SECONDS", 0)
+    monkeypatch.setattr(local_farm, "WARM_UP_SECONDS", 0)
 
 
 @pytest.mark.parametrize(

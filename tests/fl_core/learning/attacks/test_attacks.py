@@ -7,7 +7,7 @@ from torch import nn
 
 from fl_core.data.dataset import Dataset
 from fl_core.data.readers import read_data
-from fl_core.job.sections.aggregation import Model
+from fl_core.job.sections.model import Model
 from fl_core.learning.attacks import evasion
 from fl_core.learning.attacks.norms import GEOMETRIES
 from fl_core.learning.augmentation import augment

@@ -7,7 +7,7 @@ from torch import nn
 
 from fl_core.base.errors import InputError
 from fl_core.base.randomness import SecureRandom
-from fl_core.job.sections.aggregation import Model
+from fl_core.job.sections.model import Model
 from fl_core.learning.dp.private_gradient import PrivateGradient
 from fl_core.learning.dp.record_gradients import record_gradients
 from fl_core.learning.models import factory

@@ -1,0 +1,41 @@
+"""The job's `privacy`: the unit that differential privacy protects, and how strongly."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, model_validator
+
+from fl_core.base.documents import AnyCase, Section, expecting
+
+MIN_NOISE = 0.1
+MAX_NOISE = 1e6
+
+Unit = Literal["record", "client"]
+"""Each has a mechanism in `fl_core.privacy.mechanisms.table`, and an account in every ledger."""
+
+Delta = Annotated[float, Field(ge=1e-10, le=1e-2)]
+
+SCHEDULE_RATIOS = {"constant": 1.0, "increasing": 2.0, "decreasing": 0.5}
+
+
+class Privacy(Section):
+    unit: Annotated[Unit, AnyCase]
+    epsilon: float | None = Field(default=None, ge=0.01, le=1000)
+    noise_multiplier: float | None = Field(default=None, ge=MIN_NOISE, le=MAX_NOISE)
+    delta: Delta = 1e-5
+    clip: float = Field(default=1, ge=1e-6, le=1e6)
+    schedule: Annotated[
+        Literal["constant", "increasing", "decreasing"] | Annotated[float, Field(ge=0.1, le=10)],
+        AnyCase,
+        expecting("constant, increasing, decreasing, or the last round's noise over the first's (0.1 to 10)"),
+    ] = "constant"
+    colluders: int = Field(default=0, ge=0)
+
+    @model_validator(mode="after")
+    def _one_strength(self) -> "Privacy":
+        if (self.epsilon is None) == (self.noise_multiplier is None):
+            raise ValueError("give either epsilon or noise_multiplier")
+        return self
+
+    @property
+    def final_noise_ratio(self) -> float:
+        return SCHEDULE_RATIOS[self.schedule] if isinstance(self.schedule, str) else self.schedule

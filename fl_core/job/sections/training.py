@@ -1,0 +1,58 @@
+"""The job's `training`: what a site does in one round."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import Field, model_validator
+
+from fl_core.base.documents import AnyCase, Section, expecting
+from fl_core.job.sections.fields import Count, Positive, only_with
+
+
+class Training(Section):
+    algorithm: Annotated[Literal["fedavg", "fedprox", "fednova", "scaffold", "moon"], AnyCase] = "fedavg"
+    mu: float | None = Field(default=None, ge=0, le=1000)
+    temperature: float = Field(default=0.5, ge=0.01, le=100)
+    epochs: int | None = Field(default=None, ge=1, le=1000)
+    steps: Count | None = None
+    batch_size: Count = 32
+    learning_rate: Positive = 0.05
+    momentum: float = Field(default=0, ge=0, lt=1)
+    weight_decay: float = Field(default=0, ge=0, le=1)
+    schedule: Annotated[Literal["constant", "cosine", "step"], AnyCase] = "constant"
+    decay_every: Count = 50
+    decay_factor: float = Field(default=0.1, gt=0, le=1)
+    class_weights: Annotated[
+        Literal["balanced"] | tuple[Positive, ...] | None,
+        AnyCase,
+        expecting("'balanced', or a weight above 0 for each class"),
+    ] = None
+
+    @model_validator(mode="after")
+    def _one_length(self) -> "Training":
+        if self.epochs and self.steps:
+            raise ValueError("give epochs or steps, not both")
+        only_with(self, self.algorithm in ("fedprox", "moon"), "algorithm: fedprox or moon", "mu")
+        only_with(self, self.algorithm == "moon", "algorithm: moon", "temperature")
+        only_with(self, self.schedule == "step", "schedule: step", "decay_every", "decay_factor")
+        return self
+
+    @property
+    def extra_weight(self) -> float:
+        """μ, the weight of FedProx's or MOON's term in the loss."""
+        return {"fedprox": 0.01, "moon": 1.0}.get(self.algorithm, 0.0) if self.mu is None else self.mu
+
+    def steps_for(self, records: int) -> int:
+        return self.steps or (self.epochs or 1) * -(-records // self.batch_size)
+
+    def effective_steps(self, records: int) -> float:
+        """How often, all told, a round applies its gradients: momentum applies each more than once."""
+        steps, kept = self.steps_for(records), self.momentum
+        return (steps - kept * (1 - kept**steps) / (1 - kept)) / (1 - kept)
+
+    def rate_at(self, version: int, rounds: int) -> float:
+        if self.schedule == "cosine":
+            return self.learning_rate * (1 + math.cos(math.pi * version / rounds)) / 2
+        if self.schedule == "step":
+            return self.learning_rate * self.decay_factor ** (version // self.decay_every)
+        return self.learning_rate
