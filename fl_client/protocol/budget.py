@@ -9,12 +9,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from fl_client.protocol import contrast
 from fl_client.protocol.effects import Profile
 from fl_client.protocol.policy import MEANINGFUL_EPSILON, Policy
 from fl_core.base.errors import InputError, ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
 from fl_core.job.schema import Job
+from fl_core.privacy import contrast
 from fl_core.privacy.calibration import NoisePlan, calibrate
 from fl_core.privacy.charges import Charge, spent
 from fl_core.privacy.events import Event, Gaussian

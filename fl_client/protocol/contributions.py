@@ -12,7 +12,7 @@ from fl_client.protocol.effects import Effect, Result, StoreModel, Train, Work
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
-from fl_core.privacy import client_level
+from fl_core.privacy import skellam
 from fl_core.vectors import tally
 from fl_core.vectors.codec import Codec, quantise
 
@@ -101,13 +101,13 @@ class Update:
         values = self._values if terms.weight == 1 else self._values * np.float32(terms.weight)
         if terms.own_count:
             used = encoding.own_codec(values, self.held.residual, used, terms.own_count)
-        width = client_level.ring_width(job, used.count, used.bits, terms.group_size, terms.noise_multiplier)
+        width = skellam.ring_width(job, used.count, used.bits, terms.group_size, terms.noise_multiplier)
         rounding = _rounding(self.work, self.rng)
         integers, self.held.residual = encoding.encode(values, self.held.residual, job, used, rounding)
         if used.control_step:
             integers = np.concatenate([integers, self._encode_control(rounding)])
         if job.privacy and job.privacy.unit == "client":
-            variance = client_level.mechanism(job.privacy.clip, used.count, used.bits, terms.noise_multiplier).variance
+            variance = skellam.mechanism(job.privacy.clip, used.count, used.bits, terms.noise_multiplier).variance
             integers = integers + self.rng.skellam(used.length, _own_share(variance, self, terms.group_size))
         return Encoded(integers, width, used if terms.own_count else None)
 
@@ -169,4 +169,4 @@ def _own_share(variance: float, contribution: Contribution, group_size: int) -> 
     privacy = contribution.work.job.privacy
     if privacy is None or contribution.quote.whole_noise:
         return variance
-    return client_level.share_variance(variance, group_size, privacy.colluders)
+    return skellam.share_variance(variance, group_size, privacy.colluders)

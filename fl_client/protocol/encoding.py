@@ -9,7 +9,7 @@ from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.job.schema import Job
 from fl_core.job.sections.compression import COARSE_BITS
-from fl_core.privacy import client_level
+from fl_core.privacy import skellam
 from fl_core.vectors import codec as grid
 from fl_core.vectors.codec import STEP_RANGE, Codec
 from fl_core.wire.messages import Plan
@@ -26,9 +26,7 @@ def read_codec(plan: Plan, job: Job, parameters: int, statistics: int = 0) -> Co
     if job.privacy and job.privacy.unit == "client":
         # The charge is in grid steps, so the grid must be the one that it assumes.
         allowed = allowed and codec.bits == job.bits
-        allowed = allowed and math.isclose(
-            codec.step, client_level.private_step(job.privacy.clip, codec.count, job.bits)
-        )
+        allowed = allowed and math.isclose(codec.step, skellam.private_step(job.privacy.clip, codec.count, job.bits))
     else:
         allowed = allowed and codec.bits in (
             job.bits,
@@ -84,7 +82,7 @@ def _with_residual(
     pending = update.copy() if residual is None else np.add(update, residual, out=residual)
     update_norm = min(grid.norm(update), STEP_RANGE[1])
     if job.privacy and job.privacy.unit == "client":
-        integers = client_level.bounded_round(pending[codec.where], job.privacy.clip, codec, rng)
+        integers = skellam.bounded_round(pending[codec.where], job.privacy.clip, codec, rng)
         update_norm = min(update_norm, job.privacy.clip)
     else:
         integers = grid.quantise(pending[codec.where], codec, rng)

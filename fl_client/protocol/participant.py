@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from typing_extensions import assert_never
 
-from fl_client.protocol import contrast, encoding
+from fl_client.protocol import encoding
 from fl_client.protocol.budget import Budget, Engagement, Quote
 from fl_client.protocol.contributions import Contribution, Counts, HeldModel, Update
 from fl_client.protocol.effects import Effect, Profile, Result, Score, Send, StopTraining, StoreCharge, Train, Work
@@ -20,6 +20,7 @@ from fl_core.base.errors import InputError, ProtocolError, Reason
 from fl_core.base.randomness import derive_seed
 from fl_core.job.files import job_from_json, spec_digest
 from fl_core.job.schema import Job
+from fl_core.privacy import contrast
 from fl_core.privacy.charges import JOB_ID_PATTERN, Charge
 from fl_core.review.feasibility import require_feasible
 from fl_core.vectors import tally

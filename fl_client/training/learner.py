@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from fl_client.protocol import contrast
 from fl_client.protocol.effects import Profile, Score, Train, Work
 from fl_client.training import objectives
 from fl_client.training.attack_tuning import AttackTuner, split_for_validation
@@ -32,6 +31,7 @@ from fl_core.learning.attacks.evasion import Attack
 from fl_core.learning.devices import suitable_threads
 from fl_core.learning.models import factory, flat
 from fl_core.learning.models.architectures import BUILT_IN
+from fl_core.privacy import contrast
 from fl_core.vectors import batch_statistics
 
 log = logging.getLogger(__name__)

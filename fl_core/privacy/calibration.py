@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from fl_core.base.errors import InputError
 from fl_core.job.schema import Job
 from fl_core.job.sections.privacy import MAX_NOISE, MIN_NOISE, Privacy
-from fl_core.privacy import accountant, client_level
+from fl_core.privacy import accountant, skellam
 from fl_core.privacy.events import Event, Gaussian
 from fl_core.vectors import tally
 
@@ -37,7 +37,7 @@ class NoisePlan:
         """The charge for a turn. Without a count of coordinates, the dearest that the job allows."""
         if self.privacy.unit == "client":
             count = coordinates or self.job.sparse_counts(self.parameters)[0]
-            return client_level.mechanism(self.privacy.clip, count, self.job.bits, self.multiplier(turn))
+            return skellam.mechanism(self.privacy.clip, count, self.job.bits, self.multiplier(turn))
         return Gaussian(
             noise_multiplier=self.multiplier(turn),
             sample_rate=min(1.0, self.job.training.batch_size / self.records),

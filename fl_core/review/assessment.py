@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from fl_core.job.schema import Job
 from fl_core.privacy.calibration import calibrate, expected_turns
-from fl_core.privacy.client_level import ring_width
+from fl_core.privacy.skellam import ring_width
 from fl_core.review.advice import Advice, advise, round_success
 from fl_core.review.feasibility import require_feasible
 from fl_core.review.protections import Protection, protections

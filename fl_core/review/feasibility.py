@@ -7,7 +7,7 @@ from fl_core.base import documents
 from fl_core.base.errors import ProtocolError, missing_extra
 from fl_core.job.schema import Job
 from fl_core.job.sections.secure_aggregation import MAX_GROUP
-from fl_core.privacy import client_level
+from fl_core.privacy import skellam
 from fl_core.privacy.calibration import calibrate
 from fl_core.secagg.group import colluders_tolerated, group_sizes, largest_group
 from fl_core.vectors import codec, tally
@@ -150,7 +150,7 @@ def _evaluation_problems(job: Job) -> Iterator[str]:
         return
     if job.class_count > tally.MAX_CLASSES:
         yield f"evaluation.where: clients sends a confusion matrix, of at most {tally.MAX_CLASSES} classes."
-    if tally.noise_variance(job) > client_level.MAX_NOISE_STEPS**2:
+    if tally.noise_variance(job) > skellam.MAX_NOISE_STEPS**2:
         yield "the noise on the sites' evaluations does not fit the ring. Evaluate less often, or ask for less noise."
 
 
@@ -175,6 +175,6 @@ def _noise_problems(job: Job, clients: int | None, parameters: int) -> Iterator[
     plan = calibrate(job, job.privacy, records=1, parameters=parameters, turns=job.rounds)
     loudest = max(plan.multiplier(0), plan.multiplier(job.rounds))
     try:
-        client_level.ring_width(job, parameters, job.bits, largest_group(job, clients), loudest)
+        skellam.ring_width(job, parameters, job.bits, largest_group(job, clients), loudest)
     except ProtocolError as error:
         yield f"the noise does not fit the ring: {error}. Ask for less noise, or lower compression.bits."

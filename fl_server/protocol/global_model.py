@@ -13,7 +13,7 @@ import numpy as np
 
 from fl_core.base.arrays import Flags, Floats, Integers
 from fl_core.job.schema import Job
-from fl_core.privacy.client_level import private_step
+from fl_core.privacy.skellam import private_step
 from fl_core.vectors import batch_statistics, codec
 from fl_core.vectors.codec import Codec
 from fl_core.vectors.weights import Layout, model_hash

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing_extensions import assert_never
 
 from fl_core.job.schema import Job
-from fl_core.privacy.client_level import ring_width
+from fl_core.privacy.skellam import ring_width
 from fl_core.vectors import tally
 from fl_core.vectors.codec import Codec
 from fl_core.wire.rounds import RoundKind

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fl_client.protocol.policy import Policy
-from fl_core.privacy.client_level import share_variance
+from fl_core.privacy.skellam import share_variance
 from fl_core.secagg.group import threshold
 from fl_core.wire import messages as m
 from testbed.toy import FixedLearner, drop, make_clients, make_job, names, rewrite, run

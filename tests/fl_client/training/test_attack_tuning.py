@@ -6,13 +6,13 @@ import pytest
 import torch
 from torch import nn
 
-from fl_client.protocol import contrast
 from fl_client.runtime.reloading import ReloadingLearner
 from fl_client.training.attack_tuning import AttackTuner, split_for_validation
 from fl_client.training.learner import TorchLearner
 from fl_core.base.errors import InputError
 from fl_core.data.readers import read_data
 from fl_core.learning.models.factory import initial_weights
+from fl_core.privacy import contrast
 from fl_core.review.feasibility import require_feasible
 from fl_server.protocol.global_model import GlobalModel
 from testbed.toy import RECORD_DP, make_clients, make_job, run

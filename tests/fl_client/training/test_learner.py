@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-from fl_client.protocol import contrast
 from fl_client.protocol.effects import Train
 from fl_client.training.learner import TorchLearner
 from fl_core.base.randomness import SecureRandom
@@ -14,6 +13,7 @@ from fl_core.data.dataset import Dataset
 from fl_core.learning.attacks import evasion
 from fl_core.learning.dp.private_gradient import PrivateGradient
 from fl_core.learning.models import factory
+from fl_core.privacy import contrast
 from fl_core.privacy.events import Gaussian
 from fl_core.wire import messages as m
 from fl_server.protocol.global_model import GlobalModel
@@ -153,7 +153,5 @@ def test_a_changed_record_changes_nothing_that_leaves_but_through_a_charged_mech
         monkeypatch.setattr(PrivateGradient, "add", lambda *_: None)
         monkeypatch.setattr(contrast, "noised_pixel_std", lambda _, *rest: noised((0, 5), *rest))
     else:
-        monkeypatch.setattr(
-            "fl_core.privacy.client_level.bounded_round", lambda values, *_: np.zeros(len(values), np.int64)
-        )
+        monkeypatch.setattr("fl_core.privacy.skellam.bounded_round", lambda values, *_: np.zeros(len(values), np.int64))
     assert all_that_leaves(data, job) == all_that_leaves(changed, job)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fl_core.privacy import accountant, client_level
+from fl_core.privacy import accountant, skellam
 from fl_core.privacy.calibration import calibrate, expected_turns
 from fl_core.vectors.codec import Codec
 from testbed.toy import make_job
@@ -50,8 +50,8 @@ def test_turns_are_an_even_share_rounded_up():
 def test_rounded_vectors_meet_the_bounds_that_the_accountant_is_given(count, bits, scale, spiky):
     rng = np.random.default_rng(count)
     values = (rng.standard_cauchy(count) if spiky else rng.choice([-1.0, 1.0], count)) * scale
-    codec = Codec(np.ones(count, bool), bits, client_level.private_step(0.7, count, bits))
-    integers, told = client_level.bounded_round(values, 0.7, codec, rng), client_level.mechanism(0.7, count, bits, 1)
+    codec = Codec(np.ones(count, bool), bits, skellam.private_step(0.7, count, bits))
+    integers, told = skellam.bounded_round(values, 0.7, codec, rng), skellam.mechanism(0.7, count, bits, 1)
     assert math.sqrt(np.sum(integers**2)) <= told.l2_bound
     assert np.abs(integers).sum() <= told.l1_bound
     assert spiky or scale < 1 or bits < 6 or np.linalg.norm(integers * codec.step) > 0.6
