@@ -92,9 +92,14 @@ def with_an_attribute(folder: Path) -> dict:
     return {"job": SMALL, "data": folder / "sensitive.npz", "clients": 3, "overrides": ["pirf={}"]}
 
 
-def figures(folder: Path) -> list:
-    summary = json.loads((folder / "summary.json").read_text()) | {"seconds": None}
-    return [summary, *map(json.loads, (folder / "rounds.jsonl").read_text().splitlines())]
+def figures(folder: Path) -> list[dict]:
+    summary = json.loads((folder / "summary.json").read_text())
+    rounds = map(json.loads, (folder / "rounds.jsonl").read_text().splitlines())
+    varying = {"seconds"}
+    if "homomorphic" in folder.name:
+        # Ciphertexts are random and compressed, so their sizes differ between any two runs.
+        varying |= {"upload_bytes", "download_bytes", "bits_sent"}
+    return [{key: value for key, value in own.items() if key not in varying} for own in (summary, *rounds)]
 
 
 def holds(now: object, then: object) -> bool:

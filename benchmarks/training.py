@@ -24,7 +24,7 @@ from fl_core.data.readers import read_data
 from fl_core.job.files import load_job
 from fl_core.learning.evaluation import HeldOut, scores_of
 from fl_core.learning.models import factory, flat
-from fl_core.privacy.events import Gaussian
+from testbed.toy import dp_sgd_of
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -35,7 +35,7 @@ def ours(work: Train, data: Dataset) -> nn.Module:
 
 
 def theirs(work: Train, data: Dataset) -> nn.Module:
-    job, private, steps = work.job, work.dp_sgd, work.job.adversarial.steps
+    job, private, steps = work.job, work.dp_sgd and work.dp_sgd.event, work.job.adversarial.steps
     flat.load_weights(model := factory.build(job.model, job.class_count), work.weights)
     x, y = torch.from_numpy(data.pixels(np.arange(len(data)))), torch.from_numpy(data.labels_of_job(job))
     optimizer = torch.optim.SGD(model.parameters(), job.training.learning_rate, job.training.momentum)
@@ -77,8 +77,8 @@ def main(source: str, kind: str, name: str, records: int) -> None:
         file = EXAMPLES / {"plain": "reference.yaml", "private": "private.yaml"}[kind]
         job = load_job(file, [*changes, f"seed={seed}"])
         rate, steps = job.training.batch_size / records, job.training.steps_for(records)
-        event = Gaussian(noise_multiplier=1, sample_rate=rate, steps=steps) if job.privacy else None
-        work = Train(job, 1, 0, factory.initial_weights(job)[1], seed, radius, event, SecureRandom())
+        dp_sgd = dp_sgd_of(job, noise_multiplier=1, sample_rate=rate, steps=steps)
+        work = Train(job, 1, 0, factory.initial_weights(job)[1], seed, radius, dp_sgd, SecureRandom())
         for side, results in found.items():
             began = time.process_time()
             model = side(work, data)

@@ -32,6 +32,7 @@ from fl_core.data.partition import client_name, split, write_split
 from fl_core.data.readers import read_data
 from fl_core.job.files import load_job
 from fl_core.job.schema import Job
+from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.review.feasibility import require_feasible
 from fl_server.store.folder import ServerFolder
 from shieldwall.remote import Remote
@@ -127,12 +128,10 @@ def free_addresses(count: int) -> list[str]:
 
 def _preload_torch(job: Job) -> None:
     """Once, for every client to inherit. Nothing is computed: torch's threads, like gRPC's, do not survive a fork."""
-    for module in (
-        "fl_client.training.learner",
-        "torch._dynamo",
-        *(["fl_core.learning.dp.model_check"] if job.unit == "record" else []),
-    ):
-        importlib.import_module(module)
+    importlib.import_module("fl_client.training.learner")
+    importlib.import_module("torch._dynamo")
+    if mechanism_of(job).clips_records:
+        importlib.import_module("fl_core.learning.dp.model_check")
 
 
 def _run_client(invitation: Invitation, folder: Path, data: Path) -> None:

@@ -7,6 +7,9 @@ import numpy as np
 from fl_client.protocol.effects import Profile
 from fl_core.base.randomness import derive_seed
 from fl_core.job.files import load_job
+from fl_core.privacy.events import Gaussian
+from fl_core.privacy.gaussian import DpSgd
+from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.vectors import tally
 from fl_core.vectors.weights import Layout
 from fl_server.protocol.effects import CloseEvaluation, CloseRound, Finish
@@ -130,3 +133,10 @@ def rewrite(kind, victim, **fields):
 
 def drop(kind, *victims):
     return lambda name, message: None if isinstance(message, kind) and name in victims else message
+
+
+def dp_sgd_of(job, **event):
+    """The steps that a site would be charged for, with that event in place of a calibrated one."""
+    if mechanism_of(job).clips_records:
+        return DpSgd(Gaussian.model_construct(**event), job.privacy.clip)
+    return None

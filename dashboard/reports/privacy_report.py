@@ -8,8 +8,8 @@ from markdown_it import MarkdownIt
 
 from dashboard.templating import templates
 from fl_core.base.errors import printable
+from fl_core.privacy.mechanisms.table import mechanism_for
 from fl_core.privacy.statement import Statement, caveats, rounded_up
-from fl_core.review.protections import UNIT_WORDS
 
 
 def as_markdown(statements: Sequence[Statement], *, from_site: bool, now: float) -> str:
@@ -17,7 +17,7 @@ def as_markdown(statements: Sequence[Statement], *, from_site: bool, now: float)
         statements=statements,
         from_site=from_site,
         now=now,
-        units=UNIT_WORDS,
+        mechanism=mechanism_for,
         up=rounded_up,
         caveats=caveats,
         day=_day,

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from typing_extensions import assert_never
+
 from fl_client.protocol.effects import Profile
 from fl_client.protocol.policy import MEANINGFUL_EPSILON, Policy
 from fl_core.base.errors import InputError, ProtocolError, Reason
@@ -17,8 +19,11 @@ from fl_core.job.schema import Job
 from fl_core.privacy import contrast
 from fl_core.privacy.calibration import NoisePlan, calibrate
 from fl_core.privacy.charges import Charge, spent
-from fl_core.privacy.events import Event, Gaussian
-from fl_core.vectors import tally
+from fl_core.privacy.gaussian import DpSgd, GaussianNoise
+from fl_core.privacy.mechanisms.mechanism import RoundNoise
+from fl_core.privacy.mechanisms.table import mechanism_of
+from fl_core.privacy.skellam import ALONE, NoiseGroup, UpdateNoise
+from fl_core.privacy.tally_noise import TallyNoise
 from fl_core.wire.rounds import RoundId, RoundKind
 
 
@@ -34,14 +39,24 @@ class Engagement:
 
 @dataclass(frozen=True)
 class Quote:
-    """The price of a round, and the noise that the price assumes."""
+    """The price of a round, and the noise that it pays for. Each event in the charge comes from one of these."""
 
     charge: Charge
-    dp_sgd: Gaussian | None = None
-    contrast_release: Gaussian | None = None
-    noise_multiplier: float = 0.0
-    """Client-level noise only."""
-    whole_noise: bool = False
+    dp_sgd: DpSgd | None = None
+    update_noise: UpdateNoise | None = None
+    tally_noise: TallyNoise | None = None
+    contrast_noise: GaussianNoise | None = None
+
+    @property
+    def noise_multiplier(self) -> float:
+        """What this site asks its group to add."""
+        return self.update_noise.multiplier if self.update_noise else 0.0
+
+    def noise_group(self, group_size: int) -> NoiseGroup:
+        """Those whose shares the charge relies on."""
+        if self.charge.noise_from == "site":
+            return ALONE
+        return NoiseGroup(group_size, self.charge.colluders)
 
 
 class Budget:
@@ -52,37 +67,45 @@ class Budget:
     def of_job(self, job_id: str) -> list[Charge]:
         return [charge for charge in self.charges if charge.job_id == job_id]
 
-    def adds_whole_noise(self, job: Job) -> bool:
-        """A coordinator can invent peers who add no noise. A cap must hold even then."""
+    def relies_on_peers(self, job: Job) -> bool:
+        """For part of the noise. A coordinator can invent peers who add none, and a cap must hold even then."""
         unsure_of_peers = self._policy.peers is None and self._policy.lifetime_epsilon is not None
-        return job.unit == "client" and (not job.masked or unsure_of_peers)
+        return mechanism_of(job).shares_noise and not unsure_of_peers
 
     def quote(self, engagement: Engagement, *, expected_turns: int, coordinates: int | None = None) -> Quote:
-        """Raises ProtocolError if the round may not be spent."""
-        job, (plan, blank) = engagement.job, self._terms(engagement, expected_turns)
-        turn = sum(charge.kind is RoundKind.TRAINING for charge in self.of_job(engagement.job_id))
-        events: list[Event] = [plan.round_event(turn, coordinates)] if plan else []
-        release = plan.contrast_event if plan and blank.pixel_std is None else None
-        paid = (*events, release) if release else tuple(events)
-        charge = blank.model_copy(update={"events": paid, "values": coordinates or engagement.profile.moving})
+        """For a round of training. Raises ProtocolError if it may not be spent."""
+        plan, blank = self._terms(engagement, expected_turns)
+        charge = blank.model_copy(update={"values": coordinates or engagement.profile.moving})
+        if plan is None:
+            self._check_round(engagement.job, charge)
+            return Quote(charge)
+
+        turn = sum(earlier.kind is RoundKind.TRAINING for earlier in self.of_job(engagement.job_id))
+        noise = plan.round_noise(turn, coordinates)
+        contrast_noise = plan.contrast_noise if blank.pixel_std is None else None
+        charge = _paying_for(charge, noise, contrast_noise)
         # Enough is kept back to evaluate the model that this round makes.
-        reserve = (plan.evaluation_event,) if plan and plan.evaluation_event else ()
-        self._check_round(job, charge.model_copy(update={"events": paid + reserve}))
-        if plan and job.unit == "client":
-            return Quote(charge, noise_multiplier=plan.multiplier(turn), whole_noise=self.adds_whole_noise(job))
-        return Quote(charge, next((event for event in events if isinstance(event, Gaussian)), None), release)
+        self._check_round(engagement.job, _paying_for(charge, plan.tally_noise))
+        match noise:
+            case DpSgd():
+                return Quote(charge, dp_sgd=noise, contrast_noise=contrast_noise)
+            case UpdateNoise():
+                return Quote(charge, update_noise=noise, contrast_noise=contrast_noise)
+            case _:
+                assert_never(noise)
 
     def quote_evaluation(self, engagement: Engagement, expected_turns: int, *, counts: int) -> Quote:
         """Held-out records are charged to the same account as the others. Nothing proves that they differ."""
-        job, (_, blank) = engagement.job, self._terms(engagement, expected_turns)
-        events = (tally.noise_event(job, job.privacy),) if job.privacy else ()
-        charge = blank.model_copy(update={"events": events, "values": counts})
-        self._check_round(job, charge)
-        return Quote(charge, whole_noise=self.adds_whole_noise(job))
+        _, blank = self._terms(engagement, expected_turns)
+        noise = mechanism_of(engagement.job).tally_noise()
+        charge = _paying_for(blank.model_copy(update={"values": counts}), noise)
+        self._check_round(engagement.job, charge)
+        return Quote(charge, tally_noise=noise)
 
     def _terms(self, engagement: Engagement, expected_turns: int) -> tuple[NoisePlan | None, Charge]:
         """The job's noise at this site, and a charge that has yet to say what it is for."""
-        job, earlier = engagement.job, self.of_job(engagement.job_id)
+        job = engagement.job
+        earlier = self.of_job(engagement.job_id)
         if any(charge.spec_digest != engagement.spec_digest for charge in earlier):
             raise ProtocolError(Reason.POLICY, "the job has changed since this site first took part in it")
         turns = earlier[0].planned_turns if earlier else min(max(1, expected_turns), job.rounds)
@@ -109,16 +132,16 @@ class Budget:
 
     def spend(self, quote: Quote, profile: Profile, *, round_id: RoundId, now: float, rng: SecureRandom) -> Charge:
         details: dict[str, object] = {"id": rng.take(16).hex(), "time": now, "round": round_id.serial}
-        if quote.contrast_release:
+        if quote.contrast_noise:
             details["pixel_std"] = contrast.noised_pixel_std(
-                profile.pixel_moments, profile.records, quote.contrast_release, rng
+                profile.pixel_moments, profile.records, quote.contrast_noise, rng
             )
         charge = Charge.model_validate(dict(quote.charge) | details)
         self.charges.append(charge)
         return charge
 
     def _noise_from(self, job: Job) -> Literal["site", "pinned_peers", "unpinned_peers"]:
-        if job.unit != "client" or self.adds_whole_noise(job):
+        if not self.relies_on_peers(job):
             return "site"
         return "unpinned_peers" if self._policy.peers is None else "pinned_peers"
 
@@ -130,20 +153,24 @@ class Budget:
         self._check_noise_is_meaningful(job, [whole], Reason.POLICY)
 
     def _check_round(self, job: Job, charge: Charge) -> None:
-        earlier = self.of_job(charge.job_id)
-        policy, cap, privacy = self._policy, self._policy.lifetime_epsilon, job.privacy
-        if privacy and privacy.epsilon and spent([*earlier, charge], privacy.unit, privacy.delta) > privacy.epsilon:
-            raise ProtocolError(
-                Reason.BUDGET_SPENT, f"another round would pass the job's epsilon of {privacy.epsilon:g}"
-            )
+        policy, privacy = self._policy, job.privacy
+        if privacy and privacy.epsilon:
+            on_this_job = spent([*self.of_job(charge.job_id), charge], privacy.unit, privacy.delta)
+            if on_this_job > privacy.epsilon:
+                detail = f"another round would pass the job's epsilon of {privacy.epsilon:g}"
+                raise ProtocolError(Reason.BUDGET_SPENT, detail)
+
         # Over every job: otherwise the noise could be averaged away under new job ids.
-        alike = [*(spent_before for spent_before in self.charges if spent_before.unit == job.unit), charge]
-        self._check_noise_is_meaningful(job, alike, Reason.BUDGET_SPENT if privacy else Reason.POLICY)
-        if cap is not None and not (total := spent([*self.charges, charge], policy.unit, policy.delta)) <= cap:
+        alike = [earlier for earlier in self.charges if earlier.unit == job.unit]
+        self._check_noise_is_meaningful(job, [*alike, charge], Reason.BUDGET_SPENT if privacy else Reason.POLICY)
+
+        if (cap := policy.lifetime_epsilon) is None:
+            return
+        total = spent([*self.charges, charge], policy.unit, policy.delta)
+        if not total <= cap:
             amount = "an unbounded amount" if math.isinf(total) else f"epsilon {total:.3g}"
-            raise ProtocolError(
-                Reason.BUDGET_SPENT, f"another round would make {amount} in all, over the site's cap of {cap:g}"
-            )
+            detail = f"another round would make {amount} in all, over the site's cap of {cap:g}"
+            raise ProtocolError(Reason.BUDGET_SPENT, detail)
 
     def _check_noise_is_meaningful(self, job: Job, charges: list[Charge], reason: Reason) -> None:
         objection = next(self._policy.objections_without_dp(job), None)
@@ -151,6 +178,11 @@ class Budget:
             raise ProtocolError(reason, objection)
         if objection and job.unit and spent(charges, job.unit, self._policy.delta) > MEANINGFUL_EPSILON:
             raise ProtocolError(reason, f"an epsilon over {MEANINGFUL_EPSILON:g} counts as no DP: {objection}")
+
+
+def _paying_for(charge: Charge, *noises: RoundNoise | GaussianNoise | TallyNoise | None) -> Charge:
+    events = [noise.event for noise in noises if noise]
+    return charge.model_copy(update={"events": (*charge.events, *events)})
 
 
 def _noise_plan(engagement: Engagement, turns: int) -> NoisePlan | None:

@@ -8,11 +8,11 @@ import numpy as np
 
 from fl_client.protocol import algorithms, encoding
 from fl_client.protocol.budget import Quote
-from fl_client.protocol.effects import Effect, Result, StoreModel, Train, Work
+from fl_client.protocol.effects import Effect, Result, Score, StoreModel, Train, Work
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
-from fl_core.privacy import skellam
+from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.vectors import tally
 from fl_core.vectors.codec import Codec, quantise
 
@@ -97,19 +97,23 @@ class Update:
 
     def encode(self, terms: Terms) -> Encoded:
         """The residual is spent here: from now on the group may be unmasked, whether we hear of it or not."""
-        job, used = self.work.job, self.codec
-        values = self._values if terms.weight == 1 else self._values * np.float32(terms.weight)
+        job, noise = self.work.job, self.quote.update_noise
+        values = self._values
+        if terms.weight != 1:
+            values = values * np.float32(terms.weight)
+        codec = self.codec
         if terms.own_count:
-            used = encoding.own_codec(values, self.held.residual, used, terms.own_count)
-        width = skellam.ring_width(job, used.count, used.bits, terms.group_size, terms.noise_multiplier)
-        rounding = _rounding(self.work, self.rng)
-        integers, self.held.residual = encoding.encode(values, self.held.residual, job, used, rounding)
-        if used.control_step:
+            codec = encoding.own_codec(values, self.held.residual, codec, terms.own_count)
+        width = mechanism_of(job).ring_width(codec.count, codec.bits, terms.group_size, terms.noise_multiplier)
+
+        rounding = self._rounding()
+        integers, self.held.residual = encoding.encode(values, self.held.residual, job, codec, noise, rounding)
+        if codec.control_step:
             integers = np.concatenate([integers, self._encode_control(rounding)])
-        if job.privacy and job.privacy.unit == "client":
-            variance = skellam.mechanism(job.privacy.clip, used.count, used.bits, terms.noise_multiplier).variance
-            integers = integers + self.rng.skellam(used.length, _own_share(variance, self, terms.group_size))
-        return Encoded(integers, width, used if terms.own_count else None)
+        if noise:
+            group = self.quote.noise_group(terms.group_size)
+            integers = noise.raised_to(terms.noise_multiplier).added_to(integers, group, self.rng)
+        return Encoded(integers, width, codec if terms.own_count else None)
 
     def counted(self) -> list[Effect]:
         """cᵢ moves by just what was sent, and only now, so that c stays the mean of the clients' own."""
@@ -119,6 +123,12 @@ class Update:
         own[self.codec.where] += self._control_change
         self.held.own_control = own
         return [self.held.stored()]
+
+    def _rounding(self) -> np.random.Generator:
+        if self.work.job.privacy:
+            # Nothing that touches the data may be foreseeable from the job's seed.
+            return self.rng.generator()
+        return np.random.default_rng([self.work.seed, 1])
 
     def _encode_control(self, rounding: np.random.Generator) -> Integers:
         job, used, parameters = self.work.job, self.codec, len(self.codec.chosen)
@@ -134,39 +144,27 @@ class Update:
 
 @dataclass
 class Counts:
-    work: Work
+    work: Score
     codec: Codec
     quote: Quote
     rng: SecureRandom = field(repr=False)
     _counts: Integers = field(init=False, repr=False)
 
     def accept(self, result: Result | None) -> None:
-        if result is None and self.work.job.unit != "client":
+        if result is not None:
+            self._counts = result.astype(np.int64)
+        elif mechanism_of(self.work.job).clips_update:
+            # Whether it fails depends on the data, and saying so would be an uncharged release.
+            self._counts = np.zeros(self.codec.length, np.int64)
+        else:
             raise ProtocolError(Reason.TRAINING_FAILED, "the evaluation failed; the site's log has the cause")
-        self._counts = (np.zeros(self.codec.length) if result is None else result).astype(np.int64)
 
     def encode(self, terms: Terms) -> Encoded:
         """The noise follows from the job alone, whatever the group's members asked for."""
-        job, counts, length = self.work.job, self._counts, self.codec.length
-        if job.unit == "record":
-            # Rounding the noised count is post-processing.
-            counts = counts + self.rng.normal(length, tally.noise_variance(job) ** 0.5).round().astype(np.int64)
-        elif job.unit == "client":
-            noise = self.rng.skellam(length, _own_share(tally.noise_variance(job), self, terms.group_size))
-            counts = tally.evenly_weighted(counts, _rounding(self.work, self.rng)) + noise
+        counts = self._counts
+        if noise := self.quote.tally_noise:
+            counts = noise.added_to(tally.parts(counts), self.quote.noise_group(terms.group_size), self.rng)
         return Encoded(counts, self.codec.bits)
 
     def counted(self) -> list[Effect]:
         return []
-
-
-def _rounding(work: Work, rng: SecureRandom) -> np.random.Generator:
-    """Under DP nothing that touches the data may be foreseeable from the job's seed."""
-    return np.random.default_rng([int.from_bytes(rng.take(16), "big") if work.job.privacy else work.seed, 1])
-
-
-def _own_share(variance: float, contribution: Contribution, group_size: int) -> float:
-    privacy = contribution.work.job.privacy
-    if privacy is None or contribution.quote.whole_noise:
-        return variance
-    return skellam.share_variance(variance, group_size, privacy.colluders)

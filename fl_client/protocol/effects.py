@@ -14,7 +14,7 @@ from fl_core.base.arrays import Floats, Integers
 from fl_core.base.randomness import SecureRandom
 from fl_core.job.schema import Job
 from fl_core.privacy.charges import Charge
-from fl_core.privacy.events import Gaussian
+from fl_core.privacy.gaussian import DpSgd
 from fl_core.wire.messages import Message
 
 
@@ -65,8 +65,8 @@ class Score(_Work):
 @dataclass(frozen=True)
 class Train(_Work):
     radius: float | None
-    dp_sgd: Gaussian | None
-    """Under record-level DP, the very event that was charged."""
+    dp_sgd: DpSgd | None
+    """The very object whose event was charged."""
     rng: SecureRandom = field(repr=False)
     correction: Floats | None = field(default=None, repr=False)
     """SCAFFOLD's c − cᵢ, which is added to each gradient."""

@@ -1,4 +1,9 @@
-"""From a trained update to ring elements: residual, chosen coordinates, grid, and client-level noise."""
+"""From a trained update to integers on the round's grid: the residual, the chosen coordinates, and rounding.
+
+The coordinator sets the codec, so the site first checks it against the job. The residual is error feedback: what was
+not sent is added to the next update. Where the update is noised, the residual goes in before the clip, and what is
+kept is worked out before the noise. So whatever it holds, it is covered by the bound that is charged.
+"""
 
 import dataclasses
 import math
@@ -9,7 +14,9 @@ from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.job.schema import Job
 from fl_core.job.sections.compression import COARSE_BITS
-from fl_core.privacy import skellam
+from fl_core.privacy.mechanisms.table import mechanism_of
+from fl_core.privacy.skellam import UpdateNoise
+from fl_core.review.uploads import adapts_bits
 from fl_core.vectors import codec as grid
 from fl_core.vectors.codec import STEP_RANGE, Codec
 from fl_core.wire.messages import Plan
@@ -18,24 +25,29 @@ from fl_core.wire.messages import Plan
 def read_codec(plan: Plan, job: Job, parameters: int, statistics: int = 0) -> Codec:
     """The plan's codec, if it is one that the job allows."""
     codec = Codec(grid.chosen_by(plan.coordinates, parameters), plan.bits, plan.step, statistics, plan.control_step)
-    allowed = codec.count in (parameters, *job.sparse_counts(parameters))
-    if job.sends_control:
-        allowed = allowed and STEP_RANGE[0] < codec.control_step < STEP_RANGE[1]
-    else:
-        allowed = allowed and codec.control_step == 0
-    if job.privacy and job.privacy.unit == "client":
-        # The charge is in grid steps, so the grid must be the one that it assumes.
-        allowed = allowed and codec.bits == job.bits
-        allowed = allowed and math.isclose(codec.step, skellam.private_step(job.privacy.clip, codec.count, job.bits))
-    else:
-        allowed = allowed and codec.bits in (
-            job.bits,
-            job.opening_bits,
-            *[COARSE_BITS] * job.adapts_bits,
-        )
-    if not (allowed and STEP_RANGE[0] < codec.step < STEP_RANGE[1]):
+    count_is_allowed = codec.count in (parameters, *job.sparse_counts(parameters))
+    if not (count_is_allowed and _grid_is_allowed(codec, job) and _control_is_allowed(codec, job)):
         raise ProtocolError(Reason.BAD_MESSAGE, "the round's codec is not one that the job allows")
     return codec
+
+
+def _grid_is_allowed(codec: Codec, job: Job) -> bool:
+    if not _is_usable(codec.step):
+        return False
+    if (charged_step := mechanism_of(job).grid_step(codec.count)) is not None:
+        # The charge is in grid steps, so the grid must be the one that it assumes.
+        return codec.bits == job.bits and math.isclose(codec.step, charged_step)
+    return codec.bits in (job.bits, job.opening_bits) or (codec.bits == COARSE_BITS and adapts_bits(job))
+
+
+def _control_is_allowed(codec: Codec, job: Job) -> bool:
+    if job.sends_control:
+        return _is_usable(codec.control_step)
+    return codec.control_step == 0
+
+
+def _is_usable(step: float) -> bool:
+    return STEP_RANGE[0] < step < STEP_RANGE[1]
 
 
 def checked_update(update: Floats | None, job: Job, length: int) -> Floats:
@@ -48,7 +60,7 @@ def checked_update(update: Floats | None, job: Job, length: int) -> Floats:
         problem = ProtocolError(Reason.NON_FINITE, "the update holds a NaN or an infinity; lower the learning rate")
     else:
         return update
-    if job.unit == "client":
+    if mechanism_of(job).clips_update:
         # Whether training diverges depends on the data, and saying so would be an uncharged release.
         return np.zeros(length, np.float32)
     raise problem
@@ -62,12 +74,12 @@ def own_codec(update: Floats, residual: Floats | None, planned: Codec, count: in
 
 
 def encode(
-    update: Floats, residual: Floats | None, job: Job, codec: Codec, rng: np.random.Generator
+    update: Floats, residual: Floats | None, job: Job, codec: Codec, noise: UpdateNoise | None, rng: np.random.Generator
 ) -> tuple[Integers, Floats | None]:
-    """The integers to send, and the residual once they have gone. It uses up the one that it is given."""
+    """The integers to send, before any noise, and the residual once they have gone. It uses up the one it is given."""
     update, statistics = np.split(update, [len(codec.chosen)])
-    if job.compression or job.unit == "client":
-        integers, residual = _with_residual(update, residual, job, codec, rng)
+    if job.compression or noise:
+        integers, residual = _with_residual(update, residual, codec, noise, rng)
     else:
         integers = grid.quantise(update, codec, rng)
     if codec.statistics:
@@ -76,14 +88,14 @@ def encode(
 
 
 def _with_residual(
-    update: Floats, residual: Floats | None, job: Job, codec: Codec, rng: np.random.Generator
+    update: Floats, residual: Floats | None, codec: Codec, noise: UpdateNoise | None, rng: np.random.Generator
 ) -> tuple[Integers, Floats]:
     # It cannot overflow: the cap below keeps a residual under half of float32's widest spacing.
     pending = update.copy() if residual is None else np.add(update, residual, out=residual)
     update_norm = min(grid.norm(update), STEP_RANGE[1])
-    if job.privacy and job.privacy.unit == "client":
-        integers = skellam.bounded_round(pending[codec.where], job.privacy.clip, codec, rng)
-        update_norm = min(update_norm, job.privacy.clip)
+    if noise:
+        integers = noise.bounded(pending[codec.where], codec, rng)
+        update_norm = min(update_norm, noise.clip)
     else:
         integers = grid.quantise(pending[codec.where], codec, rng)
     return integers, grid.next_residual(pending, integers, codec, update_norm=update_norm)

@@ -22,6 +22,7 @@ from fl_core.job.files import job_from_json, spec_digest
 from fl_core.job.schema import Job
 from fl_core.privacy import contrast
 from fl_core.privacy.charges import JOB_ID_PATTERN, Charge
+from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.review.feasibility import require_feasible
 from fl_core.vectors import tally
 from fl_core.vectors.codec import Codec
@@ -98,8 +99,9 @@ class Participant:
             self.budget.quote(engagement, expected_turns=engagement.job.rounds)
         except ProtocolError as error:
             return Answer(job_id, error.reason, str(error), version)
-        remark = _WHOLE_NOISE if engagement.job.masked and self.budget.adds_whole_noise(engagement.job) else ""
-        return Answer(job_id, None, remark, version)
+        if mechanism_of(engagement.job).shares_noise and not self.budget.relies_on_peers(engagement.job):
+            return Answer(job_id, None, _WHOLE_NOISE, version)
+        return Answer(job_id, None, "", version)
 
     def _vet(self, job_id: str, spec: str) -> Engagement:
         if not re.fullmatch(JOB_ID_PATTERN, job_id):
@@ -233,6 +235,9 @@ def _newest_version(job: Job, kind: RoundKind) -> int:
 def _radius(job: Job, profile: Profile, charge: Charge) -> float | None:
     if job.adversarial is None:
         return None
-    if job.unit == "record":
-        return contrast.attack_radius(job.adversarial, charge.pixel_std or 0.0)
-    return contrast.attack_radius(job.adversarial, contrast.pixel_std(profile.pixel_moments, profile.records))
+    if job.privacy is None or mechanism_of(job).clips_update:
+        pixel_std = contrast.pixel_std(profile.pixel_moments, profile.records)
+    else:
+        # Only the figure that was noised and paid for. A job with a fixed radius has none, and needs none.
+        pixel_std = charge.pixel_std or 0.0
+    return contrast.attack_radius(job.adversarial, pixel_std)

@@ -13,6 +13,7 @@ from fl_core.base.names import Label
 from fl_core.job.schema import Job
 from fl_core.job.sections.privacy import Delta, Unit
 from fl_core.job.sections.secure_aggregation import MAX_GROUP, MIN_GROUP
+from fl_core.privacy.mechanisms.table import mechanism_for
 from fl_core.wire.messages import Member
 
 # A job could otherwise pass for private by adding a trace of noise.
@@ -43,10 +44,8 @@ class Policy(Section):
         """What the job file alone shows that this site will not do."""
         if self.models is not None and job.model.name not in self.models:
             yield f"the model '{job.model.name}' is not among the site's models"
-        if self.lifetime_epsilon is not None and job.privacy is None:
-            yield "the site caps its epsilon, and the job has no privacy section"
-        if self.lifetime_epsilon is not None and (self.unit, job.unit) == ("client", "record"):
-            yield "the site caps its epsilon for the whole site, which unit: record does not bound"
+        if self.lifetime_epsilon is not None:
+            yield from self._objections_of_the_cap(job)
         if job.masked and job.smallest_group < self.min_group_size:
             yield (
                 f"the job allows groups of {job.smallest_group}, and the site's min_group_size is {self.min_group_size}"
@@ -65,6 +64,13 @@ class Policy(Section):
 
     def accepts_peer(self, peer: Member) -> bool:
         return self.peers is None or fingerprint(peer.public_key) in self.peers
+
+    def _objections_of_the_cap(self, job: Job) -> Iterator[str]:
+        if job.unit is None:
+            yield "the site caps its epsilon, and the job has no privacy section"
+        elif self.unit not in mechanism_for(job.unit).accounts:
+            capped = mechanism_for(self.unit).protects
+            yield f"the site caps its epsilon for {capped}, which unit: {job.unit} does not bound"
 
 
 def load_policy(path: Path) -> Policy:

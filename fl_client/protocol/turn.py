@@ -16,6 +16,7 @@ from fl_core.base.arrays import RingElements
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
 from fl_core.job.sections.secure_aggregation import MAX_GROUP
+from fl_core.review.uploads import own_coordinates
 from fl_core.secagg import masks, vouchers
 from fl_core.secagg.group import Group
 from fl_core.secagg.homomorphic import PublicKey
@@ -108,7 +109,7 @@ class Turn:
 
     def _agreed_terms(self, assignment: Assignment) -> Terms:
         job, profile = self._job, self._engagement.profile
-        own_counts = job.sparse_counts(profile.parameters) if job.own_coordinates else []
+        own_counts = job.sparse_counts(profile.parameters) if own_coordinates(job) else []
         if assignment.own_count not in (0, *own_counts):
             raise ProtocolError(Reason.BAD_MESSAGE, "the job does not let a client send that many values of its own")
         if assignment.full_weight_records and job.aggregation.weighting != "samples":

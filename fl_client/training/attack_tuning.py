@@ -16,6 +16,7 @@ from fl_core.job.schema import Job
 from fl_core.job.sections.attacks import Adversarial
 from fl_core.learning.attacks import evasion
 from fl_core.learning.attacks.evasion import Attack
+from fl_core.privacy.mechanisms.table import mechanism_of
 
 # Training is planned to take this share of the deadline. The rest is for the download, and for error.
 _DEADLINE_SHARE = 0.5
@@ -86,7 +87,7 @@ class AttackTuner:
             seconds.append(self.clock() - started)
         one_pass = float(np.median(seconds)) / len(inputs) * batch * training.steps_for(records)
         passes = _DEADLINE_SHARE * self.job.clients.deadline_seconds / max(one_pass, 1e-9)
-        spare = passes - (_PRIVATE_STEP_PASSES if self.job.unit == "record" else _PLAIN_STEP_PASSES)
+        spare = passes - (_PRIVATE_STEP_PASSES if mechanism_of(self.job).clips_records else _PLAIN_STEP_PASSES)
         return max(1, int(spare / (1 - self.adversarial.clean_fraction)))
 
 

@@ -32,6 +32,7 @@ from fl_core.learning.devices import suitable_threads
 from fl_core.learning.models import factory, flat
 from fl_core.learning.models.architectures import BUILT_IN
 from fl_core.privacy import contrast
+from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.vectors import batch_statistics
 
 log = logging.getLogger(__name__)
@@ -182,7 +183,7 @@ class TorchLearner:
         model = factory.of_job(work.job, self._build).to(self._device)
         flat.load_weights(model, work.weights)
         built_in = self._build is factory.build and work.job.model.name in BUILT_IN
-        if built_in and work.job.unit != "record" and kernels.gains_from_channels_last(model):
+        if built_in and not mechanism_of(work.job).clips_records and kernels.gains_from_channels_last(model):
             kernels.channels_last(model)
         torch.manual_seed(work.seed)
         return model

@@ -25,6 +25,8 @@ from fl_core.learning.devices import mixed_precision
 from fl_core.learning.few_samples import additions
 from fl_core.learning.losses import Objective
 from fl_core.learning.models.batch_norm import enter_training
+from fl_core.privacy.gaussian import DpSgd
+from fl_core.privacy.mechanisms.table import mechanism_of
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class LocalTraining:
         training, rate = job.training, job.training.rate_at(self.work.version, job.rounds)
         optimizer = torch.optim.SGD(trainable, lr=rate, momentum=training.momentum, weight_decay=training.weight_decay)
         objective, terms = objective_of(self.work, self.model), GradientTerms(self.work, trainable)
-        for _ in self._private_gradients(objective) if job.unit == "record" else self._plain_gradients(rows, objective):
+        for _ in self._gradients(rows, objective):
             if stopped():
                 return
             terms.add()
@@ -59,10 +61,19 @@ class LocalTraining:
     def _clean_fraction(self) -> float:
         return self.work.job.adversarial.clean_fraction if self.work.job.adversarial else 1.0
 
-    def _plain_gradients(self, rows: Integers, objective: Objective) -> Iterator[None]:
+    def _gradients(self, rows: Integers, objective: Objective) -> Iterator[None]:
         """Leaves each step's gradient on the model's parameters."""
-        training, rng = self.work.job.training, np.random.default_rng(self.work.seed)
-        batches, owed = shuffled_batches(rows, training.batch_size, rng), 0.0
+        if self.work.dp_sgd:
+            return self._private_gradients(self.work.dp_sgd, objective)
+        if mechanism_of(self.work.job).clips_records:
+            raise ValueError("DP-SGD without a charge")
+        return self._plain_gradients(rows, objective)
+
+    def _plain_gradients(self, rows: Integers, objective: Objective) -> Iterator[None]:
+        training = self.work.job.training
+        rng = np.random.default_rng(self.work.seed)
+        batches = shuffled_batches(rows, training.batch_size, rng)
+        owed = 0.0
         for _ in range(training.steps_for(len(rows))):
             batch = next(batches)
             whole_weight = float(self._weights[batch].sum()) or 1.0
@@ -96,28 +107,27 @@ class LocalTraining:
             batch = Batch.of(self.records.labels[rows] != UNKNOWN_LABEL, rows, inputs, targets, readings[0])
             return losses, bool(batch.real) * sum(regulariser.loss(batch) for regulariser in self.regularisers)
 
-    def _private_gradients(self, objective: Objective) -> Iterator[None]:
+    def _private_gradients(self, dp_sgd: DpSgd, objective: Objective) -> Iterator[None]:
         """Runs exactly the mechanism that was charged: its sample rate, its noise and its steps. In full precision."""
         from fl_core.learning.dp.private_gradient import (
             PrivateGradient,
             even_chunks,  # Opacus takes a second to import
         )
 
-        event, privacy, rng, count = self.work.dp_sgd, self.work.job.privacy, self.work.rng, len(self.records.labels)
-        if event is None or privacy is None:
-            raise ValueError("record-level training without a charge")
+        rng = self.work.rng
+        count = len(self.records.labels)
         gradient = PrivateGradient(
             self.model,
             self.records.input_shape,
-            clip=privacy.clip,
+            dp_sgd,
             largest_micro_batch=self.micro_batch_size,
             objective=objective,
             attacked=self.attack is not None,
         )
         # How much the attack draws depends on the batch, so it has a stream of its own.
         uniform = rng.fork().uniform
-        for _ in range(event.steps):
-            sampled = np.flatnonzero(rng.uniform(count) < event.sample_rate)
+        for _ in range(dp_sgd.event.steps):
+            sampled = dp_sgd.sample(count, rng)
             for start in range(0, len(sampled), self.micro_batch_size):
                 inputs, targets, counted = self._augmented(sampled[start : start + self.micro_batch_size], uniform)
                 # A coin for each record. A share of the batch would make one record's fate depend on the others.
@@ -127,7 +137,7 @@ class LocalTraining:
                     inputs[attacked] = torch.cat(crafted)
                 enter_training(self.model)
                 gradient.add(inputs, targets, counted)
-            gradient.release(event.noise_multiplier, event.sample_rate * count, rng)
+            gradient.release(count, rng)
             yield
 
     def _augmented(self, rows: Integers, uniform: Uniform) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,6 +1,9 @@
 """Errors, by who is at fault, and the one list of reasons that logs, records and the wire share."""
 
 from enum import Enum
+from typing import NoReturn
+
+from typing_extensions import Never
 
 
 class Reason(str, Enum):
@@ -71,3 +74,8 @@ def printable(text: str, limit: int = 400) -> str:
 def missing_extra(what: str, extra: str) -> InputError:
     command = f'pip install "shieldwall[{extra}]"'
     return InputError(f"{what} needs an optional package. Where Shieldwall is installed, run: {command}")
+
+
+def refuse_unknown(key: str, kind: Never) -> NoReturn:
+    """Ends a `match` on a job's key. mypy reports a kind that can get here, and a job that does is refused."""
+    raise InputError(f"{key}: '{kind}' is not built into this release of Shieldwall.")

@@ -61,6 +61,10 @@ class SecureRandom:
         words = np.frombuffer(self.take(8 * count), "<u8")
         return ((words >> np.uint64(12)).astype(np.float64) + 0.5) * 2.0**-52
 
+    def generator(self) -> np.random.Generator:
+        """NumPy's, from a secret seed. It is quick, and is for stochastic rounding and never for noise."""
+        return np.random.default_rng([int.from_bytes(self.take(16), "big"), 1])
+
     def normal(self, count: int, std: float) -> Floats:
         """Gaussian noise, as the sum of four draws.
 

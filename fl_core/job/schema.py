@@ -4,6 +4,7 @@ Jobs are stored and sent with only the keys that their author set, so a default 
 the format and may never change.
 """
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -160,6 +161,13 @@ class Job(Section):
         return self.evaluation.where == "clients"
 
     @property
+    def site_evaluations(self) -> int:
+        """How many times the sites evaluate."""
+        if not self.evaluates_at_clients:
+            return 0
+        return math.ceil(self.rounds / (self.evaluation.every or self.rounds))
+
+    @property
     def bits(self) -> int:
         return self.compression.bits if self.compression else UNCOMPRESSED_BITS
 
@@ -224,22 +232,6 @@ class Job(Section):
     @property
     def adapts_density(self) -> bool:
         return self.compression is not None and self.compression.density == "adaptive"
-
-    @property
-    def adapts_bits(self) -> bool:
-        """Client-level noise is priced on one grid."""
-        given = self.compression is not None and "bits" in self.compression.model_fields_set
-        return self.adapts_density and not given and self.unit != "client"
-
-    @property
-    def own_coordinates(self) -> bool:
-        """Whether each client sends its own largest values.
-
-        A rule that works coordinate by coordinate would zero those that few clients sent, and under
-        client-level DP the choice of coordinates would leave without noise.
-        """
-        alone = not self.masked and self.aggregation.rule == "mean" and self.unit != "client"
-        return self.adapts_density and alone and not self.sends_control
 
     @property
     def sends_control(self) -> bool:

@@ -1,6 +1,11 @@
-"""Fits a client's noise to the job's ε, over the rounds that this client expects to take part in."""
+"""Fits a client's noise to the job's ε, over the rounds that this client expects to take part in.
+
+The search assumes only that more noise never costs more. No guarantee rests on it: the site adds up its ledger before
+every round, and stops when the next would pass the job's ε or its own cap.
+"""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -9,9 +14,12 @@ from scipy.optimize import brentq
 from fl_core.base.errors import InputError
 from fl_core.job.schema import Job
 from fl_core.job.sections.privacy import MAX_NOISE, MIN_NOISE, Privacy
-from fl_core.privacy import accountant, skellam
-from fl_core.privacy.events import Event, Gaussian
-from fl_core.vectors import tally
+from fl_core.privacy import accountant
+from fl_core.privacy.events import Event, usable_multiplier
+from fl_core.privacy.gaussian import GaussianNoise
+from fl_core.privacy.mechanisms.mechanism import PrivateMechanism, RoundNoise
+from fl_core.privacy.mechanisms.table import mechanism_for
+from fl_core.privacy.tally_noise import TallyNoise
 
 # A schedule is a staircase, so that a long job still leaves few distinct events to compose.
 _STAGES = 16
@@ -21,8 +29,7 @@ _STAGES = 16
 class NoisePlan:
     """One client's noise in one job. A *turn* is a round that it takes part in, counted from 0."""
 
-    job: Job
-    privacy: Privacy
+    mechanism: PrivateMechanism
     records: int
     parameters: int
     turns: int
@@ -30,52 +37,50 @@ class NoisePlan:
 
     def multiplier(self, turn: int) -> float:
         stages = min(self.turns, _STAGES)
-        progress = min(turn * stages // self.turns, stages - 1) / max(1, stages - 1)
-        return min(MAX_NOISE, max(MIN_NOISE, self.first_multiplier * self.privacy.final_noise_ratio**progress))
+        stage = min(turn * stages // self.turns, stages - 1)
+        progress = stage / max(1, stages - 1)
+        return usable_multiplier(self.first_multiplier * self.mechanism.privacy.final_noise_ratio**progress)
 
-    def round_event(self, turn: int, coordinates: int | None = None) -> Event:
-        """The charge for a turn. Without a count of coordinates, the dearest that the job allows."""
-        if self.privacy.unit == "client":
-            count = coordinates or self.job.sparse_counts(self.parameters)[0]
-            return skellam.mechanism(self.privacy.clip, count, self.job.bits, self.multiplier(turn))
-        return Gaussian(
-            noise_multiplier=self.multiplier(turn),
-            sample_rate=min(1.0, self.job.training.batch_size / self.records),
-            steps=self.job.training.steps_for(self.records),
-        )
+    def round_noise(self, turn: int, coordinates: int | None = None) -> RoundNoise:
+        """Without a count of coordinates, the dearest that the job allows."""
+        count = coordinates or self.mechanism.job.sparse_counts(self.parameters)[0]
+        return self.mechanism.round_noise(self.multiplier(turn), records=self.records, coordinates=count)
 
     @property
-    def contrast_event(self) -> Gaussian | None:
-        """The one release of σ that sets the attack's radius. It takes about 1% of the budget.
-
-        At client level σ only shapes the update, which is clipped and noised whatever shaped it.
-        """
-        if self.privacy.unit != "record" or not (self.job.adversarial and self.job.adversarial.radius_scale):
-            return None
-        multiplier = 50 / self.privacy.epsilon if self.privacy.epsilon else 10 * self.first_multiplier
-        return Gaussian(noise_multiplier=min(MAX_NOISE, max(MIN_NOISE, multiplier)))
+    def contrast_noise(self) -> GaussianNoise | None:
+        """For the one release of σ, in a job whose attack takes its radius from that."""
+        adversarial = self.mechanism.job.adversarial
+        if adversarial and adversarial.radius_scale:
+            return self.mechanism.contrast_noise(self.first_multiplier)
+        return None
 
     @property
-    def evaluation_event(self) -> Event | None:
-        return tally.noise_event(self.job, self.privacy) if self.job.evaluates_at_clients else None
+    def tally_noise(self) -> TallyNoise | None:
+        return self.mechanism.tally_noise() if self.mechanism.job.evaluates_at_clients else None
 
     def events(self) -> list[Event]:
+        """All that the job will charge."""
+        events: list[Event] = []
+        if contrast_noise := self.contrast_noise:
+            events.append(contrast_noise.event)
+        if tally_noise := self.tally_noise:
+            events += [tally_noise.event] * self.mechanism.job.site_evaluations
+
         stages = min(self.turns, _STAGES)
-        starts = [-(-stage * self.turns // stages) for stage in range(stages + 1)]
-        events: list[Event] = [self.contrast_event] if self.contrast_event else []
-        events += [self.evaluation_event] * tally.planned(self.job) if self.evaluation_event else []
-        for stage in range(stages):
-            events += [self.round_event(starts[stage])] * (starts[stage + 1] - starts[stage])
+        starts = [math.ceil(stage * self.turns / stages) for stage in range(stages + 1)]
+        for first, following in itertools.pairwise(starts):
+            events += [self.round_noise(first).event] * (following - first)
         return events
 
     def epsilon(self) -> float:
-        return accountant.epsilon(self.events(), self.privacy.delta)
+        return accountant.epsilon(self.events(), self.mechanism.privacy.delta)
 
 
 @functools.lru_cache(maxsize=4096)
 def calibrate(job: Job, privacy: Privacy, *, records: int, parameters: int, turns: int) -> NoisePlan:
     """The least noise, to about 0.1%, whose whole plan costs no more than the job's ε."""
-    plan = functools.partial(NoisePlan, job, privacy, records, parameters, turns)
+    mechanism = mechanism_for(privacy.unit)(job, privacy)
+    plan = functools.partial(NoisePlan, mechanism, records, parameters, turns)
     if privacy.noise_multiplier is not None:
         return plan(privacy.noise_multiplier)
     target = privacy.epsilon or 0.0

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from fl_core.base.names import Label
 from fl_core.job.sections.privacy import Unit
 from fl_core.privacy import accountant
-from fl_core.privacy.events import Event, Skellam
+from fl_core.privacy.events import Event
+from fl_core.privacy.mechanisms.table import mechanism_for
 from fl_core.wire.rounds import MAX_SERIAL, RoundId, RoundKind
 
 JOB_ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
@@ -55,13 +56,12 @@ class Charge(BaseModel):
 
     def events_for(self, account: Unit) -> list[Event] | None:
         """None where this round gave that unit no guarantee."""
-        if not self.events:
+        if self.unit is None or not self.events:
             return None
-        if self.unit == account:
-            return list(self.events)
-        if self.unit == "client" and all(isinstance(event, Skellam) for event in self.events):
-            return [event.doubled() for event in self.events if isinstance(event, Skellam)]
-        return None
+        if (convert := mechanism_for(self.unit).accounts.get(account)) is None:
+            return None
+        converted = [own for event in self.events if (own := convert(event))]
+        return converted if len(converted) == len(self.events) else None
 
 
 def unknown_spending(now: float) -> Charge:

@@ -1,4 +1,8 @@
-"""A client's pixel deviation σ, which sets its attack's radius (Paper A, Eq. 2)."""
+"""A client's pixel deviation σ, which sets its attack's radius (Paper A, Eq. 2).
+
+σ comes from the data and shapes every gradient. Under DP-SGD it is therefore released once for the job, from two noised
+sums over the records, and charged. Training then reads only the noised figure.
+"""
 
 import math
 
@@ -7,7 +11,7 @@ import numpy as np
 from fl_core.base.arrays import Floats
 from fl_core.base.randomness import SecureRandom
 from fl_core.job.sections.attacks import Adversarial
-from fl_core.privacy.events import Gaussian
+from fl_core.privacy.gaussian import GaussianNoise
 
 # Each of a record's two moments is at most a half in size.
 SENSITIVITY = math.sqrt(0.5)
@@ -25,9 +29,9 @@ def pixel_std(sums: tuple[float, float], records: int) -> float:
     return math.sqrt(max(0.0, mean_square - mean**2))
 
 
-def noised_pixel_std(sums: tuple[float, float], records: int, event: Gaussian, rng: SecureRandom) -> float:
-    noise = rng.normal(2, event.noise_multiplier * SENSITIVITY)
-    return float(np.clip(pixel_std((sums[0] + noise[0], sums[1] + noise[1]), records), *_NOISED_RANGE))
+def noised_pixel_std(sums: tuple[float, float], records: int, noise: GaussianNoise, rng: SecureRandom) -> float:
+    first, second = np.add(sums, noise.draw(2, rng))
+    return float(np.clip(pixel_std((first, second), records), *_NOISED_RANGE))
 
 
 def attack_radius(adversarial: Adversarial, std: float) -> float:

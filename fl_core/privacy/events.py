@@ -37,3 +37,8 @@ class Skellam(BaseModel):
 
 
 Event = Annotated[Gaussian | Skellam, Field(discriminator="mechanism")]
+
+
+def usable_multiplier(multiplier: float) -> float:
+    """The nearest that an event can hold."""
+    return min(MAX_NOISE, max(MIN_NOISE, multiplier))

@@ -1,12 +1,23 @@
-"""Client-level DP on the integer grid: clip, round within bounds, and add a share of Skellam noise."""
+"""Skellam noise on a site's whole update, which its group adds in shares.
 
+The update is clipped, and rounded to an integer vector within an ℓ2 and an ℓ1 bound. With noise of the charged
+variance, the group's sum then has the Rényi bound of Agarwal, Kairouz and Liu (arXiv 2110.04995), which
+`accountant.skellam_rdp` computes. Skellam noise is made of integers, so it survives the ring, and a sum of its shares
+is Skellam again.
+
+It assumes that a threshold of the members, less the colluders, add their shares and keep them secret. The coordinator
+knows who was selected, so no amplification by sampling is claimed.
+"""
+
+import dataclasses
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import ProtocolError, Reason
-from fl_core.job.schema import Job
+from fl_core.base.randomness import SecureRandom
 from fl_core.privacy.events import Skellam
 from fl_core.secagg.group import colluders_tolerated, threshold
 from fl_core.vectors import codec as grid
@@ -26,7 +37,7 @@ def private_step(clip: float, count: int, bits: int) -> float:
     return max(grid.grid_step(rms, bits), rms / _FINEST_STEPS_PER_RMS)
 
 
-def mechanism(clip: float, count: int, bits: int, noise_multiplier: float) -> Skellam:
+def skellam_event(clip: float, count: int, bits: int, noise_multiplier: float) -> Skellam:
     """What the accountant is told. `bounded_round` makes it true."""
     clip_steps = clip / private_step(clip, count, bits)
     # Rounding adds at most count / 4 to the squared norm on average; the rest is about one deviation.
@@ -37,7 +48,7 @@ def mechanism(clip: float, count: int, bits: int, noise_multiplier: float) -> Sk
 
 def bounded_round(values: Floats, clip: float, codec: Codec, rng: np.random.Generator) -> Integers:
     """Clips, then rounds again until the integers meet both bounds."""
-    bounds = mechanism(clip, codec.count, codec.bits, 1)
+    bounds = skellam_event(clip, codec.count, codec.bits, 1)
     clipped = grid.clip_norm(values.astype(np.float64), clip)
     for _ in range(_ROUNDING_TRIES):
         integers = grid.quantise(clipped, codec, rng).astype(np.int64)  # for their squares
@@ -47,25 +58,54 @@ def bounded_round(values: Floats, clip: float, codec: Codec, rng: np.random.Gene
     return np.zeros(codec.count, np.int64)
 
 
-def share_variance(total_variance: float, group_size: int, colluders: int) -> float:
-    """Sized so that the fewest survivors allowed, less the colluders, reach the full noise.
+def noisy_sum_bits(clip: float, count: int, bits: int, group_size: int, noise_multiplier: float) -> int:
+    """The bits that hold a group's sum. Any member may add the whole noise, so there is room for that."""
+    deviation = noise_multiplier * skellam_event(clip, count, bits, 1).l2_bound
+    if not 0 < deviation <= MAX_NOISE_STEPS:
+        raise ProtocolError(Reason.UNSUITABLE_JOB, f"a noise multiplier of {noise_multiplier:g} is unusable")
+    largest = group_size * grid.levels(bits) + _RING_DEVIATIONS * deviation * math.sqrt(group_size)
+    return math.ceil(largest).bit_length() + 1
 
-    With more colluders than the group tolerates, one upload could be unmasked alone, and needs it all.
-    """
-    if colluders > colluders_tolerated(group_size):
-        return total_variance
-    return total_variance / (threshold(group_size) - colluders)
+
+@dataclass(frozen=True)
+class NoiseGroup:
+    """Those who add one noise between them."""
+
+    size: int
+    colluders: int
+
+    def share_of(self, total_variance: float) -> float:
+        """Sized so that the fewest survivors allowed, less the colluders, reach the full noise.
+
+        With more colluders than the group tolerates, one upload could be unmasked alone, and needs it all.
+        """
+        if self.colluders > colluders_tolerated(self.size):
+            return total_variance
+        return total_variance / (threshold(self.size) - self.colluders)
 
 
-def ring_width(job: Job, count: int, bits: int, group_size: int, noise_multiplier: float) -> int:
-    """The ring for one group's sum. Any member may add the whole noise, so there is room for that."""
-    width = grid.ring_bits(bits, group_size)
-    if job.privacy and job.privacy.unit == "client":
-        deviation = noise_multiplier * mechanism(job.privacy.clip, count, bits, 1).l2_bound
-        if not 0 < deviation <= MAX_NOISE_STEPS:
-            raise ProtocolError(Reason.UNSUITABLE_JOB, f"a noise multiplier of {noise_multiplier:g} is unusable")
-        largest = group_size * grid.levels(bits) + _RING_DEVIATIONS * deviation * math.sqrt(group_size)
-        width = max(width, math.ceil(largest).bit_length() + 1)
-    if width > grid.MAX_RING_BITS:
-        raise ProtocolError(Reason.UNSUITABLE_JOB, f"a sum of {group_size} needs a ring of {width} bits")
-    return width
+ALONE = NoiseGroup(size=1, colluders=0)
+
+
+@dataclass(frozen=True)
+class UpdateNoise:
+    """One round's noise on an update of `count` values. It both gives the charge and adds the noise."""
+
+    clip: float
+    count: int
+    bits: int
+    multiplier: float
+
+    @property
+    def event(self) -> Skellam:
+        return skellam_event(self.clip, self.count, self.bits, self.multiplier)
+
+    def raised_to(self, multiplier: float) -> "UpdateNoise":
+        """A group uses the most that any member asked for. It is never less than was charged."""
+        return dataclasses.replace(self, multiplier=max(self.multiplier, multiplier))
+
+    def bounded(self, values: Floats, codec: Codec, rng: np.random.Generator) -> Integers:
+        return bounded_round(values, self.clip, codec, rng)
+
+    def added_to(self, bounded: Integers, group: NoiseGroup, rng: SecureRandom) -> Integers:
+        return bounded + rng.skellam(len(bounded), group.share_of(self.event.variance))

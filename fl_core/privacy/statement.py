@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import get_args
 
 from pydantic import BaseModel
 
@@ -52,7 +53,7 @@ class Statement(BaseModel):
 
 
 def statement(client: str, charges: Sequence[Charge], *, unit: Unit, delta: float, cap: float | None) -> Statement:
-    accounts: dict[Unit, float] = {"record": spent(charges, "record", delta), "client": spent(charges, "client", delta)}
+    accounts: dict[Unit, float] = {account: spent(charges, account, delta) for account in get_args(Unit)}
     jobs: dict[str, list[Charge]] = {}
     for charge in charges:
         jobs.setdefault(charge.job_id, []).append(charge)

@@ -7,13 +7,13 @@ from pydantic import BaseModel
 
 from fl_core.job.schema import Job
 from fl_core.privacy.calibration import calibrate, expected_turns
-from fl_core.privacy.skellam import ring_width
+from fl_core.privacy.mechanisms.table import mechanism_of
+from fl_core.privacy.tally_noise import SITE_WEIGHT
 from fl_core.review.advice import Advice, advise, round_success
 from fl_core.review.feasibility import require_feasible
 from fl_core.review.protections import Protection, protections
 from fl_core.review.uploads import upload_size
 from fl_core.secagg.group import group_sizes, threshold
-from fl_core.vectors import tally
 from fl_core.vectors.weights import Layout
 
 TYPICAL_RECORDS = (500, 3000, 20_000)
@@ -53,8 +53,8 @@ def assess(
     sizes, parameters = group_sizes(job, job.selected_of(clients)), layout.parameters
     noise = list(_noise_costs(job, clients, parameters, records))
     count = job.sparse_counts(parameters)[-1]
-    multiplier = noise[0].first_multiplier if job.unit == "client" else 0
-    width = ring_width(job, count, job.bits, max(sizes), multiplier)
+    multiplier = noise[0].first_multiplier if noise else 0
+    width = mechanism_of(job).ring_width(count, job.bits, max(sizes), multiplier)
     success = round_success(job, clients, dropout)
     return Assessment(
         protections=protections(job),
@@ -79,7 +79,7 @@ def _noise_costs(job: Job, clients: int, parameters: int, records: Sequence[int]
     if job.privacy is None:
         return
     turns = expected_turns(job, available=clients, rounds_left=job.rounds)
-    for count in records if job.unit == "record" else [None]:
+    for count in records if mechanism_of(job).clips_records else [None]:
         plan = calibrate(job, job.privacy, records=count or 1, parameters=parameters, turns=turns)
         cost = plan.epsilon()
         yield NoiseCost(
@@ -99,7 +99,7 @@ def _consent_warnings(job: Job) -> Iterator[str]:
             "Regrouping without DP lets the coordinator solve for single updates. "
             "Sites refuse it unless they set allow_regrouping_without_dp."
         )
-    if job.unit == "client" and job.masked:
+    if mechanism_of(job).shares_noise:
         yield (
             "Shared noise holds only if the other members are real. A site that caps its epsilon and has not "
             "pinned its peers adds the whole noise itself, which costs accuracy."
@@ -152,7 +152,7 @@ def _noise_warnings(job: Job, noise: list[NoiseCost], sizes: list[int], count: i
         yield f"An epsilon over {_WEAK_EPSILON} promises very little. Sites treat one over 100 as no DP."
     if any(cost.records and cost.records * job.privacy.delta >= 1 for cost in noise):
         yield "delta is not below one over the number of records, so it would allow a record to leak whole. Lower it."
-    if job.unit == "record" and (factor := job.aggregation.screen_factor):
+    if mechanism_of(job).clips_records and (factor := job.aggregation.screen_factor):
         quietest, *_, loudest = sorted([*noise, noise[0]], key=lambda cost: _noise_norm(job, cost))
         ratio, size = _noise_norm(job, loudest) / _noise_norm(job, quietest), min(sizes)
         if math.sqrt((ratio**2 + size - 1) / size) > factor:
@@ -162,7 +162,7 @@ def _noise_warnings(job: Job, noise: list[NoiseCost], sizes: list[int], count: i
                 "sites it would be screened out, and perhaps quarantined. Raise aggregation.screen, "
                 "or use larger groups."
             )
-    if job.unit == "client":
+    if mechanism_of(job).clips_update:
         variance = sum(size / (threshold(size) - job.privacy.colluders) for size in sizes)
         ratio = max(noise[0].first_multiplier, noise[0].last_multiplier) * math.sqrt(count * variance) / sum(sizes)
         if ratio > _DROWNING_RATIO:
@@ -174,10 +174,10 @@ def _noise_warnings(job: Job, noise: list[NoiseCost], sizes: list[int], count: i
 
 def _evaluation_warnings(job: Job, clients: int) -> Iterator[str]:
     if job.evaluates_at_clients and job.privacy:
-        deviation = math.sqrt(tally.noise_variance(job) * clients)
-        scale = f", where each site weighs {tally.SITE_WEIGHT}" if job.unit == "client" else " records"
+        deviation = math.sqrt(mechanism_of(job).tally_variance() * clients)
+        scale = f", where each site weighs {SITE_WEIGHT}" if mechanism_of(job).clips_update else " records"
         yield (
-            f"Each of the {tally.planned(job)} evaluations at the sites is charged, and its counts are off by up to "
+            f"Each of the {job.site_evaluations} evaluations at the sites is charged, and its counts are off by up to "
             f"about {deviation:,.0f}{scale}. Evaluating less often lowers that."
         )
 

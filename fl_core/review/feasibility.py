@@ -7,8 +7,9 @@ from fl_core.base import documents
 from fl_core.base.errors import ProtocolError, missing_extra
 from fl_core.job.schema import Job
 from fl_core.job.sections.secure_aggregation import MAX_GROUP
-from fl_core.privacy import skellam
 from fl_core.privacy.calibration import calibrate
+from fl_core.privacy.mechanisms.table import mechanism_of
+from fl_core.privacy.skellam import MAX_NOISE_STEPS
 from fl_core.secagg.group import colluders_tolerated, group_sizes, largest_group
 from fl_core.vectors import codec, tally
 
@@ -20,7 +21,8 @@ def require_feasible(job: Job, *, clients: int | None = None, parameters: int | 
     problems = [
         *_group_problems(job, clients),
         *_ring_problems(job, clients),
-        *_privacy_problems(job),
+        *_uncharged_problems(job),
+        *_colluder_problems(job),
         *_training_problems(job),
         *_algorithm_problems(job),
         *_task_problems(job),
@@ -83,8 +85,6 @@ def _training_problems(job: Job) -> Iterator[str]:
             "aggregation.quarantine needs a screen, and groups that are dealt afresh each round. Add them, "
             "or remove it."
         )
-    if job.unit == "record" and job.training.class_weights == "balanced":
-        yield "class_weights: balanced counts each site's labels, which DP does not charge for. Give the weights."
     if job.model.batch_norm == "frozen" and not job.model.init:
         yield "model.batch_norm: frozen would keep unlearnt statistics. Add model.init, or use group_norm."
     if job.model.trainable != ("all",) and not job.model.init and job.model.library:
@@ -104,31 +104,25 @@ def _task_problems(job: Job) -> Iterator[str]:
             yield f"{key}: an attack moves each input a little, and tokens have no values in between. Remove it."
         elif job.regression:
             yield f"{key}: an attack turns one class into another, and a regression has none. Remove it."
-    if job.tokens and job.unit == "record":
-        yield (
-            "privacy.unit: record would protect one window of text, but windows overlap, and each token is in "
-            "many. Use unit: client."
-        )
     if job.regression and job.evaluates_at_clients:
         yield "evaluation.where: clients sends counts of classes, and a regression has none. Use coordinator."
     if job.regression and job.training.class_weights:
         yield "training.class_weights needs classes, and a regression has none. Remove it."
 
 
+def _learners(job: Job) -> list[str]:
+    return [key for key, section in {"pirf": job.pirf, "ngpa": job.ngpa}.items() if section]
+
+
 def _learner_problems(job: Job) -> Iterator[str]:
-    for key in (key for key, section in {"pirf": job.pirf, "ngpa": job.ngpa}.items() if section):
+    for key in _learners(job):
         if job.regression or len(job.model.input) != 3:
             yield f"{key} classifies images, so it needs classes and a model.input of [channels, height, width]."
-        if job.unit == "record":
-            yield (
-                f"{key} makes each record's loss depend on the others, so clipping would not bound what one record "
-                "gives away. Use privacy.unit: client, or remove it."
-            )
 
 
 def _algorithm_problems(job: Job) -> Iterator[str]:
     given = job.aggregation.model_fields_set
-    if job.sends_control and job.unit == "client":
+    if job.sends_control and mechanism_of(job).clips_update:
         yield (
             "scaffold sends a second vector, which client-level DP neither clips nor charges for. "
             "Use privacy.unit: record, or another algorithm."
@@ -150,16 +144,34 @@ def _evaluation_problems(job: Job) -> Iterator[str]:
         return
     if job.class_count > tally.MAX_CLASSES:
         yield f"evaluation.where: clients sends a confusion matrix, of at most {tally.MAX_CLASSES} classes."
-    if tally.noise_variance(job) > skellam.MAX_NOISE_STEPS**2:
+    if mechanism_of(job).tally_variance() > MAX_NOISE_STEPS**2:
         yield "the noise on the sites' evaluations does not fit the ring. Evaluate less often, or ask for less noise."
 
 
-def _privacy_problems(job: Job) -> Iterator[str]:
+def _uncharged_problems(job: Job) -> Iterator[str]:
+    """What would read the data past the noise, unless the whole update is clipped."""
+    if job.privacy is None or mechanism_of(job).clips_update:
+        return
+    if job.training.class_weights == "balanced":
+        yield "class_weights: balanced counts each site's labels, which DP does not charge for. Give the weights."
+    if job.tokens:
+        yield (
+            f"privacy.unit: {job.unit} would protect one window of text, but windows overlap, and each token is in "
+            "many. Use unit: client."
+        )
+    for key in _learners(job):
+        yield (
+            f"{key} makes each record's loss depend on the others, so clipping would not bound what one record "
+            "gives away. Use privacy.unit: client, or remove it."
+        )
+
+
+def _colluder_problems(job: Job) -> Iterator[str]:
     if job.privacy is None or job.privacy.colluders == 0:
         return
     # The tolerance rises in a saw-tooth of three sizes.
     tolerated = min(colluders_tolerated(job.smallest_group + extra) for extra in range(3))
-    if job.privacy.unit != "client" or not job.masked:
+    if not mechanism_of(job).shares_noise:
         yield "privacy.colluders applies only to unit: client under masks, where noise is shared. Remove it."
     elif job.privacy.colluders > tolerated:
         yield (
@@ -170,11 +182,11 @@ def _privacy_problems(job: Job) -> Iterator[str]:
 
 
 def _noise_problems(job: Job, clients: int | None, parameters: int) -> Iterator[str]:
-    if job.privacy is None or job.privacy.unit != "client":
+    if job.privacy is None or not mechanism_of(job).clips_update:
         return
     plan = calibrate(job, job.privacy, records=1, parameters=parameters, turns=job.rounds)
     loudest = max(plan.multiplier(0), plan.multiplier(job.rounds))
     try:
-        skellam.ring_width(job, parameters, job.bits, largest_group(job, clients), loudest)
+        mechanism_of(job).ring_width(parameters, job.bits, largest_group(job, clients), loudest)
     except ProtocolError as error:
         yield f"the noise does not fit the ring: {error}. Ask for less noise, or lower compression.bits."

@@ -6,9 +6,10 @@ from typing import Any
 
 from fl_core.job.schema import Job
 from fl_core.job.sections.compression import COARSE_BITS
+from fl_core.privacy.mechanisms.table import unit_words
+from fl_core.review.uploads import adapts_bits, own_coordinates
 from fl_core.secagg.group import threshold
 
-UNIT_WORDS = {"record": "per image (one record of a site's data)", "client": "per site (all of its records together)"}
 _NORMS = {"linf": "ℓ∞", "l2": "ℓ2", "l1": "ℓ1"}
 
 
@@ -100,8 +101,8 @@ def _compression(job: Job) -> str:
         return f"Every coordinate is sent, at {job.bits} bits."
     shares = [f"{share * 100:g}%" for share in job.compression.densities]
     share = f"{shares[0]} to {shares[-1]}" if job.adapts_density else shares[0]
-    bits = f"{COARSE_BITS} or {job.bits}" if job.adapts_bits else job.bits
-    own = " Each client picks its own largest." * job.own_coordinates
+    bits = f"{COARSE_BITS} or {job.bits}" if adapts_bits(job) else job.bits
+    own = " Each client picks its own largest." * own_coordinates(job)
     return f"After round 1, {share} of the coordinates are sent, at {bits} bits.{own}"
 
 
@@ -125,4 +126,4 @@ def _privacy(job: Job) -> str:
         if privacy.epsilon
         else f"what a noise multiplier of {privacy.noise_multiplier:g} costs"
     )
-    return f"Each site spends {strength}, at δ = {privacy.delta:g}, {UNIT_WORDS[privacy.unit]}."
+    return f"Each site spends {strength}, at δ = {privacy.delta:g}, {unit_words(privacy.unit)}."

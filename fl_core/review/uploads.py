@@ -1,10 +1,30 @@
-"""How large a job's uploads are."""
+"""What a job's uploads may hold, and how large they are. The coordinator plans by it, and the sites check by it."""
 
 from fl_core.job.schema import Job
+from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.secagg import homomorphic
 from fl_core.vectors import tally
 from fl_core.vectors.packing import packed_size
 from fl_core.vectors.weights import Layout
+
+
+def adapts_bits(job: Job) -> bool:
+    """Whether a round may take a coarser grid. Noise on an update is priced on one grid."""
+    given = job.compression is not None and "bits" in job.compression.model_fields_set
+    return job.adapts_density and not given and not mechanism_of(job).clips_update
+
+
+def own_coordinates(job: Job) -> bool:
+    """Whether each client sends its own largest values."""
+    if job.masked or job.sends_control:
+        return False
+    if job.aggregation.rule != "mean":
+        # It would zero or outvote the coordinates that few clients sent.
+        return False
+    if mechanism_of(job).clips_update:
+        # The choice of coordinates would leave without noise.
+        return False
+    return job.adapts_density
 
 
 def upload_size(job: Job, coordinates: int, width: int, *, statistics: int = 0, parameters: int = 0) -> int:
@@ -12,7 +32,7 @@ def upload_size(job: Job, coordinates: int, width: int, *, statistics: int = 0, 
     values = coordinates * (2 if job.sends_control else 1) + statistics
     if job.keyholder:
         return homomorphic.largest_size(values)
-    return packed_size(values, width) + packed_size(parameters, 1) * job.own_coordinates
+    return packed_size(values, width) + packed_size(parameters, 1) * own_coordinates(job)
 
 
 def largest_upload(job: Job, layout: Layout) -> int:

@@ -8,6 +8,7 @@ from statistics import median_low
 import numpy as np
 
 from fl_core.base.errors import Reason
+from fl_core.review.uploads import own_coordinates
 from fl_core.vectors.codec import Codec, clip_norm, norm
 from fl_server.protocol.effects import CloseRound
 from fl_server.protocol.global_model import Aggregate
@@ -76,7 +77,7 @@ def _group_means(done: Round) -> tuple[Codec, dict[int, GroupMean]]:
             records = {name: done.records.for_weights[name] for name in group.survivors}
             means[number] = GroupMean.of(group.total, group.codec, records, group.group.full_weight_records)
             group.forget_total()
-    if not (means and done.job.own_coordinates):
+    if not (means and own_coordinates(done.job)):
         return done.codec, means
 
     common = np.logical_or.reduce([sums[number].codec.chosen for number in means])

@@ -13,7 +13,8 @@ import numpy as np
 
 from fl_core.base.arrays import Flags, Floats, Integers
 from fl_core.job.schema import Job
-from fl_core.privacy.skellam import private_step
+from fl_core.privacy.mechanisms.table import mechanism_of
+from fl_core.review.uploads import adapts_bits, own_coordinates
 from fl_core.vectors import batch_statistics, codec
 from fl_core.vectors.codec import Codec
 from fl_core.vectors.weights import Layout, model_hash
@@ -78,10 +79,10 @@ class GlobalModel:
 
     def next_codec(self, job: Job, bytes_per_second: float | None = None, turns: int = 0) -> Codec:
         parameters, statistics = self.layout.parameters, self.layout.statistics
-        count = parameters if job.own_coordinates else self.next_count(job, bytes_per_second, turns)
+        count = parameters if own_coordinates(job) else self.next_count(job, bytes_per_second, turns)
         chosen, bits = self._largest_backlog(count), self._next_bits(job)
-        if job.privacy and job.privacy.unit == "client":
-            return Codec(chosen, job.bits, private_step(job.privacy.clip, count, job.bits))
+        if (charged_step := mechanism_of(job).grid_step(count)) is not None:
+            return Codec(chosen, job.bits, charged_step)
         if self.version == 0:
             step = codec.OPENING_RANGE / codec.levels(bits)
             return Codec(chosen, bits, step, statistics, step * job.sends_control)
@@ -150,7 +151,7 @@ class GlobalModel:
         if self.version == 0:
             return job.opening_bits
         # BatchNorm's statistics need the finer grid.
-        adapts = job.adapts_bits and not self.layout.statistics
+        adapts = adapts_bits(job) and not self.layout.statistics
         return adaptive_density.wanted_bits(job, self.disagreement) if adapts else job.bits
 
     def _largest_backlog(self, count: int) -> Flags:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing_extensions import assert_never
 
 from fl_core.job.schema import Job
-from fl_core.privacy.skellam import ring_width
+from fl_core.privacy.mechanisms.table import mechanism_of
+from fl_core.review.uploads import own_coordinates
 from fl_core.vectors import tally
 from fl_core.vectors.codec import Codec
 from fl_core.wire.rounds import RoundKind
@@ -35,8 +36,8 @@ def request_of(kind: RoundKind, job: Job, model: GlobalModel, bytes_per_second: 
                 "training",
                 model.next_codec(job, bytes_per_second, turns),
                 weighs_records=job.aggregation.weighting == "samples",
-                own_coordinates=job.own_coordinates and model.version > 0,
-                agrees_on_noise=job.unit == "client",
+                own_coordinates=own_coordinates(job) and model.version > 0,
+                agrees_on_noise=mechanism_of(job).clips_update,
             )
         case RoundKind.EVALUATION:
             return Request("evaluating", tally.codec_of(job))
@@ -48,7 +49,7 @@ def sum_width(job: Job, kind: RoundKind, codec: Codec, group_size: int, noise_mu
     """In bits. Raises ProtocolError if no ring has room for that noise."""
     match kind:
         case RoundKind.TRAINING:
-            return ring_width(job, codec.count, codec.bits, group_size, noise_multiplier)
+            return mechanism_of(job).ring_width(codec.count, codec.bits, group_size, noise_multiplier)
         case RoundKind.EVALUATION:
             return codec.bits
         case _:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fl_core.base.arrays import Integers
+from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.vectors import tally
 from fl_server.protocol.effects import CloseEvaluation
 from fl_server.protocol.round import Round
@@ -21,7 +22,7 @@ def evaluation_record(opened: Round) -> EvaluationRecord:
 
 def close_evaluation(done: Round) -> CloseEvaluation:
     record = evaluation_record(done).model_copy(update={"status": "abandoned", "faults": done.faults})
-    variance, total, impossible = tally.noise_variance(done.job), np.zeros(done.codec.length, np.int64), 0
+    variance, total, impossible = mechanism_of(done.job).tally_variance(), np.zeros(done.codec.length, np.int64), 0
     for group in done.sums.values():
         if group.total is not None and _adds_up(group.total, variance * len(group.survivors)):
             total += group.total

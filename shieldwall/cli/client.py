@@ -121,8 +121,8 @@ def check(
 def budget(client_dir: ClientDir, as_json: Json = False) -> None:
     """Show what this site has spent, from its own ledger."""
     from fl_client.store.folder import ClientFolder
+    from fl_core.privacy.mechanisms.table import unit_words
     from fl_core.privacy.statement import caveats, rounded_down, rounded_up
-    from fl_core.review.protections import UNIT_WORDS
 
     own = ClientFolder.open(client_dir).statement()
     if as_json:
@@ -134,7 +134,7 @@ def budget(client_dir: ClientDir, as_json: Json = False) -> None:
         else f"{own.lifetime_epsilon:g}, of which {rounded_down(own.epsilon_remaining)} remains"
     )
     rows = [
-        ("Spent", f"ε = {rounded_up(own.epsilon_spent)} at δ = {own.delta:g}, {UNIT_WORDS[own.unit]}"),
+        ("Spent", f"ε = {rounded_up(own.epsilon_spent)} at δ = {own.delta:g}, {unit_words(own.unit)}"),
         ("Cap", cap),
     ]
     rows += [

@@ -65,8 +65,9 @@ def main_figure(clean_accuracy: float | None, mse: float | None) -> tuple[str, s
 
 def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     """A run's `summary.json`, for people."""
+    from fl_core.privacy.mechanisms.table import unit_words
     from fl_core.privacy.statement import rounded_up
-    from fl_core.review.protections import UNIT_WORDS, attack_words
+    from fl_core.review.protections import attack_words
 
     status = summary["status"] + (summary["detail"] and f": {summary['detail']}")
     rows = [
@@ -94,7 +95,7 @@ def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
         rows.append(("90% of the best", f"by round {rounds}" + (f", after {seconds:,.0f} s" if seconds else "")))
     if unit := summary["privacy_unit"]:
         rows.append(
-            ("Privacy spent", f"ε = {rounded_up(summary['epsilon'])} at δ = {summary['delta']:g}, {UNIT_WORDS[unit]}")
+            ("Privacy spent", f"ε = {rounded_up(summary['epsilon'])} at δ = {summary['delta']:g}, {unit_words(unit)}")
         )
     if summary["backdoor_success_rate"] is not None:
         rows.append(("Backdoor success", percent(summary["backdoor_success_rate"])))

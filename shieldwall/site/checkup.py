@@ -26,6 +26,8 @@ from fl_core.job.schema import Job
 from fl_core.learning.devices import device_name, pick_device
 from fl_core.learning.models import factory, flat
 from fl_core.privacy.events import Gaussian
+from fl_core.privacy.gaussian import DpSgd
+from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.review.survey import survey
 from fl_core.wire import versions
 from fl_core.wire.federation_pb2 import CheckRequest
@@ -170,12 +172,14 @@ def seconds_a_step(job: Job, device: str) -> float:
     unlabelled = data.take(np.arange(job.ngpa.batch_size) % size) if job.ngpa else None
     short = short.model_copy(update={"ngpa": job.ngpa and job.ngpa.model_copy(update={"warm_up": 0})})
     learner = TorchLearner(data, unlabelled=unlabelled, device=device)
-    event = Gaussian(noise_multiplier=1, steps=_TIMED_STEPS + 1) if job.unit == "record" else None
+    dp_sgd = None
+    if mechanism_of(job).clips_records:
+        dp_sgd = DpSgd(Gaussian(noise_multiplier=1, steps=_TIMED_STEPS + 1), sensitivity=1)
     weights, times = flat.weights_of(factory.build_checked(short)), []
 
     def note_time() -> bool:
         times.append(time.perf_counter())
         return False
 
-    learner.train(Train(short, 1, 0, weights, 0, 0.03, event, SecureRandom()), note_time)
+    learner.train(Train(short, 1, 0, weights, 0, 0.03, dp_sgd, SecureRandom()), note_time)
     return float(np.median(np.diff(times)))

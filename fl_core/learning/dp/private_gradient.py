@@ -15,6 +15,7 @@ from fl_core.base.randomness import SecureRandom
 from fl_core.learning.attacks.evasion import loss_gradient
 from fl_core.learning.dp.record_gradients import record_gradients
 from fl_core.learning.losses import Objective, task_losses
+from fl_core.privacy.gaussian import DpSgd
 
 # Per-record gradients are held for this many values at a time, or for one record if that is more.
 _MAX_MICRO_BATCH_VALUES = 50_000_000
@@ -28,13 +29,15 @@ class PrivateGradient:
         self,
         model: nn.Module,
         input_shape: tuple[int, ...],
+        dp_sgd: DpSgd,
         *,
-        clip: float,
         largest_micro_batch: int | None = None,
         objective: Objective = task_losses,
         attacked: bool = True,
     ) -> None:
-        self._model, self._clip, self._objective = model, clip, objective
+        self._model = model
+        self._dp_sgd = dp_sgd
+        self._objective = objective
         trainable = (parameter for parameter in model.parameters() if parameter.requires_grad)
         self._sums: dict[Tensor, Tensor] = {
             parameter: parameter.new_zeros(parameter.numel(), dtype=torch.float64) for parameter in trainable
@@ -53,16 +56,17 @@ class PrivateGradient:
         for _, (some_inputs, some_targets, wanted) in even_chunks(self.micro_batch_size, inputs, targets, counted):
             gradients = record_gradients(self._model, some_inputs, some_targets, self._objective)
             norms = torch.stack([gradient.norms() for gradient in gradients.values()]).norm(dim=0)
-            clipping = (self._clip * _CLIP_MARGIN / norms).clamp(max=1)
+            clipping = (self._dp_sgd.record_clip * _CLIP_MARGIN / norms).clamp(max=1)
             weights = torch.where(norms.isfinite(), clipping * wanted.double().clamp(0, 1), 0)
             for parameter, gradient in gradients.items():
                 self._sums[parameter] += gradient.weighted_sum(weights)
 
-    def release(self, noise_multiplier: float, expected_batch: float, rng: SecureRandom) -> None:
-        """Sets each parameter's `grad`. An empty batch is noised like any other, and its true size is not used."""
+    def release(self, records: int, rng: SecureRandom) -> None:
+        """Sets each parameter's `grad`, at a site of that many records. An empty sample is noised like any other."""
+        batch_size = self._dp_sgd.expected_batch_size(records)
         for parameter, total in self._sums.items():
-            total += torch.from_numpy(rng.normal(len(total), noise_multiplier * self._clip)).to(total.device)
-            parameter.grad = (total / expected_batch).to(parameter.dtype).view(parameter.shape)
+            total += torch.from_numpy(self._dp_sgd.draw(len(total), rng)).to(total.device)
+            parameter.grad = (total / batch_size).to(parameter.dtype).view(parameter.shape)
             total.zero_()
 
 

@@ -19,6 +19,7 @@ from fl_core.learning.devices import suitable_threads
 from fl_core.learning.few_samples import additions
 from fl_core.learning.models import backbones, batch_norm, flat, starting
 from fl_core.learning.models.architectures import BUILT_IN
+from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.vectors import batch_statistics
 from fl_core.vectors.model_file import read_model
 from fl_core.vectors.weights import Layout
@@ -115,7 +116,7 @@ def build_checked(job: Job, builder: Builder = build) -> nn.Module:
         raise InputError(f"model: it gives outputs of {list(shape[1:])}, and the job has {job.class_count} classes.")
     if job.pirf or job.ngpa:
         additions.read(model, torch.zeros(2, *job.model.input), job.class_count)
-    if job.unit == "record":
+    if mechanism_of(job).clips_records:
         from fl_core.learning.dp.model_check import require_private_trainable  # Opacus takes a second to import
 
         with suitable_threads(flat.layout_of(model).size):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fl_client.protocol.policy import Policy
-from fl_core.privacy.skellam import share_variance
+from fl_core.privacy.skellam import NoiseGroup
 from fl_core.secagg.group import threshold
 from fl_core.wire import messages as m
 from testbed.toy import FixedLearner, drop, make_clients, make_job, names, rewrite, run
@@ -72,4 +72,4 @@ def test_any_update_moves_the_sum_by_at_most_the_clip_and_none_is_reported(value
 
 
 def test_with_more_colluders_than_a_group_tolerates_each_adds_the_whole_noise():
-    assert [share_variance(60, 20, colluders) for colluders in (7, 8)] == [60 / 7, 60]
+    assert [NoiseGroup(20, colluders).share_of(60) for colluders in (7, 8)] == [60 / 7, 60]

@@ -16,15 +16,13 @@ from fl_core.base.randomness import SecureRandom
 from fl_core.data.dataset import Dataset
 from fl_core.job.files import load_job
 from fl_core.learning.models import factory, flat
-from fl_core.privacy.events import Gaussian
 from fl_core.review.feasibility import require_feasible
 from fl_core.wire.messages import RoundClosed, Upload
 from fl_server.protocol.global_model import GlobalModel
-from testbed.toy import RECORD_DP, FixedLearner, make_clients, make_job, names, run
+from testbed.toy import RECORD_DP, FixedLearner, dp_sgd_of, make_clients, make_job, names, run
 
 RNG = np.random.default_rng(0)
 DATA = Dataset.from_arrays(RNG.random((12, 4)), np.arange(12) % 2, source="test")
-QUIET = Gaussian.model_construct(noise_multiplier=1e-6, sample_rate=1, steps=2)
 
 
 def line_job(rounds=1, sections=None, **training):
@@ -79,7 +77,16 @@ def test_the_step_schedule_falls_by_its_factor():
 def test_fedproxs_term_is_not_clipped_away_under_dp():
     def update(**training):
         job = line_job(1, {"privacy": {**RECORD_DP, "clip": 0.01}}, steps=2, **training)
-        task = Train(job, 1, 0, np.zeros(2, np.float32), 0, None, QUIET, SecureRandom(bytes(32)))
+        task = Train(
+            job,
+            1,
+            0,
+            np.zeros(2, np.float32),
+            0,
+            None,
+            dp_sgd_of(job, noise_multiplier=1e-6, steps=2),
+            SecureRandom(bytes(32)),
+        )
         return site(1).train(task, lambda: False)[0]
 
     first = 0.1 * 0.01 / math.sqrt(2)
@@ -209,8 +216,8 @@ def test_moons_step_is_the_gradient_of_both_terms(private):
     likeness = torch.stack([torch.cosine_similarity(own, other.detach()) for other in (own, before[:-1](inputs))], 1)
     loss = torch.nn.functional.cross_entropy(now(inputs), torch.from_numpy(DATA.y))
     (loss + 3 * torch.nn.functional.cross_entropy(likeness / 0.5, torch.zeros(12, dtype=torch.long))).backward()
-    event = Gaussian.model_construct(noise_multiplier=1e-6, sample_rate=1) if private else None
-    task = Train(job, 2, 1, weights, 0, None, event, SecureRandom(bytes(32)), previous=previous)
+    dp_sgd = dp_sgd_of(job, noise_multiplier=1e-6)
+    task = Train(job, 2, 1, weights, 0, None, dp_sgd, SecureRandom(bytes(32)), previous=previous)
     expected = -torch.cat([parameter.grad.flatten() for parameter in now.parameters()]).numpy()
     np.testing.assert_allclose(TorchLearner(DATA).train(task, lambda: False), expected, atol=0.01 if private else 1e-5)
     without = TorchLearner(DATA).train(dataclasses.replace(task, previous=None), lambda: False)

@@ -17,7 +17,7 @@ from fl_core.privacy import contrast
 from fl_core.privacy.events import Gaussian
 from fl_core.wire import messages as m
 from fl_server.protocol.global_model import GlobalModel
-from testbed.toy import make_clients, make_job, run
+from testbed.toy import dp_sgd_of, make_clients, make_job, run
 
 CNN = {"name": "cnn-small", "input": [1, 8, 8]}
 ATTACKS = {"radius_scale": 0.3, "steps": 2, "clean_fraction": 0.25}
@@ -29,7 +29,8 @@ def images(count, seed=0):
     return Dataset.from_arrays(rng.random((count, 8, 8)), rng.integers(2, size=count), source="")
 
 
-def train(data, job, dp_sgd=None, device="cpu", key=bytes(32)):
+def train(data, job, event=None, device="cpu", key=bytes(32)):
+    dp_sgd = event and dp_sgd_of(job, **dict(event))
     task = Train(job, 1, 0, factory.initial_weights(job)[1], 0, 0.1, dp_sgd, SecureRandom(key))
     return TorchLearner(data, device=device).train(task, lambda: False)
 

@@ -10,18 +10,17 @@ from fl_core.base.randomness import SecureRandom
 from fl_core.data.dataset import Dataset
 from fl_core.learning.dp import private_gradient
 from fl_core.learning.models import factory, flat
-from fl_core.privacy.events import Gaussian
 from fl_core.wire.messages import Plan
 from fl_server.protocol.global_model import GlobalModel
-from testbed.toy import RECORD_DP, make_clients, make_job, names, run
+from testbed.toy import RECORD_DP, dp_sgd_of, make_clients, make_job, names, run
 
 RNG = np.random.default_rng(0)
 DATA = Dataset.from_arrays(RNG.random((40, 4)), np.arange(40) % 4 == 0, source="test")
 
 
 def update_of(job, data=DATA, build=factory.build):
-    event = Gaussian(noise_multiplier=1, sample_rate=0.5, steps=2) if job.privacy else None
-    task = Train(job, 1, 0, factory.initial_weights(job)[1], 0, None, event, SecureRandom(bytes(32)))
+    dp_sgd = dp_sgd_of(job, noise_multiplier=1, sample_rate=0.5, steps=2)
+    task = Train(job, 1, 0, factory.initial_weights(job)[1], 0, None, dp_sgd, SecureRandom(bytes(32)))
     return TorchLearner(data, build=build).train(task, lambda: False)
 
 
@@ -100,7 +99,7 @@ def test_the_inputs_gradient_is_tried_for_rounding_whenever_an_attack_takes_it(r
     monkeypatch.setattr(
         private_gradient.PrivateGradient, "add", lambda gradient, *_: sizes.add(gradient.micro_batch_size)
     )
-    event = Gaussian(noise_multiplier=1, sample_rate=0.5)
-    task = Train(job, 1, 0, factory.initial_weights(job)[1], 0, radius, event, SecureRandom(bytes(32)))
+    dp_sgd = dp_sgd_of(job, noise_multiplier=1, sample_rate=0.5)
+    task = Train(job, 1, 0, factory.initial_weights(job)[1], 0, radius, dp_sgd, SecureRandom(bytes(32)))
     TorchLearner(DATA).train(task, lambda: False)
     assert sizes == {1 if radius else 32}

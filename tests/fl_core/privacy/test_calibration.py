@@ -20,7 +20,9 @@ def plan_for(*, records=1000, turns=20, **privacy):
 @pytest.mark.parametrize("schedule", ["constant", "increasing", 0.3])
 def test_the_rounds_as_they_are_charged_spend_nearly_all_of_epsilon_and_no_more(unit, schedule):
     plan = plan_for(unit=unit, schedule=schedule)
-    charged = [plan.round_event(turn) for turn in range(20)] + ([plan.contrast_event] if unit == "record" else [])
+    charged = [plan.round_noise(turn).event for turn in range(20)] + (
+        [plan.contrast_noise.event] if unit == "record" else []
+    )
     assert 3.96 < accountant.epsilon(charged, 1e-5) <= 4
 
 
@@ -51,7 +53,7 @@ def test_rounded_vectors_meet_the_bounds_that_the_accountant_is_given(count, bit
     rng = np.random.default_rng(count)
     values = (rng.standard_cauchy(count) if spiky else rng.choice([-1.0, 1.0], count)) * scale
     codec = Codec(np.ones(count, bool), bits, skellam.private_step(0.7, count, bits))
-    integers, told = skellam.bounded_round(values, 0.7, codec, rng), skellam.mechanism(0.7, count, bits, 1)
+    integers, told = skellam.bounded_round(values, 0.7, codec, rng), skellam.skellam_event(0.7, count, bits, 1)
     assert math.sqrt(np.sum(integers**2)) <= told.l2_bound
     assert np.abs(integers).sum() <= told.l1_bound
     assert spiky or scale < 1 or bits < 6 or np.linalg.norm(integers * codec.step) > 0.6

@@ -5,6 +5,8 @@ import pytest
 
 from fl_client.protocol.policy import Policy
 from fl_core.privacy.charges import spent
+from fl_core.privacy.mechanisms.table import mechanism_of
+from fl_core.privacy.tally_noise import evenly_weighted
 from fl_core.vectors import packing, tally
 from fl_core.wire.messages import Plan, Ready, Upload
 from fl_core.wire.rounds import RoundId, RoundKind
@@ -103,9 +105,9 @@ def test_a_sites_weighted_tally_is_within_the_bounds_that_are_charged():
         make_job(classes=3, privacy={"unit": "client", "epsilon": 1}, evaluation=AT_SITES),
         np.random.default_rng(0),
     )
-    event = tally.noise_event(job, job.privacy)
+    event = mechanism_of(job).tally_noise().event
     for counts in [rng.integers(10**6, size=13) * (rng.random(13) < share) for share in np.linspace(0, 1, 200)]:
-        weighted = tally.evenly_weighted(counts, rng)
+        weighted = evenly_weighted(tally.parts(counts), rng)
         assert np.abs(weighted).sum() <= event.l1_bound
         assert np.linalg.norm(weighted) <= event.l2_bound + 1e-9
 

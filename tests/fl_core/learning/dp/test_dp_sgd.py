@@ -11,6 +11,8 @@ from fl_core.job.sections.model import Model
 from fl_core.learning.dp.private_gradient import PrivateGradient
 from fl_core.learning.dp.record_gradients import record_gradients
 from fl_core.learning.models import factory
+from fl_core.privacy.events import Gaussian
+from fl_core.privacy.gaussian import DpSgd
 from testbed.toy import RECORD_DP, make_job
 
 
@@ -31,10 +33,10 @@ def unusual():
 
 
 def released(model, inputs, targets, *, clip, noise=0.0, batch=1):
-    gradient = PrivateGradient(model, inputs.shape[1:], clip=clip)
+    gradient = PrivateGradient(model, inputs.shape[1:], DpSgd(Gaussian.model_construct(noise_multiplier=noise), clip))
     if len(inputs):
         gradient.add(inputs, targets, torch.ones(len(inputs), dtype=torch.bool))
-    gradient.release(noise, batch, SecureRandom(bytes(32)))
+    gradient.release(batch, SecureRandom(bytes(32)))
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
 

@@ -1,0 +1,29 @@
+"""The mechanism of each privacy unit."""
+
+from fl_core.base.errors import refuse_unknown
+from fl_core.job.schema import Job
+from fl_core.job.sections.privacy import Unit
+from fl_core.privacy.mechanisms.client_level import ClientLevel
+from fl_core.privacy.mechanisms.mechanism import Mechanism, PrivateMechanism
+from fl_core.privacy.mechanisms.no_privacy import NoPrivacy
+from fl_core.privacy.mechanisms.record_level import RecordLevel
+
+
+def mechanism_for(unit: Unit) -> type[PrivateMechanism]:
+    match unit:
+        case "record":
+            return RecordLevel
+        case "client":
+            return ClientLevel
+        case _:
+            refuse_unknown("privacy.unit", unit)
+
+
+def mechanism_of(job: Job) -> Mechanism:
+    if job.privacy is None:
+        return NoPrivacy(job)
+    return mechanism_for(job.privacy.unit)(job, job.privacy)
+
+
+def unit_words(unit: Unit) -> str:
+    return mechanism_for(unit).words
