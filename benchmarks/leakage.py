@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from fl_core.data.readers import read_data
-from fl_core.learning.evaluation import HeldOut
 from fl_core.learning.models import factory
 from shieldwall.trained import leakage
+from testbed.toy import held_out
 
 
 def main(folder: Path, source: str) -> None:
     data, found = read_data(source).test, defaultdict(list)
-    test, classes = HeldOut(data, data.y, data.x.shape[1:]), len(set(data.y))
+    test, classes = held_out(data), len(set(data.y))
     for run in csv.DictReader((folder / "results.csv").read_text("utf-8-sig").splitlines()):
         model, seed = factory.load(folder / run["run"] / "model.safetensors"), int(run["seed"])
         probe, inversion = (

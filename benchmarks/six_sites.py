@@ -58,7 +58,9 @@ def main(source: str, out: Path) -> None:
     folders = deal(parts.train, out)
     write_photos(out / "pooled", parts.test, np.arange(len(parts.test)))
     pooled = evaluation.HeldOut.of_job(read_data(out / "pooled", job.framing).train, job)
-    print(f"together: {evaluation.scores_of(factory.load(together(folders, out)), pooled, job)[0]:.1%}", flush=True)
+    print(
+        f"together: {evaluation.metrics_of(factory.load(together(folders, out)), pooled, job)[0].value:.1%}", flush=True
+    )
     for folder in folders:
         summary = shieldwall.simulate(JOB, data=[folder], test_data=out / "pooled", overrides=ALONE)
         print(f"{folder.name} alone: {summary['clean_accuracy']:.1%}", flush=True)

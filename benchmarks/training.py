@@ -22,8 +22,9 @@ from fl_core.base.randomness import SecureRandom
 from fl_core.data.dataset import Dataset
 from fl_core.data.readers import read_data
 from fl_core.job.files import load_job
-from fl_core.learning.evaluation import HeldOut, scores_of
+from fl_core.learning.evaluation import HeldOut, metrics_of
 from fl_core.learning.models import factory, flat
+from fl_core.learning.tasks.table import task_of
 from testbed.toy import dp_sgd_of
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -37,7 +38,7 @@ def ours(work: Train, data: Dataset) -> nn.Module:
 def theirs(work: Train, data: Dataset) -> nn.Module:
     job, private, steps = work.job, work.dp_sgd and work.dp_sgd.event, work.job.adversarial.steps
     flat.load_weights(model := factory.build(job.model, job.class_count), work.weights)
-    x, y = torch.from_numpy(data.pixels(np.arange(len(data)))), torch.from_numpy(data.labels_of_job(job))
+    x, y = torch.from_numpy(data.pixels(np.arange(len(data)))), torch.from_numpy(task_of(job).answers(data))
     optimizer = torch.optim.SGD(model.parameters(), job.training.learning_rate, job.training.momentum)
     attack, size = torchattacks.PGD(model, work.radius, 1.5 * work.radius / steps, steps), job.training.batch_size
     torch.manual_seed(work.seed)
@@ -83,7 +84,8 @@ def main(source: str, kind: str, name: str, records: int) -> None:
             began = time.process_time()
             model = side(work, data)
             speed = records / (time.process_time() - began)
-            results.append((speed, *scores_of(model, HeldOut.of_job(parts.test, job).sample(2000), job)[:2]))
+            metrics = metrics_of(model, HeldOut.of_job(parts.test, job).sample(2000), job)
+            results.append((speed, *(metric.value for metric in metrics)))
     speeds = {side: np.median(results, axis=0)[0] for side, results in found.items()}
     for side, results in found.items():
         (_, clean, robust), (_, *spread) = 100 * np.mean(results, axis=0), 100 * np.std(results, axis=0, ddof=1)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dashboard.templating import asset_text
-from fl_server.records import Score
+from fl_core.base.metrics import wording_of
 
 Figure = dict[str, Any]
 Series = Mapping[str, Sequence[tuple[int, float | None]]]
@@ -19,13 +19,16 @@ def inline_scripts() -> str:
     return "".join(f"<script>{asset_text(name)}</script>" for name in ("plotly.js", "charts.js"))
 
 
-def quality(scores: Mapping[int, Score]) -> Figure:
-    """By round: the accuracies, or a regression's error."""
-    if any(score.mse is not None for score in scores.values()):
-        return _lines({"Mean squared error": [(at, own.mse) for at, own in scores.items()]}, {"rangemode": "tozero"})
-    clean = [(at, own.clean_accuracy) for at, own in scores.items()]
-    robust = [(at, own.robust_accuracy) for at, own in scores.items()]
-    return _lines({"Clean": clean, "Robust": robust}, {"tickformat": ".0%", "hoverformat": ".1%", "range": [0, 1.02]})
+def quality(by_round: Mapping[int, Mapping[str, float]]) -> Figure:
+    """A line for each metric."""
+    names = dict.fromkeys(name for metrics in by_round.values() for name in metrics)
+    series = {
+        html.escape(wording_of(name).short): [(number, metrics.get(name)) for number, metrics in by_round.items()]
+        for name in names
+    }
+    if all(wording_of(name).is_share for name in names):
+        return _lines(series, {"tickformat": ".0%", "hoverformat": ".1%", "range": [0, 1.02]})
+    return _lines(series, {"rangemode": "tozero"})
 
 
 def traffic(series: Series) -> Figure:

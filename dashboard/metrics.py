@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from dashboard.schemas import ClientView
 from dashboard.views import client_views, current_job, job_view
-from fl_server.records import JobStatus
+from fl_server.records.rounds import JobStatus
 from fl_server.server import Server
 from fl_server.store.account import Account
 from fl_server.store.jobs import StoredJob

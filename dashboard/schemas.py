@@ -7,7 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from fl_core.base.errors import Reason
 from fl_core.job.sections.attacks import EvaluationAttack
 from fl_core.review.assessment import Assessment
-from fl_server.records import JobStatus, Phase
+from fl_server.records.rounds import JobStatus, Phase
+from fl_server.records.scores import Measured
 from fl_server.store.history import Attendance
 from fl_server.store.tokens import Role
 
@@ -22,7 +23,9 @@ class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class JobView(BaseModel):
+class JobView(Measured):
+    """Its figures are those of the latest round that was evaluated."""
+
     id: str
     name: str
     status: JobStatus
@@ -40,11 +43,6 @@ class JobView(BaseModel):
     rounds: int
     rounds_completed: int
     parameters: int
-    clean_accuracy: float | None
-    """Of the latest round that was evaluated."""
-    robust_accuracy: float | None
-    mse: float | None
-    """In a regression, in place of the accuracies."""
     attack: EvaluationAttack | None
     """What the robust accuracy is measured under, with PGD."""
     evaluating: list[int]

@@ -6,7 +6,7 @@ import time
 from dashboard.schemas import ClientView, JobView
 from fl_core.base.identity import fingerprint
 from fl_core.wire.messages import Heartbeat
-from fl_server.records import ENDED
+from fl_server.records.rounds import ENDED
 from fl_server.server import Server
 from fl_server.store.history import Attendance
 from fl_server.store.jobs import StoredJob
@@ -40,15 +40,12 @@ def job_view(server: Server, stored: StoredJob) -> JobView:
         rounds=stored.job.rounds,
         rounds_completed=stored.rounds_completed,
         parameters=stored.parameters,
-        clean_accuracy=score.clean_accuracy if score else None,
-        robust_accuracy=score.robust_accuracy if score else None,
-        mse=score.mse if score else None,
         attack=stored.job.evaluation.attack,
         evaluating=server.engine.evaluating(stored.id),
         submitted_at=stored.submitted_at,
         ended_at=stored.ended_at,
         job=json.loads(stored.job.to_json()),
-    )
+    ).measured_as(score.metrics if score else ())
 
 
 def client_views(server: Server) -> list[ClientView]:

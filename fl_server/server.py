@@ -17,7 +17,7 @@ from fl_core.review.assessment import Assessment, assess
 from fl_core.review.feasibility import require_feasible
 from fl_core.wire.messages import Answer, Offer
 from fl_server.protocol.global_model import GlobalModel
-from fl_server.records import ENDED
+from fl_server.records.rounds import ENDED
 from fl_server.runtime.engine import Engine
 from fl_server.runtime.worker import Worker
 from fl_server.store.accounts import Accounts

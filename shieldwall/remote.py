@@ -20,7 +20,7 @@ from fl_core.base.addresses import is_loopback
 from fl_core.base.errors import InputError, ShieldwallError
 from fl_core.base.files import is_in_use
 from fl_core.job.schema import Job
-from fl_server.records import ENDED, RoundRecord
+from fl_server.records.rounds import ENDED, RoundRecord
 from fl_server.store.folder import ServerFolder
 from fl_server.strategy.quarantine import Suspicion
 

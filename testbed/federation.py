@@ -23,8 +23,9 @@ from fl_server.runtime.worker import Worker
 from fl_server.store.folder import ServerFolder
 from shieldwall.demo import free_addresses
 from shieldwall.remote import Remote
+from shieldwall.simulation.network import CONSENTING
 from testbed.faults.proxy import Proxy
-from testbed.toy import CONSENTING, PARAMETERS, ToyLearner, names, zero_model
+from testbed.toy import PARAMETERS, ToyLearner, names, zero_model
 
 ROOT = Path(__file__).parents[1]
 

@@ -6,9 +6,11 @@ import time
 import numpy as np
 from sqlalchemy import insert
 
+from fl_core.base.metrics import ACCURACY, ROBUST_ACCURACY, Metric
 from fl_core.privacy.charges import Charge
 from fl_core.privacy.events import Gaussian
-from fl_server.records import GroupRecord, RoundRecord
+from fl_server.records.rounds import GroupRecord, RoundRecord
+from fl_server.records.scores import Score
 from fl_server.store import schema
 from fl_server.store.accounts import Accounts
 from fl_server.store.database import open_database, writing
@@ -16,6 +18,7 @@ from fl_server.store.folder import ServerFolder
 from fl_server.store.history import count_attendance
 from fl_server.store.jobs import JobStore, round_columns
 from fl_server.store.registry import Registry
+from fl_server.store.scores import store_score
 from testbed.toy import RECORD_DP, make_job, zero_model
 
 JOB = "stored"
@@ -42,13 +45,11 @@ def fill(folder: ServerFolder, clients: int, rounds: int, per_round: int) -> Non
                 round=number, version=number, status="committed", selected=called, groups=groups, coordinates=9, bits=8
             )
             db.execute(insert(schema.rounds).values(job_id=JOB, round=number, **round_columns(record)))
-            scored = {
-                "model_sha256": "",
-                "history_sha256": "",
-                "clean_accuracy": number / rounds,
-                "robust_accuracy": 0.5,
-            }
-            db.execute(insert(schema.checkpoints).values(job_id=JOB, version=number, **scored))
+            db.execute(
+                insert(schema.checkpoints).values(job_id=JOB, version=number, model_sha256="", history_sha256="")
+            )
+            metrics = (Metric(ACCURACY, number / rounds, "higher"), Metric(ROBUST_ACCURACY, 0.5, "higher"))
+            store_score(db, JOB, Score(number, metrics))
             count_attendance(db, record)
             entry = Charge.model_validate({"id": f"{number:032x}", "round": number, **terms}).model_dump_json()
             db.execute(

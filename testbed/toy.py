@@ -7,10 +7,11 @@ import numpy as np
 from fl_client.protocol.effects import Profile
 from fl_core.base.randomness import derive_seed
 from fl_core.job.files import load_job
+from fl_core.job.tasks import TaskSpec
+from fl_core.learning.tasks.table import task_for, task_of
 from fl_core.privacy.events import Gaussian
 from fl_core.privacy.gaussian import DpSgd
 from fl_core.privacy.mechanisms.table import mechanism_of
-from fl_core.vectors import tally
 from fl_core.vectors.weights import Layout
 from fl_server.protocol.effects import CloseEvaluation, CloseRound, Finish
 from fl_server.protocol.global_model import GlobalModel
@@ -50,8 +51,9 @@ class ToyLearner:
 
     def score(self, work, stopped):
         """Of 10 records of class 0, it gets one more right with each round."""
-        right = np.arange(10) < work.version
-        return tally.count(work.job.class_count, np.zeros(10, int), (~right).astype(int), right[:4])
+        task, labels = task_of(work.job), np.zeros(10, int)
+        logits = np.eye(2, task.outputs)[(np.arange(10) >= work.version).astype(int)]
+        return task.tally().of_clean(logits, labels) + task.tally().of_attacked(logits[:4], labels[:4])
 
 
 class FixedLearner(ToyLearner):
@@ -140,3 +142,11 @@ def dp_sgd_of(job, **event):
     if mechanism_of(job).clips_records:
         return DpSgd(Gaussian.model_construct(**event), job.privacy.clip)
     return None
+
+
+def held_out(data):
+    """Of a classifier, whose classes are the data's numbers."""
+    from fl_core.learning.evaluation import HeldOut
+
+    task = task_for(TaskSpec("classification", int(data.y.max()) + 1))
+    return HeldOut(task, data, data.y, data.x.shape[1:])

@@ -14,7 +14,7 @@ from fl_core.base.errors import ConflictError, InputError, NotFoundError
 from fl_core.job.files import job_from_json
 from fl_core.job.schema import Job
 from fl_core.review.findings import findings
-from fl_server.records import ENDED, EvaluationRecord, RoundRecord
+from fl_server.records.rounds import ENDED, EvaluationRecord, RoundRecord
 from fl_server.server import Server
 from fl_server.store.history import Checkpoint, Totals
 from fl_server.store.tokens import Token

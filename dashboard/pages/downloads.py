@@ -1,14 +1,15 @@
 """The pages' tables as CSV files."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
 
 from fastapi import APIRouter, Response
 
 from dashboard.context import TheServer
 from dashboard.spreadsheets import csv_file
 from dashboard.views import client_views
-from fl_server.records import RoundRecord
+from fl_core.learning.tasks.table import task_of
+from fl_server.records.rounds import RoundRecord
+from fl_server.records.scores import FIXED_KEYS
 
 router = APIRouter(prefix="/csv")
 
@@ -22,7 +23,9 @@ def rounds_file(id: str, server: TheServer) -> Response:
             after = page[-1].round
 
     columns = "round status version detail seconds upload_bytes download_bytes clean_accuracy robust_accuracy mse"
-    return _file(f"rounds-{server.jobs.get(id).id}", records(), columns.split())
+    stored = server.jobs.get(id)
+    others = [f"metrics.{name}" for name in task_of(stored.job).metrics if name not in FIXED_KEYS]
+    return _file(f"rounds-{stored.id}", records(), [*columns.split(), *others])
 
 
 @router.get("/fleet")
@@ -55,5 +58,10 @@ def _file(name: str, rows: Iterable[object], columns: Sequence[str]) -> Response
 
 
 def _cell(row: object, column: str) -> object:
-    value = reduce(lambda part, name: part and getattr(part, name), column.split("."), row)
+    value = row
+    for name in column.split("."):
+        if isinstance(value, dict):
+            value = value.get(name)
+        elif value is not None:
+            value = getattr(value, name)
     return " ".join(value) if isinstance(value, list) else value

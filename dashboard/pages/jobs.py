@@ -10,8 +10,10 @@ from dashboard.api.jobs import show_round
 from dashboard.context import TheServer
 from dashboard.pages.rendering import ROWS, PageNumber, Pager, render
 from dashboard.views import current_job, job_view
+from fl_core.base.metrics import wording_of
+from fl_core.learning.tasks.table import task_of
 from fl_core.review.protections import attack_words, protections
-from fl_server.records import ENDED, RoundRecord, phases_of
+from fl_server.records.rounds import ENDED, RoundRecord, phases_of
 from fl_server.server import Server
 from fl_server.store.jobs import StoredJob
 
@@ -53,6 +55,7 @@ def job_page(id: str, request: Request, server: TheServer) -> Response:
         job=view,
         ended=view.status in ENDED,
         totals=totals,
+        wordings={name: wording_of(name) for name in task_of(stored.job).metrics},
         protections=protections(stored.job),
         phases=phases_of(stored.job),
         noised=stored.job.evaluates_at_clients and stored.job.privacy,
@@ -72,7 +75,7 @@ def _charts(server: Server, stored: StoredJob) -> dict[str, charts.Figure]:
     stride = max(1, math.ceil(stored.rounds_completed / _MOST_POINTS))
     scores, traffic = server.history.scores(stored.id, stride=stride), server.history.traffic(stored.id, stride=stride)
     return {
-        "accuracy": charts.quality({score.version: score for score in scores}),
+        "accuracy": charts.quality({score.version: {own.name: own.value for own in score.metrics} for score in scores}),
         "traffic": charts.traffic(
             {
                 "Uploaded": [(point.version, point.upload_bytes) for point in traffic],

@@ -12,8 +12,8 @@ from fl_client.protocol.effects import Effect, Result, Score, StoreModel, Train,
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
+from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.mechanisms.table import mechanism_of
-from fl_core.vectors import tally
 from fl_core.vectors.codec import Codec, quantise
 
 
@@ -163,7 +163,8 @@ class Counts:
         """The noise follows from the job alone, whatever the group's members asked for."""
         counts = self._counts
         if noise := self.quote.tally_noise:
-            counts = noise.added_to(tally.parts(counts), self.quote.noise_group(terms.group_size), self.rng)
+            parts = task_of(self.work.job).tally().parts(counts)
+            counts = noise.added_to(parts, self.quote.noise_group(terms.group_size), self.rng)
         return Encoded(counts, self.codec.bits)
 
     def counted(self) -> list[Effect]:

@@ -119,7 +119,7 @@ class Learner(Protocol):
         """
 
     def score(self, work: Score, stopped: Callable[[], bool]) -> Integers:
-        """A tally, as `fl_core.vectors.tally` lays it out."""
+        """A tally, as the job's task lays it out."""
 
 
 Result = Floats | Integers

@@ -20,11 +20,11 @@ from fl_core.base.errors import InputError, ProtocolError, Reason
 from fl_core.base.randomness import derive_seed
 from fl_core.job.files import job_from_json, spec_digest
 from fl_core.job.schema import Job
+from fl_core.learning.tasks.table import task_of
 from fl_core.privacy import contrast
 from fl_core.privacy.charges import JOB_ID_PATTERN, Charge
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.review.feasibility import require_feasible
-from fl_core.vectors import tally
 from fl_core.vectors.codec import Codec
 from fl_core.vectors.weights import apply_changes, model_hash
 from fl_core.wire.messages import (
@@ -150,7 +150,7 @@ class Participant:
                 codec = encoding.read_codec(plan, job, profile.parameters, profile.statistics)
                 quote = self.budget.quote(engagement, expected_turns=plan.expected_rounds, coordinates=codec.length)
             case RoundKind.EVALUATION:
-                codec = tally.codec_of(job)
+                codec = task_of(job).tally().codec
                 quote = self.budget.quote_evaluation(engagement, plan.expected_rounds, counts=codec.length)
             case _:
                 assert_never(kind)

@@ -16,6 +16,8 @@ from fl_core.job.schema import Job
 from fl_core.job.sections.attacks import Adversarial
 from fl_core.learning.attacks import evasion
 from fl_core.learning.attacks.evasion import Attack
+from fl_core.learning.tasks.table import task_of
+from fl_core.learning.tasks.task import AttackGoal
 from fl_core.privacy.mechanisms.table import mechanism_of
 
 # Training is planned to take this share of the deadline. The rest is for the download, and for error.
@@ -62,15 +64,22 @@ class AttackTuner:
                 wanted, self._steps_affordable(model, radius, records, micro_batch_size or 64)
             )
         if self.adversarial.step_size != "adaptive" or validation is None:
-            return evasion.training_attack(self.adversarial, radius, steps)
-        candidates = [evasion.training_attack(self.adversarial, radius, steps, reach) for reach in _REACHES]
+            return evasion.training_attack(self._goal, self.adversarial, radius, steps)
+        candidates = [evasion.training_attack(self._goal, self.adversarial, radius, steps, reach) for reach in _REACHES]
         return max(candidates, key=lambda attack: _loss_under(model, attack, validation))
+
+    @property
+    def _goal(self) -> AttackGoal:
+        return task_of(self.job).attack_goal()
 
     def _steps_by_accuracy(self, model: nn.Module, validation: Batch) -> int:
         """One more while clean accuracy holds up near its best; one fewer once it has dropped."""
+        inputs, targets = validation
         with torch.no_grad():
-            accuracy = float((model(validation[0]).argmax(dim=1) == validation[1]).float().mean())
-        fall, self._best_accuracy = self._best_accuracy - accuracy, max(self._best_accuracy, accuracy)
+            right = self._goal.is_right(model(inputs).cpu().numpy(), targets.cpu().numpy())
+        accuracy = float(right.mean(dtype=np.float32))
+        fall = self._best_accuracy - accuracy
+        self._best_accuracy = max(self._best_accuracy, accuracy)
         if self._wanted_steps is None:
             return -(-self.adversarial.max_steps // 2)
         return max(1, min(self._wanted_steps + (fall <= _HOLDING_UP) - (fall > _DROPPED), self.adversarial.max_steps))
@@ -83,7 +92,7 @@ class AttackTuner:
         targets, seconds = torch.zeros(len(inputs), dtype=torch.long, device=device), []
         for _ in range(3):
             started = self.clock()
-            evasion.pgd(model, inputs, targets, evasion.fgsm(radius, self.adversarial.norm), np.zeros).cpu()
+            evasion.pgd(model, inputs, targets, evasion.fgsm(self._goal, radius, self.adversarial.norm), np.zeros).cpu()
             seconds.append(self.clock() - started)
         one_pass = float(np.median(seconds)) / len(inputs) * batch * training.steps_for(records)
         passes = _DEADLINE_SHARE * self.job.clients.deadline_seconds / max(one_pass, 1e-9)
@@ -94,4 +103,4 @@ class AttackTuner:
 def _loss_under(model: nn.Module, attack: Attack, validation: Batch) -> float:
     crafted = evasion.pgd(model, *validation, attack, np.random.default_rng(0).random)
     with torch.no_grad():
-        return float(nn.functional.cross_entropy(model(crafted), validation[1]))
+        return float(attack.goal.losses(model(crafted), validation[1]).mean())

@@ -31,6 +31,7 @@ from fl_core.learning.attacks.evasion import Attack
 from fl_core.learning.devices import suitable_threads
 from fl_core.learning.models import factory, flat
 from fl_core.learning.models.architectures import BUILT_IN
+from fl_core.learning.tasks.table import task_of
 from fl_core.privacy import contrast
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.vectors import batch_statistics
@@ -104,7 +105,7 @@ class TorchLearner:
     def _labelled(self, data: Dataset, job: Job) -> Records:
         # A record of an unknown class is worked on like any other, and given no weight. A refusal, or a
         # quicker answer, would tell the coordinator what classes this site holds, outside any charge.
-        labels = data.targets(job, self._label_map) if len(data) else np.zeros(0, np.int64)
+        labels = task_of(job).targets(data, self._label_map) if len(data) else np.zeros(0, np.int64)
         if (labels == UNKNOWN_LABEL).any():
             log.warning("%s They add nothing to '%s'.", data.describe_unknown(labels), job.name)
         return Records(data, labels, job.model.input, self._device)

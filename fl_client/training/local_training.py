@@ -17,14 +17,14 @@ from fl_client.training.records import Records, shuffled_batches
 from fl_client.training.regularisers.batch import Batch, Regulariser
 from fl_core.base.arrays import Floats, Integers, in_parts
 from fl_core.data.dataset import UNKNOWN_LABEL
-from fl_core.job.schema import Job
 from fl_core.learning.attacks import evasion
 from fl_core.learning.attacks.evasion import Attack, Uniform
 from fl_core.learning.augmentation import augment
 from fl_core.learning.devices import mixed_precision
 from fl_core.learning.few_samples import additions
-from fl_core.learning.losses import Objective
 from fl_core.learning.models.batch_norm import enter_training
+from fl_core.learning.tasks.table import task_of
+from fl_core.learning.tasks.task import Objective
 from fl_core.privacy.gaussian import DpSgd
 from fl_core.privacy.mechanisms.table import mechanism_of
 
@@ -55,7 +55,7 @@ class LocalTraining:
 
     @functools.cached_property
     def _weights(self) -> Floats:
-        return record_weights(self.work.job, self.records.labels)
+        return task_of(self.work.job).record_weights(self.records.labels, self.work.job.training)
 
     @property
     def _clean_fraction(self) -> float:
@@ -120,9 +120,9 @@ class LocalTraining:
             self.model,
             self.records.input_shape,
             dp_sgd,
+            objective,
             largest_micro_batch=self.micro_batch_size,
-            objective=objective,
-            attacked=self.attack is not None,
+            attack_goal=self.attack.goal if self.attack else None,
         )
         # How much the attack draws depends on the batch, so it has a stream of its own.
         uniform = rng.fork().uniform
@@ -148,15 +148,3 @@ class LocalTraining:
 
     def _craft(self, inputs: Tensor, targets: Tensor, uniform: Uniform) -> Tensor:
         return evasion.pgd(self.model.eval(), inputs, targets, self.attack, uniform) if self.attack else inputs
-
-
-def record_weights(job: Job, labels: Integers) -> Floats:
-    """At most 1, so that no weight takes a clipped gradient over its bound. A record of an unknown class has none."""
-    if job.regression:
-        return (labels != UNKNOWN_LABEL).astype(np.float32)
-    known, given = labels != UNKNOWN_LABEL, job.training.class_weights
-    if given == "balanced":
-        by_class = 1 / np.bincount(labels[known], minlength=job.class_count).clip(min=1)
-    else:
-        by_class = np.array(given or np.ones(job.class_count))
-    return (known * (by_class / by_class.max())[labels]).astype(np.float32)

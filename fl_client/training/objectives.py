@@ -11,8 +11,9 @@ from fl_client.protocol.effects import Train
 from fl_core.base.arrays import Floats
 from fl_core.base.errors import InputError
 from fl_core.job.schema import Job
-from fl_core.learning.losses import Objective, task_losses
 from fl_core.learning.models import flat
+from fl_core.learning.tasks.table import task_of
+from fl_core.learning.tasks.task import Objective
 
 
 class GradientTerms:
@@ -41,6 +42,7 @@ def _shaped_like(values: Floats, parameters: Sequence[Tensor]) -> list[Tensor]:
 
 def objective_of(work: Train, model: nn.Module) -> Objective:
     """`model` has the global weights. In a client's first round MOON's term is a constant."""
+    task_losses = task_of(work.job).objective
     training = work.job.training
     if training.algorithm != "moon" or work.previous is None or training.extra_weight == 0:
         return task_losses

@@ -18,8 +18,6 @@ from fl_core.base.errors import InputError
 from fl_core.base.names import folded
 from fl_core.data.resizing import frame_array
 from fl_core.job.framing import Framing
-from fl_core.job.schema import Job
-from fl_core.job.sections.table import Regression
 from fl_core.job.text import token_numbers
 
 UNKNOWN_LABEL = -1
@@ -173,24 +171,10 @@ class Dataset:
 
         return np.array([place(label) for label in distinct], np.int64)[which]
 
-    def targets(self, job: Job, label_map: Mapping[str, str] | None = None) -> NDArray[Any]:
-        """What training aims at: the labels or, in a regression, the values with the job's range as [0, 1]."""
-        if job.regression is None:
-            return self.labels(job.classes, label_map)
-        low, high = job.regression.range
-        return np.nan_to_num(((self.values() - low) / (high - low)).clip(0, 1), nan=UNKNOWN_LABEL).astype(np.float32)
-
     def values(self) -> Floats:
         if self.y.dtype.kind not in "if" or self.class_names:
             raise InputError("A regression needs labels that are numbers, and these are names.")
         return self.y.astype(np.float64)
-
-    def labels_of_job(self, job: Job) -> NDArray[Any]:
-        return self.answers(job.classes, job.regression)
-
-    def answers(self, classes: int | tuple[str, ...], regression: Regression | None) -> NDArray[Any]:
-        """What a model is scored against. A token outside the vocabulary is no error, but is never guessed."""
-        return self.values() if regression else self.labels(classes) if self.is_text else self.known_labels(classes)
 
     def known_labels(self, classes: int | tuple[str, ...]) -> Integers:
         """For data that the job's own author holds, where a misfit is an error."""

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from fl_core.base.documents import Section, expecting, key_in, value_in
+from fl_core.base.documents import AnyCase, Section, expecting, key_in, value_in
 from fl_core.base.names import Label, folded
 from fl_core.job.framing import Framing
 from fl_core.job.sections.aggregation import Aggregation
@@ -25,7 +25,7 @@ from fl_core.job.sections.privacy import Privacy, Unit
 from fl_core.job.sections.secure_aggregation import MAX_GROUP, MIN_GROUP, SecureAggregation
 from fl_core.job.sections.table import Regression, Table
 from fl_core.job.sections.training import Training
-from fl_core.job.tasks import class_names
+from fl_core.job.tasks import TaskName, TaskSpec, class_names, describing_key, implied_task
 from fl_core.job.text import CHARACTERS, Token
 
 _OPENING_BITS = 16
@@ -34,6 +34,7 @@ _OPENING_BITS = 16
 class Job(Section):
     version: int = Field(default=1, ge=1, le=1)
     name: Label = "unnamed"
+    task: Annotated[TaskName | None, AnyCase] = None
     classes: Annotated[
         Annotated[int, Field(ge=1, le=100_000)] | Annotated[tuple[Label, ...], Field(min_length=2)],
         expecting("a list of at least two names, or a count"),
@@ -132,6 +133,14 @@ class Job(Section):
             raise ValueError(f"the table's columns make a model.input of [{self.table.width}]; remove model.input")
         return self
 
+    @model_validator(mode="after")
+    def _keys_suit_the_task(self) -> "Job":
+        needed = describing_key(self.task_spec.name)
+        given = describing_key(implied_task(self.regression, self.tokens))
+        if needed != given:
+            raise ValueError(f"task: {self.task} is described by {needed}, and the job gives {given}; change one")
+        return self
+
     @field_validator("classes")
     @classmethod
     def _distinct_names(cls, classes: int | tuple[str, ...]) -> int | tuple[str, ...]:
@@ -142,6 +151,11 @@ class Job(Section):
     @property
     def class_count(self) -> int:
         return self.classes if isinstance(self.classes, int) else len(self.classes)
+
+    @property
+    def task_spec(self) -> TaskSpec:
+        name = self.task or implied_task(self.regression, self.tokens)
+        return TaskSpec(name, self.classes, self.regression, self.tokens)
 
     @property
     def framing(self) -> Framing:

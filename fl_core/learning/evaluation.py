@@ -10,24 +10,28 @@ import torch
 from torch import Tensor, nn
 
 from fl_core.base.arrays import Floats, Integers
+from fl_core.base.metrics import ROBUST_ACCURACY, Metric
 from fl_core.data.dataset import Dataset
 from fl_core.data.readers import Source
 from fl_core.job.schema import Job
 from fl_core.learning.attacks import evasion
 from fl_core.learning.attacks.evasion import Attack
 from fl_core.learning.devices import suitable_threads
+from fl_core.learning.tasks.table import task_for, task_of
+from fl_core.learning.tasks.task import AttackGoal, Task
+from fl_core.vectors.model_file import ModelFile
 
 Crafter = Callable[[Tensor, Tensor], Tensor]
 """From inputs and their labels to attacked inputs."""
 
-Scores = tuple[float | None, float | None, float | None]
-"""Clean accuracy, robust accuracy and mean squared error."""
 
-_MAX_MICRO_BATCH, _MAX_MICRO_BATCH_VALUES = 128, 1 << 22
+_MAX_MICRO_BATCH = 128
+_MAX_MICRO_BATCH_VALUES = 1 << 22
 
 
 @dataclass(frozen=True)
 class HeldOut:
+    task: Task
     data: Dataset
     labels: Integers
     input_shape: tuple[int, ...]
@@ -36,7 +40,14 @@ class HeldOut:
     @classmethod
     def of_job(cls, data: Source, job: Job) -> "HeldOut":
         records = data.framed(job.framing)
-        return cls(records, records.labels_of_job(job), job.model.input)
+        task = task_of(job)
+        return cls(task, records, task.answers(records), job.model.input)
+
+    @classmethod
+    def of_model(cls, data: Source, stored: ModelFile) -> "HeldOut":
+        records = data.framed(stored.framing)
+        task = task_for(stored.task_spec)
+        return cls(task, records, task.answers(records), stored.model.input)
 
     def sample(self, count: int) -> "HeldOut":
         """The same records each time, and at random, since files are often sorted by class."""
@@ -54,14 +65,17 @@ def sampled_rows(records: int, count: int) -> Integers:
 
 def logits_of(model: nn.Module, test: HeldOut, craft: Crafter | None = None, restarts: int = 1) -> Floats:
     """Under attack, a record keeps its worst answer: the clean one, or that of any restart."""
-    answers, batch = [], max(1, min(_MAX_MICRO_BATCH, _MAX_MICRO_BATCH_VALUES // math.prod(test.input_shape)))
+    batch = max(1, min(_MAX_MICRO_BATCH, _MAX_MICRO_BATCH_VALUES // math.prod(test.input_shape)))
+    answers = []
     model.eval()
     with suitable_threads(sum(parameter.numel() for parameter in model.parameters())):
         for start in range(0, len(test.labels), batch):
             inputs, targets = test.batch(np.arange(start, min(start + batch, len(test.labels))))
             logits = _forward(model, inputs)
-            for attacked in (_forward(model, craft(inputs, targets)) for _ in range(restarts) if craft):
-                logits = torch.where(_margins(attacked, targets) < _margins(logits, targets), attacked, logits)
+            if craft:
+                for _ in range(restarts):
+                    attacked = _forward(model, craft(inputs, targets))
+                    logits = _worse_of(logits, attacked, targets, test.task.attack_goal())
             answers.append(logits.cpu().numpy())
     return np.concatenate(answers)
 
@@ -71,36 +85,22 @@ def by_gradient(model: nn.Module, attack: Attack, seed: int = 0) -> Crafter:
     return lambda inputs, targets: evasion.pgd(model, inputs, targets, attack, rng.random)
 
 
-def accuracy(logits: Floats, labels: Integers) -> float:
-    return float(np.mean((logits.argmax(axis=1) == labels) & np.isfinite(logits).all(axis=1)))
-
-
-def mean_squared_error(model: nn.Module, test: HeldOut) -> float:
-    """An answer that is not finite counts as the largest that a float32 can be."""
-    worst = float(np.finfo(np.float32).max)
-    return float(
-        np.mean((np.nan_to_num(logits_of(model, test)[:, 0], nan=worst).astype(np.float64) - test.labels) ** 2)
-    )
-
-
-def scores_of(model: nn.Module, test: HeldOut, job: Job) -> Scores:
-    """Clean on every record, and robust on the job's sample."""
-    if job.regression:
-        return None, None, mean_squared_error(model, test)
-    clean = accuracy(logits_of(model, test), test.labels)
+def metrics_of(model: nn.Module, test: HeldOut, job: Job) -> tuple[Metric, ...]:
+    """The task's main metric on every record, and then the robust accuracy on the job's sample."""
+    task = test.task
+    clean = task.main_metric(logits_of(model, test), test.labels)
     if (wanted := job.evaluation.attack) is None:
-        return clean, None, None
-    test, craft = (
-        test.sample(wanted.samples),
-        by_gradient(model, evasion.evaluation_attack(wanted.radius, wanted.steps, wanted.norm)),
-    )
-    return clean, accuracy(logits_of(model, test, craft), test.labels), None
+        return (clean,)
+    goal = task.attack_goal()
+    sample = test.sample(wanted.samples)
+    craft = by_gradient(model, evasion.evaluation_attack(goal, wanted.radius, wanted.steps, wanted.norm))
+    withstood = goal.is_right(logits_of(model, sample, craft), sample.labels)
+    return clean, task.metric(ROBUST_ACCURACY, float(withstood.mean()))
 
 
-def _margins(logits: Tensor, targets: Tensor) -> Tensor:
-    """By how much the true class leads the best of the others."""
-    true = targets[:, None]
-    return logits.gather(1, true) - logits.scatter(1, true, -torch.inf).amax(dim=1, keepdim=True)
+def _worse_of(known: Tensor, found: Tensor, targets: Tensor, goal: AttackGoal) -> Tensor:
+    is_worse = goal.margins(found, targets) < goal.margins(known, targets)
+    return torch.where(is_worse[:, None], found, known)
 
 
 @torch.no_grad()

@@ -1,17 +1,18 @@
 """Refuses a job that cannot do what it says, with the reason and the fix. Nothing degrades silently."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 
 from fl_core.base import documents
-from fl_core.base.errors import ProtocolError, missing_extra
+from fl_core.base.errors import InputError, ProtocolError, missing_extra
 from fl_core.job.schema import Job
 from fl_core.job.sections.secure_aggregation import MAX_GROUP
+from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.calibration import calibrate
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.skellam import MAX_NOISE_STEPS
 from fl_core.secagg.group import colluders_tolerated, group_sizes, largest_group
-from fl_core.vectors import codec, tally
+from fl_core.vectors import codec
 
 _RULE_NAMES = {"mean": "screening", "trimmed_mean": "a trimmed mean", "median": "a median", "multi_krum": "Multi-Krum"}
 
@@ -98,16 +99,22 @@ def _training_problems(job: Job) -> Iterator[str]:
 
 
 def _task_problems(job: Job) -> Iterator[str]:
-    attacked = {"adversarial": job.adversarial, "evaluation.attack": job.evaluation.attack}
-    for key in (key for key, section in attacked.items() if section):
-        if job.tokens:
-            yield f"{key}: an attack moves each input a little, and tokens have no values in between. Remove it."
-        elif job.regression:
-            yield f"{key}: an attack turns one class into another, and a regression has none. Remove it."
-    if job.regression and job.evaluates_at_clients:
-        yield "evaluation.where: clients sends counts of classes, and a regression has none. Use coordinator."
-    if job.regression and job.training.class_weights:
-        yield "training.class_weights needs classes, and a regression has none. Remove it."
+    task = task_of(job)
+    attacks = {"adversarial": job.adversarial, "evaluation.attack": job.evaluation.attack}
+    for key, section in attacks.items():
+        if section and (why := _refusal_of(task.attack_goal)):
+            yield f"{key}: {why}. Remove it."
+    if job.evaluates_at_clients and (why := _refusal_of(task.tally)):
+        yield why
+    yield from task.problems(job)
+
+
+def _refusal_of(ask: Callable[[], object]) -> str | None:
+    try:
+        ask()
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def _learners(job: Job) -> list[str]:
@@ -116,7 +123,7 @@ def _learners(job: Job) -> list[str]:
 
 def _learner_problems(job: Job) -> Iterator[str]:
     for key in _learners(job):
-        if job.regression or len(job.model.input) != 3:
+        if not task_of(job).has_classes or len(job.model.input) != 3:
             yield f"{key} classifies images, so it needs classes and a model.input of [channels, height, width]."
 
 
@@ -142,8 +149,6 @@ def _algorithm_problems(job: Job) -> Iterator[str]:
 def _evaluation_problems(job: Job) -> Iterator[str]:
     if not job.evaluates_at_clients:
         return
-    if job.class_count > tally.MAX_CLASSES:
-        yield f"evaluation.where: clients sends a confusion matrix, of at most {tally.MAX_CLASSES} classes."
     if mechanism_of(job).tally_variance() > MAX_NOISE_STEPS**2:
         yield "the noise on the sites' evaluations does not fit the ring. Evaluate less often, or ask for less noise."
 
@@ -154,11 +159,6 @@ def _uncharged_problems(job: Job) -> Iterator[str]:
         return
     if job.training.class_weights == "balanced":
         yield "class_weights: balanced counts each site's labels, which DP does not charge for. Give the weights."
-    if job.tokens:
-        yield (
-            f"privacy.unit: {job.unit} would protect one window of text, but windows overlap, and each token is in "
-            "many. Use unit: client."
-        )
     for key in _learners(job):
         yield (
             f"{key} makes each record's loss depend on the others, so clipping would not bound what one record "

@@ -16,6 +16,7 @@ from fl_core.data.readers import Source, Sources
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.schema import Job
 from fl_core.job.tasks import class_names
+from fl_core.learning.tasks.table import task_of
 
 _DIM = 1 / 16
 
@@ -36,7 +37,7 @@ def survey(sources: Sources, job: Job | None = None, label_map: Mapping[str, str
     skipped: list[Skipped] = []
     warnings: list[str] = []
     train = _labels_of(sources.train, job, skipped, warnings)
-    has_classes = not (train.is_text or train.y.dtype.kind == "f" or (job and job.regression))
+    has_classes = not train.is_text and train.y.dtype.kind != "f" and (job is None or task_of(job).has_classes)
     found = Survey(
         samples=len(train),
         classes=_counts(train) if has_classes else {},
@@ -49,23 +50,15 @@ def survey(sources: Sources, job: Job | None = None, label_map: Mapping[str, str
             train = sources.train.framed(job.framing)
         elif isinstance(sources.train, Photos) and not job.framing.takes_images:
             raise InputError("The data is image files, so the job's model.input must be [1 or 3, height, width].")
-        labels = train.targets(job, label_map)
-        if job.regression or job.tokens:
-            found.warnings += _misfits(train, job)
+        task = task_of(job)
+        labels = task.targets(train, label_map)
+        found.warnings += task.misfits(train)
+        if not task.has_classes:
             return found
         found.unknown_classes = _counts(train.take(np.flatnonzero(labels == UNKNOWN_LABEL)))
         present = set(labels.tolist())
         found.missing_classes = [name for place, name in enumerate(class_names(job.classes)) if place not in present]
     return found
-
-
-def _misfits(data: Dataset, job: Job) -> list[str]:
-    if job.regression:
-        low, high = job.regression.range
-        count, what = np.count_nonzero((data.y < low) | (data.y > high)), "regression.range, and count as its ends"
-    else:
-        count, what = np.count_nonzero(data.y == UNKNOWN_LABEL), "the vocabulary, and add nothing"
-    return [f"{count} of {len(data)} labels are outside {what}."] if count else []
 
 
 def _labels_of(source: Source, job: Job | None, skipped: list[Skipped], warnings: list[str]) -> Dataset:

@@ -1,9 +1,9 @@
 """What a job's uploads may hold, and how large they are. The coordinator plans by it, and the sites check by it."""
 
 from fl_core.job.schema import Job
+from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.secagg import homomorphic
-from fl_core.vectors import tally
 from fl_core.vectors.packing import packed_size
 from fl_core.vectors.weights import Layout
 
@@ -36,6 +36,6 @@ def upload_size(job: Job, coordinates: int, width: int, *, statistics: int = 0, 
 
 
 def largest_upload(job: Job, layout: Layout) -> int:
-    counts = tally.codec_of(job).length if job.evaluates_at_clients else 0
+    counts = task_of(job).tally().codec.length if job.evaluates_at_clients else 0
     # At a narrower width, each of up to seven planes of bits is padded to a whole byte.
     return upload_size(job, max(layout.moving, counts), 32, parameters=layout.parameters) + 7

@@ -16,6 +16,7 @@ from fl_core.job.schema import Job
 from fl_core.job.sections.learners import Additions
 from fl_core.job.sections.model import Images, Model
 from fl_core.job.sections.table import Regression, Table
+from fl_core.job.tasks import TaskName, TaskSpec, implied_task
 from fl_core.vectors.tensor_file import tensor_pieces
 from fl_core.vectors.weights import Layout
 
@@ -32,17 +33,22 @@ class _Metadata(BaseModel):
     vocabulary: tuple[str, ...] | None = None
     table: Table | None = None
     additions: Additions = Additions()
+    task: TaskName | None = None
+    """Written only where the other keys do not imply it."""
 
 
 @dataclass(frozen=True)
 class ModelFile:
     model: Model
-    classes: int | tuple[str, ...]
+    task_spec: TaskSpec
     layout: Layout
     weights: Floats
     framing: Framing
-    regression: Regression | None
     additions: Additions
+
+    @property
+    def classes(self) -> int | tuple[str, ...]:
+        return self.task_spec.classes
 
 
 def serialise_model(job: Job, layout: Layout, weights: Floats) -> bytes:
@@ -62,8 +68,11 @@ def model_pieces(job: Job, layout: Layout, weights: Floats) -> Iterator[bytes | 
         vocabulary=job.tokens,
         table=job.table,
         additions=job.additions,
+        task=job.task_spec.name,
     )
-    return tensor_pieces(layout.split(weights), {METADATA_KEY: metadata.model_dump_json()})
+    is_implied = metadata.task == implied_task(job.regression, job.tokens)
+    described = metadata.model_dump_json(exclude={"task"} if is_implied else None)
+    return tensor_pieces(layout.split(weights), {METADATA_KEY: described})
 
 
 def read_model(path: Path) -> ModelFile:
@@ -76,7 +85,6 @@ def read_model(path: Path) -> ModelFile:
     except (safetensors.SafetensorError, KeyError, ValueError):
         raise InputError(f"{path} is damaged, from a later release, or not a Shieldwall model.") from None
     framing = Framing.of(metadata.images, metadata.model, metadata.vocabulary, metadata.table, metadata.regression)
-    weights = np.concatenate(tensors)
-    return ModelFile(
-        metadata.model, metadata.classes, metadata.layout, weights, framing, metadata.regression, metadata.additions
-    )
+    task = metadata.task or implied_task(metadata.regression, metadata.vocabulary)
+    task_spec = TaskSpec(task, metadata.classes, metadata.regression, metadata.vocabulary)
+    return ModelFile(metadata.model, task_spec, metadata.layout, np.concatenate(tensors), framing, metadata.additions)

@@ -14,7 +14,7 @@ from fl_server.protocol.effects import CloseRound
 from fl_server.protocol.global_model import Aggregate
 from fl_server.protocol.group_sum import GroupSum
 from fl_server.protocol.round import Round
-from fl_server.records import GroupRecord, Marks, RoundRecord
+from fl_server.records.rounds import GroupRecord, Marks, RoundRecord
 from fl_server.strategy import adaptive_density
 from fl_server.strategy.aggregation import Combination, combine
 from fl_server.strategy.client_scores import marks_of

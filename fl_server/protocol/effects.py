@@ -8,7 +8,8 @@ from typing import Literal
 
 from fl_core.wire.messages import Message
 from fl_server.protocol.global_model import GlobalModel
-from fl_server.records import EvaluationRecord, RoundRecord
+from fl_server.records.rounds import EvaluationRecord, RoundRecord
+from fl_server.records.scores import Score
 from fl_server.strategy.participation import Groups
 
 
@@ -45,6 +46,8 @@ class OpenEvaluation:
 @dataclass(frozen=True)
 class CloseEvaluation:
     record: EvaluationRecord
+    score: Score | None = None
+    """None if it was abandoned."""
 
 
 @dataclass(frozen=True)

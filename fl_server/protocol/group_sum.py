@@ -39,7 +39,7 @@ from fl_server.protocol.effects import Send
 from fl_server.protocol.pacing import Pacing
 from fl_server.protocol.round_kinds import sum_width
 from fl_server.protocol.unmasking import unmask
-from fl_server.records import Phase
+from fl_server.records.rounds import Phase
 
 # An upload, or its decryption, may take as long as the job's deadline. The other steps carry a few kilobytes.
 SHORT_STEP_SECONDS = 60

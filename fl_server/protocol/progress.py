@@ -9,7 +9,7 @@ from typing_extensions import assert_never
 from fl_core.job.schema import Job
 from fl_core.wire.rounds import RoundId, RoundKind
 from fl_server.protocol.global_model import GlobalModel
-from fl_server.records import NOBODYS_FAULT, EvaluationRecord, RoundRecord
+from fl_server.records.rounds import NOBODYS_FAULT, EvaluationRecord, RoundRecord
 from fl_server.strategy.participation import Participation
 from fl_server.strategy.quarantine import Quarantine
 

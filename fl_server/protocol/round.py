@@ -26,7 +26,7 @@ from fl_server.protocol.pacing import Pacing
 from fl_server.protocol.plans import Plans
 from fl_server.protocol.progress import Progress
 from fl_server.protocol.round_kinds import request_of, sum_width
-from fl_server.records import Fault, Phase
+from fl_server.records.rounds import Fault, Phase
 from fl_server.strategy.record_counts import RecordCounts
 from fl_server.strategy.selection import Selection, deal
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing_extensions import assert_never
 
 from fl_core.job.schema import Job
+from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.review.uploads import own_coordinates
-from fl_core.vectors import tally
 from fl_core.vectors.codec import Codec
 from fl_core.wire.rounds import RoundKind
 from fl_server.protocol.global_model import GlobalModel
@@ -40,7 +40,7 @@ def request_of(kind: RoundKind, job: Job, model: GlobalModel, bytes_per_second: 
                 agrees_on_noise=mechanism_of(job).clips_update,
             )
         case RoundKind.EVALUATION:
-            return Request("evaluating", tally.codec_of(job))
+            return Request("evaluating", task_of(job).tally().codec)
         case _:
             assert_never(kind)
 

@@ -1,17 +1,13 @@
 """What the sums of an evaluation at the sites come to."""
 
-import math
-
 import numpy as np
 
-from fl_core.base.arrays import Integers
+from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.mechanisms.table import mechanism_of
-from fl_core.vectors import tally
 from fl_server.protocol.effects import CloseEvaluation
 from fl_server.protocol.round import Round
-from fl_server.records import EvaluationRecord
-
-_PLAUSIBLE_DEVIATIONS = 8
+from fl_server.records.rounds import EvaluationRecord
+from fl_server.records.scores import Score
 
 
 def evaluation_record(opened: Round) -> EvaluationRecord:
@@ -22,32 +18,35 @@ def evaluation_record(opened: Round) -> EvaluationRecord:
 
 def close_evaluation(done: Round) -> CloseEvaluation:
     record = evaluation_record(done).model_copy(update={"status": "abandoned", "faults": done.faults})
-    variance, total, impossible = mechanism_of(done.job).tally_variance(), np.zeros(done.codec.length, np.int64), 0
+    tally = task_of(done.job).tally()
+    # Each site is taken to have added the whole noise, which is the most that it can have.
+    variance = mechanism_of(done.job).tally_variance()
+    total = np.zeros(done.codec.length, np.int64)
+    impossible = 0
     for group in done.sums.values():
-        if group.total is not None and _adds_up(group.total, variance * len(group.survivors)):
+        if group.total is None:
+            continue
+        if tally.is_possible(group.total, variance * len(group.survivors)):
             total += group.total
             record.summed = sorted([*record.summed, *group.survivors])
         else:
-            impossible += group.total is not None
-    clean, robust, confusion = tally.parts(total)
-    record.detail = f"the counts of {impossible} groups cannot be true, and are left out" if impossible else ""
-    if (accuracy := _share_right(clean)) is None:
-        nothing = "the noise drowned the counts" if variance else "no record was counted"
-        record.detail = record.detail or (nothing if record.summed else "no sum arrived")
+            impossible += 1
+    if impossible:
+        record.detail = f"the counts of {impossible} groups cannot be true, and are left out"
+    reading = tally.read(total, variance * len(record.summed), attacked=done.job.evaluation.attack is not None)
+    if reading is None:
+        record.detail = record.detail or _why_unread(record, noised=variance > 0)
         return CloseEvaluation(record)
-    record.status, record.samples, record.clean_accuracy = "committed", int(clean.sum()), accuracy
-    record.robust_accuracy = _share_right(robust) if done.job.evaluation.attack else None
-    record.noise_error = math.sqrt(variance * len(record.summed) * (accuracy**2 + (1 - accuracy) ** 2)) / record.samples
-    record.confusion_matrix = confusion.clip(min=0).reshape(done.job.class_count, -1).tolist()
-    return CloseEvaluation(record)
+    record.status = "committed"
+    record.samples = reading.samples
+    record.noise_error = reading.metrics[0].noise or 0
+    record.confusion_matrix = reading.confusion_matrix
+    return CloseEvaluation(record.measured_as(reading.metrics), Score(record.version, reading.metrics))
 
 
-def _adds_up(total: Integers, variance: float) -> bool:
-    """It catches junk. A site that makes up consistent counts cannot be told from an honest one."""
-    (right, wrong), _, confusion = tally.parts(total.astype(np.int64))
-    slack = _PLAUSIBLE_DEVIATIONS * math.sqrt(variance)
-    return bool(total.min() >= -slack and abs(confusion.sum() - right - wrong) <= slack * math.sqrt(len(total)))
-
-
-def _share_right(counts: Integers) -> float | None:
-    return float(np.clip(counts[0] / counts.sum(), 0, 1)) if counts.sum() > 0 else None
+def _why_unread(record: EvaluationRecord, *, noised: bool) -> str:
+    if not record.summed:
+        return "no sum arrived"
+    if noised:
+        return "the noise drowned the counts"
+    return "no record was counted"

@@ -9,7 +9,7 @@ from typing_extensions import assert_never
 
 from fl_core.wire.rounds import RoundKind
 from fl_server.protocol.coordinator import Coordinator
-from fl_server.records import Phase
+from fl_server.records.rounds import Phase
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from fl_core.review.uploads import largest_upload
 from fl_core.wire.messages import Member, Message, RoundClosed
 from fl_server.protocol.coordinator import Coordinator, is_evaluated
 from fl_server.protocol.effects import Effect, Evaluate, Finish, Send
-from fl_server.records import JobStatus
+from fl_server.records.rounds import JobStatus
 from fl_server.runtime.activity import Activity
 from fl_server.runtime.job_run import JobRun, Link
 from fl_server.runtime.scoring import Scorer

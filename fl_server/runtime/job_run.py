@@ -105,8 +105,8 @@ class JobRun:
                 self._closed(record.describe())
             case OpenEvaluation():
                 self.jobs.open_evaluation(job_id, effect)
-            case CloseEvaluation(evaluation):
-                self.jobs.close_evaluation(job_id, evaluation.model_copy(update=self._traffic))
+            case CloseEvaluation(evaluation, score):
+                self.jobs.close_evaluation(job_id, CloseEvaluation(evaluation.model_copy(update=self._traffic), score))
                 self._closed(evaluation.describe())
             case Evaluate(version):
                 self.scorer.add(job_id, job, version)

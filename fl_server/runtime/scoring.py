@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from fl_core.job.schema import Job
-from fl_server.records import Score
+from fl_server.records.scores import Score
 from fl_server.runtime.worker import Worker
 from fl_server.store.models import ModelStore
 
@@ -37,8 +37,8 @@ class Scorer:
     def _evaluate(self, job_id: str, job: Job, version: int) -> None:
         try:
             if not self._models.scores(job_id, between=(version, version)):
-                figures = self._worker.evaluate(job, self._models.path(job_id, version))
-                self._models.add_score(job_id, Score(version, *figures))
+                metrics = self._worker.evaluate(job, self._models.path(job_id, version))
+                self._models.add_score(job_id, Score(version, metrics))
         except Exception as error:
             if not self._stopped:
                 log.error("Job %s: evaluating round %d failed: %s", job_id, version, error)

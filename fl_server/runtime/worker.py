@@ -12,11 +12,13 @@ from typing import Any, TypeVar
 
 from fl_core.base.arrays import Floats
 from fl_core.base.errors import ShieldwallError
+from fl_core.base.metrics import Metric
 from fl_core.base.processes import start_worker
 from fl_core.data.dataset import Dataset
 from fl_core.data.readers import Source, open_evaluation_data
 from fl_core.job.framing import Framing
 from fl_core.job.schema import Job
+from fl_core.learning.tasks.table import task_of
 from fl_core.vectors.weights import Layout
 
 T = TypeVar("T")
@@ -40,7 +42,7 @@ class Worker:
         """Raises InputError if the model, or the evaluation data, does not suit the job."""
         return self._call(_first_model, job, init_file, None if job.evaluates_at_clients else self.evaluation_data)
 
-    def evaluate(self, job: Job, model: Path) -> tuple[float | None, float | None, float | None]:
+    def evaluate(self, job: Job, model: Path) -> tuple[Metric, ...]:
         return self._call(_evaluate, job, model, self.evaluation_data)
 
     def stop(self) -> None:
@@ -85,12 +87,13 @@ def _first_model(job: Job, init_file: Path | None, source: str | None) -> tuple[
     from fl_core.learning.models.factory import initial_weights
 
     if source:
-        _framed(source, job.framing).labels_of_job(job)
+        task_of(job).answers(_framed(source, job.framing))
     return initial_weights(job, init_file=init_file)
 
 
-def _evaluate(job: Job, model: Path, source: str) -> tuple[float | None, float | None, float | None]:
+def _evaluate(job: Job, model: Path, source: str) -> tuple[Metric, ...]:
     from fl_core.learning import evaluation
     from fl_core.learning.models import factory
 
-    return evaluation.scores_of(factory.load(model), evaluation.HeldOut.of_job(_framed(source, job.framing), job), job)
+    test = evaluation.HeldOut.of_job(_framed(source, job.framing), job)
+    return evaluation.metrics_of(factory.load(model), test, job)

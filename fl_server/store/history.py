@@ -6,9 +6,11 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, func, select
 from sqlalchemy.dialects.sqlite import insert
 
-from fl_server.records import RoundRecord, Score
+from fl_server.records.rounds import RoundRecord
+from fl_server.records.scores import Measured, Score
 from fl_server.store.database import Database
-from fl_server.store.schema import IS_SCORED, attendance, checkpoints, jobs, rounds
+from fl_server.store.schema import attendance, checkpoints, jobs, metrics, rounds
+from fl_server.store.scores import read_scores, thinned_scores
 
 
 class Attendance(BaseModel):
@@ -33,12 +35,9 @@ class Totals(BaseModel):
     """The updates that reached a sum, had they been whole models in float32."""
 
 
-class Checkpoint(BaseModel):
+class Checkpoint(Measured):
     version: int
     sha256: str
-    clean_accuracy: float | None
-    robust_accuracy: float | None
-    mse: float | None
     pruned: bool
     """Its file has been deleted."""
 
@@ -82,25 +81,21 @@ class History:
             return [Traffic(*values) for values in db.execute(query)]
 
     def scores(self, job_id: str, *, stride: int) -> list[Score]:
-        """The last in each stretch of `stride` rounds. SQLite takes the other columns from the row of the maximum."""
-        row = checkpoints.c
-        query = (
-            select(func.max(row.version), row.clean_accuracy, row.robust_accuracy, row.mse)
-            .where(row.job_id == job_id, IS_SCORED)
-            .group_by((row.version - 1) // stride)
-            .order_by(func.max(row.version))
-        )
+        """The last in each stretch of `stride` rounds."""
         with self._database.connect() as db:
-            return [Score(*values) for values in db.execute(query)]
+            return thinned_scores(db, job_id, stride)
 
     def checkpoints(self, job_id: str, *, offset: int, limit: int) -> list[Checkpoint]:
         row = checkpoints.c
-        query = select(
-            row.version, row.model_sha256.label("sha256"), row.clean_accuracy, row.robust_accuracy, row.mse, row.pruned
-        )
+        query = select(checkpoints).where(row.job_id == job_id).order_by(row.version).offset(offset).limit(limit)
         with self._database.connect() as db:
-            found = db.execute(query.where(row.job_id == job_id).order_by(row.version).offset(offset).limit(limit))
-            return [Checkpoint.model_validate(one, from_attributes=True) for one in found]
+            found = {
+                one.version: Checkpoint(version=one.version, sha256=one.model_sha256, pruned=one.pruned)
+                for one in db.execute(query)
+            }
+            for score in read_scores(db, job_id, metrics.c.version.in_(found)):
+                found[score.version].measured_as(score.metrics)
+        return list(found.values())
 
     def latest_rounds(self, job_id: str, *, offset: int = 0, limit: int) -> list[int]:
         """Their numbers, newest first. A restore leaves a gap in them."""

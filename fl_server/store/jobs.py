@@ -16,16 +16,17 @@ from sqlalchemy import Connection, func, insert, select, update
 from fl_core.base.errors import ConflictError, NotFoundError, Reason
 from fl_core.job.files import job_from_json
 from fl_core.job.schema import Job
-from fl_server.protocol.effects import CloseRound, OpenEvaluation, OpenRound
+from fl_server.protocol.effects import CloseEvaluation, CloseRound, OpenEvaluation, OpenRound
 from fl_server.protocol.global_model import GlobalModel
 from fl_server.protocol.pacing import Pacing
 from fl_server.protocol.progress import Progress
-from fl_server.records import ENDED, EvaluationRecord, JobStatus, RoundRecord, Score
+from fl_server.records.rounds import ENDED, EvaluationRecord, JobStatus, RoundRecord
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
 from fl_server.store.history import count_attendance
-from fl_server.store.models import ModelStore, store_score
+from fl_server.store.models import ModelStore
 from fl_server.store.schema import checkpoints, evaluations, jobs, releases, rounds
+from fl_server.store.scores import store_score
 from fl_server.strategy.participation import Groups
 from fl_server.strategy.quarantine import Quarantine, Suspicion
 
@@ -162,11 +163,11 @@ class JobStore:
             db.execute(insert(evaluations).values(job_id=job_id, **row))
             _store_groups(db, job_id, opening.fixed_groups)
 
-    def close_evaluation(self, job_id: str, record: EvaluationRecord) -> None:
+    def close_evaluation(self, job_id: str, closing: CloseEvaluation) -> None:
         with writing(self._database) as db:
-            _replace_evaluation(db, job_id, record)
-            if record.clean_accuracy is not None:
-                store_score(db, job_id, Score(record.version, record.clean_accuracy, record.robust_accuracy))
+            _replace_evaluation(db, job_id, closing.record)
+            if closing.score:
+                store_score(db, job_id, closing.score)
 
     def evaluations(self, job_id: str, *, after: int = 0, limit: int | None = None) -> list[EvaluationRecord]:
         query = select(evaluations.c.record).where(evaluations.c.job_id == job_id, evaluations.c.number > after)
@@ -195,7 +196,7 @@ class JobStore:
         scores = {score.version: score for score in self.models.scores(job_id, between=(min(versions), max(versions)))}
         for record in records:
             if record.version and (score := scores.get(record.version)):
-                record.note(score)
+                record.measured_as(score.metrics)
         return records
 
     def _files(self, job_id: str) -> Checkpoints:

@@ -1,20 +1,19 @@
 """The models that jobs have committed: their scores, which is the best, and which are kept."""
 
 from collections.abc import Collection
-from dataclasses import fields
 from pathlib import Path
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import func, select, update
 
 from fl_core.base.errors import InputError, NotFoundError
 from fl_core.job.schema import Job
-from fl_server.records import Score, best_of
+from fl_server.records.scores import Score, best_of
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
-from fl_server.store.schema import IS_SCORED, checkpoints
+from fl_server.store.schema import checkpoints, metrics
+from fl_server.store.scores import latest_score, read_scores, store_score
 
 KEPT_EVERY = 100
-_SCORES = select(*(checkpoints.c[field.name] for field in fields(Score))).where(IS_SCORED)
 
 
 class ModelStore:
@@ -27,7 +26,7 @@ class ModelStore:
         there = (row.job_id == job_id) & ~row.pruned
         with self._database.connect() as db:
             versions = list(db.scalars(select(row.version).where(there).order_by(row.version)))
-            scores = [Score(*values) for values in db.execute(_SCORES.where(there).order_by(row.version))]
+            scores = read_scores(db, job_id, metrics.c.version.in_(select(row.version).where(there)))
         kept = {*versions[-latest:], *spared, *(version for version in versions if version % KEPT_EVERY == 0)}
         kept |= {best_of(scores, job).version} if scores else set()
         if doomed := set(versions) - kept:
@@ -38,7 +37,9 @@ class ModelStore:
     def unscored(self, job_id: str) -> list[int]:
         """The versions that have a file and no score."""
         row = checkpoints.c
-        query = select(row.version).where(row.job_id == job_id, ~row.pruned, ~IS_SCORED).order_by(row.version)
+        scored = select(metrics.c.version).where(metrics.c.job_id == job_id)
+        query = select(row.version).where(row.job_id == job_id, ~row.pruned, row.version.not_in(scored))
+        query = query.order_by(row.version)
         with self._database.connect() as db:
             return list(db.scalars(query))
 
@@ -47,19 +48,13 @@ class ModelStore:
             store_score(db, job_id, score)
 
     def scores(self, job_id: str, *, between: tuple[int, int] | None = None) -> list[Score]:
-        row = checkpoints.c
-        query = _SCORES.order_by(row.version)
-        if between:
-            query = query.where(row.version.between(*between))
+        conditions = [metrics.c.version.between(*between)] if between else []
         with self._database.connect() as db:
-            return [Score(*values) for values in db.execute(query.where(row.job_id == job_id))]
+            return read_scores(db, job_id, *conditions)
 
     def latest_score(self, job_id: str) -> Score | None:
-        row = checkpoints.c
-        query = _SCORES.order_by(row.version.desc()).limit(1)
         with self._database.connect() as db:
-            found = db.execute(query.where(row.job_id == job_id)).first()
-        return Score(*found) if found else None
+            return latest_score(db, job_id)
 
     def path(self, job_id: str, version: int) -> Path:
         query = select(checkpoints).where(checkpoints.c.job_id == job_id, checkpoints.c.version == version)
@@ -81,8 +76,3 @@ class ModelStore:
                 "or set evaluation.where: clients."
             )
         return best_of(scores, job).version
-
-
-def store_score(db: Connection, job_id: str, score: Score) -> None:
-    change = update(checkpoints).where(checkpoints.c.job_id == job_id, checkpoints.c.version == score.version)
-    db.execute(change.values(clean_accuracy=score.clean_accuracy, robust_accuracy=score.robust_accuracy, mse=score.mse))

@@ -14,7 +14,7 @@ from sqlalchemy import delete, insert, update
 
 from fl_core.base.errors import InputError, Reason
 from fl_core.base.files import locked, make_private_folder, remove_partial_files, replacing, storing, sync_folder
-from fl_server.records import ENDED, EvaluationRecord, RoundRecord
+from fl_server.records.rounds import ENDED, EvaluationRecord, RoundRecord
 from fl_server.store import database as db_file
 from fl_server.store import schema
 from fl_server.store.audit import AuditLog

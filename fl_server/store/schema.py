@@ -95,14 +95,22 @@ checkpoints = Table(
     Column("version", Integer, primary_key=True),
     Column("model_sha256", Text, nullable=False),
     Column("history_sha256", Text, nullable=False),
-    Column("clean_accuracy", Float),
-    Column("robust_accuracy", Float),
-    Column("mse", Float),
-    # The row outlives the file, for the sake of its scores.
+    # The row outlives the file, so that a pruned model can be told from one that never was.
     Column("pruned", Boolean, nullable=False, server_default="0"),
 )
 
-IS_SCORED = checkpoints.c.clean_accuracy.is_not(None) | checkpoints.c.mse.is_not(None)
+metrics = Table(
+    "metrics",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("version", Integer, primary_key=True),
+    # Its place among that model's metrics. The main one has 0.
+    Column("place", Integer, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("value", Float, nullable=False),
+    Column("better", Text, nullable=False),
+    Column("noise", Float),
+)
 
 # Releases from quarantine. The rest of a client's reliability is derived from the rounds.
 releases = Table(

@@ -14,7 +14,7 @@ import numpy as np
 from fl_core.base.arrays import Floats
 from fl_core.job.sections.aggregation import Aggregation
 from fl_core.vectors.codec import norm
-from fl_server.records import NOBODYS_FAULT, Marks, RoundRecord
+from fl_server.records.rounds import NOBODYS_FAULT, Marks, RoundRecord
 from fl_server.strategy.screening import Screening
 
 _LEAST_MERIT = 1e-4

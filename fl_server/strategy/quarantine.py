@@ -21,7 +21,7 @@ from pydantic import BaseModel
 
 from fl_core.base.errors import Reason
 from fl_core.job.schema import Job
-from fl_server.records import GroupRecord, RoundRecord
+from fl_server.records.rounds import GroupRecord, RoundRecord
 
 # The bet is that a poisoner's group fails this often. Less than always, so that one escape does not clear it.
 _FAILURE_RATE_OF_A_POISONER = 0.97

@@ -8,7 +8,7 @@ from typer import Option
 
 from fl_core.base.errors import InputError
 from shieldwall.cli.options import Data, Json, ModelFile
-from shieldwall.cli.output import main_figure, percent, print_json, print_table
+from shieldwall.cli.output import figure_rows, percent, print_json, print_table
 
 _MAX_CLASSES_SHOWN = 20
 
@@ -72,7 +72,7 @@ def _print_report(report: dict[str, Any]) -> None:
     if report["part"] == "all":
         print("The data has one part, so all of it is scored. The model should not have been trained on it.")
     if not columns:
-        print_table([main_figure(report["clean_accuracy"], report["mse"])])
+        print_table(figure_rows(report))
         return
     if report["attack"]:
         print(f"Robust: under {attack_words(report['attack'])}.\n")

@@ -82,7 +82,7 @@ def simulate(
     from fl_core.base.documents import validate
     from fl_core.job.files import load_job
     from fl_core.review.feasibility import require_feasible
-    from fl_server.records import RoundRecord
+    from fl_server.records.rounds import RoundRecord
     from shieldwall.simulation.scenario import Scenario
 
     job = load_job(job_file, overrides or [])
@@ -106,7 +106,7 @@ def simulate(
 
         def show(record: RoundRecord) -> None:
             bar.update(task, completed=record.version)
-            if not screen.is_terminal or record.score or record.status != "committed":
+            if not screen.is_terminal or record.metrics or record.status != "committed":
                 screen.print(record.describe())
 
         summary = run_simulation(job, shares, test, scenario, farm, out=out, on_round=show)

@@ -11,7 +11,7 @@ from typer import Option, Typer
 
 from fl_core.base.errors import InputError, ShieldwallError
 from shieldwall.cli.options import Clients, Dropout, JobFile, JobId, Json, MaybeServerDir, Overrides, Url
-from shieldwall.cli.output import main_figure, percent, print_json, print_table, remark
+from shieldwall.cli.output import figure_rows, print_json, print_table, remark
 
 if TYPE_CHECKING:
     from dashboard.schemas import JobView
@@ -85,7 +85,6 @@ def show(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None, as_j
 
 
 def _print_job(view: JobView) -> None:
-    from fl_core.review.protections import attack_words
 
     rows = {
         "Job": f"{view.id} ({view.name})",
@@ -94,9 +93,7 @@ def _print_job(view: JobView) -> None:
         "Rounds": f"{view.rounds_completed} of {view.rounds}",
         "Deadline": f"{view.deadline_seconds:g} s",
         "Quorum": f"{view.quorum} clients",
-        **dict([main_figure(view.clean_accuracy, view.mse)]),
-        "Robust accuracy": view.attack
-        and f"{percent(view.robust_accuracy)} under {attack_words(view.attack.model_dump())}",
+        **dict(figure_rows(view.model_dump())),
     }
     print_table((label, value) for label, value in rows.items() if value)
 
@@ -104,6 +101,8 @@ def _print_job(view: JobView) -> None:
 @app.command("list")
 def list_jobs(server_dir: MaybeServerDir = None, url: Url = None, as_json: Json = False) -> None:
     """List the jobs, in the order in which they run."""
+    from fl_server.records.scores import Measured
+
     jobs = _remote(server_dir, url).get_all("/jobs")
     if as_json:
         print_json(jobs)
@@ -114,7 +113,7 @@ def list_jobs(server_dir: MaybeServerDir = None, url: Url = None, as_json: Json 
                 job["name"],
                 job["status"],
                 f"{job['rounds_completed']}/{job['rounds']}",
-                percent(job["clean_accuracy"]) if job["mse"] is None else f"MSE {job['mse']:.4g}",
+                Measured.model_validate(job).main_cell("-"),
             )
             for job in jobs
         ]

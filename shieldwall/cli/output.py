@@ -10,6 +10,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from fl_core.base.metrics import ROBUST_ACCURACY, wording_of
+
 
 def set_up_output() -> None:
     # A terminal that lacks ε or a user's letters should not lose the whole result.
@@ -59,28 +61,29 @@ def percent(fraction: float | None) -> str:
     return "-" if fraction is None else f"{fraction:.1%}"
 
 
-def main_figure(clean_accuracy: float | None, mse: float | None) -> tuple[str, str]:
-    return ("Clean accuracy", percent(clean_accuracy)) if mse is None else ("Mean squared error", f"{mse:.4g}")
+def figure_rows(figures: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """A row for each metric in a summary, a job or an evaluation. Robust accuracy comes with its attack."""
+    from fl_core.review.protections import attack_words
+    from fl_server.records.scores import Measured
+
+    measured = Measured.model_validate(figures)
+    names = dict.fromkeys([measured.main_metric, *measured.metrics])
+    rows = [(wording_of(name).title, measured.shown(name, "-")) for name in names if name != ROBUST_ACCURACY]
+    if attack := figures["attack"]:
+        rows.append(("Robust accuracy", f"{measured.shown(ROBUST_ACCURACY, '-')} under {attack_words(attack)}"))
+    return rows
 
 
 def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     """A run's `summary.json`, for people."""
     from fl_core.privacy.mechanisms.table import unit_words
     from fl_core.privacy.statement import rounded_up
-    from fl_core.review.protections import attack_words
 
     status = summary["status"] + (summary["detail"] and f": {summary['detail']}")
     rows = [
         ("Rounds", f"{summary['rounds_completed']} committed, {summary['rounds_abandoned']} abandoned; {status}"),
-        main_figure(summary["clean_accuracy"], summary["mse"]),
+        *figure_rows(summary),
     ]
-    if attack := summary["attack"]:
-        rows.append(
-            (
-                "Robust accuracy",
-                f"{percent(summary['robust_accuracy'])} under {attack_words(attack)}",
-            )
-        )
     if dense := summary["dense_upload_bytes"]:
         rows.append(
             (

@@ -14,6 +14,8 @@ from fl_core.base.errors import InputError
 from fl_core.base.randomness import derive_seed
 from fl_core.data.dataset import Dataset
 from fl_core.job.schema import Job
+from fl_core.learning.tasks.table import task_of
+from fl_core.learning.tasks.task import Task
 from fl_core.vectors.codec import norm
 from fl_core.wire.messages import Message, Upload
 from shieldwall.trained.backdoor import BACKDOOR_CLASS, with_trigger
@@ -111,18 +113,22 @@ class Poisoner:
 
 
 def poisoned_data(kind: str, data: Dataset, job: Job) -> Dataset | None:
-    labels, names = data.labels_of_job(job), None if isinstance(job.classes, int) else job.classes
-    if kind == "label-flip" and job.regression:
-        return Dataset(data.x, sum(job.regression.range) - labels, None, data.keys)
-    if kind == "backdoor" and job.regression:
-        raise InputError("A backdoor aims at a class, and a regression has none.")
+    task = task_of(job)
     if kind == "label-flip":
-        return dataclasses.replace(data, y=job.class_count - 1 - labels, class_names=names)
+        return task.with_flipped_labels(data)
     if kind == "backdoor":
-        half = np.random.default_rng(0).permutation(len(data))[: -(-len(data) // 2)]
-        labels[half] = BACKDOOR_CLASS
-        return dataclasses.replace(with_trigger(data, half), y=labels, class_names=names)
+        return _backdoored(data, task)
     return None
+
+
+def _backdoored(data: Dataset, task: Task) -> Dataset:
+    if not task.has_classes:
+        raise InputError(f"A backdoor aims at a class, and {task.words} has none.")
+    half = np.random.default_rng(0).permutation(len(data))[: -(-len(data) // 2)]
+    labels = task.answers(data)
+    labels[half] = BACKDOOR_CLASS
+    names = None if isinstance(task.spec.classes, int) else task.spec.classes
+    return dataclasses.replace(with_trigger(data, half), y=labels, class_names=names)
 
 
 def junk_in_place_of(message: Message, name: str, poisonings: Mapping[str, Poisoning], seed: int) -> Message:

@@ -9,11 +9,14 @@ from typing import Any
 
 from dashboard.reports.run_report import render_run_report
 from fl_core.base.files import write_atomically
+from fl_core.base.metrics import Metric
 from fl_core.job.schema import Job
-from fl_core.learning.metrics import Metrics
+from fl_core.learning.class_report import ClassReport
+from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.charges import Charge, spent
 from fl_core.review.protections import protections
-from fl_server.records import EvaluationRecord, JobStatus, RoundRecord, best_of
+from fl_server.records.rounds import EvaluationRecord, JobStatus, RoundRecord
+from fl_server.records.scores import Measured, Score, best_of
 from fl_server.strategy.quarantine import Suspicion
 
 
@@ -30,28 +33,31 @@ class Outcome:
     seconds: float
     backdoor_success_rate: float | None = None
     evaluations: Sequence[EvaluationRecord] = ()
-    tested: tuple[float | None, float | None, float | None] | None = None
+    tested: Sequence[Metric] = ()
     """The last model on the test set, where the rounds hold the sites' own figures."""
     closed_at: Mapping[int, float] = field(default_factory=dict)
     """For each round, on the simulated clock."""
-    metrics: Metrics | None = None
+    class_report: ClassReport | None = None
     """The last model's, on the test set."""
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
         committed = [record for record in self.rounds if record.status == "committed"]
-        privacy, attack = self.job.privacy, self.job.evaluation.attack
+        privacy = self.job.privacy
+        attack = self.job.evaluation.attack
         updates = sum(len(group.survivors) for record in self.rounds for group in record.groups)
-        scores = [record.score for record in committed if record.score]
-        last = [(own.clean_accuracy, own.robust_accuracy, own.mse) for own in committed[-1:]] or [(None, None, None)]
-        clean, robust, mse = self.tested or last[0]
+        scores = [self._score_of(record) for record in committed if record.metrics]
+        last = self._score_of(committed[-1]).metrics if committed else ()
+        final = Measured().measured_as(self.tested or last)
         traffic: list[RoundRecord | EvaluationRecord] = [*self.rounds, *self.evaluations]
         curve = [
             {"round": own.round, "seconds": self.closed_at.get(own.round), "accuracy": own.clean_accuracy}
             for own in committed
             if own.clean_accuracy is not None
         ]
-        nearly = first_to_reach(curve, 0.9 * max(own.clean_accuracy or 0 for own in scores)) if len(curve) > 1 else {}
+        nearly = (
+            first_to_reach(curve, 0.9 * max(own.clean_accuracy or 0 for own in committed)) if len(curve) > 1 else {}
+        )
         return {
             "version": 1,
             "name": self.job.name,
@@ -67,12 +73,10 @@ class Outcome:
             "suspicions": [suspicion.describe() for suspicion in self.suspicions],
             "backdoor_success_rate": self.backdoor_success_rate,
             "parameters": self.parameters,
-            "clean_accuracy": clean,
-            "robust_accuracy": robust,
-            "mse": mse,
-            "macro_recall": self.metrics and self.metrics.macro_recall,
-            "macro_f1": self.metrics and self.metrics.macro_f1,
-            "auc": self.metrics and self.metrics.auc,
+            **final.model_dump(),
+            "macro_recall": self.class_report and self.class_report.macro_recall,
+            "macro_f1": self.class_report and self.class_report.macro_f1,
+            "auc": self.class_report and self.class_report.auc,
             "best_round": best_of(scores, self.job).version if scores else None,
             "site_evaluation": self.evaluations[-1].model_dump(mode="json") if self.evaluations else None,
             "attack": {"name": "pgd", **attack.model_dump()} if attack else None,
@@ -90,6 +94,10 @@ class Outcome:
             "curve": curve,
             "job": json.loads(self.job.to_json()),
         }
+
+    def _score_of(self, record: RoundRecord) -> Score:
+        task = task_of(self.job)
+        return Score(record.version or 0, tuple(task.metric(name, value) for name, value in record.metrics.items()))
 
 
 def first_to_reach(curve: Sequence[Mapping[str, Any]], accuracy: float) -> Mapping[str, Any]:

@@ -12,14 +12,16 @@ from fl_core.data import sensitive
 from fl_core.data.dataset import Dataset
 from fl_core.data.partition import client_name
 from fl_core.job.schema import Job
-from fl_core.learning.evaluation import HeldOut, scores_of
+from fl_core.learning.evaluation import HeldOut, metrics_of
 from fl_core.learning.models import factory
+from fl_core.learning.tasks.table import task_of
 from fl_core.review.feasibility import require_feasible
 from fl_core.vectors.model_file import serialise_model
 from fl_core.wire.messages import Message
 from fl_server.protocol.effects import CloseEvaluation, CloseRound, Evaluate, Finish
 from fl_server.protocol.global_model import GlobalModel
-from fl_server.records import EvaluationRecord, RoundRecord, Score, best_of
+from fl_server.records.rounds import EvaluationRecord, RoundRecord
+from fl_server.records.scores import Score, best_of
 from shieldwall.simulation import results
 from shieldwall.simulation.conditions import Dropouts
 from shieldwall.simulation.farm import Farm, FarmedLearner
@@ -27,7 +29,7 @@ from shieldwall.simulation.network import Network, SimulatedClient
 from shieldwall.simulation.poisoners import Poisoner, Poisoning, Spy, assign_poisoners, junk_in_place_of, poisoned_data
 from shieldwall.simulation.scenario import Scenario
 from shieldwall.trained.backdoor import backdoor_success_rate
-from shieldwall.trained.evaluating import metrics_of
+from shieldwall.trained.evaluating import class_report_of
 
 
 def run_simulation(
@@ -60,7 +62,7 @@ def run_simulation(
         return dropouts(name, junk_in_place_of(message, name, poisonings, job.seed))
 
     def module() -> nn.Module:
-        return factory.finished(factory.of_job(job, build), model.weights, job.regression)
+        return factory.finished(factory.of_job(job, build), model.weights, held_out.task.output_range)
 
     network = Network(job, model, clients, tap, conditions=conditions, begin=_begin)
     rounds: list[RoundRecord] = []
@@ -72,7 +74,7 @@ def run_simulation(
     def note(score: Score) -> None:
         nonlocal best
         record = next(record for record in reversed(rounds) if record.version == score.version)
-        record.note(score)
+        record.measured_as(score.metrics)
         scores.append(score)
         best = model if best_of(scores, job) is score else best
         on_round(record)
@@ -84,12 +86,12 @@ def run_simulation(
                 closed_at[record.round] = network.now
                 model = committed or model
                 on_round(record)
-            case CloseEvaluation(evaluation):
+            case CloseEvaluation(evaluation, score):
                 evaluations.append(evaluation)
-                if evaluation.clean_accuracy is not None:
-                    note(Score(evaluation.version, evaluation.clean_accuracy, evaluation.robust_accuracy))
+                if score:
+                    note(score)
             case Evaluate(version) if not (scores and scores[-1].version == version):
-                note(Score(version, *scores_of(module(), held_out, job)))
+                note(Score(version, metrics_of(module(), held_out, job)))
             case Finish():
                 ending = effect
 
@@ -107,8 +109,8 @@ def run_simulation(
         backdoor_success_rate=backdoor_success_rate(module(), held_out) if backdoored else None,
         evaluations=evaluations,
         closed_at=closed_at,
-        tested=scores_of(module(), held_out, job) if job.evaluates_at_clients and model.version else None,
-        metrics=metrics_of(module(), held_out, job) if model.version else None,
+        tested=metrics_of(module(), held_out, job) if job.evaluates_at_clients and model.version else (),
+        class_report=class_report_of(module(), held_out) if model.version else None,
     )
     if out:
         last, kept = (serialise_model(job, own.layout, own.weights) for own in (model, best))
@@ -132,7 +134,7 @@ def _clients(
     clients, spy = {}, Spy()
     for index in sorted(range(len(shares)), key=lambda index: client_name(index) in poisonings):
         name, data = client_name(index), shares[index]
-        data.labels_of_job(job)
+        task_of(job).answers(data)
         if job.pirf and job.pirf.reads_attribute:
             sensitive.categories(data, "pirf")
         learner: Learner = FarmedLearner(data, build, farm, unlabelled[index])

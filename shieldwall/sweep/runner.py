@@ -17,6 +17,7 @@ from fl_core.base.files import locked
 from fl_core.base.processes import start_worker
 from fl_core.data.partition import is_natural
 from fl_core.data.readers import read_data
+from fl_server.records.scores import Measured
 from shieldwall.simulation.ray_cluster import joined
 from shieldwall.sweep.grid import Run, Sweep
 
@@ -67,8 +68,4 @@ def _simulate(run: Run, folder: Path, where: dict[str, Any]) -> str:
     )
     with open_farm(**where, clients=len(shares)) as farm:
         summary = run_simulation(run.job, shares, test, run.scenario, farm, out=folder, with_report=False)
-    return (
-        summary["status"]
-        if summary["clean_accuracy"] is None
-        else f"{summary['status']}, clean {summary['clean_accuracy']:.1%}"
-    )
+    return ", ".join([summary["status"], *Measured.model_validate(summary).phrases()[:1]])

@@ -8,6 +8,7 @@ from typing import Any
 from dashboard.spreadsheets import csv_file
 from fl_core.privacy.statement import rounded_up
 from fl_core.review.protections import attack_words
+from fl_server.records.scores import FIXED_KEYS
 from shieldwall.simulation.results import first_to_reach
 from shieldwall.sweep.grid import Sweep
 
@@ -41,6 +42,12 @@ _CSV_KEYS = (
     *("upload_bytes", "download_bytes", "epsilon", "seconds"),
     *("simulated_seconds", "rounds_to_target", "seconds_to_target", "mse", "macro_recall", "macro_f1", "auc"),
 )
+
+
+def _other_metrics(summaries: Sequence[Summary]) -> list[str]:
+    """Those that have no column of their own above. A summary that 0.1.0 wrote has none."""
+    names = dict.fromkeys(name for summary in summaries for name in summary.get("metrics", {}))
+    return [name for name in names if name not in FIXED_KEYS]
 
 
 def _with_target(summary: Summary, target: float | None) -> Summary:
@@ -78,16 +85,17 @@ class Table:
         """Those that any run has. Nobody in quarantine is a figure only where somebody could have been."""
         runs = [summary for cell in self.cells.values() for summary in cell]
         quarantines = any(summary["quarantined"] is not None for summary in runs)
-        return [name for name in _MEASURES if (quarantines if "quarantined" in name else self._values(runs, name))]
+        known = [name for name in _MEASURES if (quarantines if "quarantined" in name else self._values(runs, name))]
+        return [*_other_metrics(runs), *known]
 
     def spread(self, cell: tuple[str, ...], measure: str) -> Spread | None:
         """None unless every seed has the figure: a mean of the runs that survived would flatter."""
         values = self._values(self.cells[cell], measure)
         if len(values) < len(self.cells[cell]):
             return None
-        return Spread(
-            statistics.mean(values), statistics.stdev(values) if len(values) > 1 else None, _DECIMALS.get(measure, 1)
-        )
+        deviation = statistics.stdev(values) if len(values) > 1 else None
+        decimals = _DECIMALS.get(measure, 1) if measure in _MEASURES else 4
+        return Spread(statistics.mean(values), deviation, decimals)
 
     def rows(self) -> list[list[str]]:
         """The header first."""
@@ -104,14 +112,18 @@ class Table:
     @staticmethod
     def _values(runs: Sequence[Summary], measure: str) -> list[float]:
         known = [summary for summary in runs if "quarantined" not in measure or summary["quarantined"] is not None]
-        return [value for value in map(_MEASURES[measure], known) if value is not None]
+        read = _MEASURES.get(measure, lambda summary: summary.get("metrics", {}).get(measure))
+        return [value for value in map(read, known) if value is not None]
 
 
 def as_csv(sweep: Sweep, summaries: Sequence[Summary]) -> bytes:
-    rows: list[list[object]] = [[*sweep.axes, "seed", *_CSV_KEYS, "attack", "poisoners", "quarantined", "run"]]
+    others = _other_metrics(summaries)
+    header = [*sweep.axes, "seed", *_CSV_KEYS, "attack", "poisoners", "quarantined", "run"]
+    rows: list[list[object]] = [[*header, *(f"metrics.{name}" for name in others)]]
     for run, summary in zip(sweep.runs, summaries, strict=True):
         figures = map(_with_target(summary, sweep.target).get, _CSV_KEYS)
         names = (" ".join(summary[key] or ()) for key in ("poisoners", "quarantined"))
         attack = summary["attack"] and attack_words(summary["attack"])
-        rows.append([*run.cell, run.job.seed, *figures, attack, *names, f"runs/{run.key}"])
+        metrics = map(summary.get("metrics", {}).get, others)
+        rows.append([*run.cell, run.job.seed, *figures, attack, *names, f"runs/{run.key}", *metrics])
     return csv_file(rows)

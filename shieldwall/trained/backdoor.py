@@ -8,7 +8,8 @@ from torch import nn
 from fl_core.base.arrays import Integers
 from fl_core.base.errors import InputError
 from fl_core.data.dataset import Dataset
-from fl_core.learning.evaluation import HeldOut, accuracy, logits_of
+from fl_core.learning.evaluation import HeldOut, logits_of
+from fl_core.learning.tasks.classification import accuracy
 
 BACKDOOR_CLASS = 0
 
@@ -28,6 +29,6 @@ def backdoor_success_rate(model: nn.Module, test: HeldOut) -> float | None:
     if len(others) == 0:
         return None
     patched = HeldOut(
-        with_trigger(others, np.arange(len(others))), np.full(len(others), BACKDOOR_CLASS), test.input_shape
+        test.task, with_trigger(others, np.arange(len(others))), np.full(len(others), BACKDOOR_CLASS), test.input_shape
     )
     return accuracy(logits_of(model, patched), patched.labels)

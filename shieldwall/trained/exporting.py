@@ -14,8 +14,8 @@ from torch import nn
 
 from fl_core.base.errors import InputError, ShieldwallError, missing_extra, printable
 from fl_core.base.files import write_atomically
-from fl_core.job.tasks import class_names
 from fl_core.learning.models import factory
+from fl_core.learning.tasks.table import task_for
 from fl_core.vectors.model_file import ModelFile, read_model
 
 TOLERANCE = 1e-4
@@ -66,7 +66,7 @@ def _describe(stored: ModelFile) -> dict[str, Any]:
         steps |= {"range": [0, len(vocabulary)], "vocabulary": vocabulary, "unknown_or_padding": len(vocabulary)}
     if table := stored.framing.table:
         steps["columns"] = [column.model_dump(exclude_none=True) for column in table.columns]
-    return {"labels": () if stored.regression else vocabulary or class_names(stored.classes), "preprocessing": steps}
+    return {"labels": task_for(stored.task_spec).output_names, "preprocessing": steps}
 
 
 def _graph(model: nn.Module, shape: tuple[int, ...]) -> Any:
@@ -101,6 +101,6 @@ def _largest_difference(content: bytes, model: nn.Module, stored: ModelFile) -> 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     shape, top = stored.model.input, len(stored.framing.vocabulary or [0])
     batches = [np.random.default_rng(count).random((count, *shape), np.float32) * top for count in (1, 5)]
-    low, high = stored.regression.range if stored.regression else (0, 1)
+    low, high = task_for(stored.task_spec).output_range or (0, 1)
     gaps = (session.run(None, {"pixels": batch})[0] - model(torch.from_numpy(batch)).numpy() for batch in batches)
     return float(np.abs(np.concatenate(list(gaps))).max()) / (high - low)

@@ -16,8 +16,8 @@ from fl_core.data.listing import Skipped
 from fl_core.data.resizing import frame
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.framing import Framing
-from fl_core.job.tasks import class_names
 from fl_core.learning.models import factory
+from fl_core.learning.tasks.table import task_for
 from fl_core.vectors.model_file import read_model
 
 
@@ -34,16 +34,14 @@ def predict(path: Path, given: Sequence[str]) -> tuple[list[Prediction], list[Sk
     stored, model = read_model(path), factory.load(path)
     if not (stored.framing.takes_images or stored.framing.table):
         raise InputError(f"The model takes {list(stored.model.input)}, and not an image. Use `shieldwall.load_model`.")
-    names, predictions = class_names(stored.classes), []
+    task = task_for(stored.task_spec)
+    predictions = []
     skipped: list[Skipped] = []
     for file, inputs in (_rows if stored.framing.table else _photos)(given, stored.framing, skipped):
         outputs = model(torch.from_numpy(inputs)[None].contiguous())[0]
         if not outputs.isfinite().all():
             raise InputError("The model gives outputs that are not finite. Its training diverged.")
-        if stored.regression:
-            predictions.append(Prediction(file, float(outputs[0]), None))
-        else:
-            predictions.append(Prediction(file, names[int(outputs.argmax())], float(outputs.softmax(0).max())))
+        predictions.append(Prediction(file, *task.prediction(outputs)))
     return predictions, skipped
 
 

@@ -3,10 +3,11 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import nn
+from typing_extensions import assert_never
 
 from fl_client.protocol.effects import Train
 from fl_client.training.learner import TorchLearner
@@ -17,8 +18,9 @@ from fl_core.job.files import load_job
 from fl_core.job.sections.attacks import EvaluationAttack
 from fl_core.job.tasks import class_names
 from fl_core.learning.attacks import evasion
-from fl_core.learning.evaluation import Crafter, HeldOut, accuracy, by_gradient, logits_of
+from fl_core.learning.evaluation import Crafter, HeldOut, by_gradient, logits_of
 from fl_core.learning.models import factory, flat
+from fl_core.learning.tasks.classification import accuracy
 from fl_core.vectors.model_file import ModelFile, read_model
 
 _SURROGATE_STEPS = 1500
@@ -27,7 +29,7 @@ _AUTOATTACK_STEPS = 100
 
 @dataclass(frozen=True)
 class Threat:
-    name: str
+    name: Literal["pgd", "fgsm", "transfer", "auto"]
     settings: EvaluationAttack
     restarts: int = 1
     surrogate: Path | None = None
@@ -38,22 +40,32 @@ def crafter(
     threat: Threat, model: nn.Module, stored: ModelFile, sources: Sources, sample: HeldOut
 ) -> tuple[Crafter, dict[str, Any]]:
     """The attack, and whatever its report says beyond or against the settings."""
-    radius, steps, norm = threat.settings.radius, threat.settings.steps, threat.settings.norm
-    if threat.name == "fgsm":
-        return by_gradient(model, evasion.fgsm(radius, norm)), {"steps": 1}
-    if threat.name == "auto":
-        return _autoattack(threat, model, stored)
-    if threat.name == "pgd":
-        return by_gradient(model, evasion.evaluation_attack(radius, steps, norm), threat.seed), {}
-    surrogate = (
-        _stored_surrogate(threat.surrogate, stored)
-        if threat.surrogate
-        else _trained_surrogate(stored, sources, threat.seed)
-    )
+    goal = sample.task.attack_goal()
+    settings = threat.settings
+    pgd = evasion.evaluation_attack(goal, settings.radius, settings.steps, settings.norm)
+    match threat.name:
+        case "pgd":
+            return by_gradient(model, pgd, threat.seed), {}
+        case "fgsm":
+            return by_gradient(model, evasion.fgsm(goal, settings.radius, settings.norm)), {"steps": 1}
+        case "auto":
+            return _autoattack(threat, model, stored)
+        case "transfer":
+            return _transfer(threat, pgd, stored, sources, sample)
+        case _:
+            assert_never(threat.name)
+
+
+def _transfer(
+    threat: Threat, pgd: evasion.Attack, stored: ModelFile, sources: Sources, sample: HeldOut
+) -> tuple[Crafter, dict[str, Any]]:
+    if threat.surrogate:
+        surrogate = _stored_surrogate(threat.surrogate, stored)
+    else:
+        surrogate = _trained_surrogate(stored, sources, threat.seed)
     details = {"surrogate_accuracy": accuracy(logits_of(surrogate, sample), sample.labels)}
     # Momentum keeps the attack from fitting the surrogate's quirks, so that more of it carries over.
-    attack = dataclasses.replace(evasion.evaluation_attack(radius, steps, norm), momentum=1.0)
-    return by_gradient(surrogate, attack, threat.seed), details
+    return by_gradient(surrogate, dataclasses.replace(pgd, momentum=1.0), threat.seed), details
 
 
 def _stored_surrogate(path: Path, target: ModelFile) -> nn.Module:

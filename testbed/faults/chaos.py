@@ -28,12 +28,12 @@ from fl_core.wire.rounds import RoundId, RoundKind
 from fl_server.protocol import effects as server
 from fl_server.protocol.coordinator import Coordinator
 from fl_server.protocol.progress import Progress
-from fl_server.records import EvaluationRecord, RoundRecord
+from fl_server.records.rounds import EvaluationRecord, RoundRecord
 from fl_server.strategy.quarantine import Quarantine
-from shieldwall.simulation.network import HOLDER_IDENTITY
+from shieldwall.simulation.network import CONSENTING, HOLDER_IDENTITY
 from testbed.faults.mangling import mangled
 from testbed.faults.promises import Promises
-from testbed.toy import CONSENTING, RECORD_DP, ToyLearner, make_job, names, zero_model
+from testbed.toy import RECORD_DP, ToyLearner, make_job, names, zero_model
 
 DEADLINE = 20
 HOLDER = "holder"

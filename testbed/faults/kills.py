@@ -109,9 +109,8 @@ class Kills:
 
     def _audit(self):
         """Nothing that was once closed, or charged, ever changes."""
-        scores = {"clean_accuracy": None, "robust_accuracy": None}
         closed = {
-            (job_id, record.round): record.model_copy(update=scores)
+            (job_id, record.round): record.measured_as(())
             for job_id in self._jobs
             for record in self.remote.rounds(job_id)
             if record.status != "running"

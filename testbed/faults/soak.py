@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import psutil
 
-from testbed.toy import CONSENTING, ToyLearner, make_job, names
+from shieldwall.simulation.network import CONSENTING
+from testbed.toy import ToyLearner, make_job, names
 
 _SITES = 6
 

@@ -4,8 +4,9 @@ import signal
 import numpy as np
 
 from fl_core.vectors.model_file import read_model
+from shieldwall.simulation.network import CONSENTING
 from testbed.federation import eventually
-from testbed.toy import CONSENTING, make_job, run
+from testbed.toy import make_job, run
 
 
 def test_a_homomorphic_job_waits_for_its_key_holder_and_ends_as_its_masked_simulation(federation, tmp_path):

@@ -17,8 +17,9 @@ from fl_core.wire.federation_pb2_grpc import FederationStub
 from fl_core.wire.frames import to_frames
 from fl_core.wire.settings import MAX_CALLS_AT_ONCE, MAX_CLIENT_FRAME_BYTES
 from fl_server.transport import admission
+from shieldwall.simulation.network import CONSENTING
 from testbed.federation import eventually
-from testbed.toy import CONSENTING, make_job
+from testbed.toy import make_job
 
 HELLO = m.Hello(m.PROTOCOL, "record", 1e-5, 1.0)
 

@@ -3,8 +3,9 @@ import pytest
 from fl_client.store.folder import ClientFolder
 from fl_client.transport import enrolment
 from fl_core.base.errors import InputError, ShieldwallError
+from shieldwall.simulation.network import CONSENTING
 from testbed.federation import Turnstile, eventually
-from testbed.toy import CONSENTING, make_job
+from testbed.toy import make_job
 
 
 def test_a_pause_lets_the_round_finish_and_opens_no_other(federation):

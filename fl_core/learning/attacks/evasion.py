@@ -1,5 +1,6 @@
 """Evasion attacks by gradient, in [0, 1] pixel space. Each record's result depends on that record alone."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,8 +9,9 @@ from torch import Tensor, nn
 
 from fl_core.base.arrays import Floats
 from fl_core.job.sections.attacks import Adversarial, Norm
-from fl_core.learning.attacks.norms import GEOMETRIES, unit_l1
+from fl_core.learning.attacks.norms import geometry_of, unit_l1
 from fl_core.learning.kernels import for_input_gradients
+from fl_core.learning.tasks.task import AttackGoal
 
 Uniform = Callable[[int], Floats]
 
@@ -19,6 +21,7 @@ AUTO_REACH = 1.5
 
 @dataclass(frozen=True)
 class Attack:
+    goal: AttackGoal
     radius: float
     steps: int
     step_size: float
@@ -27,35 +30,39 @@ class Attack:
     momentum: float = 0.0
 
 
-def training_attack(adversarial: Adversarial, radius: float, steps: int, reach: float = AUTO_REACH) -> Attack:
-    """A literal step size starts at the input, as Paper A's does, and may never reach the radius."""
-    literal = None if isinstance(adversarial.step_size, str) else adversarial.step_size
-    return Attack(
-        radius, steps, literal or reach * radius / steps, literal is None, adversarial.norm, adversarial.momentum
-    )
+def training_attack(
+    goal: AttackGoal, adversarial: Adversarial, radius: float, steps: int, reach: float = AUTO_REACH
+) -> Attack:
+    attack = functools.partial(Attack, goal, radius, steps, norm=adversarial.norm, momentum=adversarial.momentum)
+    if isinstance(adversarial.step_size, str):
+        return attack(reach * radius / steps)
+    # A literal step size starts at the input, as Paper A's does, and may never reach the radius.
+    return attack(adversarial.step_size, random_start=False)
 
 
-def evaluation_attack(radius: float, steps: int, norm: Norm = "linf") -> Attack:
+def evaluation_attack(goal: AttackGoal, radius: float, steps: int, norm: Norm = "linf") -> Attack:
     """Long enough steps to cross the whole ball from any start."""
-    return Attack(radius, steps, 2.5 * radius / steps, norm=norm)
+    return Attack(goal, radius, steps, 2.5 * radius / steps, norm=norm)
 
 
-def fgsm(radius: float, norm: Norm = "linf") -> Attack:
-    return Attack(radius, 1, radius, random_start=False, norm=norm)
+def fgsm(goal: AttackGoal, radius: float, norm: Norm = "linf") -> Attack:
+    return Attack(goal, radius, 1, radius, random_start=False, norm=norm)
 
 
 def pgd(model: nn.Module, inputs: Tensor, targets: Tensor, attack: Attack, uniform: Uniform) -> Tensor:
     """Paper A, Eq. 4. Clamping to the pixel range only shortens an offset, so it stays in the ball."""
-    geometry, origin = GEOMETRIES[attack.norm], inputs.flatten(1)
+    geometry = geometry_of(attack.norm)
+    origin = inputs.flatten(1)
 
     def moved(offsets: Tensor) -> Tensor:
         return (origin + geometry.project(offsets, attack.radius)).clamp(0, 1)
 
-    crafted, velocity = origin, torch.zeros_like(origin)
+    crafted = origin
+    velocity = torch.zeros_like(origin)
     if attack.random_start:
         crafted = moved(attack.radius * torch.from_numpy(2 * uniform(origin.numel()) - 1).to(origin).view(origin.shape))
     for _ in range(attack.steps):
-        gradient = loss_gradient(model, crafted.view(inputs.shape), targets).flatten(1)
+        gradient = loss_gradient(model, crafted.view(inputs.shape), targets, attack.goal).flatten(1)
         if attack.momentum:
             gradient = velocity = attack.momentum * velocity + unit_l1(gradient)
         if attack.norm != "linf":
@@ -65,8 +72,8 @@ def pgd(model: nn.Module, inputs: Tensor, targets: Tensor, attack: Attack, unifo
     return crafted.view(inputs.shape)
 
 
-def loss_gradient(model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+def loss_gradient(model: nn.Module, inputs: Tensor, targets: Tensor, goal: AttackGoal) -> Tensor:
     inputs = inputs.detach().requires_grad_()
     with for_input_gradients(model):
-        loss = nn.functional.cross_entropy(model(inputs), targets, reduction="sum")
+        loss = goal.losses(model(inputs), targets).sum()
     return torch.autograd.grad(loss, inputs)[0].nan_to_num(0, 0, 0)

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fl_core.base.errors import refuse_unknown
+from fl_core.job.sections.attacks import Norm
+
 # Steepest ascent in ℓ1 moves one pixel at a time, which a few steps cannot afford. It moves this share.
 _L1_SHARE = 0.02
 _TINY = 1e-30
@@ -46,8 +49,13 @@ def _project_l1(offsets: Tensor, radius: float) -> Tensor:
     return offsets.sign() * (offsets.abs() - shrink).clamp(min=0).to(offsets.dtype)
 
 
-GEOMETRIES = {
-    "linf": Geometry(torch.sign, lambda offsets, radius: offsets.clamp(-radius, radius)),
-    "l2": Geometry(lambda gradient: _unit(gradient, 2), _project_l2),
-    "l1": Geometry(_sparse_direction, _project_l1),
-}
+def geometry_of(norm: Norm) -> Geometry:
+    match norm:
+        case "linf":
+            return Geometry(torch.sign, lambda offsets, radius: offsets.clamp(-radius, radius))
+        case "l2":
+            return Geometry(lambda gradient: _unit(gradient, 2), _project_l2)
+        case "l1":
+            return Geometry(_sparse_direction, _project_l1)
+        case _:
+            refuse_unknown("norm", norm)

@@ -14,18 +14,20 @@ from torch import Tensor, nn
 
 from fl_core.base.errors import InputError
 from fl_core.learning.dp.record_gradients import record_gradients
-from fl_core.learning.losses import task_losses
+from fl_core.learning.tasks.task import Objective
 
 # Two passes must drop the same units. The generator is shared with training, so the seed is no known one.
 _DROPOUT_SEED = secrets.randbits(63)
 
 
-def require_private_trainable(model: nn.Module, input_shape: tuple[int, ...]) -> None:
+def require_private_trainable(model: nn.Module, input_shape: tuple[int, ...], objective: Objective) -> None:
     """Takes a model in training mode, and uses it up: it is left with hooks on it."""
     with torch.random.fork_rng(devices=[]):
         inputs = torch.rand(3, *input_shape, generator=torch.Generator().manual_seed(0))
         problems = (
-            list(_known_offenders(model)) or list(_batch_mixers(model, inputs)) or list(_failed_step(model, inputs))
+            list(_known_offenders(model))
+            or list(_batch_mixers(model, inputs))
+            or list(_failed_step(model, inputs, objective))
         )
     if problems:
         raise InputError(f"model: record-level DP cannot train it: {'; '.join(problems[:5])}.")
@@ -75,12 +77,12 @@ def _first_record_outputs(model: nn.Module, inputs: Tensor) -> list[tuple[str, T
     return outputs
 
 
-def _failed_step(model: nn.Module, inputs: Tensor) -> Iterator[str]:
+def _failed_step(model: nn.Module, inputs: Tensor, objective: Objective) -> Iterator[str]:
     """Opacus's gradients must be each record's own: those that autograd gives for its loss alone."""
     targets = torch.arange(len(inputs)) % 2
     trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     torch.manual_seed(_DROPOUT_SEED)
-    losses = task_losses(model, inputs, targets)
+    losses = objective(model, inputs, targets)
     expected = torch.autograd.grad(losses[0], list(trainable.values()), allow_unused=True)
     if unused := [name for name, gradient in zip(trainable, expected, strict=True) if gradient is None]:
         yield f"the parameter '{unused[0]}' is never used; remove it, or freeze it"
@@ -90,7 +92,7 @@ def _failed_step(model: nn.Module, inputs: Tensor) -> Iterator[str]:
         layer.register_forward_pre_hook(lambda layer, _, name=name: entered.append(_label(name, layer)))
     torch.manual_seed(_DROPOUT_SEED)
     try:
-        found = record_gradients(model, inputs, targets)
+        found = record_gradients(model, inputs, targets, objective)
     except Exception as error:  # a site's own model can fail in any way
         yield f"a trial step failed at or after {entered[-1]}: {str(error).partition(chr(10))[0]:.200}"
         return

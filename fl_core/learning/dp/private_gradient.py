@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fl_core.base.randomness import SecureRandom
 from fl_core.learning.attacks.evasion import loss_gradient
 from fl_core.learning.dp.record_gradients import record_gradients
-from fl_core.learning.losses import Objective, task_losses
+from fl_core.learning.tasks.task import AttackGoal, Objective
 from fl_core.privacy.gaussian import DpSgd
 
 # Per-record gradients are held for this many values at a time, or for one record if that is more.
@@ -30,10 +30,10 @@ class PrivateGradient:
         model: nn.Module,
         input_shape: tuple[int, ...],
         dp_sgd: DpSgd,
+        objective: Objective,
         *,
         largest_micro_batch: int | None = None,
-        objective: Objective = task_losses,
-        attacked: bool = True,
+        attack_goal: AttackGoal | None = None,
     ) -> None:
         self._model = model
         self._dp_sgd = dp_sgd
@@ -44,7 +44,7 @@ class PrivateGradient:
         }
         wanted = max(1, min(_MAX_MICRO_BATCH, _MAX_MICRO_BATCH_VALUES // sum(map(len, self._sums.values()))))
         wanted = min(wanted, largest_micro_batch or wanted)
-        alike = _every_slot_rounds_alike(model, (wanted, *input_shape), objective, attacked=attacked)
+        alike = _every_slot_rounds_alike(model, (wanted, *input_shape), objective, attack_goal)
         self.micro_batch_size = wanted if alike else 1
 
     def add(self, inputs: Tensor, targets: Tensor, counted: Tensor) -> None:
@@ -70,31 +70,29 @@ class PrivateGradient:
             total.zero_()
 
 
-def _every_slot_rounds_alike(model: nn.Module, shape: tuple[int, ...], objective: Objective, *, attacked: bool) -> bool:
+def _every_slot_rounds_alike(
+    model: nn.Module, shape: tuple[int, ...], objective: Objective, attack_goal: AttackGoal | None
+) -> bool:
     """Whether a record's gradients are the same, to the bit, wherever in a chunk it stands.
 
     At some widths they are not, and sampling one record would move the gradients of those after it.
     The trial uses weights of our own, since the coordinator's could be chosen to pass it.
     Only an attack takes the input's gradient, which goes back through every frozen layer.
     """
-    trial, device, generator = (
-        copy.deepcopy(model).eval(),
-        next(model.parameters()).device,
-        torch.Generator().manual_seed(0),
-    )
+    trial = copy.deepcopy(model).eval()
+    device = next(model.parameters()).device
+    generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for parameter in trial.parameters():
             parameter.copy_(
                 torch.randn(parameter.shape, generator=generator) / math.sqrt(math.prod(parameter.shape[1:]))
             )
-    records, targets = (
-        torch.rand(shape, generator=generator).to(device),
-        torch.zeros(shape[0], dtype=torch.long, device=device),
-    )
+    records = torch.rand(shape, generator=generator).to(device)
+    targets = torch.zeros(shape[0], dtype=torch.long, device=device)
 
     def gradients(shift: int) -> list[Tensor]:
         inputs = records.roll(shift, 0)
-        found = [loss_gradient(trial, inputs, targets)] if attacked else []
+        found = [loss_gradient(trial, inputs, targets, attack_goal)] if attack_goal else []
         for gradient in record_gradients(trial, inputs, targets, objective).values():
             found += [part for part in (gradient.rows, gradient.factor) if part is not None]
         return [part.roll(-shift, 0) for part in found]

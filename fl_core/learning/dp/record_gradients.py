@@ -14,7 +14,7 @@ from opacus import GradSampleModule
 from opacus.grad_sample.functorch import ft_compute_per_sample_gradient
 from torch import Tensor, nn
 
-from fl_core.learning.losses import Objective, task_losses
+from fl_core.learning.tasks.task import Objective
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class RecordGradients:
 
 
 def record_gradients(
-    model: nn.Module, inputs: Tensor, targets: Tensor, objective: Objective = task_losses
+    model: nn.Module, inputs: Tensor, targets: Tensor, objective: Objective
 ) -> dict[Tensor, RecordGradients]:
     """Hooks exist only inside this call, so an attack's passes never meet them."""
     calls: list[tuple[nn.Module, list[Tensor], Tensor]] = []

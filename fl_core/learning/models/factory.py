@@ -13,12 +13,12 @@ from fl_core.base.errors import InputError
 from fl_core.job.schema import Job
 from fl_core.job.sections.learners import Additions
 from fl_core.job.sections.model import Model
-from fl_core.job.sections.table import Regression
 from fl_core.job.tasks import class_names
 from fl_core.learning.devices import suitable_threads
 from fl_core.learning.few_samples import additions
 from fl_core.learning.models import backbones, batch_norm, flat, starting
 from fl_core.learning.models.architectures import BUILT_IN
+from fl_core.learning.tasks.table import task_for, task_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.vectors import batch_statistics
 from fl_core.vectors.model_file import read_model
@@ -65,7 +65,7 @@ def _require_within_limit(model: nn.Module) -> nn.Module:
 
 
 def of_job(job: Job, builder: Builder = build) -> nn.Module:
-    return _adapted(job.model, job.class_count, job.additions, builder)
+    return _adapted(job.model, task_of(job).outputs, job.additions, builder)
 
 
 def _adapted(spec: Model, classes: int, added: Additions, builder: Builder) -> nn.Module:
@@ -103,6 +103,7 @@ def _head(spec: Model, builder: Builder) -> frozenset[str]:
 
 def build_checked(job: Job, builder: Builder = build) -> nn.Module:
     """Tries a step on made-up data, so that a model which cannot do the job is refused before round 1."""
+    task = task_of(job)
     model = of_job(job, builder)
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise InputError("model: it has no trainable parameters.")
@@ -112,16 +113,16 @@ def build_checked(job: Job, builder: Builder = build) -> nn.Module:
             shape = tuple(model.eval()(torch.zeros(2, *job.model.input)).shape)
     except (AssertionError, RuntimeError, ValueError) as error:
         raise InputError(f"model: it cannot take an input of {list(job.model.input)}: {error}") from None
-    if shape != (2, job.class_count):
-        raise InputError(f"model: it gives outputs of {list(shape[1:])}, and the job has {job.class_count} classes.")
+    if shape != (2, task.outputs):
+        raise InputError(f"model: it gives outputs of {list(shape[1:])}, and the job has {task.outputs} classes.")
     if job.pirf or job.ngpa:
-        additions.read(model, torch.zeros(2, *job.model.input), job.class_count)
+        additions.read(model, torch.zeros(2, *job.model.input), task.outputs)
     if mechanism_of(job).clips_records:
         from fl_core.learning.dp.model_check import require_private_trainable  # Opacus takes a second to import
 
         with suitable_threads(flat.layout_of(model).size):
             trial = batch_norm.enter_training(of_job(job, builder))
-            require_private_trainable(trial, job.model.input)
+            require_private_trainable(trial, job.model.input, task.objective)
     return model
 
 
@@ -153,7 +154,7 @@ def initial_weights(job: Job, builder: Builder = build, init_file: Path | None =
         torch.manual_seed(job.seed)
         model = build_checked(job, builder)
         if spec.init == "pretrained":
-            source = starting.Source(spec.name, backbones.pretrained(spec, job.class_count), classes=())
+            source = starting.Source(spec.name, backbones.pretrained(spec, task_of(job).outputs), classes=())
         elif init_file:
             source = starting.read_source(init_file)
             _require_same_meaning(job, init_file, source)
@@ -176,23 +177,27 @@ def _require_same_meaning(job: Job, path: Path, source: starting.Source) -> None
 
 
 class _InOwnUnits(nn.Module):
-    def __init__(self, model: nn.Module, regression: Regression) -> None:
+    def __init__(self, model: nn.Module, output_range: tuple[float, float]) -> None:
         super().__init__()
-        self.model, (self.low, self.high) = model, regression.range
+        self.model = model
+        self.low, self.high = output_range
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return self.low + (self.high - self.low) * self.model(inputs)
 
 
-def finished(model: nn.Module, weights: Floats, regression: Regression | None) -> nn.Module:
-    """A regression is trained on [0, 1], and answers in its labels' own units."""
+def finished(model: nn.Module, weights: Floats, output_range: tuple[float, float] | None) -> nn.Module:
+    """A task with an `output_range` is trained on [0, 1], and answers in its labels' own units."""
     flat.load_weights(model, weights)
-    return (_InOwnUnits(model, regression) if regression else model).eval()
+    if output_range:
+        model = _InOwnUnits(model, output_range)
+    return model.eval()
 
 
 def load(path: Path, builder: Builder = build) -> nn.Module:
     stored = read_model(path)
-    model = _adapted(stored.model, len(class_names(stored.classes)), stored.additions, builder)
+    task = task_for(stored.task_spec)
+    model = _adapted(stored.model, task.outputs, stored.additions, builder)
     if flat.layout_of(model) != stored.layout:
         raise InputError(f"The tensors in {path} are not those of the model '{stored.model.name}' here.")
-    return finished(model, stored.weights, stored.regression)
+    return finished(model, stored.weights, task.output_range)

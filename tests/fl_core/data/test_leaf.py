@@ -9,6 +9,7 @@ from fl_core.data.partition import split
 from fl_core.data.readers import read_data
 from fl_core.job.files import load_job
 from fl_core.job.text import CHARACTERS
+from fl_core.learning.tasks.table import task_of
 from fl_core.review.feasibility import require_feasible
 
 
@@ -39,7 +40,7 @@ def test_shakespeare_keeps_case_and_spaces_and_the_last_characters(tmp_path):
     data = read_data(path, text_job(4).framing).train
     tokens = np.array([*CHARACTERS, "?"])
     assert ["".join(row) for row in tokens[data.x]] == ["o be", "A ? "]
-    assert data.labels_of_job(text_job(4)).tolist() == [CHARACTERS.index(" "), -1]
+    assert task_of(text_job(4)).answers(data).tolist() == [CHARACTERS.index(" "), -1]
     assert read_data(path, text_job(7).framing).train.x[0, :2].tolist() == [80, 80]
 
 

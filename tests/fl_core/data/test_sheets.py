@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from fl_client.training.learner import TorchLearner
-from fl_client.training.local_training import record_weights
 from fl_core.base.errors import InputError
 from fl_core.data.readers import open_data, read_data
 from fl_core.job.files import load_job
+from fl_core.learning.tasks.table import task_of
 from fl_core.review.survey import survey
 
 CLEAN = "age,smoker,outcome\n20.5,no,well\n50,yes,ill\n130,yes,well\n"
@@ -38,7 +38,7 @@ def saved(folder, text, encoding="utf-8"):
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
     data = read_data(saved(tmp_path, text, encoding), table_job().framing).train
     np.testing.assert_array_equal(data.x, FEATURES)
-    assert data.labels_of_job(table_job()).tolist() == [0, 1, 0]
+    assert task_of(table_job()).answers(data).tolist() == [0, 1, 0]
 
 
 def test_rows_that_do_not_fit_are_named(tmp_path):
@@ -79,6 +79,6 @@ def test_a_job_cannot_query_a_sites_rows_through_its_answer_or_its_count(tmp_pat
         columns = [{"name": "name", "values": ["bob", "zz"]}, {"name": "hiv", "values": [guess, "zz"]}]
         job = table_job(columns, "ward", **task)
         assert learner.profile(job).records == 3
-        assert record_weights(job, learner._records(job)[0].labels).tolist() == weights
+        assert task_of(job).record_weights(learner._records(job)[0].labels, job.training).tolist() == weights
     with pytest.raises(InputError, match="no column 'bob', 'yes'"):
         learner.profile(table_job([{"name": "bob", "range": [0, 1]}], "yes", **task))

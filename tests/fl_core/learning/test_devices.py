@@ -6,7 +6,7 @@ from fl_client.training.learner import TorchLearner
 from fl_core.base.errors import InputError
 from fl_core.data.builtin import digits
 from fl_core.learning import devices
-from fl_core.learning.evaluation import HeldOut, scores_of
+from fl_core.learning.evaluation import HeldOut, metrics_of
 from fl_core.learning.models import factory
 from fl_core.learning.models.flat import load_weights
 from fl_server.protocol.global_model import GlobalModel
@@ -52,6 +52,6 @@ def test_a_short_adversarial_job_learns_and_is_evaluated_on_the_device(device, p
     }
     result = run(job, make_clients(4, learners=learners), model=GlobalModel.initial(*factory.initial_weights(job)))
     load_weights(model := factory.build(job.model, 10), result.model.weights)
-    clean, *_ = scores_of(model, HeldOut.of_job(data.test, job), job)
+    clean = metrics_of(model, HeldOut.of_job(data.test, job), job)[0].value
     assert clean > 0.7
     assert result.evaluations[-1].clean_accuracy == pytest.approx(clean, abs=0.15)

@@ -8,6 +8,7 @@ from fl_core.job.sections.model import Model
 from fl_core.learning import kernels
 from fl_core.learning.attacks import evasion
 from fl_core.learning.models import factory, flat
+from fl_core.learning.tasks.classification import MISCLASSIFICATION
 
 
 @pytest.mark.parametrize(
@@ -25,7 +26,7 @@ def test_an_attacks_gradient_is_torchs_own_and_the_model_still_trains(options):
     model = nn.Sequential(nn.Conv2d(1, 4, 3, **options), nn.Tanh(), nn.Flatten(), nn.LazyLinear(3))
     inputs, targets = torch.rand(5, 1, 12, 9, requires_grad=True), torch.arange(5) % 3
     model(inputs)
-    found = evasion.loss_gradient(model, inputs, targets)
+    found = evasion.loss_gradient(model, inputs, targets, MISCLASSIFICATION)
     nn.functional.cross_entropy(model(inputs), targets, reduction="sum").backward()
     torch.testing.assert_close(found, inputs.grad)
     assert model[0].weight.grad.any()

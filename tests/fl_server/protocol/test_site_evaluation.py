@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from fl_client.protocol.policy import Policy
+from fl_core.learning.tasks.confusion import ConfusionTally
 from fl_core.privacy.charges import spent
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.tally_noise import evenly_weighted
-from fl_core.vectors import packing, tally
+from fl_core.vectors import packing
 from fl_core.wire.messages import Plan, Ready, Upload
 from fl_core.wire.rounds import RoundId, RoundKind
 from testbed.toy import ToyLearner, make_clients, make_job, rewrite, run
@@ -80,7 +81,7 @@ def test_the_noise_on_the_counts_has_the_variance_that_was_charged(unit, shares)
 
     class Busy(ToyLearner):
         def score(self, task, stopped):
-            return tally.count(60, np.zeros(1000, int), np.zeros(1000, int), np.zeros(0, bool))
+            return ConfusionTally(60).of_clean(np.zeros((1000, 60)), np.zeros(1000, int))
 
     clients = make_clients(4, learners={f"c0{index}": Busy("") for index in range(4)})
     (record,) = run(job, clients).evaluations
@@ -107,7 +108,7 @@ def test_a_sites_weighted_tally_is_within_the_bounds_that_are_charged():
     )
     event = mechanism_of(job).tally_noise().event
     for counts in [rng.integers(10**6, size=13) * (rng.random(13) < share) for share in np.linspace(0, 1, 200)]:
-        weighted = evenly_weighted(tally.parts(counts), rng)
+        weighted = evenly_weighted(ConfusionTally(2).parts(counts), rng)
         assert np.abs(weighted).sum() <= event.l1_bound
         assert np.linalg.norm(weighted) <= event.l2_bound + 1e-9
 

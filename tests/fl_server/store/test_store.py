@@ -7,9 +7,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from fl_core.base.errors import InputError, Reason, ShieldwallError
+from fl_core.base.metrics import Metric
 from fl_core.wire.messages import Member
 from fl_server.protocol.effects import CloseRound, OpenRound
-from fl_server.records import RoundRecord, Score
+from fl_server.records.rounds import RoundRecord
+from fl_server.records.scores import Score
 from fl_server.store import jobs as job_store
 from fl_server.store.database import open_database
 from fl_server.store.jobs import JobStore
@@ -98,7 +100,7 @@ def test_a_damaged_checkpoint_is_never_used(store, tmp_path):
 def test_the_best_round_is_by_its_score(store):
     for number, accuracy in [(1, 0.5), (2, 0.9), (3, 0.7)]:
         commit(store, number)
-        store.models.add_score("job", Score(number, accuracy, None))
+        store.models.add_score("job", Score(number, (Metric("accuracy", accuracy, "higher"),)))
     assert store.models.best_version("job", JOB) == 2
 
 
@@ -114,7 +116,7 @@ def test_pruning_keeps_the_latest_the_best_every_hundredth_and_what_awaits_evalu
         record = RoundRecord(round=version, status="committed", version=version, selected=[], coordinates=1, bits=8)
         store.close_round("job", JOB, CloseRound(record, dataclasses.replace(zero_model(), version=version)))
     for version, accuracy in [(7, 0.9), (8, 0.5)]:
-        store.models.add_score("job", Score(version, accuracy, None))
+        store.models.add_score("job", Score(version, (Metric("accuracy", accuracy, "higher"),)))
     store.models.prune("job", JOB, latest=2, spared={9})
     files = sorted(path.stem for path in (tmp_path / "checkpoints" / "job").iterdir())
     assert files == ["history-000103", *(f"model-{version:06}" for version in (0, 7, 9, 100, 102, 103))]

@@ -3,7 +3,7 @@ import pytest
 
 from fl_core.wire import messages as m
 from fl_server.protocol.effects import CloseRound
-from fl_server.records import GroupRecord, RoundRecord
+from fl_server.records.rounds import GroupRecord, RoundRecord
 from fl_server.strategy.quarantine import Quarantine
 from shieldwall.simulation.network import Network
 from testbed.toy import PARAMETERS, FixedLearner, drop, make_clients, make_job, names, run, tamper, zero_model

@@ -8,9 +8,9 @@ from torch import nn
 import shieldwall
 from fl_core.data import sensitive
 from fl_core.data.readers import open_unlabelled, read_data
-from fl_core.learning.evaluation import HeldOut
 from shieldwall.trained import leakage
 from testbed.pictures import write_photos
+from testbed.toy import held_out
 from tests.shieldwall.commands import command
 
 JOB = {
@@ -54,7 +54,7 @@ def test_the_attacks_find_nothing_where_there_is_nothing():
     assert leakage.probe_accuracy(rng.normal(size=(1000, 4)), np.arange(1000) // 900, 0) == pytest.approx(0.5, abs=0.1)
     torch.manual_seed(0)
     untrained = nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
-    assert leakage.model_inversion(untrained, HeldOut(test, test.y, (1, 8, 8)), 0)["success_rate"] <= 0.3
+    assert leakage.model_inversion(untrained, held_out(test), 0)["success_rate"] <= 0.3
 
 
 def test_the_probe_finds_what_no_line_separates():

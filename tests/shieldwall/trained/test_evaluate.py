@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import shieldwall
-from fl_core.learning.metrics import measure
+from fl_core.learning.class_report import measure
 from tests.shieldwall.commands import command
 
 

@@ -11,6 +11,8 @@ from fl_core.job.sections.model import Model
 from fl_core.learning.dp.private_gradient import PrivateGradient
 from fl_core.learning.dp.record_gradients import record_gradients
 from fl_core.learning.models import factory
+from fl_core.learning.tasks.classification import MISCLASSIFICATION
+from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.events import Gaussian
 from fl_core.privacy.gaussian import DpSgd
 from testbed.toy import RECORD_DP, make_job
@@ -27,13 +29,22 @@ class Scale(nn.Module):
         return inputs * self.gain
 
 
+OBJECTIVE = task_of(make_job()).objective
+
+
 def unusual():
     twice = nn.Linear(4, 4)
     return nn.Sequential(Scale(), twice, nn.ReLU(inplace=True), twice, nn.LayerNorm(4), nn.Flatten(), nn.Linear(16, 2))
 
 
 def released(model, inputs, targets, *, clip, noise=0.0, batch=1):
-    gradient = PrivateGradient(model, inputs.shape[1:], DpSgd(Gaussian.model_construct(noise_multiplier=noise), clip))
+    gradient = PrivateGradient(
+        model,
+        inputs.shape[1:],
+        DpSgd(Gaussian.model_construct(noise_multiplier=noise), clip),
+        OBJECTIVE,
+        attack_goal=MISCLASSIFICATION,
+    )
     if len(inputs):
         gradient.add(inputs, targets, torch.ones(len(inputs), dtype=torch.bool))
     gradient.release(batch, SecureRandom(bytes(32)))
@@ -54,7 +65,7 @@ def cnn(batch):
 def test_norms_are_those_of_opacus(cnn, batch):
     hooked = GradSampleModule(copy.deepcopy(cnn), loss_reduction="sum")
     nn.functional.cross_entropy(hooked(batch[0].clone().requires_grad_()), batch[1], reduction="sum").backward()
-    found = record_gradients(cnn, *batch)
+    found = record_gradients(cnn, *batch, OBJECTIVE)
     for ours, theirs in zip(cnn.parameters(), hooked.parameters(), strict=True):
         torch.testing.assert_close(found[ours].norms().float(), theirs.grad_sample.flatten(1).norm(dim=1))
 

@@ -1,13 +1,12 @@
-"""What is kept of a round: the same in the store, the REST API and `rounds.jsonl`."""
+"""What is kept of a round, and of an evaluation at the sites."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, get_args
 
 from pydantic import BaseModel
 
 from fl_core.base.errors import Reason
 from fl_core.job.schema import Job
+from fl_server.records.scores import Measured
 
 JobStatus = Literal["waiting", "running", "paused", "completed", "cancelled", "failed"]
 ENDED: tuple[JobStatus, ...] = ("completed", "cancelled", "failed")
@@ -20,22 +19,6 @@ def phases_of(job: Job) -> tuple[Phase, ...]:
     if job.keyholder:
         return "training", "uploading", "unmasking"
     return get_args(Phase) if job.masked else ("training", "uploading")
-
-
-@dataclass(frozen=True)
-class Score:
-    version: int
-    clean_accuracy: float | None
-    robust_accuracy: float | None
-    mse: float | None = None
-
-
-def best_of(scores: Sequence[Score], job: Job) -> Score:
-    """By clean accuracy, plus robust accuracy if the job trains for that; or by MSE. A tie goes to the later."""
-    if job.regression:
-        return min(reversed(scores), key=lambda score: score.mse or 0)
-    robust = job.adversarial is not None
-    return max(reversed(scores), key=lambda score: (score.clean_accuracy or 0) + robust * (score.robust_accuracy or 0))
 
 
 class Fault(BaseModel):
@@ -65,7 +48,7 @@ class GroupRecord(BaseModel):
     """Its share of the weight, before any trimming."""
 
 
-class EvaluationRecord(BaseModel):
+class EvaluationRecord(Measured):
     """One evaluation at the sites. Under DP its counts are noised, and with `unit: client` each site weighs 100."""
 
     number: int
@@ -77,23 +60,21 @@ class EvaluationRecord(BaseModel):
     summed: list[str] = []
     faults: list[Fault] = []
     samples: int = 0
-    clean_accuracy: float | None = None
-    robust_accuracy: float | None = None
     noise_error: float = 0
-    """At most, the standard deviation that DP's noise gives the clean accuracy."""
+    """At most, the standard deviation that DP's noise gives the main metric."""
     confusion_matrix: list[list[int]] = []
     """A row for each true class, and a column for each answer."""
     upload_bytes: int = 0
     download_bytes: int = 0
 
     def describe(self) -> str:
-        if self.clean_accuracy is None:
+        if not self.metrics:
             return f"the sites' evaluation after round {self.version} failed: {self.detail}"
         noise = f" ± {self.noise_error:.1%} of noise" if self.noise_error else ""
-        return f"after round {self.version}, {len(self.summed)} sites measure {self.clean_accuracy:.1%}{noise}"
+        return f"after round {self.version}, {len(self.summed)} sites measure {self.main_cell()}{noise}"
 
 
-class RoundRecord(BaseModel):
+class RoundRecord(Measured):
     round: int
     status: Literal["running", "committed", "abandoned"]
     version: int | None = None
@@ -117,18 +98,6 @@ class RoundRecord(BaseModel):
     """For `density: adaptive`: how fast each upload came."""
     upload_bytes: int = 0
     download_bytes: int = 0
-    clean_accuracy: float | None = None
-    robust_accuracy: float | None = None
-    mse: float | None = None
-
-    def note(self, score: Score) -> None:
-        self.clean_accuracy, self.robust_accuracy, self.mse = score.clean_accuracy, score.robust_accuracy, score.mse
-
-    @property
-    def score(self) -> Score | None:
-        if self.version is None or (self.clean_accuracy is None and self.mse is None):
-            return None
-        return Score(self.version, self.clean_accuracy, self.robust_accuracy, self.mse)
 
     @property
     def summed(self) -> list[str]:
@@ -154,10 +123,5 @@ class RoundRecord(BaseModel):
             ]
         parts += [f"{fault.client}: {fault.reason.value}" for fault in self.faults[:3]]
         parts += [f"{name} is quarantined" for name in self.quarantined]
-        if self.clean_accuracy is not None:
-            parts.append(f"clean {self.clean_accuracy:.1%}")
-        if self.robust_accuracy is not None:
-            parts.append(f"robust {self.robust_accuracy:.1%}")
-        if self.mse is not None:
-            parts.append(f"MSE {self.mse:.4g}")
+        parts += self.phrases()
         return ", ".join(part for part in parts if part)

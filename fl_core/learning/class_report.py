@@ -11,7 +11,7 @@ from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import InputError
 
 
-class Metrics(BaseModel):
+class ClassReport(BaseModel):
     samples: int
     accuracy: float
     macro_recall: float
@@ -23,14 +23,14 @@ class Metrics(BaseModel):
     """A row for each true class, and a column for each answer."""
 
 
-def measure(logits: Floats, labels: Integers, class_names: Sequence[str]) -> Metrics:
+def measure(logits: Floats, labels: Integers, class_names: Sequence[str]) -> ClassReport:
     if not np.isfinite(logits).all():
         raise InputError("The model gives outputs that are not finite, so it has no accuracy. Its training diverged.")
     answers, present, every = logits.argmax(axis=1), np.unique(labels), np.arange(len(class_names))
     _, recalls, f1s, _ = metrics.precision_recall_fscore_support(labels, answers, labels=every, zero_division=0)
     chances = softmax(logits.astype(np.float64), axis=1)
     aucs = [metrics.roc_auc_score(labels == label, chances[:, label]) for label in present if len(present) > 1]
-    return Metrics(
+    return ClassReport(
         samples=len(labels),
         accuracy=metrics.accuracy_score(labels, answers),
         macro_recall=recalls[present].mean(),

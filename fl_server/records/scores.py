@@ -1,0 +1,78 @@
+"""A model's metrics, and the choice of a job's best model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import BaseModel, model_validator
+from typing_extensions import Self
+
+from fl_core.base.metrics import ACCURACY, MSE, ROBUST_ACCURACY, Metric, wording_of
+from fl_core.job.schema import Job
+
+FIXED_KEYS = {ACCURACY: "clean_accuracy", ROBUST_ACCURACY: "robust_accuracy", MSE: "mse"}
+"""The metrics that also have a key of their own, which programs written against 0.1.0 read."""
+
+
+@dataclass(frozen=True)
+class Score:
+    version: int
+    metrics: tuple[Metric, ...]
+    """The task's main one comes first."""
+
+
+def best_of(scores: Sequence[Score], job: Job) -> Score:
+    """By the main metric, plus robust accuracy if the job trains for that. A tie goes to the later."""
+
+    def merit(score: Score) -> float:
+        main, *others = score.metrics
+        if job.adversarial is None:
+            return main.merit
+        return main.merit + sum(metric.merit for metric in others if metric.name == ROBUST_ACCURACY)
+
+    return max(reversed(scores), key=merit)
+
+
+class Measured(BaseModel):
+    """The figures of one model, as a record or a response holds them."""
+
+    metrics: dict[str, float] = {}
+    """By name, with the task's main one first. It is empty until the model has been evaluated."""
+    clean_accuracy: float | None = None
+    robust_accuracy: float | None = None
+    mse: float | None = None
+
+    @model_validator(mode="after")
+    def _read_a_record_of_0_1_0(self) -> Self:
+        if not self.metrics:
+            fixed = {name: getattr(self, key) for name, key in FIXED_KEYS.items()}
+            self.metrics = {name: value for name, value in fixed.items() if value is not None}
+        return self
+
+    def measured_as(self, metrics: Sequence[Metric]) -> Self:
+        """Sets the figures, in place."""
+        self.metrics = {metric.name: metric.value for metric in metrics}
+        for name, key in FIXED_KEYS.items():
+            setattr(self, key, self.metrics.get(name))
+        return self
+
+    @property
+    def main_metric(self) -> str:
+        """Its name. Before any evaluation, accuracy's stands in."""
+        return next(iter(self.metrics), ACCURACY)
+
+    def shown(self, name: str, blank: str = "–") -> str:
+        """One figure, for people."""
+        if name not in self.metrics:
+            return blank
+        return wording_of(name).number(self.metrics[name])
+
+    def main_cell(self, blank: str = "–") -> str:
+        """For a column that is headed "Clean", where any metric but accuracy must say what it is."""
+        name = self.main_metric
+        if name == ACCURACY:
+            return self.shown(name, blank)
+        return f"{wording_of(name).short} {self.shown(name)}"
+
+    def phrases(self) -> list[str]:
+        """Such as "clean 81.2%"."""
+        return [f"{wording_of(name).in_a_sentence} {self.shown(name)}" for name in self.metrics]
