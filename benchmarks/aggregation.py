@@ -17,7 +17,7 @@ import numpy as np
 from fl_core.job.files import load_job
 from fl_core.wire.messages import Message, Upload
 from fl_server.protocol.effects import CloseRound
-from fl_server.strategy.aggregation import trimmed_mean
+from fl_server.strategy.rules.averages import trimmed_mean
 from shieldwall.simulation.network import Network
 from testbed.toy import FixedLearner, make_clients, make_job, names, zero_model
 

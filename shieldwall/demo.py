@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
@@ -41,7 +41,8 @@ from shieldwall.simulation.poisoners import Poisoner, Poisoning
 from shieldwall.site.daemon import SiteData, run_site
 
 CLIENTS = 16
-POISONER, POISON = client_name(CLIENTS - 1), "sign-flip"
+POISONER = client_name(CLIENTS - 1)
+POISON: Final = "sign-flip"
 
 
 @contextlib.contextmanager

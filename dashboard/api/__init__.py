@@ -1,4 +1,7 @@
-"""The REST API, version 1."""
+"""The REST API, version 1. Its routes and bodies are public, so they may grow and never shrink.
+
+It reads and changes things only through the coordinator's `Server`, and imports no page. Start with `jobs`.
+"""
 
 from fastapi import APIRouter, Depends
 from fastapi.security import HTTPBearer

@@ -1,4 +1,7 @@
-"""The operator's pages. They only show: every button calls the REST API."""
+"""The operator's pages. They only show: every button calls the REST API.
+
+They may import the API and the views, and their templates are in `templates/pages`. Start with `jobs`.
+"""
 
 from fastapi import APIRouter
 

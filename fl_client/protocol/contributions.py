@@ -1,4 +1,8 @@
-"""What a client adds to its group's sum: an update, or a tally of the model's answers. No I/O."""
+"""What a client adds to its group's sum: an update, or a tally of the model's answers. No I/O.
+
+A contribution is made only from a quote that has been paid, and its integers leave `encode` with all of the noise
+that the quote holds. So `turn`, which masks and sends them, need know nothing of DP.
+"""
 
 import dataclasses
 from dataclasses import dataclass, field
@@ -6,34 +10,29 @@ from typing import Protocol
 
 import numpy as np
 
-from fl_client.protocol import algorithms, encoding
+from fl_client.protocol import encoding
 from fl_client.protocol.budget import Quote
 from fl_client.protocol.effects import Effect, Result, Score, StoreModel, Train, Work
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
+from fl_core.learning.algorithms.algorithm import SiteState
+from fl_core.learning.algorithms.scaffold import control_change
+from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.vectors.codec import Codec, quantise
 
 
 @dataclass
-class HeldModel:
-    """What a client keeps of its current job. The residual and MOON's model are in memory only."""
+class HeldModel(SiteState):
+    """What a client keeps of its current job."""
 
     job_id: str
     version: int
     weights: Floats = field(repr=False)
     residual: Floats | None = field(default=None, repr=False)
-    previous: Floats | None = field(default=None, repr=False)
-    control: Floats | None = field(default=None, repr=False)
-    """SCAFFOLD's c, with zeros for any statistics. None is all zeros, as for the client's own."""
-    own_control: Floats | None = field(default=None, repr=False)
-
-    def controls(self, parameters: int) -> tuple[Floats, Floats]:
-        zeros = np.zeros(parameters, np.float32)
-        shared = zeros if self.control is None else self.control[:parameters]
-        return shared, zeros if self.own_control is None else self.own_control
+    """What compression has not sent yet. A restart loses it."""
 
     def stored(self) -> StoreModel:
         return StoreModel(self.job_id, self.version, self.weights, self.control, self.own_control)
@@ -85,15 +84,14 @@ class Update:
     _control_change: Floats | None = field(default=None, init=False, repr=False)
 
     def accept(self, result: Result | None) -> None:
-        training, parameters = self.work.job.training, len(self.codec.chosen)
+        algorithm = algorithm_of(self.work.job)
+        parameters = len(self.codec.chosen)
         values = encoding.checked_update(result, self.work.job, parameters + self.codec.statistics)  # type: ignore[arg-type]
-        if training.algorithm == "moon":
-            self.held.previous = self.work.weights.copy()
-            self.held.previous[:parameters] += values[:parameters]
-        if self.work.job.normalises_updates:
-            update, statistics = np.split(values, [parameters])
-            values = np.concatenate([algorithms.normalised(update, training, self.records), statistics])
-        self._values = values
+        update, statistics = np.split(values, [parameters])
+        algorithm.remember(self.held, self.work.weights, update)
+        sent = algorithm.to_send(update, self.records)
+        # A large model is not copied for nothing.
+        self._values = values if sent is update else np.concatenate([sent, statistics])
 
     def encode(self, terms: Terms) -> Encoded:
         """The residual is spent here: from now on the group may be unmasked, whether we hear of it or not."""
@@ -132,7 +130,7 @@ class Update:
 
     def _encode_control(self, rounding: np.random.Generator) -> Integers:
         job, used, parameters = self.work.job, self.codec, len(self.codec.chosen)
-        change = algorithms.control_change(
+        change = control_change(
             self._values[:parameters],
             self.held.controls(parameters)[0],
             rate=job.training.rate_at(self.work.version, job.rounds),

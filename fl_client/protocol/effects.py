@@ -13,6 +13,7 @@ from typing_extensions import assert_never
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.randomness import SecureRandom
 from fl_core.job.schema import Job
+from fl_core.learning.algorithms.terms import Term
 from fl_core.privacy.charges import Charge
 from fl_core.privacy.gaussian import DpSgd
 from fl_core.wire.messages import Message
@@ -68,10 +69,8 @@ class Train(_Work):
     dp_sgd: DpSgd | None
     """The very object whose event was charged."""
     rng: SecureRandom = field(repr=False)
-    correction: Floats | None = field(default=None, repr=False)
-    """SCAFFOLD's c − cᵢ, which is added to each gradient."""
-    previous: Floats | None = field(default=None, repr=False)
-    """For MOON: the weights that this client's last round of training ended with."""
+    terms: tuple[Term, ...] = ()
+    """What the job's algorithm adds."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.job.schema import Job
 from fl_core.job.sections.compression import COARSE_BITS
+from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.skellam import UpdateNoise
 from fl_core.review.uploads import adapts_bits
@@ -37,11 +38,11 @@ def _grid_is_allowed(codec: Codec, job: Job) -> bool:
     if (charged_step := mechanism_of(job).grid_step(codec.count)) is not None:
         # The charge is in grid steps, so the grid must be the one that it assumes.
         return codec.bits == job.bits and math.isclose(codec.step, charged_step)
-    return codec.bits in (job.bits, job.opening_bits) or (codec.bits == COARSE_BITS and adapts_bits(job))
+    return codec.bits in (job.bits, algorithm_of(job).opening_bits) or (codec.bits == COARSE_BITS and adapts_bits(job))
 
 
 def _control_is_allowed(codec: Codec, job: Job) -> bool:
-    if job.sends_control:
+    if algorithm_of(job).sends_control:
         return _is_usable(codec.control_step)
     return codec.control_step == 0
 

@@ -1,7 +1,11 @@
 """A client's side of secure aggregation, for one group in one round.
 
-The coordinator relays everything, so each method checks what it was handed before it gives
-anything away. The caller allows each step once, in order.
+This is the protocol of Bonawitz et al. (CCS 2017, Figure 4), with its signatures and its consistency check against an
+active server. It hides the upload within the sum of at least a threshold of members, provided that no more than
+`colluders_tolerated` of them help the coordinator.
+
+The coordinator relays everything, so each method checks what it was handed before it gives anything away. The caller
+allows each step once, in order.
 """
 
 import dataclasses

@@ -20,6 +20,7 @@ from fl_core.base.errors import InputError, ProtocolError, Reason
 from fl_core.base.randomness import derive_seed
 from fl_core.job.files import job_from_json, spec_digest
 from fl_core.job.schema import Job
+from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.learning.tasks.table import task_of
 from fl_core.privacy import contrast
 from fl_core.privacy.charges import JOB_ID_PATTERN, Charge
@@ -171,10 +172,8 @@ class Participant:
         match kind := plan.round_id.kind:
             case RoundKind.TRAINING:
                 radius = _radius(job, profile, paid.charge)
-                correction = np.subtract(*held.controls(profile.parameters)) if codec.control_step else None
-                train = Train(
-                    job, number, plan.version, held.weights, seed, radius, paid.dp_sgd, rng, correction, held.previous
-                )
+                terms = algorithm_of(job).terms(held, profile.parameters)
+                train = Train(job, number, plan.version, held.weights, seed, radius, paid.dp_sgd, rng, terms)
                 return Update(train, codec, paid, self.site.rng, held, profile.trained_on)
             case RoundKind.EVALUATION:
                 return Counts(Score(job, number, plan.version, held.weights, seed), codec, paid, self.site.rng)

@@ -1,4 +1,8 @@
-"""The site's policy. It has the last word, whatever a job asks."""
+"""The site's policy. It has the last word, whatever a job asks.
+
+These are the objections that follow from the job file alone. `budget` applies the cap, and `turn` checks each group
+against the pins. It assumes that the site got its pins from the peers themselves, and not from the coordinator.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,9 @@
-"""A client's part in one round, from its group's assignment to its shares for the unmasking. No I/O."""
+"""A client's part in one round, from its group's assignment to its shares for the unmasking. No I/O.
+
+It guarantees that each request is answered once and in order, so that a round has one upload and one unmasking. Nothing
+is uploaded to a group that is too small, holds an unpinned peer, or differs from the job's fixed one. It assumes
+nothing of the coordinator. Without pinned peers it cannot tell a real member from one that the coordinator made up.
+"""
 
 import dataclasses
 import re
@@ -16,6 +21,7 @@ from fl_core.base.arrays import RingElements
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
 from fl_core.job.sections.secure_aggregation import MAX_GROUP
+from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.review.uploads import own_coordinates
 from fl_core.secagg import masks, vouchers
 from fl_core.secagg.group import Group
@@ -74,7 +80,7 @@ class Turn:
             return []
         self.contribution.accept(result)
         self._ready, self._expected = True, Assignment
-        declared = self._engagement.profile.trained_on if self._job.declares_records else 0
+        declared = self._engagement.profile.trained_on if algorithm_of(self._job).declares_records else 0
         return [Send(Ready(*self.address, declared, self._quote.noise_multiplier))]
 
     def receive(self, message: RoundMessage) -> list[Effect]:

@@ -27,6 +27,7 @@ from fl_core.data.readers import Source
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.schema import Job
 from fl_core.learning import kernels
+from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.learning.attacks.evasion import Attack
 from fl_core.learning.devices import suitable_threads
 from fl_core.learning.models import factory, flat
@@ -112,7 +113,7 @@ class TorchLearner:
 
     def _profile(self, job: Job) -> Profile:
         layout = flat.layout_of(model := factory.build_checked(job, self._build))
-        if job.training.algorithm == "moon":
+        if algorithm_of(job).reads_representation:
             objectives.require_representation(model, job)
         # Warnings and no refusals: the coordinator would learn from those what the site holds.
         if job.ngpa and self._unlabelled(job) is None:

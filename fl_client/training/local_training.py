@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fl_client.protocol.effects import Train
-from fl_client.training.objectives import GradientTerms, objective_of
+from fl_client.training.objectives import LocalObjective
+from fl_client.training.optimizers import optimizer_of
 from fl_client.training.records import Records, shuffled_batches
 from fl_client.training.regularisers.batch import Batch, Regulariser
 from fl_core.base.arrays import Floats, Integers, in_parts
@@ -42,13 +43,12 @@ class LocalTraining:
     def run(self, rows: Integers, stopped: Callable[[], bool]) -> None:
         job = self.work.job
         trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        training, rate = job.training, job.training.rate_at(self.work.version, job.rounds)
-        optimizer = torch.optim.SGD(trainable, lr=rate, momentum=training.momentum, weight_decay=training.weight_decay)
-        objective, terms = objective_of(self.work, self.model), GradientTerms(self.work, trainable)
-        for _ in self._gradients(rows, objective):
+        optimizer = optimizer_of(job.training, trainable, job.training.rate_at(self.work.version, job.rounds))
+        objective = LocalObjective(self.work, self.model, trainable)
+        for _ in self._gradients(rows, objective.losses):
             if stopped():
                 return
-            terms.add()
+            objective.add_gradient_terms()
             optimizer.step()
             for regulariser in self.regularisers:
                 regulariser.step()

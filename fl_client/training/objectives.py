@@ -1,4 +1,4 @@
-"""What FedProx, SCAFFOLD and MOON add to local training."""
+"""Carries out the terms that an algorithm adds to local training."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -6,56 +6,67 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import assert_never
 
 from fl_client.protocol.effects import Train
 from fl_core.base.arrays import Floats
 from fl_core.base.errors import InputError
 from fl_core.job.schema import Job
+from fl_core.learning.algorithms.terms import Contrastive, Correction, Proximal
 from fl_core.learning.models import flat
 from fl_core.learning.tasks.table import task_of
 from fl_core.learning.tasks.task import Objective
 
 
-class GradientTerms:
-    """The terms that read no record. They are added to a gradient once it has been clipped and noised."""
+class LocalObjective:
+    """The task's loss with the algorithm's terms. The model that it is given holds the round's global weights."""
 
-    def __init__(self, work: Train, parameters: Sequence[Tensor]) -> None:
-        training = work.job.training
-        self._parameters, self._mu = parameters, training.extra_weight
-        self._start = [own.detach().clone() for own in parameters] if training.algorithm == "fedprox" else None
-        self._correction = None if work.correction is None else _shaped_like(work.correction, parameters)
+    def __init__(self, work: Train, model: nn.Module, parameters: Sequence[Tensor]) -> None:
+        self.losses: Objective = task_of(work.job).objective
+        self._parameters = parameters
+        self._pulls: list[tuple[float, list[Tensor]]] = []
+        self._corrections: list[list[Tensor]] = []
+        for term in work.terms:
+            match term:
+                case Proximal(mu):
+                    self._pulls.append((mu, [own.detach().clone() for own in parameters]))
+                case Correction(vector):
+                    self._corrections.append(_shaped_like(vector, parameters))
+                case Contrastive():
+                    self.losses = _with_contrastive(self.losses, term, model)
+                case _:
+                    assert_never(term)
 
     @torch.no_grad()
-    def add(self) -> None:
-        """FedProx's μ/2 · ‖w − w₀‖² (Li et al., 2020), or SCAFFOLD's c − cᵢ."""
+    def add_gradient_terms(self) -> None:
+        """Those that read no record, and so can be added once the gradient has been clipped and noised."""
         for place, parameter in enumerate(self._parameters):
-            if parameter.grad is not None and self._start:
-                parameter.grad.add_(parameter - self._start[place], alpha=self._mu)
-            if parameter.grad is not None and self._correction:
-                parameter.grad.add_(self._correction[place])
+            if parameter.grad is None:
+                continue
+            for mu, start in self._pulls:
+                parameter.grad.add_(parameter - start[place], alpha=mu)
+            for correction in self._corrections:
+                parameter.grad.add_(correction[place])
+
+
+def _with_contrastive(objective: Objective, term: Contrastive, model: nn.Module) -> Objective:
+    shared = copy.deepcopy(model).eval()
+    previous = copy.deepcopy(model).eval()
+    flat.load_weights(previous, term.previous)
+
+    def losses(trained: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+        with _representations(trained) as own:
+            plain = objective(trained, inputs, targets)
+        towards = representation(shared, inputs)
+        away = representation(previous, inputs)
+        return plain + term.mu * contrastive(own[-1], towards, away, term.temperature)
+
+    return losses
 
 
 def _shaped_like(values: Floats, parameters: Sequence[Tensor]) -> list[Tensor]:
     parts = torch.from_numpy(values).split([own.numel() for own in parameters])
     return [part.view(own.shape).to(own) for part, own in zip(parts, parameters, strict=True)]
-
-
-def objective_of(work: Train, model: nn.Module) -> Objective:
-    """`model` has the global weights. In a client's first round MOON's term is a constant."""
-    task_losses = task_of(work.job).objective
-    training = work.job.training
-    if training.algorithm != "moon" or work.previous is None or training.extra_weight == 0:
-        return task_losses
-    shared, previous = copy.deepcopy(model).eval(), copy.deepcopy(model).eval()
-    flat.load_weights(previous, work.previous)
-
-    def losses(trained: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-        with _representations(trained) as own:
-            plain = task_losses(trained, inputs, targets)
-        towards, away = representation(shared, inputs), representation(previous, inputs)
-        return plain + training.extra_weight * contrastive(own[-1], towards, away, training.temperature)
-
-    return losses
 
 
 def contrastive(own: Tensor, shared: Tensor, previous: Tensor, temperature: float) -> Tensor:

@@ -7,7 +7,8 @@ from pathlib import Path
 from fl_core.base.errors import InputError
 from fl_core.data import builtin
 from fl_core.data.dataset import Dataset, Parts
-from fl_core.data.formats import cifar, idx, leaf, npz, stl10, svhn
+from fl_core.data.formats import leaf, npz
+from fl_core.data.formats.table import FOLDER_READERS
 from fl_core.data.images import folders, label_files
 from fl_core.data.images.photos import Photos
 from fl_core.data.listing import TEST_NAMES, TRAINING_NAMES, is_stray
@@ -91,7 +92,7 @@ def _files_in(folder: Path) -> dict[str, Path]:
 
 
 def _in_a_known_layout(folder: Path, files: dict[str, Path]) -> Parts | None:
-    found = (layout.read_folder(files) for layout in (npz, idx, cifar, svhn, stl10))
+    found = (read(files) for read in FOLDER_READERS)
     return next(filter(None, found), None) or leaf.read_folder(folder)
 
 

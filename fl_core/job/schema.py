@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from fl_core.base.documents import AnyCase, Section, expecting, key_in, value_in
+from fl_core.base.errors import refuse_unknown
 from fl_core.base.names import Label, folded
 from fl_core.job.framing import Framing
 from fl_core.job.sections.aggregation import Aggregation
@@ -27,8 +28,6 @@ from fl_core.job.sections.table import Regression, Table
 from fl_core.job.sections.training import Training
 from fl_core.job.tasks import TaskName, TaskSpec, class_names, describing_key, implied_task
 from fl_core.job.text import CHARACTERS, Token
-
-_OPENING_BITS = 16
 
 
 class Job(Section):
@@ -172,7 +171,13 @@ class Job(Section):
 
     @property
     def evaluates_at_clients(self) -> bool:
-        return self.evaluation.where == "clients"
+        match self.evaluation.where:
+            case "coordinator":
+                return False
+            case "clients":
+                return True
+            case _:
+                refuse_unknown("evaluation.where", self.evaluation.where)
 
     @property
     def site_evaluations(self) -> int:
@@ -193,8 +198,15 @@ class Job(Section):
     @property
     def keyholder(self) -> str | None:
         """Its name, if the job is homomorphic."""
-        secure = self.secure_aggregation
-        return secure.keyholder if secure and secure.scheme == "homomorphic" else None
+        if self.secure_aggregation is None:
+            return None
+        match scheme := self.secure_aggregation.scheme:
+            case "masks":
+                return None
+            case "homomorphic":
+                return self.secure_aggregation.keyholder
+            case _:
+                refuse_unknown("secure_aggregation.scheme", scheme)
 
     @property
     def unit(self) -> Unit | None:
@@ -205,7 +217,15 @@ class Job(Section):
         """Sums over changing groups can be solved for single updates, unless DP bounds the leak."""
         if self.secure_aggregation is None:
             return False
-        return (self.secure_aggregation.regroup or ("every_round" if self.privacy else "never")) == "never"
+        match regroup := self.secure_aggregation.regroup:
+            case None:
+                return self.privacy is None
+            case "never":
+                return True
+            case "every_round":
+                return False
+            case _:
+                refuse_unknown("secure_aggregation.regroup", regroup)
 
     @property
     def regroups(self) -> bool:
@@ -246,29 +266,6 @@ class Job(Section):
     @property
     def adapts_density(self) -> bool:
         return self.compression is not None and self.compression.density == "adaptive"
-
-    @property
-    def sends_control(self) -> bool:
-        """Whether each update comes with SCAFFOLD's second vector."""
-        return self.training.algorithm == "scaffold"
-
-    @property
-    def declares_records(self) -> bool:
-        return self.aggregation.weighting == "samples" or self.normalises_updates
-
-    @property
-    def normalises_updates(self) -> bool:
-        """Whether clients send their update for one step.
-
-        SCAFFOLD's paper gives all clients the same count of steps. With different counts, the sums of their
-        updates and of their control variates could otherwise be solved for one member's.
-        """
-        return self.training.algorithm in ("fednova", "scaffold")
-
-    @property
-    def opening_bits(self) -> int:
-        """With no history to set the scale from, round 1 needs a fine grid."""
-        return max(self.bits, UNCOMPRESSED_BITS if self.normalises_updates else _OPENING_BITS)
 
     @property
     def judges_contributions(self) -> bool:

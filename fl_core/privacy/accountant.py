@@ -1,4 +1,9 @@
-"""ε for a list of events: an upper bound, or infinity where none can be computed. Never a false 0."""
+"""ε for a list of events: an upper bound, or infinity where none can be computed. Never a false 0.
+
+Gaussian events are composed through their privacy loss distribution, and Skellam events by their Rényi divergences.
+The two are joined by bounding the second's δ at whatever ε the first leaves, with the conversion of Canonne, Kamath and
+Steinke (arXiv 2004.00010, Proposition 12). It assumes that the list was fixed in advance.
+"""
 
 import functools
 import math

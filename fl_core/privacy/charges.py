@@ -1,4 +1,9 @@
-"""A ledger's entries, and the two accounts that are derived from them."""
+"""A ledger's entries, and the accounts that are derived from them.
+
+An entry records what was released, and never an ε, so that a better accountant can add up an old ledger. An entry that
+gives an account no bound makes that account unbounded for good. Entries are copied to the coordinator, and 0.1.0
+rejects any field that it does not know.
+"""
 
 import math
 from collections.abc import Iterable

@@ -1,4 +1,8 @@
-"""What one site has given away, summed up from its ledger or from the coordinator's copy of it."""
+"""What one site has given away, summed up from its ledger or from the coordinator's copy of it.
+
+Every report of ε is made from this. It never understates: figures are rounded up, an account that cannot be added up is
+unbounded, and `caveats` lists all that the figures rest on besides the site's own machine.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -136,7 +136,7 @@ def _training_warnings(job: Job, sizes: list[int], success: float) -> Iterator[s
 
 def _weighting_warnings(job: Job, sizes: list[int], clients: int) -> Iterator[str]:
     rule = job.aggregation
-    left = len(sizes) - 2 * rule.bad_groups(len(sizes)) * (rule.rule != "multi_krum")
+    left = len(sizes) - 2 * rule.bad_groups(len(sizes)) * rule.traits.cuts_each_end
     if rule.weighting == "dynamic" and left < 2:
         yield "Dynamic weights act between groups, and only one is left to weigh. Use more groups, or trim fewer."
     if job.clients.selection == "utility" and job.selected_of(clients) == clients:

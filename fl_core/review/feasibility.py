@@ -6,15 +6,15 @@ from importlib.util import find_spec
 from fl_core.base import documents
 from fl_core.base.errors import InputError, ProtocolError, missing_extra
 from fl_core.job.schema import Job
+from fl_core.job.sections.aggregation import Aggregation
 from fl_core.job.sections.secure_aggregation import MAX_GROUP
+from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.calibration import calibrate
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.skellam import MAX_NOISE_STEPS
 from fl_core.secagg.group import colluders_tolerated, group_sizes, largest_group
 from fl_core.vectors import codec
-
-_RULE_NAMES = {"mean": "screening", "trimmed_mean": "a trimmed mean", "median": "a median", "multi_krum": "Multi-Krum"}
 
 
 def require_feasible(job: Job, *, clients: int | None = None, parameters: int | None = None) -> None:
@@ -25,7 +25,8 @@ def require_feasible(job: Job, *, clients: int | None = None, parameters: int | 
         *_uncharged_problems(job),
         *_colluder_problems(job),
         *_training_problems(job),
-        *_algorithm_problems(job),
+        *algorithm_of(job).problems(),
+        *_weighting_problems(job),
         *_task_problems(job),
         *_learner_problems(job),
         *_evaluation_problems(job),
@@ -42,10 +43,17 @@ def _one_group(job: Job) -> bool:
     return job.secure_aggregation is not None and job.secure_aggregation.group_size == "all"
 
 
+def _what_needs_groups(rule: Aggregation) -> str:
+    if not rule.is_robust:
+        return "screening" if rule.screen_factor else "a round"
+    if rule.trim:
+        return f"{rule.traits.words} with trim: {rule.trim}"
+    return rule.traits.words
+
+
 def _group_problems(job: Job, clients: int | None) -> Iterator[str]:
-    groups, trim = job.aggregation.groups_needed, job.aggregation.trim
-    rule = _RULE_NAMES[job.aggregation.rule] if groups > 1 else "a round"
-    rule += f" with trim: {trim}" if trim else ""
+    groups = job.aggregation.groups_needed
+    rule = _what_needs_groups(job.aggregation)
     if _one_group(job) and groups > 1:
         yield (
             f"{rule} compares at least {groups} group sums, but group_size: all gives only one. "
@@ -127,19 +135,9 @@ def _learner_problems(job: Job) -> Iterator[str]:
             yield f"{key} classifies images, so it needs classes and a model.input of [channels, height, width]."
 
 
-def _algorithm_problems(job: Job) -> Iterator[str]:
+def _weighting_problems(job: Job) -> Iterator[str]:
     given = job.aggregation.model_fields_set
-    if job.sends_control and mechanism_of(job).clips_update:
-        yield (
-            "scaffold sends a second vector, which client-level DP neither clips nor charges for. "
-            "Use privacy.unit: record, or another algorithm."
-        )
     by_samples = job.aggregation.weighting == "samples"
-    if job.sends_control and by_samples and job.masked:
-        yield (
-            "scaffold's two sums would weight a group's members differently, and could be solved for one member's "
-            "update. Use another aggregation.weighting."
-        )
     if "max_samples" in given and not by_samples:
         yield "aggregation.max_samples applies only to weighting: samples. Remove it."
     if (keys := given & {"sharpness", "memory"}) and not job.judges_contributions:

@@ -1,10 +1,15 @@
 """What a job protects against, in plain words. Every report uses the same ones."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from typing_extensions import assert_never
+
+from fl_core.base.errors import refuse_unknown
 from fl_core.job.schema import Job
+from fl_core.job.sections.aggregation import Aggregation, Weighting
 from fl_core.job.sections.compression import COARSE_BITS
 from fl_core.privacy.mechanisms.table import unit_words
 from fl_core.review.uploads import adapts_bits, own_coordinates
@@ -60,18 +65,17 @@ def _adversarial(job: Job) -> str:
 
 
 def _aggregation(job: Job) -> str:
-    rule, what = job.aggregation, "group" if job.masked else "client"
+    rule = job.aggregation
+    what = "group" if job.masked else "client"
     words = []
     if rule.screen_factor:
         reference = "the lesser of the median and the recent norm" if job.regroups else "the median"
         words.append(f"A {what} whose norm is over {rule.screen_factor:g} × {reference} is screened out.")
-    words.append(_rule(job, what))
-    if rule.weighting != "uniform":
-        basis = "the records that it declares, up to a cap" if rule.weighting == "samples" else "its record so far"
-        words.append(f"What is left of each {what} is weighted by {basis}.")
-    if job.masked and rule.rule != "mean":
+    words.append(_rule(rule, what))
+    words += _weights(rule.weighting, what)
+    if job.masked and rule.is_robust:
         words.append("One bad client spoils its whole group.")
-    if job.regroups and rule.screen_factor and rule.rule != "mean":
+    if job.regroups and rule.screen_factor and rule.is_robust:
         words.append("When most groups are screened out, the rest are bounded in norm but may go untrimmed.")
     if job.quarantine_rate:
         words.append(
@@ -81,19 +85,32 @@ def _aggregation(job: Job) -> str:
     return " ".join(words)
 
 
-def _rule(job: Job, what: str) -> str:
-    rule = job.aggregation
-    if rule.rule == "mean":
-        harm = "under that norm still counts in full" if rule.screen_factor else "can wreck the model"
-        return f"A plain mean: a poisoner {harm}."
-    if rule.rule == "median":
-        return f"The median withstands any minority of bad {what}s."
-    count = (
-        f"{rule.trim} bad {what}{'s' * (rule.trim > 1)}"
-        if rule.trim
-        else f"{100 * (rule.trim_fraction or 0):g}% of the {what}s being bad"
-    )
-    return f"{'Multi-Krum' if rule.rule == 'multi_krum' else 'The trimmed mean'} withstands {count} in a round."
+def _rule(rule: Aggregation, what: str) -> str:
+    name = re.sub("^an? ", "The ", rule.traits.words)
+    match withstands := rule.traits.withstands:
+        case "none":
+            harm = "under that norm still counts in full" if rule.screen_factor else "can wreck the model"
+            return f"{rule.traits.words.capitalize()}: a poisoner {harm}."
+        case "minority":
+            return f"{name} withstands any minority of bad {what}s."
+        case "trim":
+            if rule.trim:
+                return f"{name} withstands {rule.trim} bad {what}{'s' * (rule.trim > 1)} in a round."
+            return f"{name} withstands {100 * (rule.trim_fraction or 0):g}% of the {what}s being bad in a round."
+        case _:
+            assert_never(withstands)
+
+
+def _weights(weighting: Weighting, what: str) -> list[str]:
+    match weighting:
+        case "uniform":
+            return []
+        case "samples":
+            return [f"What is left of each {what} is weighted by the records that it declares, up to a cap."]
+        case "dynamic":
+            return [f"What is left of each {what} is weighted by its record so far."]
+        case _:
+            refuse_unknown("aggregation.weighting", weighting)
 
 
 def _compression(job: Job) -> str:

@@ -1,6 +1,7 @@
 """What a job's uploads may hold, and how large they are. The coordinator plans by it, and the sites check by it."""
 
 from fl_core.job.schema import Job
+from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.secagg import homomorphic
@@ -16,9 +17,9 @@ def adapts_bits(job: Job) -> bool:
 
 def own_coordinates(job: Job) -> bool:
     """Whether each client sends its own largest values."""
-    if job.masked or job.sends_control:
+    if job.masked or algorithm_of(job).sends_control:
         return False
-    if job.aggregation.rule != "mean":
+    if job.aggregation.is_robust:
         # It would zero or outvote the coordinates that few clients sent.
         return False
     if mechanism_of(job).clips_update:
@@ -29,7 +30,7 @@ def own_coordinates(job: Job) -> bool:
 
 def upload_size(job: Job, coordinates: int, width: int, *, statistics: int = 0, parameters: int = 0) -> int:
     """In bytes. With `parameters`, it includes the bitmap of a client that picks its own coordinates."""
-    values = coordinates * (2 if job.sends_control else 1) + statistics
+    values = coordinates * (2 if algorithm_of(job).sends_control else 1) + statistics
     if job.keyholder:
         return homomorphic.largest_size(values)
     return packed_size(values, width) + packed_size(parameters, 1) * own_coordinates(job)

@@ -1,1 +1,4 @@
-"""Secure aggregation: double masking (Bonawitz et al., 2017) on the complete graph of a group."""
+"""The cryptography of secure aggregation: double masking (Bonawitz et al., 2017), and homomorphic sums.
+
+It imports `wire` for the messages that it signs. The steps are in each side's `protocol`. Start with `group`.
+"""

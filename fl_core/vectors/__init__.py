@@ -1,0 +1,4 @@
+"""A model or an update as one flat vector: its layout, its grid, its packed bits and its file.
+
+It imports `job` and `base`, and works in NumPy alone. Start with `codec`.
+"""

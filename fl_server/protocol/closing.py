@@ -1,4 +1,8 @@
-"""What a finished round's sums come to: the next model."""
+"""What a finished round's sums come to: the next model.
+
+The groups' means are screened, weighted, combined by the job's rule and handed to the server's optimiser. A round
+either does all that the job says, or is abandoned with a reason. The model never becomes non-finite.
+"""
 
 import dataclasses
 import math
@@ -7,7 +11,8 @@ from statistics import median_low
 
 import numpy as np
 
-from fl_core.base.errors import Reason
+from fl_core.base.errors import Reason, refuse_unknown
+from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.review.uploads import own_coordinates
 from fl_core.vectors.codec import Codec, clip_norm, norm
 from fl_server.protocol.effects import CloseRound
@@ -16,9 +21,10 @@ from fl_server.protocol.group_sum import GroupSum
 from fl_server.protocol.round import Round
 from fl_server.records.rounds import GroupRecord, Marks, RoundRecord
 from fl_server.strategy import adaptive_density
-from fl_server.strategy.aggregation import Combination, combine
 from fl_server.strategy.client_scores import marks_of
 from fl_server.strategy.group_means import GroupMean, spread_over
+from fl_server.strategy.rules.rule import Combination
+from fl_server.strategy.rules.table import combine
 from fl_server.strategy.screening import Screening, screen
 
 
@@ -34,7 +40,8 @@ def round_record(opened: Round) -> RoundRecord:
 
 def close_round(done: Round, now: float) -> CloseRound:
     """With too few sums to trim as the job asks, the round is abandoned, never averaged plainly."""
-    job, rule = done.job, done.job.aggregation
+    job = done.job
+    rule = job.aggregation
     used, means = _group_means(done)
     updates = {number: mean.update for number, mean in means.items()}
     norms = {number: norm(update) for number, update in updates.items()}
@@ -42,7 +49,9 @@ def close_round(done: Round, now: float) -> CloseRound:
     marks = marks_of(updates, screening) if screening and job.judges_contributions else {}
     record = round_record(done)
     record.groups = [_group_record(group, screening, marks.get(number)) for number, group in done.sums.items()]
-    record.status, record.faults, record.seconds = "abandoned", done.faults, now - done.opened
+    record.status = "abandoned"
+    record.faults = done.faults
+    record.seconds = now - done.opened
     record.phase_seconds = done.phase_seconds
     record.training_seconds = done.training_seconds if job.clients.selection == "utility" else {}
     record.bytes_per_second = done.bytes_per_second if job.adapts_density else {}
@@ -58,8 +67,11 @@ def close_round(done: Round, now: float) -> CloseRound:
     if not all(np.isfinite(values).all() for values in (model.weights, *model.moments.values())):
         record.reason, record.detail = Reason.NON_FINITE, "the step would overflow the model"
         return CloseRound(record, None)
-    record.status, record.version, record.trimmed = "committed", model.version, combination.trimmed
-    record.coordinates, whole = used.count, sum(weights[number] for number in combination.counted)
+    record.status = "committed"
+    record.version = model.version
+    record.trimmed = combination.trimmed
+    record.coordinates = used.count
+    whole = sum(weights[number] for number in combination.counted)
     for group in record.groups:
         if group.number in combination.counted:
             group.weight = weights[group.number] / whole
@@ -88,16 +100,21 @@ def _group_means(done: Round) -> tuple[Codec, dict[int, GroupMean]]:
 
 def _weight(done: Round, mean: GroupMean, marks: Marks | None) -> float:
     rule = done.job.aggregation
-    if rule.weighting == "samples":
-        return sum(mean.shares.values())
-    if marks and rule.weighting == "dynamic":
-        return _even_weight(done, mean) * done.client_scores.group_merit(mean.shares, marks, rule)
-    return _even_weight(done, mean)
+    match rule.weighting:
+        case "uniform":
+            return _even_weight(done, mean)
+        case "samples":
+            return sum(mean.shares.values())
+        case "dynamic":
+            merit = done.client_scores.group_merit(mean.shares, marks, rule) if marks else 1
+            return _even_weight(done, mean) * merit
+        case _:
+            refuse_unknown("aggregation.weighting", rule.weighting)
 
 
 def _even_weight(done: Round, mean: GroupMean) -> float:
     """A plain mean is over clients, and a robust rule over groups."""
-    return len(mean.shares) if done.job.aggregation.rule == "mean" else 1
+    return 1 if done.job.aggregation.is_robust else len(mean.shares)
 
 
 def _aggregate(
@@ -107,13 +124,14 @@ def _aggregate(
     combination: Combination,
     screening: Screening,
 ) -> Aggregate:
-    job, counted = done.job, {number: means[number] for number in combination.counted}
+    job = done.job
+    counted = {number: means[number] for number in combination.counted}
     statistics = combination.alike({number: mean.statistics for number, mean in counted.items()}, weights)
     aggregate = Aggregate(combination.update, screening.typical_norm, statistics)
     if job.adapts_density:
         seen = adaptive_density.disagreement([mean.update for mean in counted.values()], combination.update)
         aggregate = dataclasses.replace(aggregate, disagreement=seen)
-    if job.normalises_updates:
+    if algorithm_of(job).normalises_updates:
         steps = {number: np.array([_effective_steps(done, mean)]) for number, mean in counted.items()}
         aggregate = dataclasses.replace(aggregate, steps=float(combination.alike(steps, weights)[0]))
     return _with_control(aggregate, done, counted, combination) if done.codec.control_step else aggregate

@@ -1,12 +1,16 @@
 """The coordinator's state machine for one job. Messages and the time go in, and effects come out.
 
-The gRPC driver and the simulator both drive this object. Each must call `tick` once the time
-reaches `deadline`; rounds only ever open from there.
+The gRPC driver and the simulator both drive this object. Each must call `tick` once the time reaches `deadline`;
+rounds only ever open from there. `states` names the states and the legal moves.
+
+It guarantees that a round's number is stored before any client hears it, and that the outcome is stored before any
+client is told. All that it needs after a restart is in `Progress`. It assumes nothing of the clients: any of them may
+vanish, stall or lie, at the cost of its own place in the round or, under masks, of its group's sum.
 """
 
 import functools
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from typing_extensions import assert_never
@@ -18,76 +22,78 @@ from fl_core.job.schema import Job
 from fl_core.secagg import vouchers
 from fl_core.secagg.homomorphic import PublicKey
 from fl_core.wire.messages import Answer, HolderKey, Member, Message, Offer, RoundClosed, RoundMessage, Upload
-from fl_core.wire.rounds import RoundId, RoundKind
+from fl_core.wire.rounds import RoundKind
+from fl_server.protocol import waiting
 from fl_server.protocol.closing import close_round, round_record
 from fl_server.protocol.effects import Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
 from fl_server.protocol.encrypted_sum import Holder
+from fl_server.protocol.fleet import Fleet
 from fl_server.protocol.pacing import Pacing
 from fl_server.protocol.progress import Progress
 from fl_server.protocol.round import Round
 from fl_server.protocol.site_evaluation import close_evaluation, evaluation_record
-from fl_server.strategy.quarantine import Suspicion
+from fl_server.protocol.states import BetweenRounds, Finished, Gathering, InRound, State, Waiting, moved
+from fl_server.protocol.waiting import some_names
 from fl_server.strategy.selection import Selection, select, select_evaluators
 
 MAX_FAILURES_RUNNING = 10
 # Once a job could start, it gives enrolled clients this long to arrive. Groups and noise are set from who is there.
 GATHER_SECONDS = 30
 _EVALUATION_TRIES = 3
+_AT_ONCE = -math.inf
 
 
 class Coordinator:
     def __init__(self, job_id: str, job: Job, progress: Progress, enrolled: Iterable[Member]) -> None:
-        self.job_id, self.job, self.progress = job_id, job, progress
+        self.job_id = job_id
+        self.job = job
+        self.progress = progress
         self.pacing = Pacing.of(job)
-        self.round: Round | None = None
-        self.finished = False
-        self._enrolled = {member.name: member for member in enrolled}
-        self._connected: set[str] = set()
-        self._out_of_reach: set[str] = set()
-        self._answers: dict[str, Answer] = {}
-        self._held_versions: dict[str, int] = {}
-        self._next_look = -math.inf
-        self._gathering_since: float | None = None
+        self.state: State = Waiting()
+        self._fleet = Fleet(job, progress.quarantine, enrolled)
+        self._next_look = _AT_ONCE
         self._last_call = math.inf
+        """When a job that has ended stops waiting for sites to evaluate its last model."""
         self._last_failure = ""
-        self._holder: Holder | None = None
+
+    @property
+    def round(self) -> Round | None:
+        state = self.state
+        return state.round if isinstance(state, InRound) else None
+
+    @property
+    def finished(self) -> bool:
+        return isinstance(self.state, Finished)
 
     @property
     def deadline(self) -> float:
-        if self.finished:
-            return math.inf
-        return self.round.deadline if self.round else self._next_look
+        match state := self.state:
+            case Waiting() | Gathering() | BetweenRounds():
+                return self._next_look
+            case InRound():
+                return state.round.deadline
+            case Finished():
+                return math.inf
+            case _:
+                assert_never(state)
 
     @property
     def waiting_for(self) -> str:
-        if self._lacks_holder and not self.pacing.paused:
-            why = self.refusals.get(self.job.keyholder or "", "it is not running `shieldwall keyholder run`")
-            return f"the key holder '{self.job.keyholder}': {why}"
-        if self.round:
-            phase, names = self.round.awaited
-            what = _round_words(self.round.id)
-            away = names & self._out_of_reach
-            return f"{what}: {_some(names)} still {phase}" + (f"; out of reach: {_some(away)}" if away else "")
+        fleet = self._fleet
+        if self.job.keyholder and fleet.lacks_holder and not self.pacing.paused:
+            return waiting.for_holder(self.job.keyholder, fleet)
+        if opened := self.round:
+            return waiting.for_round(opened, fleet)
         if self.pacing.paused:
             return "an operator to resume it"
-        available = len(self._available())
-        if preparing := self._connected - self._answers.keys():
-            return f"{_some(preparing)} to prepare their data ({available} are ready)"
+        available = fleet.available()
+        if fleet.preparing:
+            return f"{some_names(fleet.preparing)} to prepare their data ({len(available)} are ready)"
         if self._last_call < math.inf:
             return "enough sites to evaluate the last model"
-        if self._select(self._available()):
-            return f"the other enrolled clients, for up to {GATHER_SECONDS} s ({available} are here)"
-        if available >= self.pacing.quorum(self.job):
-            need = f"{self.job.aggregation.groups_needed} of its fixed groups to have enough members present"
-        else:
-            need = f"{self.pacing.quorum(self.job)} clients"
-        refusers: dict[str, list[str]] = {}
-        for name, why in self.refusals.items():
-            refusers.setdefault(why, []).append(name)
-        refusals = [f"refused by {_some(names)}: {detail}" for detail, names in sorted(refusers.items())[:3]]
-        held = [f"in quarantine: {_some(self._quarantined)}"] if self._quarantined else []
-        far = [f"out of reach: {_some(self._out_of_reach)}"] if self._out_of_reach else []
-        return "; ".join([f"{need}; {available} available", *refusals, *held, *far])
+        if self._select(available):
+            return f"the other enrolled clients, for up to {GATHER_SECONDS} s ({len(available)} are here)"
+        return waiting.for_clients(self.job, self.pacing.quorum(self.job), fleet)
 
     @property
     def awaits_evaluation(self) -> bool:
@@ -98,66 +104,50 @@ class Coordinator:
 
     @property
     def refusals(self) -> dict[str, str]:
-        return {name: answer.detail or answer.reason.value for name, answer in self._answers.items() if answer.reason}
-
-    @property
-    def _lacks_holder(self) -> bool:
-        return self.job.keyholder is not None and (self._holder is None or self.job.keyholder not in self._connected)
-
-    @property
-    def _quarantined(self) -> dict[str, Suspicion]:
-        return self.progress.quarantine.quarantined
+        return self._fleet.refusals
 
     def release(self, name: str) -> None:
         """The driver stores the release first."""
         self.progress.quarantine.release(name)
-        self._next_look = -math.inf
+        self._next_look = _AT_ONCE
 
     def pace(self, pacing: Pacing) -> None:
         """A pause lets the round in progress finish, as its sites have paid for it."""
         vars(self.pacing).update(vars(pacing))
-        self._next_look, self._last_call = -math.inf, math.inf
+        self._next_look = _AT_ONCE
+        self._last_call = math.inf
 
     def expel(self, name: str, now: float) -> list[Effect]:
-        self._enrolled.pop(name, None)
-        self._answers.pop(name, None)
+        self._fleet.expel(name)
         if self.round:
             self.round.discard_upload(name)
         return self.disconnect(name, now, Reason.REVOKED, "an operator revoked it")
 
     def enrol(self, member: Member) -> None:
-        self._enrolled[member.name] = member
+        self._fleet.enrolled[member.name] = member
 
     def connect(self, member: Member) -> list[Effect]:
-        self.enrol(member)
-        self._connected.add(member.name)
-        self._out_of_reach.discard(member.name)
-        self._answers.pop(member.name, None)
+        self._fleet.connect(member)
         return [Send(member.name, Offer(self.job_id, self.job.to_json()))]
 
     def disconnect(self, name: str, now: float, reason: Reason = Reason.DISCONNECTED, detail: str = "") -> list[Effect]:
-        self._connected.discard(name)
-        self._out_of_reach.discard(name)
-        self._holder = None if name == self.job.keyholder else self._holder
-        self._next_look = -math.inf
-        return self._settle(self.round.lose(name, reason, detail, now), now) if self.round else []
+        self._fleet.disconnect(name)
+        self._next_look = _AT_ONCE
+        if self.round is None:
+            return []
+        return self._settle(self.round.lose(name, reason, detail, now), now)
 
     def reach(self, name: str, *, reachable: bool) -> None:
         """A client that is out of reach keeps its place in the open round, and is called to no other."""
-        (self._connected.add if reachable else self._connected.discard)(name)
-        (self._out_of_reach.discard if reachable else self._out_of_reach.add)(name)
-        self._next_look = -math.inf
+        self._fleet.reach(name, reachable=reachable)
+        self._next_look = _AT_ONCE
 
     def receive(self, name: str, message: Message, now: float) -> list[Effect]:
         if isinstance(message, HolderKey) and name == self.job.keyholder:
-            self._take_key(self._enrolled[name], message)
-            return self._settle(self.round.meet_holder(self._holder, now), now) if self.round and self._holder else []
+            return self._take_key(self._fleet.enrolled[name], message, now)
         if isinstance(message, Answer) and message.job_id == self.job_id:
-            # A job is offered twice, and the later answer may have crossed a plan that brought the model.
-            if name not in self._answers:
-                self._held_versions[name] = message.held_version
-            self._answers[name] = message
-            self._next_look = -math.inf
+            self._fleet.note_answer(name, message)
+            self._next_look = _AT_ONCE
         if self.round is None or not isinstance(message, RoundMessage):
             return []
         if (message.job_id, message.round_id) == (self.job_id, self.round.id):
@@ -169,36 +159,59 @@ class Coordinator:
     def tick(self, now: float) -> list[Effect]:
         if now < self.deadline:
             return []
-        if self.round:
-            return self._settle(self.round.tick(now), now)
-        self._next_look, ending = math.inf, self._ending()
-        evaluates = self._evaluation_is_due(ending)
-        if ending and not evaluates:
+        match state := self.state:
+            case Waiting() | Gathering() | BetweenRounds():
+                return self._look(now)
+            case InRound():
+                return self._settle(state.round.tick(now), now)
+            case Finished():
+                return []
+            case _:
+                assert_never(state)
+
+    def _move(self, following: State) -> None:
+        self.state = moved(self.state, following)
+
+    def _look(self, now: float) -> list[Effect]:
+        """With no round open: end the job, open a round, or go on waiting."""
+        self._next_look = math.inf
+        ending = self._ending()
+        if self._evaluation_is_due(ending):
+            kind = RoundKind.EVALUATION
+        elif ending:
             return self._finish(ending)
-        if self.pacing.paused or self._lacks_holder:
+        else:
+            kind = RoundKind.TRAINING
+        if self.pacing.paused or self._fleet.lacks_holder:
             return []
-        if (selection := self._select_evaluators() if evaluates else self._select(self._available())) is None:
-            self._gathering_since = None
+        if (selection := self._selection_for(kind)) is None:
+            self._move(Waiting())
             return self._wait_for_evaluators(ending, now) if ending else []
-        self._gathering_since = now if self._gathering_since is None else self._gathering_since
-        if now < (until := self._gathering_since + self._patience()):
+        if isinstance(self.state, Waiting):
+            self._move(Gathering(since=now))
+        if isinstance(self.state, Gathering) and now < (until := self.state.since + self._patience()):
             self._next_look = until
             return []
-        self._gathering_since = -math.inf
-        return self._open(RoundKind.EVALUATION if evaluates else RoundKind.TRAINING, selection, now)
+        return self._open(kind, selection, now)
 
-    def _take_key(self, holder: Member, key: HolderKey) -> None:
+    def _take_key(self, member: Member, key: HolderKey, now: float) -> list[Effect]:
         try:
-            vouchers.check_key(key, fingerprint(holder.public_key))
-            self._holder, self._next_look = Holder(holder.name, key, PublicKey(key.encryption_key)), -math.inf
+            vouchers.check_key(key, fingerprint(member.public_key))
+            self._fleet.holder = Holder(member.name, key, PublicKey(key.encryption_key))
+            self._next_look = _AT_ONCE
         except ProtocolError as error:
-            self._answers[holder.name] = Answer(self.job_id, error.reason, str(error))
+            self._fleet.answers[member.name] = Answer(self.job_id, error.reason, str(error))
+        if self.round is None or self._fleet.holder is None:
+            return []
+        return self._settle(self.round.meet_holder(self._fleet.holder, now), now)
 
     def _patience(self) -> float:
-        """A client that is connected but has not answered is decoding its photos, which takes longer."""
-        if self._connected - self._answers.keys():
+        if self._fleet.preparing:
+            # A client may be decoding its photos, which takes longer than to connect.
             return self.pacing.deadline_seconds
-        return min(GATHER_SECONDS, self.pacing.deadline_seconds) if self._enrolled.keys() - self._connected else 0
+        if self._fleet.enrolled.keys() - self._fleet.connected:
+            return min(GATHER_SECONDS, self.pacing.deadline_seconds)
+        return 0
 
     def _evaluation_is_due(self, ending: Finish | None) -> bool:
         version = self.progress.model.version
@@ -217,16 +230,16 @@ class Coordinator:
         return self._finish(Finish("failed", f"it would wait for ever for {self.waiting_for}"))
 
     def _finish(self, ending: Finish) -> list[Effect]:
-        self.finished = True
+        self._move(Finished())
         version = self.progress.model.version
-        if version and self.job.evaluates_at_clients and version not in self.progress.evaluated:
-            detail = "; ".join(filter(None, [ending.detail, "the sites could not evaluate the last model"]))
-            return [Finish(ending.status, detail)]
-        return [Evaluate(version), ending] if version and not self.job.evaluates_at_clients else [ending]
-
-    def _available(self) -> set[Member]:
-        answered = (self._connected & self._answers.keys()) - self._quarantined.keys()
-        return {self._enrolled[name] for name in answered if not self._refuses(name)}
+        if version == 0:
+            return [ending]
+        if not self.job.evaluates_at_clients:
+            return [Evaluate(version), ending]
+        if version in self.progress.evaluated:
+            return [ending]
+        detail = "; ".join(filter(None, [ending.detail, "the sites could not evaluate the last model"]))
+        return [Finish(ending.status, detail)]
 
     def _select(self, available: set[Member]) -> Selection | None:
         if len(available) < self.pacing.minimum:
@@ -237,15 +250,15 @@ class Coordinator:
         rng = np.random.default_rng(derive_seed(self.job.seed, "selection", number))
         return select(self.job, available, self.progress, rng)
 
-    def _select_evaluators(self) -> Selection | None:
-        """A site that can afford no more training has kept enough for this."""
-        spent = (self._connected & self._spent()) - self._quarantined.keys()
-        available = self._available() | {self._enrolled[name] for name in spent}
-        rng = np.random.default_rng(derive_seed(self.job.seed, "evaluators", self.progress.last_evaluation))
-        return select_evaluators(self.job, available, self.progress.fixed_groups, rng)
-
-    def _spent(self) -> set[str]:
-        return {name for name, answer in self._answers.items() if answer.reason is Reason.BUDGET_SPENT}
+    def _selection_for(self, kind: RoundKind) -> Selection | None:
+        match kind:
+            case RoundKind.TRAINING:
+                return self._select(self._fleet.available())
+            case RoundKind.EVALUATION:
+                rng = np.random.default_rng(derive_seed(self.job.seed, "evaluators", self.progress.last_evaluation))
+                return select_evaluators(self.job, self._fleet.evaluators(), self.progress.fixed_groups, rng)
+            case _:
+                assert_never(kind)
 
     def _ending(self) -> Finish | None:
         version = self.progress.model.version
@@ -253,30 +266,24 @@ class Coordinator:
             return Finish("completed", "")
         if self.progress.failures_running >= MAX_FAILURES_RUNNING:
             return Finish("failed", f"{MAX_FAILURES_RUNNING} rounds running were abandoned{self._last_failure}")
-        spent = self._spent()
-        # Clients that are away may come back, but a spent budget does not.
-        hopeful = {
-            member for name, member in self._enrolled.items() if not (self._refuses(name) or name in self._quarantined)
-        }
+        spent = self._fleet.spent
         if not (spent and self.job.privacy):
             return None
-        if self._select(hopeful) or not self._select(hopeful | {self._enrolled[name] for name in spent}):
+        # Clients that are away may come back, but a spent budget does not.
+        hopeful = self._fleet.hopeful()
+        if self._select(hopeful) or not self._select(hopeful | self._fleet.members(spent)):
             return None
-        detail = f"the privacy budget of {_some(spent)} ran out after {version} of {self.job.rounds} rounds"
+        detail = f"the privacy budget of {some_names(spent)} ran out after {version} of {self.job.rounds} rounds"
         return Finish("completed" if version else "failed", detail)
-
-    def _refuses(self, name: str) -> bool:
-        """The key holder has no data, and is in no sum."""
-        return name == self.job.keyholder or (name in self._answers and self._answers[name].reason is not None)
 
     def _open(self, kind: RoundKind, selection: Selection, now: float) -> list[Effect]:
         progress = self.progress
         progress.fixed_groups = selection.fixed_groups
         round_id = progress.next_round(kind)
-        opened = Round(self.job_id, self.job, round_id, progress, selection, self.pacing, now, self._holder)
-        self.round = opened
-        plans = opened.plan(self._held_versions)
-        self._held_versions |= dict.fromkeys(opened.selected, progress.model.version)
+        opened = Round(self.job_id, self.job, round_id, progress, selection, self.pacing, now, self._fleet.holder)
+        self._move(InRound(opened))
+        plans = opened.plan(self._fleet.held_versions)
+        self._fleet.held_versions |= dict.fromkeys(opened.selected, progress.model.version)
         match kind:
             case RoundKind.TRAINING:
                 return [OpenRound(round_record(opened), selection.fixed_groups), *plans]
@@ -286,9 +293,11 @@ class Coordinator:
                 assert_never(kind)
 
     def _settle(self, sends: Sequence[Send], now: float) -> list[Effect]:
-        if self.round is None or not self.round.done:
+        done = self.round
+        if done is None or not done.done:
             return list(sends)
-        done, self.round, self._next_look = self.round, None, -math.inf
+        self._move(BetweenRounds())
+        self._next_look = _AT_ONCE
         match done.id.kind:
             case RoundKind.TRAINING:
                 return self._conclude_round(done, now)
@@ -305,11 +314,12 @@ class Coordinator:
 
     def _conclude_round(self, done: Round, now: float) -> list[Effect]:
         closing = close_round(done, now)
-        record, model = closing.record, closing.model
-        held_before = set(self._quarantined)
+        record = closing.record
+        model = closing.model
+        held_before = self._fleet.quarantined
         self.progress.count(record, self.job)
         self.progress.quarantine.observe(record, self.job)
-        record.quarantined = sorted(self._quarantined.keys() - held_before)
+        record.quarantined = sorted(self._fleet.quarantined - held_before)
         # No other job tells a client whether it passed the screen: that would help a poisoner to tune its attack.
         counted = set(record.counted if done.codec.control_step else [])
         news = functools.partial(RoundClosed, self.job_id, done.id.serial, committed=model is not None)
@@ -329,18 +339,3 @@ class Coordinator:
 
 def is_evaluated(job: Job, version: int) -> bool:
     return job.evaluation.every is not None and version % job.evaluation.every == 0
-
-
-def _some(names: Collection[str]) -> str:
-    shown = sorted(names)[:4]
-    return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(names) > len(shown) else "")
-
-
-def _round_words(round_id: RoundId) -> str:
-    match round_id.kind:
-        case RoundKind.TRAINING:
-            return str(round_id)
-        case RoundKind.EVALUATION:
-            return "the sites' evaluation"
-        case _:
-            assert_never(round_id.kind)

@@ -1,4 +1,8 @@
-"""The coordinator's side of one homomorphic group: it adds ciphertexts, and has the key holder open the sum. No I/O."""
+"""The coordinator's side of one homomorphic group: it adds ciphertexts, and has the key holder open the sum. No I/O.
+
+It gives the same sum as `group_sum`, with the same threshold. Its secrecy assumes that the key holder and the
+coordinator do not work together. `fl_core.secagg.vouchers` says what holds the key holder to whole sums.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass

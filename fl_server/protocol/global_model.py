@@ -13,6 +13,7 @@ import numpy as np
 
 from fl_core.base.arrays import Flags, Floats, Integers
 from fl_core.job.schema import Job
+from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.review.uploads import adapts_bits, own_coordinates
 from fl_core.vectors import batch_statistics, codec
@@ -85,8 +86,8 @@ class GlobalModel:
             return Codec(chosen, job.bits, charged_step)
         if self.version == 0:
             step = codec.OPENING_RANGE / codec.levels(bits)
-            return Codec(chosen, bits, step, statistics, step * job.sends_control)
-        control_step = codec.grid_step(self.control_scale, bits) * job.sends_control
+            return Codec(chosen, bits, step, statistics, step * algorithm_of(job).sends_control)
+        control_step = codec.grid_step(self.control_scale, bits) * algorithm_of(job).sends_control
         return Codec(chosen, bits, codec.grid_step(self.scale, bits), statistics, control_step)
 
     def next_count(self, job: Job, bytes_per_second: float | None, turns: int) -> int:
@@ -149,7 +150,7 @@ class GlobalModel:
 
     def _next_bits(self, job: Job) -> int:
         if self.version == 0:
-            return job.opening_bits
+            return algorithm_of(job).opening_bits
         # BatchNorm's statistics need the finer grid.
         adapts = adapts_bits(job) and not self.layout.statistics
         return adaptive_density.wanted_bits(job, self.disagreement) if adapts else job.bits

@@ -1,6 +1,8 @@
 """One round at the coordinator: plan, wait for the sites' work, sum each group. No I/O.
 
-An evaluation at the sites is such a round too. `closing` and `site_evaluation` say what the sums come to.
+Groups are dealt only once training has ended, and each then moves on its own, so a slow one holds up no other. Every
+wait has a deadline, so a round always ends. What a round asks for comes from `round_kinds`. `closing` and
+`site_evaluation` say what its sums come to.
 """
 
 import functools

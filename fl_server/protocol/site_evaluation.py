@@ -1,4 +1,8 @@
-"""What the sums of an evaluation at the sites come to."""
+"""What the sums of an evaluation at the sites come to.
+
+The job's task says what the counts mean. A group whose counts cannot be true is left out, but the counts are the sites'
+own word, and no rule compares the groups.
+"""
 
 import numpy as np
 

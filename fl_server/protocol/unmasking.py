@@ -1,4 +1,8 @@
-"""Takes the masks off a group's sum, with the secrets that a threshold of members gave shares of."""
+"""Takes the masks off a group's sum, with the secrets that a threshold of members gave shares of.
+
+Each secret is checked against what its owner signed at the start. So a wrong share drops the group, and cannot turn
+into a wrong sum.
+"""
 
 from collections.abc import Collection, Mapping
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from typing_extensions import assert_never
+
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import wire_size
 from fl_core.wire.messages import Member, Message, Plan
@@ -89,13 +91,12 @@ class JobRun:
             )
 
     def _do(self, effect: Effect) -> None:
-        job_id, job, progress = self.machine.job_id, self.machine.job, self.machine.progress
+        job_id = self.machine.job_id
+        job = self.machine.job
+        progress = self.machine.progress
         match effect:
-            case Send(client, message) if client in self.links:
-                self.download_bytes += wire_size(message, CoordinatorFrame)
-                self.links[client].send(message)
-                if isinstance(message, Plan):
-                    self._unheard.add(client)
+            case Send(client, message):
+                self._send(client, message)
             case OpenRound():
                 self.jobs.require_room(job_id, progress.model.version)
                 self.jobs.open_round(job_id, effect)
@@ -113,6 +114,16 @@ class JobRun:
             case Finish() as ending:
                 # Behind the evaluations, so that a job which has ended has its figures.
                 self.scorer.afterwards(lambda: self.finish(ending))
+            case _:
+                assert_never(effect)
+
+    def _send(self, client: str, message: Message) -> None:
+        if client not in self.links:
+            return
+        self.download_bytes += wire_size(message, CoordinatorFrame)
+        self.links[client].send(message)
+        if isinstance(message, Plan):
+            self._unheard.add(client)
 
     @property
     def _traffic(self) -> dict[str, int]:

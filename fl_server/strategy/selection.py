@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 
+from fl_core.base.errors import refuse_unknown
 from fl_core.job.schema import Job
 from fl_core.secagg.group import group_sizes, threshold
 from fl_core.wire.messages import Member
@@ -68,8 +69,13 @@ def _in_order_of_call(
     job: Job, units: Sequence[list[Member]], past: Participation, rng: np.random.Generator
 ) -> list[list[Member]]:
     """At random, or by utility. Under DP the least used go first, since each has spread its ε over an even share."""
-    by_utility = job.clients.selection == "utility"
-    order = order_by_utility(job, units, past, rng) if by_utility else rng.permutation(len(units)).tolist()
+    match job.clients.selection:
+        case "random":
+            order = rng.permutation(len(units)).tolist()
+        case "utility":
+            order = order_by_utility(job, units, past, rng)
+        case _:
+            refuse_unknown("clients.selection", job.clients.selection)
     shuffled = [units[index] for index in order]
     if job.privacy:
         shuffled.sort(key=lambda unit: max(past.turns[member.name] for member in unit))

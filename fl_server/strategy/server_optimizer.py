@@ -8,33 +8,54 @@ from collections.abc import Mapping
 import numpy as np
 
 from fl_core.base.arrays import Floats
+from fl_core.base.errors import refuse_unknown
 from fl_core.job.sections.aggregation import Aggregation
 from fl_core.vectors.codec import Codec
 
-# The learning rate and the momentum, where the job gives none.
-_DEFAULTS = {"sgd": (1.0, 0.0), "momentum": (1.0, 0.5), "adam": (0.01, 0.9)}
-_SECOND_MEMORY, _ADAPTIVITY = 0.99, 1e-3
+_SECOND_MEMORY = 0.99
+_ADAPTIVITY = 1e-3
 
 Moments = Mapping[str, Floats]
 
 
 def server_step(update: Floats, used: Codec, moments: Moments, rule: Aggregation) -> tuple[Floats, Moments]:
-    """FedAvgM (Hsu et al., 2019), or FedAdam (Reddi et al., 2021), which has no correction for bias."""
-    rate, memory = _DEFAULTS[rule.server_optimizer]
-    rate = rule.server_learning_rate or rate
-    memory = memory if rule.server_momentum is None else rule.server_momentum
-    if rule.server_optimizer == "sgd":
-        return update if rate == 1 else update * rate, {}
-    chosen = used.where
+    """`update` and the step have a value for each coordinate that was sent. Moments have one for each parameter."""
+    match rule.server_optimizer:
+        case "sgd":
+            return _sgd(update, rule), {}
+        case "momentum":
+            return _momentum(update, used, moments, rule)
+        case "adam":
+            return _adam(update, used, moments, rule)
+        case _:
+            refuse_unknown("aggregation.server_optimizer", rule.server_optimizer)
 
-    def running(name: str, start: float, kept: float, added: Floats) -> Floats:
-        values = moments[name].copy() if name in moments else np.full(len(used.chosen), start, np.float32)
-        values[chosen] = kept * values[chosen] + added
-        return values
 
-    if rule.server_optimizer == "momentum":
-        first = running("first", 0, memory, update)
-        return rate * first[chosen], {"first": first}
-    first = running("first", 0, memory, (1 - memory) * update)
-    second = running("second", _ADAPTIVITY**2, _SECOND_MEMORY, (1 - _SECOND_MEMORY) * update**2)
-    return rate * first[chosen] / (np.sqrt(second[chosen]) + _ADAPTIVITY), {"first": first, "second": second}
+def _sgd(update: Floats, rule: Aggregation) -> Floats:
+    rate = rule.server_learning_rate or 1.0
+    return update if rate == 1 else update * rate
+
+
+def _momentum(update: Floats, used: Codec, moments: Moments, rule: Aggregation) -> tuple[Floats, Moments]:
+    """FedAvgM (Hsu et al., 2019)."""
+    rate = rule.server_learning_rate or 1.0
+    memory = 0.5 if rule.server_momentum is None else rule.server_momentum
+    first = _running(moments.get("first"), used, start=0, kept=memory, added=update)
+    return rate * first[used.where], {"first": first}
+
+
+def _adam(update: Floats, used: Codec, moments: Moments, rule: Aggregation) -> tuple[Floats, Moments]:
+    """FedAdam (Reddi et al., 2021), which has no correction for bias."""
+    rate = rule.server_learning_rate or 0.01
+    memory = 0.9 if rule.server_momentum is None else rule.server_momentum
+    first = _running(moments.get("first"), used, start=0, kept=memory, added=(1 - memory) * update)
+    squares = (1 - _SECOND_MEMORY) * update**2
+    second = _running(moments.get("second"), used, start=_ADAPTIVITY**2, kept=_SECOND_MEMORY, added=squares)
+    step = rate * first[used.where] / (np.sqrt(second[used.where]) + _ADAPTIVITY)
+    return step, {"first": first, "second": second}
+
+
+def _running(last: Floats | None, used: Codec, *, start: float, kept: float, added: Floats) -> Floats:
+    values = np.full(len(used.chosen), start, np.float32) if last is None else last.copy()
+    values[used.where] = kept * values[used.where] + added
+    return values

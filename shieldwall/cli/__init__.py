@@ -1,4 +1,7 @@
-"""The command line. Commands import what they need when they run, so that `--help` answers at once."""
+"""The command line. Its commands and flags are public, so they may grow and never shrink.
+
+A command may import any layer below it, and does so when it runs, so that `--help` answers at once. Start here.
+"""
 
 import sys
 from typing import Annotated

@@ -4,6 +4,7 @@ A piece of work holds all that it depends on, seeds included, and takes one thre
 same result wherever it runs, and can be run again if its worker dies.
 """
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,9 +31,11 @@ class WorkOrder:
         learner = TorchLearner(self.data, unlabelled=self.unlabelled, build=self.build, device=pick_device(device))
         learner.carried = self.carried
         # Ray's arrays are read-only, which torch warns of.
-        arrays = {name: value.copy() for name, value in vars(self.work).items() if hasattr(value, "dtype")}
+        work = dataclasses.replace(self.work, weights=self.work.weights.copy())
+        if isinstance(work, Train):
+            work = dataclasses.replace(work, terms=copy.deepcopy(work.terms))
         with threads(1):
-            return perform(learner, dataclasses.replace(self.work, **arrays), lambda: False), learner.carried
+            return perform(learner, work, lambda: False), learner.carried
 
 
 class Farm(Protocol):

@@ -12,6 +12,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+from typing_extensions import assert_never
+
 from fl_client.protocol import effects as client_effects
 from fl_client.protocol.effects import Learner
 from fl_client.protocol.keyholder import KeyHolder
@@ -109,17 +111,21 @@ class Network:
 
     def _carry_out(self, effects: list[server_effects.Effect]) -> Iterator[Kept]:
         for effect in effects:
-            if isinstance(effect, server_effects.Send):
-                message, seconds = self._transmit(effect.client, effect.message, CoordinatorFrame, "download_bytes")
-                if message:
-                    self._act(
-                        effect.client, self._deliver(effect.client, message, self.now + seconds), self.now + seconds
-                    )
-            elif isinstance(effect, CloseRound | CloseEvaluation):
-                yield dataclasses.replace(effect, record=effect.record.model_copy(update=self._bytes))  # type: ignore[arg-type]
-                self._bytes = dict.fromkeys(self._bytes, 0)
-            elif isinstance(effect, Evaluate | Finish):
-                yield effect
+            match effect:
+                case server_effects.Send(client, sent):
+                    message, seconds = self._transmit(client, sent, CoordinatorFrame, "download_bytes")
+                    if message:
+                        arrival = self.now + seconds
+                        self._act(client, self._deliver(client, message, arrival), arrival)
+                case CloseRound() | CloseEvaluation():
+                    yield dataclasses.replace(effect, record=effect.record.model_copy(update=self._bytes))  # type: ignore[arg-type]
+                    self._bytes = dict.fromkeys(self._bytes, 0)
+                case Evaluate() | Finish():
+                    yield effect
+                case server_effects.OpenRound() | server_effects.OpenEvaluation():
+                    pass  # a simulation does not restart, so it need not store them
+                case _:
+                    assert_never(effect)
 
     def _deliver(self, name: str, message: Message, when: float) -> list[client_effects.Effect]:
         if self.holder and name not in self.clients:
@@ -138,13 +144,20 @@ class Network:
 
     def _act(self, name: str, effects: list[client_effects.Effect], when: float) -> None:
         for effect in effects:
-            if isinstance(effect, client_effects.Work):
-                self._work[name] = effect, when
-                self._begin(self.clients[name].learner, effect)
-            elif isinstance(effect, client_effects.Send):
-                message, seconds = self._transmit(name, effect.message, ClientFrame, "upload_bytes")
-                if message:
-                    heapq.heappush(self._inbox, (when + seconds, next(self._sequence), name, message))
+            match effect:
+                case client_effects.Train() | client_effects.Score():
+                    self._work[name] = effect, when
+                    self._begin(self.clients[name].learner, effect)
+                case client_effects.Send(sent):
+                    message, seconds = self._transmit(name, sent, ClientFrame, "upload_bytes")
+                    if message:
+                        heapq.heappush(self._inbox, (when + seconds, next(self._sequence), name, message))
+                case client_effects.StoreCharge() | client_effects.StoreGroup() | client_effects.StoreModel():
+                    pass  # the participant keeps them in memory too
+                case client_effects.StopTraining():
+                    pass  # simulated work is done at once
+                case _:
+                    assert_never(effect)
 
     def _transmit(self, name: str, message: Message, kind: type[Frame], counter: str) -> tuple[Message | None, float]:
         """What arrives, and how many seconds later."""

@@ -5,8 +5,10 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Literal, cast, get_args
 
 import numpy as np
+from typing_extensions import assert_never
 
 from fl_client.protocol.effects import Learner, Profile, Score, Train, Work
 from fl_core.base.arrays import Floats, Integers
@@ -20,14 +22,15 @@ from fl_core.vectors.codec import norm
 from fl_core.wire.messages import Message, Upload
 from shieldwall.trained.backdoor import BACKDOOR_CLASS, with_trigger
 
-KINDS = ("sign-flip", "label-flip", "noise", "junk", "nan", "alie", "ipm", "backdoor")
+Kind = Literal["sign-flip", "label-flip", "noise", "junk", "nan", "alie", "ipm", "backdoor"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _REQUEST = re.compile(r"([a-z-]+):([0-9]{1,9})(?:@([0-9]{1,9})(-[0-9]{0,9})?)?")
 
 
 @dataclass(frozen=True)
 class Poisoning:
-    kind: str
+    kind: Kind
     rounds: range = range(1, sys.maxsize)
 
 
@@ -46,7 +49,7 @@ def assign_poisoners(requests: Iterable[str], clients: int, seed: int) -> dict[i
             raise InputError(f"--poison {request}: the last round is before the first.")
         if len(poisonings) + int(count) > clients:
             raise InputError(f"--poison asks for more poisoners than the {clients} clients.")
-        poisonings += [Poisoning(kind, rounds)] * int(count)
+        poisonings += [Poisoning(cast(Kind, kind), rounds)] * int(count)
     order = np.random.default_rng(derive_seed(seed, "poisoners")).permutation(clients)
     return dict(zip(order.tolist(), poisonings, strict=False))
 
@@ -102,23 +105,39 @@ class Poisoner:
     def score(self, work: Score, stopped: Callable[[], bool]) -> Integers:
         return self.honest.score(work, stopped)
 
-    def _corrupt(self, kind: str, update: Floats, work: Train) -> Floats:
-        if kind == "noise":
-            noise = np.random.default_rng([work.seed, 2]).standard_normal(len(update))
-            return (noise * (10 * norm(update) / norm(noise))).astype(np.float32)
-        if kind in ("alie", "ipm"):
-            mean, std = self.spy.mean_and_std(work.round, update)
-            return (mean - 1.5 * std if kind == "alie" else -3 * mean).astype(np.float32)
-        return update * np.float32({"sign-flip": -10, "nan": np.nan}.get(kind, 1))
+    def _corrupt(self, kind: Kind, update: Floats, work: Train) -> Floats:
+        match kind:
+            case "sign-flip":
+                return update * np.float32(-10)
+            case "nan":
+                return update * np.float32(np.nan)
+            case "noise":
+                noise = np.random.default_rng([work.seed, 2]).standard_normal(len(update))
+                return (noise * (10 * norm(update) / norm(noise))).astype(np.float32)
+            case "alie":
+                mean, std = self.spy.mean_and_std(work.round, update)
+                return (mean - 1.5 * std).astype(np.float32)
+            case "ipm":
+                mean, _ = self.spy.mean_and_std(work.round, update)
+                return (-3 * mean).astype(np.float32)
+            case "label-flip" | "backdoor" | "junk":
+                # These spoil the data, or the upload.
+                return update
+            case _:
+                assert_never(kind)
 
 
-def poisoned_data(kind: str, data: Dataset, job: Job) -> Dataset | None:
-    task = task_of(job)
-    if kind == "label-flip":
-        return task.with_flipped_labels(data)
-    if kind == "backdoor":
-        return _backdoored(data, task)
-    return None
+def poisoned_data(kind: Kind, data: Dataset, job: Job) -> Dataset | None:
+    """None for a kind that trains on the true data."""
+    match kind:
+        case "label-flip":
+            return task_of(job).with_flipped_labels(data)
+        case "backdoor":
+            return _backdoored(data, task_of(job))
+        case "sign-flip" | "noise" | "junk" | "nan" | "alie" | "ipm":
+            return None
+        case _:
+            assert_never(kind)
 
 
 def _backdoored(data: Dataset, task: Task) -> Dataset:

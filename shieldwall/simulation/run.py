@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from torch import nn
+from typing_extensions import assert_never
 
 from fl_client.protocol.effects import Learner, Work
 from fl_core.data import sensitive
@@ -90,10 +91,13 @@ def run_simulation(
                 evaluations.append(evaluation)
                 if score:
                     note(score)
-            case Evaluate(version) if not (scores and scores[-1].version == version):
-                note(Score(version, metrics_of(module(), held_out, job)))
+            case Evaluate(version):
+                if not scores or scores[-1].version != version:
+                    note(Score(version, metrics_of(module(), held_out, job)))
             case Finish():
                 ending = effect
+            case _:
+                assert_never(effect)
 
     backdoored = any(poisoning.kind == "backdoor" for poisoning in poisonings.values())
     outcome = results.Outcome(

@@ -23,6 +23,8 @@ from fl_core.data.dataset import TOKEN_NUMBER, Dataset
 from fl_core.data.readers import Sources
 from fl_core.job.files import load_job
 from fl_core.job.schema import Job
+from fl_core.learning.algorithms.algorithm import SiteState
+from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.learning.devices import device_name, pick_device
 from fl_core.learning.models import factory, flat
 from fl_core.privacy.events import Gaussian
@@ -175,11 +177,14 @@ def seconds_a_step(job: Job, device: str) -> float:
     dp_sgd = None
     if mechanism_of(job).clips_records:
         dp_sgd = DpSgd(Gaussian(noise_multiplier=1, steps=_TIMED_STEPS + 1), sensitivity=1)
-    weights, times = flat.weights_of(factory.build_checked(short)), []
+    model = factory.build_checked(short)
+    weights = flat.weights_of(model)
+    terms = algorithm_of(job).terms(SiteState(), flat.layout_of(model).parameters)
+    times = []
 
     def note_time() -> bool:
         times.append(time.perf_counter())
         return False
 
-    learner.train(Train(short, 1, 0, weights, 0, 0.03, dp_sgd, SecureRandom()), note_time)
+    learner.train(Train(short, 1, 0, weights, 0, 0.03, dp_sgd, SecureRandom(), terms), note_time)
     return float(np.median(np.diff(times)))

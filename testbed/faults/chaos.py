@@ -222,7 +222,7 @@ class Chaos:
                     self.promises.client_stores(name)
                 case client.StoreGroup(job_id, fingerprints):
                     self.groups[name][job_id] = fingerprints
-                case client.Work():
+                case client.Train() | client.Score():
                     self._after(self.rng.uniform(0.5, 5), self._trained, name, self.parties[name], effect)
                 case client.Send(message):
                     self.promises.client_sends(name, message)

@@ -82,6 +82,7 @@ def test_a_check_takes_the_file_as_it_is_and_queues_nothing(operator):
     assert operator.get("/api/v1/jobs").json() == []
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error_and_no_departure_from_the_schema(federation, tmp_path):
     federation.run_sites(4)
     job_id = federation.remote.submit(make_job(privacy=RECORD_DP)).id

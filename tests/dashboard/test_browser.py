@@ -9,6 +9,8 @@ from playwright.sync_api import expect, sync_playwright
 from testbed.federation import Turnstile, eventually
 from testbed.toy import RECORD_DP, job_document, make_job
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '=1+1"><img src=x>'
 expect.set_options(timeout=60_000)
 

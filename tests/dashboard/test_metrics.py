@@ -13,6 +13,8 @@ from shieldwall.demo import free_addresses
 from testbed.federation import eventually
 from testbed.toy import RECORD_DP, make_job
 
+pytestmark = pytest.mark.slow
+
 NAME = 'a "quoted" \\ name'
 
 

@@ -8,6 +8,7 @@ import shieldwall
 from tests.shieldwall.commands import DIGITS_JOB, command
 
 
+@pytest.mark.slow
 def test_from_data_split_to_a_model_and_a_privacy_report(stopped, tmp_path, capsys, monkeypatch):
     def ok(*arguments):
         code, out, err = command(capsys, *arguments)
@@ -51,6 +52,8 @@ def test_from_data_split_to_a_model_and_a_privacy_report(stopped, tmp_path, caps
         shown["clean_accuracy"],
         shown["robust_accuracy"],
     )
+    by_name = {"accuracy": shown["clean_accuracy"], "robust_accuracy": shown["robust_accuracy"]}
+    assert measured["metrics"] == shown["metrics"] == by_name
     ok("job", "download", job_id, *at, "--out", tmp_path / "best.safetensors", "--round", "best")
     assert not shieldwall.load_model(tmp_path / "best.safetensors").training
 

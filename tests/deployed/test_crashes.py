@@ -9,6 +9,8 @@ from testbed.faults.kills import STEPS, Kills
 from testbed.federation import Turnstile, all_gone, eventually
 from testbed.toy import ToyLearner, make_job, names
 
+pytestmark = pytest.mark.slow
+
 
 class Slow(ToyLearner):
     def train(self, task, stopped):

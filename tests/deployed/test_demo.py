@@ -8,6 +8,8 @@ import pytest
 
 from testbed.federation import all_gone, eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def demo(tmp_path):

@@ -32,6 +32,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 def test_each_alert_fires_when_it_should_and_not_otherwise(tmp_path):
     tests = []
     for rule in RULES:
@@ -63,6 +64,7 @@ def test_the_units_give_commands_that_the_program_takes(unit):
     assert {"state", "site"} & set(map(str, parsed.params.values()))
 
 
+@pytest.mark.slow
 def test_the_containers_entry_point_sets_up_once_and_gives_prometheus_a_viewers_token(tmp_path):
     port, http = free_addresses(2)
     settings = {"ADVERTISE": port, "LISTEN": port, "HTTP": http, "SCRAPE_DIR": str(tmp_path)}

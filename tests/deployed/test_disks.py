@@ -19,6 +19,7 @@ def limit_files(process, size):
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (size, UNLIMITED))
 
 
+@pytest.mark.slow
 def test_a_round_that_cannot_be_stored_is_held_until_it_can_and_no_site_pays_again(stopped):
     remote, turnstile = stopped.remote, Turnstile()
     process = stopped.spawn("testbed.faults.doomed", "coordinator", stopped.folder.path)
@@ -51,6 +52,7 @@ def test_no_round_opens_without_room_for_its_checkpoint(federation, monkeypatch)
     assert federation.finish(job_id).status == "completed"
 
 
+@pytest.mark.slow
 def test_a_site_that_cannot_store_a_charge_stops_says_why_and_sends_nothing(stopped):
     remote, folder = stopped.serve_in_thread().remote, stopped.join("a")
     process = stopped.spawn("testbed.faults.doomed", "daemon", folder.path, stderr=-1, text=True)

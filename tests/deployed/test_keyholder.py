@@ -2,6 +2,7 @@ import json
 import signal
 
 import numpy as np
+import pytest
 
 from fl_core.vectors.model_file import read_model
 from shieldwall.simulation.network import CONSENTING
@@ -9,6 +10,7 @@ from testbed.federation import eventually
 from testbed.toy import make_job, run
 
 
+@pytest.mark.slow
 def test_a_homomorphic_job_waits_for_its_key_holder_and_ends_as_its_masked_simulation(federation, tmp_path):
     holder, remote = federation.join("bank"), federation.remote
     federation.run_sites(4, policy=CONSENTING.model_copy(update={"keyholder": holder.fingerprint()}))

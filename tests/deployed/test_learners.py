@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pytest
 
 from fl_core.job.files import load_job
 from testbed.pictures import COLOURS, write_photos
@@ -17,6 +18,7 @@ JOB = {
 }
 
 
+@pytest.mark.slow
 def test_a_daemon_trains_with_a_sensitive_column_and_unlabelled_photos(stopped, tmp_path, capsys):
     photos = write_photos(tmp_path / "photos", dict.fromkeys(COLOURS, 6))
     rows = "".join(f"{colour}/{index}.jpg,{colour},{'FM'[index % 2]}\n" for colour in COLOURS for index in range(6))

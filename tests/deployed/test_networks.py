@@ -106,6 +106,7 @@ def test_retries_back_off_to_a_limit_and_are_spread():
 
 
 @pytest.mark.field_report("NVFlare 2166")
+@pytest.mark.slow
 def test_clients_that_come_and_go_leave_no_files_or_threads_behind(stopped):
     samples = list(soak(stopped, 60, seconds_between_faults=0.1))
     early, last = samples[: len(samples) // 3], samples[-1]

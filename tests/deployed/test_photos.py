@@ -22,6 +22,7 @@ JOB = {
 }
 
 
+@pytest.mark.slow
 def test_two_jobs_on_photos_that_are_added_to_in_between(stopped, tmp_path, capsys):
     at, remote, job_file = ("--server-dir", stopped.folder.path), stopped.remote, tmp_path / "job.yaml"
     job_file.write_text(yaml.dump(JOB))

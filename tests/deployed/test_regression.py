@@ -1,5 +1,6 @@
 import httpx
 
+from fl_core.base.metrics import Metric
 from fl_core.vectors.model_file import read_model
 from testbed.federation import ToyWorker
 from testbed.toy import PARAMETERS, make_job
@@ -12,7 +13,7 @@ class Measuring(ToyWorker):
         self.evaluation_data = "made up"
 
     def evaluate(self, job, model):
-        return None, None, float(read_model(model).weights.mean() - 0.27) ** 2
+        return (Metric("mse", float(read_model(model).weights.mean() - 0.27) ** 2, "lower"),)
 
 
 def test_a_regressions_error_is_stored_shown_and_picks_the_best_round(stopped):
@@ -21,6 +22,7 @@ def test_a_regressions_error_is_stored_shown_and_picks_the_best_round(stopped):
     view, remote = stopped.finish(stopped.remote.submit(job).id), stopped.remote
     errors = [record.mse for record in remote.rounds(view.id)]
     assert (view.clean_accuracy, view.mse, min(errors)) == (None, errors[2], errors[1])
+    assert view.metrics == {"mse": errors[2]}
     assert remote.model(view.id, "best") == remote.model(view.id, "2")
     with httpx.Client(base_url=stopped.url, trust_env=False) as browser:
         browser.post("/login", data={"token": stopped.token("viewer")["secret"]})

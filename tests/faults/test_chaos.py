@@ -22,6 +22,7 @@ def test_the_promises_hold_through_every_kind_of_fault(first):
     assert seen["completed"] >= 40
 
 
+@pytest.mark.slow
 def test_a_seed_replays_in_another_process():
     command = [sys.executable, "-c", "from testbed.faults.chaos import Chaos; print(Chaos(7).run().digest)"]
     replay = subprocess.run(command, cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": "1"}, capture_output=True, text=True)

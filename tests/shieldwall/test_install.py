@@ -24,6 +24,7 @@ NEEDS = [
 ]
 
 
+@pytest.mark.slow
 def test_no_help_imports_torch():
     script = f"""
 import contextlib, sys

@@ -1,1 +1,4 @@
-"""One reader for each layout of data on disk. NumPy only."""
+"""One reader for each layout in which arrays are published, such as IDX or CIFAR's batches.
+
+Each imports `dataset`, and no other reader. Start with `table`, which lists them.
+"""

@@ -2,21 +2,55 @@
 
 import itertools
 import math
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
+from typing_extensions import assert_never
 
 from fl_core.base.documents import AnyCase, Section
+from fl_core.base.errors import refuse_unknown
 from fl_core.job.sections.fields import Count, Positive, only_with
+
+RuleName = Literal["mean", "trimmed_mean", "median", "multi_krum"]
+Weighting = Literal["uniform", "samples", "dynamic"]
+
+
+@dataclass(frozen=True)
+class RuleTraits:
+    """What a job must know of a rule in order to be checked. `fl_server.strategy.rules` has the mathematics."""
+
+    words: str
+    """As a refusal names it: "... needs 12 clients"."""
+    withstands: Literal["none", "trim", "minority"]
+    """How many bad groups: none, as many as the job's `trim` says, or any minority."""
+    spare_groups: int = 1
+    """To withstand f bad groups, it needs 2f and this many more."""
+    cuts_each_end: bool = False
+    """Whether it leaves out the highest and the lowest values of each coordinate, and not whole groups."""
+
+
+def traits_of(rule: RuleName) -> RuleTraits:
+    match rule:
+        case "mean":
+            return RuleTraits("a plain mean", "none")
+        case "trimmed_mean":
+            return RuleTraits("a trimmed mean", "trim", cuts_each_end=True)
+        case "median":
+            return RuleTraits("a median", "minority", cuts_each_end=True)
+        case "multi_krum":
+            return RuleTraits("Multi-Krum", "trim", spare_groups=3)
+        case _:
+            refuse_unknown("aggregation.rule", rule)
 
 
 class Aggregation(Section):
-    rule: Annotated[Literal["mean", "trimmed_mean", "median", "multi_krum"], AnyCase] = "mean"
+    rule: Annotated[RuleName, AnyCase] = "mean"
     trim: Count | None = None
     trim_fraction: float | None = Field(default=None, gt=0, le=0.45)
     screen: float | None = Field(default=None, ge=1)
     quarantine: float | None = Field(default=0.01, gt=0, le=0.1)
-    weighting: Annotated[Literal["uniform", "samples", "dynamic"], AnyCase] = "uniform"
+    weighting: Annotated[Weighting, AnyCase] = "uniform"
     max_samples: int | None = Field(default=None, ge=1, le=2**40)
     sharpness: float = Field(default=2, ge=0, le=10)
     memory: float = Field(default=0.7, ge=0, lt=1)
@@ -27,36 +61,49 @@ class Aggregation(Section):
     @model_validator(mode="after")
     def _trim_fits_the_rule(self) -> "Aggregation":
         given = (self.trim is not None) + (self.trim_fraction is not None)
-        if self.rule in ("trimmed_mean", "multi_krum") and given != 1:
+        withstands = self.traits.withstands
+        if withstands == "trim" and given != 1:
             raise ValueError(f"{self.rule} needs trim (the bad groups to withstand) or trim_fraction, and not both")
-        if self.rule == "mean" and given:
-            raise ValueError("a plain mean trims nothing; set rule: trimmed_mean, or remove trim")
-        if self.rule == "median" and self.trim_fraction:
-            raise ValueError("the median trims all that it can; remove trim_fraction")
+        if withstands == "none" and given:
+            raise ValueError(f"{self.traits.words} trims nothing; set rule: trimmed_mean, or remove trim")
+        if withstands == "minority" and self.trim_fraction:
+            raise ValueError(f"the {self.rule} trims all that it can; remove trim_fraction")
         only_with(self, self.server_optimizer != "sgd", "server_optimizer: momentum or adam", "server_momentum")
         return self
 
     @property
+    def traits(self) -> RuleTraits:
+        return traits_of(self.rule)
+
+    @property
+    def is_robust(self) -> bool:
+        """Whether the rule itself withstands a bad group, apart from any screen."""
+        return self.traits.withstands != "none"
+
+    @property
     def screen_factor(self) -> float | None:
-        by_default = None if self.rule == "mean" else 2.0
-        return self.screen if "screen" in self.model_fields_set else by_default
+        if "screen" in self.model_fields_set:
+            return self.screen
+        return 2.0 if self.is_robust else None
 
     @property
     def groups_needed(self) -> int:
-        if self.rule == "mean":
+        if not self.is_robust:
             # A screen compares norms with their median, which resists nothing in fewer than three.
             return 3 if self.screen_factor else 1
-        return next(filter(self.can_withstand, itertools.count(2 * (self.trim or 1) + self._spare_groups)))
+        return next(filter(self.can_withstand, itertools.count(2 * (self.trim or 1) + self.traits.spare_groups)))
 
     def bad_groups(self, groups: int) -> int:
         """How many of this many groups the rule is to withstand. A fraction rounds up."""
-        if self.rule == "median":
-            return max(self.trim or 1, (groups - 1) // 2)
-        return self.trim or math.ceil(round((self.trim_fraction or 0) * groups, 9))
+        match withstands := self.traits.withstands:
+            case "none":
+                return 0
+            case "trim":
+                return self.trim or math.ceil(round((self.trim_fraction or 0) * groups, 9))
+            case "minority":
+                return max(self.trim or 1, (groups - 1) // 2)
+            case _:
+                assert_never(withstands)
 
     def can_withstand(self, groups: int) -> bool:
-        return groups >= 2 * self.bad_groups(groups) + self._spare_groups
-
-    @property
-    def _spare_groups(self) -> int:
-        return 3 if self.rule == "multi_krum" else 1
+        return groups >= 2 * self.bad_groups(groups) + self.traits.spare_groups

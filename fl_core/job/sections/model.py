@@ -12,6 +12,8 @@ from fl_core.base.names import Label
 MAX_SIDE = 4096
 NOT_A_FILE = re.compile(r"pretrained$|job:|sha256:", re.IGNORECASE)
 
+Activation = Literal["relu", "tanh"]
+BatchNormMode = Literal["frozen", "shared", "group_norm"]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 
 Size = Annotated[Side | tuple[Side, Side], expecting(f"a number of pixels up to {MAX_SIDE}, or [height, width]")]
@@ -22,10 +24,10 @@ class Model(Section):
     input: tuple[Annotated[int, Field(ge=1, le=100_000)], ...] = Field(min_length=1, max_length=3)
     hidden: int | None = Field(default=None, ge=1, le=8192)
     layers: int | None = Field(default=None, ge=1, le=16)
-    activation: Annotated[Literal["relu", "tanh"] | None, AnyCase] = None
+    activation: Annotated[Activation | None, AnyCase] = None
     init: Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]+$")] | None = None
     trainable: tuple[Label, ...] = Field(default=("all",), min_length=1, max_length=1000)
-    batch_norm: Annotated[Literal["frozen", "shared", "group_norm"] | None, AnyCase] = None
+    batch_norm: Annotated[BatchNormMode | None, AnyCase] = None
 
     @field_validator("init")
     @classmethod
@@ -47,7 +49,7 @@ class Model(Section):
         return Path(self.init) if self.init and not NOT_A_FILE.match(self.init) else None
 
     @property
-    def batch_norm_mode(self) -> str:
+    def batch_norm_mode(self) -> BatchNormMode:
         """Statistics that were never learnt are not worth freezing."""
         return self.batch_norm or ("frozen" if self.init else "shared")
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, model_validator
 
 from fl_core.base.documents import AnyCase, Section, expecting
+from fl_core.base.errors import refuse_unknown
 
 MIN_NOISE = 0.1
 MAX_NOISE = 1e6
@@ -13,8 +14,6 @@ Unit = Literal["record", "client"]
 """Each has a mechanism in `fl_core.privacy.mechanisms.table`, and an account in every ledger."""
 
 Delta = Annotated[float, Field(ge=1e-10, le=1e-2)]
-
-SCHEDULE_RATIOS = {"constant": 1.0, "increasing": 2.0, "decreasing": 0.5}
 
 
 class Privacy(Section):
@@ -38,4 +37,14 @@ class Privacy(Section):
 
     @property
     def final_noise_ratio(self) -> float:
-        return SCHEDULE_RATIOS[self.schedule] if isinstance(self.schedule, str) else self.schedule
+        match self.schedule:
+            case "constant":
+                return 1.0
+            case "increasing":
+                return 2.0
+            case "decreasing":
+                return 0.5
+            case float() | int():
+                return self.schedule
+            case _:
+                refuse_unknown("privacy.schedule", self.schedule)

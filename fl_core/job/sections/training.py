@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, model_validator
 
 from fl_core.base.documents import AnyCase, Section, expecting
+from fl_core.base.errors import refuse_unknown
 from fl_core.job.sections.fields import Count, Positive, only_with
 
 
@@ -16,6 +17,7 @@ class Training(Section):
     epochs: int | None = Field(default=None, ge=1, le=1000)
     steps: Count | None = None
     batch_size: Count = 32
+    optimizer: Annotated[Literal["sgd"], AnyCase] = "sgd"
     learning_rate: Positive = 0.05
     momentum: float = Field(default=0, ge=0, lt=1)
     weight_decay: float = Field(default=0, ge=0, le=1)
@@ -37,22 +39,22 @@ class Training(Section):
         only_with(self, self.schedule == "step", "schedule: step", "decay_every", "decay_factor")
         return self
 
-    @property
-    def extra_weight(self) -> float:
-        """μ, the weight of FedProx's or MOON's term in the loss."""
-        return {"fedprox": 0.01, "moon": 1.0}.get(self.algorithm, 0.0) if self.mu is None else self.mu
-
     def steps_for(self, records: int) -> int:
         return self.steps or (self.epochs or 1) * -(-records // self.batch_size)
 
     def effective_steps(self, records: int) -> float:
         """How often, all told, a round applies its gradients: momentum applies each more than once."""
-        steps, kept = self.steps_for(records), self.momentum
+        steps = self.steps_for(records)
+        kept = self.momentum
         return (steps - kept * (1 - kept**steps) / (1 - kept)) / (1 - kept)
 
     def rate_at(self, version: int, rounds: int) -> float:
-        if self.schedule == "cosine":
-            return self.learning_rate * (1 + math.cos(math.pi * version / rounds)) / 2
-        if self.schedule == "step":
-            return self.learning_rate * self.decay_factor ** (version // self.decay_every)
-        return self.learning_rate
+        match self.schedule:
+            case "constant":
+                return self.learning_rate
+            case "cosine":
+                return self.learning_rate * (1 + math.cos(math.pi * version / rounds)) / 2
+            case "step":
+                return self.learning_rate * self.decay_factor ** (version // self.decay_every)
+            case _:
+                refuse_unknown("training.schedule", self.schedule)

@@ -10,10 +10,9 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from fl_core.base.errors import InputError
-from fl_core.job.sections.model import Model
+from fl_core.base.errors import InputError, refuse_unknown
+from fl_core.job.sections.model import Activation, Model
 
-_ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "tanh": nn.Tanh}
 _CHARACTER_WIDTH = 8
 
 
@@ -25,7 +24,7 @@ class Centre(nn.Module):
 def mlp(spec: Model, classes: int) -> nn.Module:
     """`layers` counts the linear ones, so Paper B's is 3."""
     widths = [math.prod(spec.input), *[spec.hidden or 128] * ((spec.layers or 2) - 1)]
-    activation = _ACTIVATIONS[spec.activation or "tanh"]
+    activation = _activation(spec.activation or "tanh")
     hidden = (layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), activation()))
     return nn.Sequential(Centre(), nn.Flatten(), *hidden, nn.Linear(widths[-1], classes))
 
@@ -49,7 +48,7 @@ class Lstm(nn.Module):
 def cnn_small(spec: Model, classes: int) -> nn.Module:
     """Two strided convolutions: 106k parameters on 28 × 28."""
     channels, height, width = _image_shape(spec)
-    activation = _ACTIVATIONS[spec.activation or "tanh"]
+    activation = _activation(spec.activation or "tanh")
     return nn.Sequential(
         Centre(),
         *(nn.Conv2d(channels, 16, 4, stride=2, padding=1), nn.GroupNorm(4, 16), activation()),
@@ -64,7 +63,7 @@ def cnn(spec: Model, classes: int) -> nn.Module:
     An activation never falls, so after the pooling it gives the same result for a quarter of the work.
     """
     channels, height, width = _image_shape(spec)
-    activation = _ACTIVATIONS[spec.activation or "tanh"]
+    activation = _activation(spec.activation or "tanh")
     return nn.Sequential(
         Centre(),
         *(nn.Conv2d(channels, 32, 5, padding=2), nn.GroupNorm(4, 32), nn.MaxPool2d(2), activation()),
@@ -89,7 +88,7 @@ def resnet20(spec: Model, classes: int) -> nn.Module:
     """The 20-layer residual network for 32 × 32 images, with GroupNorm: 272k parameters."""
     if spec.hidden:
         raise InputError("model.hidden: resnet20 has no hidden linear layer. Remove it.")
-    activation, widths = _ACTIVATIONS[spec.activation or "relu"], [16] * 4 + [32] * 3 + [64] * 3
+    activation, widths = _activation(spec.activation or "relu"), [16] * 4 + [32] * 3 + [64] * 3
     return nn.Sequential(
         Centre(),
         *_normed(_image_shape(spec)[0], 16, 3, 1),
@@ -97,6 +96,16 @@ def resnet20(spec: Model, classes: int) -> nn.Module:
         *(_Residual(given, made, activation) for given, made in itertools.pairwise(widths)),
         *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes)),
     )
+
+
+def _activation(name: Activation) -> type[nn.Module]:
+    match name:
+        case "relu":
+            return nn.ReLU
+        case "tanh":
+            return nn.Tanh
+        case _:
+            refuse_unknown("model.activation", name)
 
 
 def _normed(given: int, made: int, kernel: int, stride: int) -> list[nn.Module]:
@@ -107,7 +116,7 @@ def _head(features: int, hidden: int, spec: Model, classes: int) -> list[nn.Modu
     return [
         nn.Flatten(),
         nn.Linear(features, hidden),
-        _ACTIVATIONS[spec.activation or "tanh"](),
+        _activation(spec.activation or "tanh")(),
         nn.Linear(hidden, classes),
     ]
 

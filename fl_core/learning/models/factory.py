@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from fl_core.base.arrays import Floats
-from fl_core.base.errors import InputError
+from fl_core.base.errors import InputError, refuse_unknown
 from fl_core.job.schema import Job
 from fl_core.job.sections.learners import Additions
 from fl_core.job.sections.model import Model
@@ -76,7 +76,13 @@ def _adapted(spec: Model, classes: int, added: Additions, builder: Builder) -> n
     chosen = set().union(*(_parameters_called(word, model, spec, builder) for word in spec.trainable))
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(parameter.requires_grad and name in chosen)
-    (batch_norm.share if spec.batch_norm_mode == "shared" else batch_norm.freeze)(model)
+    match mode := spec.batch_norm_mode:
+        case "shared":
+            batch_norm.share(model)
+        case "frozen" | "group_norm":
+            batch_norm.freeze(model)
+        case _:
+            refuse_unknown("model.batch_norm", mode)
     additions.add(model, added, classes)
     return model
 

@@ -4,6 +4,8 @@ import pytest
 from fl_core.base.randomness import SecureRandom
 from testbed.audit import audit_clients, audit_records
 
+pytestmark = pytest.mark.slow
+
 AUDITS = pytest.mark.parametrize("audit", [audit_records, audit_clients])
 
 

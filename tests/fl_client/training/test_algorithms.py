@@ -15,6 +15,8 @@ from fl_core.base.errors import InputError
 from fl_core.base.randomness import SecureRandom
 from fl_core.data.dataset import Dataset
 from fl_core.job.files import load_job
+from fl_core.learning.algorithms.algorithm import SiteState
+from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.learning.models import factory, flat
 from fl_core.review.feasibility import require_feasible
 from fl_core.wire.messages import RoundClosed, Upload
@@ -86,6 +88,7 @@ def test_fedproxs_term_is_not_clipped_away_under_dp():
             None,
             dp_sgd_of(job, noise_multiplier=1e-6, steps=2),
             SecureRandom(bytes(32)),
+            algorithm_of(job).terms(SiteState(), 2),
         )
         return site(1).train(task, lambda: False)[0]
 
@@ -217,10 +220,11 @@ def test_moons_step_is_the_gradient_of_both_terms(private):
     loss = torch.nn.functional.cross_entropy(now(inputs), torch.from_numpy(DATA.y))
     (loss + 3 * torch.nn.functional.cross_entropy(likeness / 0.5, torch.zeros(12, dtype=torch.long))).backward()
     dp_sgd = dp_sgd_of(job, noise_multiplier=1e-6)
-    task = Train(job, 2, 1, weights, 0, None, dp_sgd, SecureRandom(bytes(32)), previous=previous)
+    terms = algorithm_of(job).terms(SiteState(previous=previous), len(weights))
+    task = Train(job, 2, 1, weights, 0, None, dp_sgd, SecureRandom(bytes(32)), terms)
     expected = -torch.cat([parameter.grad.flatten() for parameter in now.parameters()]).numpy()
     np.testing.assert_allclose(TorchLearner(DATA).train(task, lambda: False), expected, atol=0.01 if private else 1e-5)
-    without = TorchLearner(DATA).train(dataclasses.replace(task, previous=None), lambda: False)
+    without = TorchLearner(DATA).train(dataclasses.replace(task, terms=()), lambda: False)
     assert np.abs(without - expected).max() > 0.1
 
 

@@ -94,7 +94,7 @@ def test_frozen_values_travel_once_and_never_change():
 
 @pytest.mark.parametrize("radius", [None, 0.1])
 def test_the_inputs_gradient_is_tried_for_rounding_whenever_an_attack_takes_it(radius, monkeypatch):
-    monkeypatch.setattr(private_gradient, "loss_gradient", lambda _, inputs, targets: torch.rand_like(inputs))
+    monkeypatch.setattr(private_gradient, "loss_gradient", lambda _, inputs, targets, goal: torch.rand_like(inputs))
     job, sizes = make_job(privacy=RECORD_DP, adversarial=radius and {"radius": radius}), set()
     monkeypatch.setattr(
         private_gradient.PrivateGradient, "add", lambda gradient, *_: sizes.add(gradient.micro_batch_size)

@@ -6,7 +6,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from fl_core.vectors.codec import norm
-from fl_server.strategy.aggregation import combine, krum_scores, trimmed_mean
+from fl_server.strategy.rules.averages import trimmed_mean
+from fl_server.strategy.rules.multi_krum import krum_scores
+from fl_server.strategy.rules.table import combine
 from fl_server.strategy.screening import screen
 from testbed.toy import make_job
 

@@ -5,7 +5,7 @@ from fl_core.base.errors import InputError
 from fl_core.review.feasibility import require_feasible
 from fl_core.vectors.codec import member_weight
 from fl_core.wire.messages import Assignment, Ready
-from fl_server.strategy.aggregation import trimmed_mean
+from fl_server.strategy.rules.averages import trimmed_mean
 from testbed.toy import FixedLearner, ToyLearner, make_clients, make_job, names, rewrite, run
 
 

@@ -14,6 +14,8 @@ from shieldwall.simulation import local_farm
 from testbed.federation import ROOT
 from tests.shieldwall.commands import DIGITS_JOB, command
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).random((120, 1, 4, 4), np.float32)
 DATA = {"data": (X, (X.mean(axis=(1, 2, 3)) > 0.5).astype(int)), "clients": 3}
 JOB = {"classes": 2, "model": {"name": "mlp", "input": [1, 4, 4]}, "rounds": 3, "evaluation": {"where": "clients"}}

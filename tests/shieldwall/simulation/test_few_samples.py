@@ -33,6 +33,7 @@ def tinted(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_pirf_hides_an_attribute_that_a_plain_model_reveals(tinted, tmp_path, capsys):
     def measured(**sections):
         shieldwall.simulate({**JOB, **sections}, data=tinted, clients=2, out=tmp_path, workers=1)
@@ -62,6 +63,7 @@ def test_the_probe_finds_what_no_line_separates():
     assert leakage.probe_accuracy(codes, (codes.prod(axis=1) > 0).astype(int), 0) > 0.9
 
 
+@pytest.mark.slow
 def test_both_learners_run_with_every_protection_and_the_model_exports(tinted, tmp_path, capsys):
     job = JOB | {
         "model": {"name": "cnn-small", "input": [3, 8, 8], "hidden": 16},

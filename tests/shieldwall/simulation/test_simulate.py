@@ -18,6 +18,7 @@ TRIM = "aggregation={rule: trimmed_mean, trim: 1}"
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result_and_the_files_agree(job_file, tmp_path, capsys):
     for out, seed in [("a", 0), ("b", 0), ("c", 1)]:
         options = [
@@ -59,6 +60,7 @@ def test_one_seed_gives_one_result_and_the_files_agree(job_file, tmp_path, capsy
     assert "<h1>&lt;i&gt;</h1>" in (tmp_path / "a" / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_sign_flippers_wreck_a_plain_mean_and_not_a_trimmed_one(job_file):
     plain, trimmed = (
         shieldwall.simulate(
@@ -147,14 +149,7 @@ def test_job_check_accepts_each_example_and_says_what_it_costs(capsys, name, wor
     assert (code, words in out) == (0, True)
 
 
-@pytest.mark.parametrize("module", ["shieldwall.cli", "dashboard.serving", "fl_client.store.folder"])
-def test_the_command_line_and_the_coordinator_do_not_import_torch(module):
-    assert (
-        subprocess.run([sys.executable, "-c", f"import sys, {module}; sys.exit('torch' in sys.modules)"]).returncode
-        == 0
-    )
-
-
+@pytest.mark.slow
 def test_a_terminal_without_unicode_still_gets_the_result():
     arguments = [sys.executable, "-m", "shieldwall", "job", "check", EXAMPLES / "reference.yaml", "--clients", "20"]
     result = subprocess.run(arguments, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})

@@ -31,6 +31,7 @@ def write(job_file, tmp_path):
     return write
 
 
+@pytest.mark.slow
 def test_a_sweep_tabulates_its_simulations_and_resumes(write, job_file, tmp_path, capsys):
     out = tmp_path / "out"
     code, table, _ = command(capsys, "sweep", write(), "--out", out)
@@ -96,6 +97,7 @@ def test_fewer_seeds_are_the_first_of_the_same_runs(write):
         load_sweep(write(), seeds=3)
 
 
+@pytest.mark.slow
 def test_a_runs_recall_f1_and_auc_are_those_of_evaluate(write, tmp_path, capsys):
     command(capsys, "sweep", write("[1, 2]", "[2]"), "--seeds", 1, "--workers", 1, "--out", tmp_path)
     row = next(csv.DictReader((tmp_path / "results.csv").read_text("utf-8-sig").splitlines()))

@@ -28,6 +28,7 @@ def evaluate(model, capsys):
     return evaluate
 
 
+@pytest.mark.slow
 def test_stronger_attacks_leave_less(evaluate):
     attacks = [["--attack", "transfer"], ["--attack", "fgsm"], [], ["--restarts", 5], ["--attack", "auto"]]
     reports = [evaluate("--radius", 0.12, *options) for options in attacks]

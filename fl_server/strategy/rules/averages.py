@@ -1,52 +1,15 @@
-"""The rules that combine the groups' means into one step."""
+"""Weighted and trimmed means of long vectors, a block at a time."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
 
 from fl_core.base.arrays import Floats, blocks
-from fl_core.job.sections.aggregation import Aggregation
-from fl_core.vectors.codec import clip_norm
-from fl_server.strategy.screening import Screening
 
 _BLOCK = 1 << 14
 # Past this trim a sort is quicker.
 _MOST_SIFTED = 5
 _SORTED_VALUES = 1 << 17
-
-
-@dataclass(frozen=True)
-class Combination:
-    update: Floats
-    counted: tuple[int, ...]
-    """The groups that passed the screen and, under Multi-Krum, the vote."""
-    trimmed: int = 0
-    """How many values were cut from each end of each coordinate."""
-
-    def alike(self, means: Mapping[int, Floats], weights: Mapping[int, float]) -> Floats:
-        """Combines what came with the updates, from the same groups and under the same trim."""
-        return trimmed_mean([means[n] for n in self.counted], self.trimmed, [weights[n] for n in self.counted])
-
-
-def combine(
-    means: Mapping[int, Floats], weights: Mapping[int, float], rule: Aggregation, screening: Screening
-) -> Combination:
-    """Groups are taken in order of number, so that the order of arrival cannot change the result."""
-    numbers, trim = sorted(means), 0
-    kept = [number for number in numbers if number not in screening.screened]
-    if rule.rule == "multi_krum":
-        # On every group that arrived: its guarantee needs 2f + 3 of them, which the screen may not leave.
-        scores = krum_scores([means[number] for number in numbers], rule.bad_groups(len(numbers)))
-        ranked = [numbers[index] for index in np.argsort(scores, kind="stable")]
-        best = ranked[: len(numbers) - rule.bad_groups(len(numbers))]
-        kept = [number for number in kept if number in best] or kept
-    elif rule.rule != "mean":
-        # The median is the trimmed mean that trims all it can.
-        trim = min(rule.bad_groups(len(numbers)), (len(kept) - 1) // 2)
-    bounded = [clip_norm(means[number], screening.limit) for number in kept]
-    return Combination(trimmed_mean(bounded, trim, [weights[number] for number in kept]), tuple(kept), trim)
 
 
 def weighted_mean(vectors: Sequence[Floats], weights: Sequence[float]) -> Floats:
@@ -105,11 +68,3 @@ def _sifted_mean(parts: Sequence[Floats], trim: int) -> Floats:
         else:
             total += value
     return total / (len(parts) - 2 * trim)
-
-
-def krum_scores(vectors: Sequence[Floats], bad: int) -> Floats:
-    """Each vector's summed squared distance to its n − f − 2 nearest others (Blanchard et al., 2017)."""
-    squared = np.zeros((len(vectors), len(vectors)))
-    for start in range(0, len(vectors[0]), _BLOCK):
-        squared += squareform(pdist(np.stack([vector[start : start + _BLOCK] for vector in vectors]), "sqeuclidean"))
-    return np.sort(squared)[:, 1 : len(vectors) - bad - 1].sum(axis=1)

@@ -1,0 +1,93 @@
+"""Who is there for one job: who has enrolled, who is connected, and what each answered to the job's offer."""
+
+from collections.abc import Iterable
+
+from fl_core.base.errors import Reason
+from fl_core.job.schema import Job
+from fl_core.wire.messages import Answer, Member
+from fl_server.protocol.encrypted_sum import Holder
+from fl_server.strategy.quarantine import Quarantine
+
+
+class Fleet:
+    def __init__(self, job: Job, quarantine: Quarantine, enrolled: Iterable[Member]) -> None:
+        self._job = job
+        self._quarantine = quarantine
+        self.enrolled = {member.name: member for member in enrolled}
+        self.connected: set[str] = set()
+        self.out_of_reach: set[str] = set()
+        """Those whose sessions are open, and that are called to no new round. They do not count as connected."""
+        self.answers: dict[str, Answer] = {}
+        self.held_versions: dict[str, int] = {}
+        self.holder: Holder | None = None
+
+    def connect(self, member: Member) -> None:
+        self.enrolled[member.name] = member
+        self.reach(member.name, reachable=True)
+        self.answers.pop(member.name, None)
+
+    def disconnect(self, name: str) -> None:
+        self.connected.discard(name)
+        self.out_of_reach.discard(name)
+        if name == self._job.keyholder:
+            self.holder = None
+
+    def reach(self, name: str, *, reachable: bool) -> None:
+        if reachable:
+            self.connected.add(name)
+            self.out_of_reach.discard(name)
+        else:
+            self.connected.discard(name)
+            self.out_of_reach.add(name)
+
+    def expel(self, name: str) -> None:
+        self.enrolled.pop(name, None)
+        self.answers.pop(name, None)
+
+    def note_answer(self, name: str, answer: Answer) -> None:
+        # A job is offered twice, and the later answer may have crossed a plan that brought the model.
+        if name not in self.answers:
+            self.held_versions[name] = answer.held_version
+        self.answers[name] = answer
+
+    @property
+    def lacks_holder(self) -> bool:
+        name = self._job.keyholder
+        return name is not None and (self.holder is None or name not in self.connected)
+
+    @property
+    def quarantined(self) -> set[str]:
+        return set(self._quarantine.quarantined)
+
+    @property
+    def preparing(self) -> set[str]:
+        """Connected, and yet to answer."""
+        return self.connected - self.answers.keys()
+
+    @property
+    def refusals(self) -> dict[str, str]:
+        return {name: answer.detail or answer.reason.value for name, answer in self.answers.items() if answer.reason}
+
+    @property
+    def spent(self) -> set[str]:
+        """Those whose budget allows no more training."""
+        return {name for name, answer in self.answers.items() if answer.reason is Reason.BUDGET_SPENT}
+
+    def available(self) -> set[Member]:
+        """Those that a round could call now."""
+        return self._willing(self.connected & self.answers.keys())
+
+    def hopeful(self) -> set[Member]:
+        """Those that a round could call if they were here."""
+        return self._willing(set(self.enrolled))
+
+    def evaluators(self) -> set[Member]:
+        """A site that can afford no more training has kept enough to evaluate."""
+        return self.available() | self.members((self.connected & self.spent) - self.quarantined)
+
+    def members(self, names: Iterable[str]) -> set[Member]:
+        return {self.enrolled[name] for name in names}
+
+    def _willing(self, names: set[str]) -> set[Member]:
+        # The key holder has no data, and is in no sum.
+        return self.members(names - self.quarantined - self.refusals.keys() - {self._job.keyholder})

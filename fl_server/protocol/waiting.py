@@ -1,0 +1,56 @@
+"""What a job is waiting for, in an operator's words. Each completes "Waiting for"."""
+
+from collections.abc import Collection
+
+from typing_extensions import assert_never
+
+from fl_core.job.schema import Job
+from fl_core.wire.rounds import RoundId, RoundKind
+from fl_server.protocol.fleet import Fleet
+from fl_server.protocol.round import Round
+
+
+def for_holder(name: str, fleet: Fleet) -> str:
+    why = fleet.refusals.get(name, "it is not running `shieldwall keyholder run`")
+    return f"the key holder '{name}': {why}"
+
+
+def for_round(opened: Round, fleet: Fleet) -> str:
+    phase, names = opened.awaited
+    words = f"{_round_words(opened.id)}: {some_names(names)} still {phase}"
+    if away := names & fleet.out_of_reach:
+        words += f"; out of reach: {some_names(away)}"
+    return words
+
+
+def for_clients(job: Job, quorum: int, fleet: Fleet) -> str:
+    available = len(fleet.available())
+    if available >= quorum:
+        parts = [f"{job.aggregation.groups_needed} of its fixed groups to have enough members present"]
+    else:
+        parts = [f"{quorum} clients"]
+    parts.append(f"{available} available")
+    refusers: dict[str, list[str]] = {}
+    for name, why in fleet.refusals.items():
+        refusers.setdefault(why, []).append(name)
+    parts += [f"refused by {some_names(names)}: {why}" for why, names in sorted(refusers.items())[:3]]
+    if fleet.quarantined:
+        parts.append(f"in quarantine: {some_names(fleet.quarantined)}")
+    if fleet.out_of_reach:
+        parts.append(f"out of reach: {some_names(fleet.out_of_reach)}")
+    return "; ".join(parts)
+
+
+def some_names(names: Collection[str]) -> str:
+    shown = sorted(names)[:4]
+    return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(names) > len(shown) else "")
+
+
+def _round_words(round_id: RoundId) -> str:
+    match round_id.kind:
+        case RoundKind.TRAINING:
+            return str(round_id)
+        case RoundKind.EVALUATION:
+            return "the sites' evaluation"
+        case _:
+            assert_never(round_id.kind)
