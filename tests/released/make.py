@@ -1,10 +1,13 @@
-"""Writes what this release stores to VERSION.zip here, and its names to VERSION.txt: `python -m tests.released.make`.
+"""Keeps what a release must be tested against for ever: `python -m tests.released.make`.
 
+It writes what the release stores to VERSION.zip here, its names to VERSION.txt, and its wheel to `testbed/releases`.
 Run it once for a release, and never change an earlier release's files. Its keys guard nothing.
 """
 
 import json
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -21,6 +24,7 @@ from fl_server.runtime.worker import Worker
 from fl_server.store.backup import back_up
 from testbed.federation import Federation, Turnstile, eventually
 from testbed.toy import RECORD_DP, make_job
+from tests.pages import ROOT
 from tests.surface import surface
 
 TABLE = {"label": "price", "columns": [{"name": "size", "range": [0, 10]}, {"name": "lift", "values": ["no", "yes"]}]}
@@ -80,3 +84,15 @@ if __name__ == "__main__":
         (Path(name) / "expected.json").write_text(json.dumps(expected))
         shutil.make_archive(str(Path(__file__).with_name(release.version())), "zip", name)
     Path(__file__).with_name(f"{release.version()}.txt").write_text("\n".join([*surface(), ""]), "utf-8")
+
+    build = [
+        sys.executable,
+        "-m",
+        "build",
+        "--no-isolation",
+        "--wheel",
+        "--outdir",
+        ROOT / "testbed" / "releases",
+        ROOT,
+    ]
+    subprocess.run(build, check=True)
