@@ -4,13 +4,22 @@ TORCH ?= torch
 BIN := .venv/bin
 PROTO_OUT ?= .
 
-.PHONY: demo test test-manual lint proto check-proto
+.PHONY: demo demo-lowest test test-quick test-manual lint proto check-proto
 
 demo: .venv/.product
 	$(BIN)/shieldwall demo
 
+demo-lowest: .venv/.dev
+	$(BIN)/uv venv --clear --python $(PYTHON) .venv-lowest
+	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct -e .
+	.venv-lowest/bin/shieldwall demo
+
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --ignore tests/manual
+
+# Many of these wait on a timer, so four processes pay even on two cores.
+test-quick: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist worksteal --ignore tests/manual -m "not slow"
 
 test-manual: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/manual

@@ -12,9 +12,8 @@ import numpy as np
 import pytest
 
 from shieldwall.demo import free_addresses
-from tests.pages import ROOT
+from tests.pages import PACKAGES, ROOT
 
-PACKAGES = ("dashboard", "fl_client", "fl_core", "fl_server", "shieldwall")
 # A page gives each of these a terminal of its own.
 _SERVICE = re.compile(r"^shieldwall (server|client|keyholder) run [^&\n]*$", re.MULTILINE)
 _ADDRESS = re.compile(r"(fl\.example\.org|127\.0\.0\.1):7443")
