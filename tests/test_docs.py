@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.pages import PAGES, ROOT, blocks
+from tests.pages import PACKAGES, PAGES, ROOT, blocks
 from tests.surface import commands
 
 
@@ -38,3 +38,10 @@ def test_every_command_and_every_page_is_listed():
     listing, readme = ((ROOT / name).read_text("utf-8") for name in ("docs/commands.md", "README.md"))
     assert [name for name in commands() if f"`{name}`" not in listing] == []
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_path_into_the_code_exists(page):
+    folders = "|".join([*PACKAGES, "testbed", "tests"])
+    paths = re.findall(rf"`((?:{folders})/[\w/.]*)`", page.read_text("utf-8"))
+    assert [path for path in paths if not (ROOT / path).exists()] == []
