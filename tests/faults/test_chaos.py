@@ -15,6 +15,7 @@ from testbed.federation import ROOT
 
 @pytest.mark.field_report("OpenFL 981", "FLIP 992")
 @pytest.mark.parametrize("first", range(0, 200, 50))
+@pytest.mark.slow
 def test_the_promises_hold_through_every_kind_of_fault(first):
     runs = [Chaos(seed).run() for seed in range(first, first + 50)]
     seen = sum((chaos.seen for chaos in runs), Counter())

@@ -52,6 +52,7 @@ def vanishings(draw):
 @settings(max_examples=150)
 @given(silent_from=vanishings(), spare_bits=st.integers(0, 26))
 @example(silent_from=[*range(NEVER)] * 2 + [NEVER] * 28, spare_bits=0)
+@pytest.mark.slow
 def test_the_sum_is_exactly_the_survivors_or_the_group_is_left_out(silent_from, spare_bits):
     size = len(silent_from)
     bits = max(2, 32 - (2 * size - 2).bit_length() - spare_bits)
