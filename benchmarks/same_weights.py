@@ -99,7 +99,8 @@ def figures(folder: Path) -> list[dict]:
     if "homomorphic" in folder.name:
         # Ciphertexts are random and compressed, so their sizes differ between any two runs.
         varying |= {"upload_bytes", "download_bytes", "bits_sent"}
-    return [{key: value for key, value in own.items() if key not in varying} for own in (summary, *rounds)]
+    records = (summary, summary.pop("site_evaluation") or {}, *rounds)
+    return [{key: value for key, value in own.items() if key not in varying} for own in records]
 
 
 def holds(now: object, then: object) -> bool:

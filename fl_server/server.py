@@ -29,6 +29,7 @@ from fl_server.store.jobs import JobStore, StoredJob
 from fl_server.store.registry import Registry
 from fl_server.store.tokens import Tokens
 from fl_server.store.uploads import Uploads
+from fl_server.strategy.tables import require_built
 from fl_server.transport.listener import open_listener
 from fl_server.transport.service import FederationService
 from fl_server.transport.sessions import Sessions
@@ -55,6 +56,7 @@ class Server:
         fleet = max(await asyncio.to_thread(self.fleet_of, job), job.clients.minimum)
         # More clients may still be invited, unless the job itself says that this few would do.
         require_feasible(job, clients=fleet if "minimum" in job.clients.model_fields_set else None)
+        require_built(job)
         init_file = await asyncio.to_thread(self.init_file, job)
         model = GlobalModel.initial(*await asyncio.to_thread(self.worker.first_model, job, init_file))
         await asyncio.to_thread(require_feasible, job, parameters=model.layout.parameters)
@@ -71,6 +73,7 @@ class Server:
 
     def check(self, job: Job, *, clients: int, dropout: float) -> Assessment:
         require_workable(job, clients, dropout)
+        require_built(job)
         layout, _ = self.worker.first_model(job, self.init_file(job))
         return assess(job, layout, clients=clients, dropout=dropout)
 

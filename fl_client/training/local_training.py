@@ -13,7 +13,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fl_client.protocol.effects import Train
 from fl_client.training.objectives import LocalObjective
-from fl_client.training.optimizers import optimizer_of
 from fl_client.training.records import Records, shuffled_batches
 from fl_client.training.regularisers.batch import Batch, Regulariser
 from fl_core.base.arrays import Floats, Integers, in_parts
@@ -24,6 +23,7 @@ from fl_core.learning.augmentation import augment
 from fl_core.learning.devices import mixed_precision
 from fl_core.learning.few_samples import additions
 from fl_core.learning.models.batch_norm import enter_training
+from fl_core.learning.optimizers import optimizer_of
 from fl_core.learning.tasks.table import task_of
 from fl_core.learning.tasks.task import Objective
 from fl_core.privacy.gaussian import DpSgd
@@ -43,7 +43,7 @@ class LocalTraining:
     def run(self, rows: Integers, stopped: Callable[[], bool]) -> None:
         job = self.work.job
         trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        optimizer = optimizer_of(job.training, trainable, job.training.rate_at(self.work.version, job.rounds))
+        optimizer = optimizer_of(job.training)(trainable, lr=job.training.rate_at(self.work.version, job.rounds))
         objective = LocalObjective(self.work, self.model, trainable)
         for _ in self._gradients(rows, objective.losses):
             if stopped():

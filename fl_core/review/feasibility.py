@@ -62,7 +62,7 @@ def _group_problems(job: Job, clients: int | None) -> Iterator[str]:
         return
     needed = groups * job.smallest_group
     need = f"{rule} needs {needed} clients ({groups} group{'s' * (groups > 1)} of {job.smallest_group})"
-    lower = "lower aggregation.trim or secure_aggregation.group_size"
+    lower = f"lower {'aggregation.trim or ' if job.aggregation.trim else ''}secure_aggregation.group_size"
     if job.selected_of(needed) < needed:
         yield f"{need}, but clients.per_round is {job.clients.per_round}. Raise it, or {lower}."
     if clients is None:

@@ -69,7 +69,7 @@ def close_round(done: Round, now: float) -> CloseRound:
         return CloseRound(record, None)
     record.status = "committed"
     record.version = model.version
-    record.trimmed = combination.trimmed
+    record.trimmed = combination.trimmed if rule.traits.cuts_each_end else 0
     record.coordinates = used.count
     whole = sum(weights[number] for number in combination.counted)
     for group in record.groups:

@@ -3,7 +3,7 @@
 Only the coordinates that were sent move, and only their moments. Otherwise every download would be dense.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -16,24 +16,31 @@ _SECOND_MEMORY = 0.99
 _ADAPTIVITY = 1e-3
 
 Moments = Mapping[str, Floats]
+"""Each has a value for every parameter."""
+ServerOptimizer = Callable[[Floats, Codec, Moments, Aggregation], tuple[Floats, Moments]]
+"""From an update to a step and the new moments. Those two vectors have a value for each coordinate that was sent."""
 
 
-def server_step(update: Floats, used: Codec, moments: Moments, rule: Aggregation) -> tuple[Floats, Moments]:
-    """`update` and the step have a value for each coordinate that was sent. Moments have one for each parameter."""
+def server_optimizer_of(rule: Aggregation) -> ServerOptimizer:
     match rule.server_optimizer:
         case "sgd":
-            return _sgd(update, rule), {}
+            return _sgd
         case "momentum":
-            return _momentum(update, used, moments, rule)
+            return _momentum
         case "adam":
-            return _adam(update, used, moments, rule)
+            return _adam
         case _:
             refuse_unknown("aggregation.server_optimizer", rule.server_optimizer)
 
 
-def _sgd(update: Floats, rule: Aggregation) -> Floats:
+def server_step(update: Floats, used: Codec, moments: Moments, rule: Aggregation) -> tuple[Floats, Moments]:
+    return server_optimizer_of(rule)(update, used, moments, rule)
+
+
+def _sgd(update: Floats, used: Codec, moments: Moments, rule: Aggregation) -> tuple[Floats, Moments]:
     rate = rule.server_learning_rate or 1.0
-    return update if rate == 1 else update * rate
+    step = update if rate == 1 else update * rate
+    return step, {}
 
 
 def _momentum(update: Floats, used: Codec, moments: Moments, rule: Aggregation) -> tuple[Floats, Moments]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from fl_core.base.errors import InputError
+from fl_core.base.metrics import ACCURACY, ROBUST_ACCURACY, wording_of
 from shieldwall.cli.options import Data, Json, ModelFile
 from shieldwall.cli.output import figure_rows, percent, print_json, print_table
 
@@ -74,6 +75,8 @@ def _print_report(report: dict[str, Any]) -> None:
     if not columns:
         print_table(figure_rows(report))
         return
+    for name in report["metrics"].keys() - {ACCURACY, ROBUST_ACCURACY}:
+        print(f"{wording_of(name).title}: {wording_of(name).number(report['metrics'][name])}")
     if report["attack"]:
         print(f"Robust: under {attack_words(report['attack'])}.\n")
     measures = {"Accuracy": "accuracy", "Macro recall": "macro_recall", "Macro F1": "macro_f1", "AUC": "auc"}

@@ -42,9 +42,11 @@ def check(
     from fl_core.review.advice import require_workable
     from fl_core.review.assessment import TYPICAL_RECORDS, assess
     from fl_core.review.findings import findings
+    from fl_server.strategy.tables import require_built
 
     job = load_job(job_file, overrides or [])
     require_workable(job, clients, dropout)
+    require_built(job)
 
     from fl_core.learning.models.factory import checked_layout
 

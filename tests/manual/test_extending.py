@@ -80,6 +80,9 @@ def test_the_examples_pass_the_checks_and_work(source):
     # A constant answer is 2.5 grades off, at best.
     assert (list(task), task["grades_off"] < 1.5) == (["grades_off", "robust_accuracy"], True)
     assert "grades_off" in (source / "runs" / "task" / "report.html").read_text("utf-8")
+    assert (
+        "grades_off: " in shell(source, "shieldwall evaluate runs/task/model.safetensors --data builtin:digits").stdout
+    )
     assert json.loads(shell(source, reader).stdout)["classes"] == {"0": 10, "1": 10, "2": 10}
 
 
@@ -94,6 +97,7 @@ def test_a_name_that_is_only_in_the_schema_fails_mypy_and_is_refused(source):
     lines = [(source / name).read_text("utf-8").splitlines()[int(number) - 1] for name, number in places]
     reported = {key for line in lines for key in re.findall(r'refuse_unknown\("(.*?)"', line)}
     assert reported == {key for choices in CHOICES.values() for key in choices.values()}
-    (source / "job.yaml").write_text(json.dumps(job_document(privacy={"unit": "forgotten", "epsilon": 1})))
-    done = shell(source, "shieldwall job check job.yaml --clients 4")
-    assert (done.returncode, "privacy.unit: 'forgotten' is not built" in done.stderr) == (2, True), done.stderr
+    (source / "job.yaml").write_text(json.dumps(job_document(privacy={"unit": "record", "epsilon": 1})))
+    for key in ("privacy.unit", "aggregation.rule", "aggregation.server_optimizer", "training.optimizer"):
+        done = shell(source, f"shieldwall job check job.yaml --clients 4 --set {key}=forgotten")
+        assert (done.returncode, f"{key}: 'forgotten' is not built" in done.stderr) == (2, True), done.stderr

@@ -68,7 +68,9 @@ class Aggregation(Section):
             raise ValueError(f"{self.traits.words} trims nothing; set rule: trimmed_mean, or remove trim")
         if withstands == "minority" and self.trim_fraction:
             raise ValueError(f"the {self.rule} trims all that it can; remove trim_fraction")
-        only_with(self, self.server_optimizer != "sgd", "server_optimizer: momentum or adam", "server_momentum")
+        only_with(
+            self, self.server_optimizer in ("momentum", "adam"), "server_optimizer: momentum or adam", "server_momentum"
+        )
         return self
 
     @property

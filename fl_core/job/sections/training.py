@@ -36,6 +36,7 @@ class Training(Section):
             raise ValueError("give epochs or steps, not both")
         only_with(self, self.algorithm in ("fedprox", "moon"), "algorithm: fedprox or moon", "mu")
         only_with(self, self.algorithm == "moon", "algorithm: moon", "temperature")
+        only_with(self, self.optimizer == "sgd", "optimizer: sgd", "momentum")
         only_with(self, self.schedule == "step", "schedule: step", "decay_every", "decay_factor")
         return self
 

@@ -18,6 +18,7 @@ from fl_core.learning.devices import suitable_threads
 from fl_core.learning.few_samples import additions
 from fl_core.learning.models import backbones, batch_norm, flat, starting
 from fl_core.learning.models.architectures import BUILT_IN
+from fl_core.learning.optimizers import optimizer_of
 from fl_core.learning.tasks.table import task_for, task_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.vectors import batch_statistics
@@ -110,6 +111,7 @@ def _head(spec: Model, builder: Builder) -> frozenset[str]:
 def build_checked(job: Job, builder: Builder = build) -> nn.Module:
     """Tries a step on made-up data, so that a model which cannot do the job is refused before round 1."""
     task = task_of(job)
+    optimizer_of(job.training)
     model = of_job(job, builder)
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise InputError("model: it has no trainable parameters.")
