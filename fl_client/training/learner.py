@@ -29,7 +29,7 @@ from fl_core.job.schema import Job
 from fl_core.learning import kernels
 from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.learning.attacks.evasion import Attack
-from fl_core.learning.devices import suitable_threads
+from fl_core.learning.devices import suitable_threads, without_subnormals
 from fl_core.learning.models import factory, flat
 from fl_core.learning.models.architectures import BUILT_IN
 from fl_core.learning.tasks.table import task_of
@@ -171,7 +171,7 @@ class TorchLearner:
         while True:
             micro_batch_size = self._micro_batch_sizes.get(job, _largest_micro_batch(job))
             try:
-                with suitable_threads(len(work.weights)):
+                with suitable_threads(len(work.weights)), without_subnormals():
                     return attempt(self._model(work), micro_batch_size)
             except torch.cuda.OutOfMemoryError:
                 if micro_batch_size == 1:

@@ -73,3 +73,13 @@ def threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def without_subnormals() -> Iterator[None]:
+    """A CPU is many times slower on them, and a coordinator could pick weights under which one record gives them."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

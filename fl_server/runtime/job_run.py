@@ -113,9 +113,15 @@ class JobRun:
                 self.scorer.add(job_id, job, version)
             case Finish() as ending:
                 # Behind the evaluations, so that a job which has ended has its figures.
-                self.scorer.afterwards(lambda: self.finish(ending))
+                self.scorer.afterwards(lambda: self.finish(self._with_doubts(ending)))
             case _:
                 assert_never(effect)
+
+    def _with_doubts(self, ending: Finish) -> Finish:
+        machine = self.machine
+        doubts = self.scorer.doubts(machine.job_id, machine.job, machine.progress.model.version)
+        clauses = [ending.detail, *(doubt[0].lower() + doubt[1:].rstrip(".") for doubt in doubts)]
+        return Finish(ending.status, "; ".join(filter(None, clauses)))
 
     def _send(self, client: str, message: Message) -> None:
         if client not in self.links:

@@ -30,6 +30,17 @@ class Scorer:
     def afterwards(self, action: Callable[[], object]) -> None:
         self._thread.submit(action)
 
+    def doubts(self, job_id: str, job: Job, version: int) -> list[str]:
+        """It blocks, so call it from `afterwards`."""
+        if not (version and job.evaluation.attack and self._worker.evaluation_data) or job.evaluates_at_clients:
+            return []
+        try:
+            return self._worker.doubts(job, self._models.path(job_id, version))
+        except Exception as error:
+            if not self._stopped:
+                log.error("Job %s: checking the attack on round %d failed: %s", job_id, version, error)
+            return []
+
     def stop(self) -> None:
         self._stopped = True
         self._thread.shutdown(wait=False, cancel_futures=True)

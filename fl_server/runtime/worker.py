@@ -45,6 +45,10 @@ class Worker:
     def evaluate(self, job: Job, model: Path) -> tuple[Metric, ...]:
         return self._call(_evaluate, job, model, self.evaluation_data)
 
+    def doubts(self, job: Job, model: Path) -> list[str]:
+        """About the robust accuracy that `evaluate` gives."""
+        return self._call(_doubts, job, model, self.evaluation_data)
+
     def stop(self) -> None:
         self._stopped = True
         for child in multiprocessing.active_children():
@@ -97,3 +101,11 @@ def _evaluate(job: Job, model: Path, source: str) -> tuple[Metric, ...]:
 
     test = evaluation.HeldOut.of_job(_framed(source, job.framing), job)
     return evaluation.metrics_of(factory.load(model), test, job)
+
+
+def _doubts(job: Job, model: Path, source: str) -> list[str]:
+    from fl_core.learning import doubts, evaluation
+    from fl_core.learning.models import factory
+
+    test = evaluation.HeldOut.of_job(_framed(source, job.framing), job)
+    return doubts.doubts_of_job(factory.load(model), test, job)

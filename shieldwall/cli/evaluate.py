@@ -78,7 +78,7 @@ def _print_report(report: dict[str, Any]) -> None:
     for name in report["metrics"].keys() - {ACCURACY, ROBUST_ACCURACY}:
         print(f"{wording_of(name).title}: {wording_of(name).number(report['metrics'][name])}")
     if report["attack"]:
-        print(f"Robust: under {attack_words(report['attack'])}.\n")
+        print(f"Robust: under {attack_words(report['attack'])}.", *report["warnings"], sep="\n", end="\n\n")
     measures = {"Accuracy": "accuracy", "Macro recall": "macro_recall", "Macro F1": "macro_f1", "AUC": "auc"}
     rows = [["Records", *(column["samples"] for column in columns.values())]]
     rows += [[label, *(percent(column[key]) for column in columns.values())] for label, key in measures.items()]

@@ -102,4 +102,5 @@ def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
         )
     if summary["backdoor_success_rate"] is not None:
         rows.append(("Backdoor success", percent(summary["backdoor_success_rate"])))
+    rows += [("Warning", warning) for warning in summary["warnings"]]
     return rows + [("Suspect", suspicion) for suspicion in summary["suspicions"]]

@@ -39,6 +39,7 @@ class Outcome:
     """For each round, on the simulated clock."""
     class_report: ClassReport | None = None
     """The last model's, on the test set."""
+    warnings: Sequence[str] = ()
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
@@ -71,6 +72,7 @@ class Outcome:
             if self.job.quarantine_rate
             else None,
             "suspicions": [suspicion.describe() for suspicion in self.suspicions],
+            "warnings": list(self.warnings),
             "backdoor_success_rate": self.backdoor_success_rate,
             "parameters": self.parameters,
             **final.model_dump(),

@@ -13,6 +13,7 @@ from fl_core.data import sensitive
 from fl_core.data.dataset import Dataset
 from fl_core.data.partition import client_name
 from fl_core.job.schema import Job
+from fl_core.learning.doubts import doubts_of_job
 from fl_core.learning.evaluation import HeldOut, metrics_of
 from fl_core.learning.models import factory
 from fl_core.learning.tasks.table import task_of
@@ -115,6 +116,7 @@ def run_simulation(
         closed_at=closed_at,
         tested=metrics_of(module(), held_out, job) if job.evaluates_at_clients and model.version else (),
         class_report=class_report_of(module(), held_out) if model.version else None,
+        warnings=doubts_of_job(module(), held_out, job) if model.version else (),
     )
     if out:
         last, kept = (serialise_model(job, own.layout, own.weights) for own in (model, best))

@@ -9,7 +9,9 @@ from torch import nn
 from fl_core.base.errors import InputError
 from fl_core.base.metrics import ROBUST_ACCURACY
 from fl_core.data.readers import Sources
+from fl_core.learning.attacks import evasion
 from fl_core.learning.class_report import ClassReport, measure
+from fl_core.learning.doubts import doubts_about
 from fl_core.learning.evaluation import HeldOut, logits_of
 from fl_core.learning.models import factory
 from fl_core.vectors.model_file import ModelFile, read_model
@@ -39,11 +41,12 @@ def evaluate(
     logits = logits_of(model, test)
     metrics = [task.main_metric(logits, test.labels)]
     report: dict[str, Any] = dict.fromkeys(["attack", "clean", "robust"])
+    report["warnings"] = []
     report["part"] = "test" if sources.test else "all"
     if task.has_classes:
         report["clean"] = measure(logits, test.labels, task.output_names).model_dump()
     if task.has_classes and threat:
-        robust, report["attack"] = _under_attack(threat, model, stored, sources, test)
+        robust, report["attack"], report["warnings"] = _under_attack(threat, model, stored, sources, test)
         report["robust"] = robust.model_dump()
         metrics.append(task.metric(ROBUST_ACCURACY, robust.accuracy))
     if backdoor:
@@ -58,15 +61,19 @@ def evaluate(
 
 def _under_attack(
     threat: Threat, model: nn.Module, stored: ModelFile, sources: Sources, test: HeldOut
-) -> tuple[ClassReport, dict[str, Any]]:
-    """What is left, and the attack as the report gives it."""
+) -> tuple[ClassReport, dict[str, Any], list[str]]:
+    """What is left, the attack as the report gives it, and any doubts about the figure."""
     sample = test.sample(threat.settings.samples)
     craft, details = crafter(threat, model, stored, sources, sample)
-    robust = measure(logits_of(model, sample, craft, threat.restarts), sample.labels, test.task.output_names)
+    logits = logits_of(model, sample, craft, threat.restarts)
+    robust = measure(logits, sample.labels, test.task.output_names)
+    goal = test.task.attack_goal()
+    ball = evasion.fgsm(goal, threat.settings.radius, threat.settings.norm)
+    doubts = doubts_about(model, sample, ball, goal.is_right(logits, sample.labels))
     if threat.name == "auto":
         robust.auc = None  # it leaves alone the records that it cannot turn, so their scores are clean ones
     attack = {"name": threat.name, **threat.settings.model_dump(), "restarts": threat.restarts}
-    return robust, attack | {"samples": robust.samples} | details
+    return robust, attack | {"samples": robust.samples} | details, doubts
 
 
 def class_report_of(model: nn.Module, test: HeldOut) -> ClassReport | None:

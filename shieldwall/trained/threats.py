@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import nn
 from typing_extensions import assert_never
@@ -25,6 +26,7 @@ from fl_core.vectors.model_file import ModelFile, read_model
 
 _SURROGATE_STEPS = 1500
 _AUTOATTACK_STEPS = 100
+_WIDEST_LOGITS = 10
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def crafter(
         case "fgsm":
             return by_gradient(model, evasion.fgsm(goal, settings.radius, settings.norm)), {"steps": 1}
         case "auto":
-            return _autoattack(threat, model, stored)
+            return _autoattack(threat, _tempered(model, sample), stored)
         case "transfer":
             return _transfer(threat, pgd, stored, sources, sample)
         case _:
@@ -93,6 +95,22 @@ def _trained_surrogate(target: ModelFile, sources: Sources, seed: int) -> nn.Mod
     surrogate = factory.build(job.model, job.class_count)
     flat.load_weights(surrogate, weights)
     return surrogate.eval()
+
+
+class _Tempered(nn.Module):
+    def __init__(self, model: nn.Module, temperature: float) -> None:
+        super().__init__()
+        self.model = model
+        self.temperature = temperature
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.model(inputs) / self.temperature
+
+
+def _tempered(model: nn.Module, sample: HeldOut) -> nn.Module:
+    """It gives the same answers, with logits too small for AutoAttack's cross-entropy to saturate."""
+    widest = float(np.ptp(logits_of(model, sample), axis=1).max())
+    return _Tempered(model, max(1.0, widest / _WIDEST_LOGITS)).eval()
 
 
 def _autoattack(threat: Threat, model: nn.Module, stored: ModelFile) -> tuple[Crafter, dict[str, Any]]:

@@ -28,6 +28,8 @@ class Attack:
     random_start: bool = True
     norm: Norm = "linf"
     momentum: float = 0.0
+    idle_steps: int = 0
+    """Further steps that are worked out and thrown away, so that the time does not show `steps`."""
 
 
 def training_attack(
@@ -61,7 +63,8 @@ def pgd(model: nn.Module, inputs: Tensor, targets: Tensor, attack: Attack, unifo
     velocity = torch.zeros_like(origin)
     if attack.random_start:
         crafted = moved(attack.radius * torch.from_numpy(2 * uniform(origin.numel()) - 1).to(origin).view(origin.shape))
-    for _ in range(attack.steps):
+    result = crafted
+    for step in range(attack.steps + attack.idle_steps):
         gradient = loss_gradient(model, crafted.view(inputs.shape), targets, attack.goal).flatten(1)
         if attack.momentum:
             gradient = velocity = attack.momentum * velocity + unit_l1(gradient)
@@ -69,7 +72,9 @@ def pgd(model: nn.Module, inputs: Tensor, targets: Tensor, attack: Attack, unifo
             # These norms share one budget among the pixels. None goes to one that cannot move.
             gradient = gradient.masked_fill(crafted == (gradient > 0), 0)
         crafted = moved(crafted - origin + attack.step_size * geometry.direction(gradient))
-    return crafted.view(inputs.shape)
+        if step < attack.steps:
+            result = crafted
+    return result.view(inputs.shape)
 
 
 def loss_gradient(model: nn.Module, inputs: Tensor, targets: Tensor, goal: AttackGoal) -> Tensor:

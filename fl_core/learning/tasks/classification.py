@@ -25,7 +25,15 @@ class Misclassification:
     """The goal of an untargeted attack: any class but the true one."""
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return _cross_entropy(outputs, targets)
+        """The log-odds against the true class.
+
+        Cross-entropy is the softplus of this, so the two have the same direction of gradient. But cross-entropy's
+        underflows to zero once a model is sure, and an attack on it would stand still.
+        """
+        logits = outputs.float()
+        true = targets[:, None]
+        others = logits.scatter(1, true, -np.inf).logsumexp(dim=1)
+        return others - logits.gather(1, true)[:, 0]
 
     def margins(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """By how much the true class leads the best of the others."""
@@ -64,7 +72,9 @@ class Classification(Task):
         return dataclasses.replace(data, y=self.outputs - 1 - self.answers(data), class_names=names)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return _cross_entropy(outputs, targets)
+        from torch.nn import functional
+
+        return functional.cross_entropy(outputs, targets, reduction="none")
 
     def attack_goal(self) -> AttackGoal:
         return MISCLASSIFICATION
@@ -85,9 +95,3 @@ class Classification(Task):
 
 def accuracy(logits: Floats, labels: Integers) -> float:
     return float(np.mean(is_right(logits, labels)))
-
-
-def _cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
-    from torch.nn import functional
-
-    return functional.cross_entropy(outputs, targets, reduction="none")
