@@ -1,7 +1,7 @@
 """What a client adds to its group's sum: an update, or a tally of the model's answers. No I/O.
 
-A contribution is made only from a quote that has been paid, and its integers leave `encode` with all of the noise
-that the quote holds. So `turn`, which masks and sends them, need know nothing of DP.
+A contribution is made only from a quote that has been paid, and its integers leave `encode` with this site's
+share of the quoted noise. `turn` checks that the group's multiplier is at least the quote's.
 """
 
 import dataclasses

@@ -52,10 +52,14 @@ def bounded_round(values: Floats, clip: float, codec: Codec, rng: np.random.Gene
     clipped = grid.clip_norm(values.astype(np.float64), clip)
     for _ in range(_ROUNDING_TRIES):
         integers = grid.quantise(clipped, codec, rng).astype(np.int64)  # for their squares
-        if np.sum(integers**2) <= bounds.l2_bound**2 and np.abs(integers).sum() <= bounds.l1_bound:
+        if _is_within(integers, bounds):
             return integers
     # An error would itself depend on the data. Nothing is within any bound.
     return np.zeros(codec.count, np.int64)
+
+
+def _is_within(integers: Integers, bounds: Skellam) -> bool:
+    return bool(np.sum(integers**2) <= bounds.l2_bound**2 and np.abs(integers).sum() <= bounds.l1_bound)
 
 
 def noisy_sum_bits(clip: float, count: int, bits: int, group_size: int, noise_multiplier: float) -> int:
@@ -108,4 +112,6 @@ class UpdateNoise:
         return bounded_round(values, self.clip, codec, rng)
 
     def added_to(self, bounded: Integers, group: NoiseGroup, rng: SecureRandom) -> Integers:
+        if len(bounded) != self.count or not _is_within(bounded, self.event):
+            raise ValueError("the vector is not within the bounds that were charged")
         return bounded + rng.skellam(len(bounded), group.share_of(self.event.variance))

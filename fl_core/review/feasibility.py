@@ -26,6 +26,7 @@ def require_feasible(job: Job, *, clients: int | None = None, parameters: int | 
         *_colluder_problems(job),
         *_training_problems(job),
         *algorithm_of(job).problems(),
+        *_control_problems(job),
         *_weighting_problems(job),
         *_task_problems(job),
         *_learner_problems(job),
@@ -135,6 +136,23 @@ def _learner_problems(job: Job) -> Iterator[str]:
             yield f"{key} classifies images, so it needs classes and a model.input of [channels, height, width]."
 
 
+def _control_problems(job: Job) -> Iterator[str]:
+    """These go by what an algorithm sends, so that a new one cannot forget them."""
+    if not algorithm_of(job).sends_control:
+        return
+    name = job.training.algorithm
+    if mechanism_of(job).clips_update:
+        yield (
+            f"{name} sends a second vector, which client-level DP neither clips nor charges for. "
+            "Use privacy.unit: record, or another algorithm."
+        )
+    if job.masked and job.aggregation.weighting == "samples":
+        yield (
+            f"{name}'s two sums would weight a group's members differently, and could be solved for one member's "
+            "update. Use another aggregation.weighting."
+        )
+
+
 def _weighting_problems(job: Job) -> Iterator[str]:
     given = job.aggregation.model_fields_set
     by_samples = job.aggregation.weighting == "samples"
@@ -157,6 +175,11 @@ def _uncharged_problems(job: Job) -> Iterator[str]:
         return
     if job.training.class_weights == "balanced":
         yield "class_weights: balanced counts each site's labels, which DP does not charge for. Give the weights."
+    if job.tokens:
+        yield (
+            f"privacy.unit: {job.unit} would protect one window of text, but windows overlap, and each token is in "
+            "many. Use unit: client."
+        )
     for key in _learners(job):
         yield (
             f"{key} makes each record's loss depend on the others, so clipping would not bound what one record "

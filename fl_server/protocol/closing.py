@@ -1,7 +1,8 @@
 """What a finished round's sums come to: the next model.
 
 The groups' means are screened, weighted, combined by the job's rule and handed to the server's optimiser. A round
-either does all that the job says, or is abandoned with a reason. The model never becomes non-finite.
+with fewer sums than its rule needs is abandoned, though the screen may leave too few to trim in full. The model never
+becomes non-finite.
 """
 
 import dataclasses

@@ -4,8 +4,9 @@ The gRPC driver and the simulator both drive this object. Each must call `tick` 
 rounds only ever open from there. `states` names the states and the legal moves.
 
 It guarantees that a round's number is stored before any client hears it, and that the outcome is stored before any
-client is told. All that it needs after a restart is in `Progress`. It assumes nothing of the clients: any of them may
-vanish, stall or lie, at the cost of its own place in the round or, under masks, of its group's sum.
+client is told. All that it needs after a restart is in `Progress`. A client that vanishes, stalls or breaks the
+protocol costs only its own place in the round or, under masks, its group's sum. What a false update can do depends on
+the job's rule.
 """
 
 import functools

@@ -52,7 +52,8 @@ def _freeze(folder: Path, staging: Path) -> dict[Path, str]:
 
     A file is deleted only after a commit that no longer names it, and no commit comes while we hold the lock.
     """
-    database, copy = open_database(folder), staging / db_file.FILE_NAME
+    database = open_database(folder, upgrade=False)
+    copy = staging / db_file.FILE_NAME
     try:
         with closing(sqlite3.connect(folder / db_file.FILE_NAME)) as source, closing(sqlite3.connect(copy)) as target:
             with writing(database):

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import sqlalchemy
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
 from alembic.util import CommandError
 from sqlalchemy import Connection, event
 
@@ -21,7 +22,8 @@ FILE_NAME = "state.sqlite"
 _TURNS: WeakKeyDictionary[Database, threading.Lock] = WeakKeyDictionary()
 
 
-def open_database(folder: Path) -> Database:
+def open_database(folder: Path, *, upgrade: bool = True) -> Database:
+    """Without `upgrade` its tables stay as they are, since a coordinator of an earlier release may be using them."""
     path = folder / FILE_NAME
     path.touch(mode=0o600)
     database = sqlalchemy.create_engine(
@@ -35,7 +37,8 @@ def open_database(folder: Path) -> Database:
     try:
         with writing(database) as connection:
             config.attributes["connection"] = connection
-            command.upgrade(config, "head")
+            current = MigrationContext.configure(connection).get_current_revision()
+            command.upgrade(config, "head" if upgrade or current is None else current)
     except CommandError:
         raise InputError(f"{path} is from a later release of Shieldwall. Upgrade this one.") from None
     except sqlalchemy.exc.DatabaseError as error:

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from fl_client.store.folder import ClientFolder
 from fl_client.store.ledger import Ledger
 from fl_core.base.invitation import read_invitation
 from fl_core.privacy.charges import spent
+from fl_server.store.backup import back_up
 from fl_server.store.folder import ServerFolder
 from fl_server.store.restore import restore
 from shieldwall.remote import Remote
@@ -89,3 +92,14 @@ def test_each_model_gives_the_answers_that_it_gave(stored, expected):
     for name, case in expected["models"].items():
         answers = shieldwall.load_model(stored / f"{name}.safetensors")(torch.tensor(case["inputs"]))
         torch.testing.assert_close(answers, torch.tensor(case["outputs"]), rtol=1e-4, atol=1e-5)
+
+
+def test_a_backup_leaves_the_tables_of_a_coordinator_that_has_not_been_upgraded(stored, tmp_path):
+    def tables():
+        with closing(sqlite3.connect(stored / "coordinator" / "state.sqlite")) as db:
+            return db.execute("SELECT sql FROM sqlite_master").fetchall()
+
+    before = tables()
+    assert back_up(ServerFolder.open(stored / "coordinator"), tmp_path / "backup.zip") == []
+    assert tables() == before
+    restore(tmp_path / "backup.zip", tmp_path / "restored")

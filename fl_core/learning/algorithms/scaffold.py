@@ -4,32 +4,16 @@ The paper gives all clients the same count of steps. With different counts, the 
 control variates could be solved for one member's. So updates are normalised here, as FedNova's are.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from fl_core.base.arrays import Floats
 from fl_core.learning.algorithms.algorithm import SiteState
 from fl_core.learning.algorithms.fednova import FedNova
 from fl_core.learning.algorithms.terms import Correction, Term
-from fl_core.privacy.mechanisms.table import mechanism_of
 
 
 class Scaffold(FedNova):
     sends_control = True
-
-    def problems(self) -> Iterator[str]:
-        yield from super().problems()
-        if mechanism_of(self.job).clips_update:
-            yield (
-                "scaffold sends a second vector, which client-level DP neither clips nor charges for. "
-                "Use privacy.unit: record, or another algorithm."
-            )
-        if self.job.masked and self.job.aggregation.weighting == "samples":
-            yield (
-                "scaffold's two sums would weight a group's members differently, and could be solved for one "
-                "member's update. Use another aggregation.weighting."
-            )
 
     def terms(self, state: SiteState, parameters: int) -> tuple[Term, ...]:
         shared, own = state.controls(parameters)

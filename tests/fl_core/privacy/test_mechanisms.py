@@ -13,7 +13,7 @@ from fl_core.job.sections.privacy import Unit
 from fl_core.learning.models import factory
 from fl_core.privacy.gaussian import DpSgd
 from fl_core.privacy.mechanisms.table import mechanism_of, unit_words
-from fl_core.privacy.skellam import UpdateNoise
+from fl_core.privacy.skellam import ALONE, UpdateNoise
 from fl_server.protocol.global_model import GlobalModel
 from testbed.toy import make_clients, make_job, run
 
@@ -59,3 +59,10 @@ def test_gradients_that_should_be_noised_are_never_taken_plainly():
 def test_a_group_cannot_lower_the_noise_that_was_charged():
     noise = UpdateNoise(clip=1, count=10, bits=8, multiplier=2)
     assert [noise.raised_to(asked).multiplier for asked in (1, 3)] == [2, 3]
+
+
+def test_noise_is_never_added_to_a_vector_beyond_its_charged_bounds():
+    noise = UpdateNoise(clip=1, count=4, bits=8, multiplier=1)
+    for vector in (np.full(4, 1000), np.zeros(5, int)):
+        with pytest.raises(ValueError, match="bounds that were charged"):
+            noise.added_to(vector, ALONE, SecureRandom())
