@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dashboard.templating import asset_text
-from fl_core.base.metrics import wording_of
+from fl_core.base.metrics import Interval, wording_of
+from fl_server.records.scores import Measured
 
 Figure = dict[str, Any]
 Series = Mapping[str, Sequence[tuple[int, float | None]]]
@@ -19,16 +20,32 @@ def inline_scripts() -> str:
     return "".join(f"<script>{asset_text(name)}</script>" for name in ("plotly.js", "charts.js"))
 
 
-def quality(by_round: Mapping[int, Mapping[str, float]]) -> Figure:
-    """A line for each metric."""
-    names = dict.fromkeys(name for metrics in by_round.values() for name in metrics)
+def quality(by_round: Mapping[int, Measured]) -> Figure:
+    """A line for each metric, with a bar for each interval."""
+    names = dict.fromkeys(name for own in by_round.values() for name in own.metrics)
     series = {
-        html.escape(wording_of(name).short): [(number, metrics.get(name)) for number, metrics in by_round.items()]
+        html.escape(wording_of(name).short): [(number, own.metrics.get(name)) for number, own in by_round.items()]
         for name in names
     }
     if all(wording_of(name).is_share for name in names):
-        return _lines(series, {"tickformat": ".0%", "hoverformat": ".1%", "range": [0, 1.02]})
-    return _lines(series, {"rangemode": "tozero"})
+        figure = _lines(series, {"tickformat": ".0%", "hoverformat": ".1%", "range": [0, 1.02]})
+    else:
+        figure = _lines(series, {"rangemode": "tozero"})
+    for name, trace in zip(names, figure["data"], strict=True):
+        if any(name in own.intervals for own in by_round.values()):
+            intervals = [by_round[number].intervals.get(name) for number in trace["x"]]
+            trace["error_y"] = _error_bars(trace["y"], intervals)
+    return figure
+
+
+def _error_bars(values: Sequence[float], intervals: Sequence[Interval | None]) -> dict[str, Any]:
+    ends = [(value, *(interval or (value, value))) for value, interval in zip(values, intervals, strict=True)]
+    return {
+        "symmetric": False,
+        "array": [high - value for value, _, high in ends],
+        "arrayminus": [value - low for value, low, _ in ends],
+        "thickness": 1,
+    }
 
 
 def traffic(series: Series) -> Figure:

@@ -47,6 +47,14 @@ def _of_job(server: Server, stored: StoredJob) -> Iterator[Metric]:
     yield _family("rounds_total", "Rounds that have closed.", ["job_id", "outcome"], outcomes)
     accuracies = [([view.id, "clean"], view.clean_accuracy), ([view.id, "robust"], view.robust_accuracy)]
     yield _family("accuracy_ratio", "The latest accuracy measured.", ["job_id", "kind"], accuracies)
+    ends = [
+        ([view.id, name, end], value)
+        for name, interval in view.intervals.items()
+        for end, value in zip(("low", "high"), interval, strict=True)
+    ]
+    yield _family(
+        "metric_interval", "Where a noised metric truly lies, 19 times in 20.", ["job_id", "metric", "end"], ends
+    )
     for name, words, value in (
         ("mean_squared_error", "The latest measured, in a regression.", view.mse),
         ("job_planned_rounds", "Rounds that the job asks for.", view.rounds),

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from fl_core.base.errors import Reason
+from fl_core.data.card import Card
 from fl_core.job.sections.attacks import EvaluationAttack
 from fl_core.review.assessment import Assessment
 from fl_server.records.rounds import JobStatus, Phase
@@ -101,6 +102,10 @@ class ClientView(BaseModel):
     """Why it refuses the current job."""
     quarantined: bool
     suspicion: str | None
+    default_policy: bool | None = None
+    """Whether the site has set no policy of its own. None for a daemon that does not say."""
+    card: Card | None = None
+    """What it publishes of its data."""
 
 
 class TokenRequest(_Request):

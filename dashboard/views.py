@@ -70,6 +70,13 @@ def client_views(server: Server) -> list[ClientView]:
                 refusal=activity.refusals.get(client.name) if activity else None,
                 quarantined=suspicion is not None and suspicion.quarantined,
                 suspicion=suspicion.why if suspicion else None,
+                default_policy=client.default_policy,
             )
         )
     return views
+
+
+def with_cards(server: Server, clients: list[ClientView]) -> list[ClientView]:
+    """For one page of clients, since a card may be large."""
+    cards = server.registry.cards([client.name for client in clients])
+    return [client.model_copy(update={"card": cards.get(client.name)}) for client in clients]

@@ -1,4 +1,4 @@
-# A site that will give away epsilon 10 an image in all, and only in groups of 4 or more.
+# A site that will give away epsilon 10 a record in all, and only in groups of 4 or more.
 version: 1
 unit: record
 lifetime_epsilon: 10

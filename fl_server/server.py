@@ -9,12 +9,14 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from fl_core.base import documents
 from fl_core.base.errors import InputError
 from fl_core.base.files import locked, remove_partial_files
 from fl_core.job.schema import Job
 from fl_core.review.advice import require_workable
 from fl_core.review.assessment import Assessment, assess
 from fl_core.review.feasibility import require_feasible
+from fl_core.review.vetting import Vetting
 from fl_core.wire.messages import Answer, Offer
 from fl_server.protocol.global_model import GlobalModel
 from fl_server.records.rounds import ENDED
@@ -57,6 +59,9 @@ class Server:
         # More clients may still be invited, unless the job itself says that this few would do.
         require_feasible(job, clients=fleet if "minimum" in job.clients.model_fields_set else None)
         require_built(job)
+        vetting = await asyncio.to_thread(self.vet, job)
+        if vetting.fits_no_site:
+            raise documents.refusal(f"The job '{job.name}'", list(vetting.misfit_words()))
         init_file = await asyncio.to_thread(self.init_file, job)
         model = GlobalModel.initial(*await asyncio.to_thread(self.worker.first_model, job, init_file))
         await asyncio.to_thread(require_feasible, job, parameters=model.layout.parameters)
@@ -66,6 +71,10 @@ class Server:
         del model  # before the engine reads its own copy
         self.engine.look_at_queue()
         return job_id, answers
+
+    def vet(self, job: Job) -> Vetting:
+        """Against the card that each client last sent, whether it is connected or not."""
+        return Vetting.of(job, {name: card for name, card in self.registry.cards().items() if name != job.keyholder})
 
     def fleet_of(self, job: Job) -> int:
         """How many clients have joined that could train it. Its key holder has no data."""

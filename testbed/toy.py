@@ -44,7 +44,7 @@ class ToyLearner:
         self.records = records
 
     def profile(self, job):
-        return Profile(self.records, len(self.target), len(self.target), (0.0, 0.18 * self.records))
+        return Profile(self.records, len(self.target), len(self.target), lambda: (0.0, 0.18 * self.records))
 
     def train(self, work, stopped):
         return (self.target - work.weights) / 3

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from dashboard.context import ENGINE_SECONDS, Caller, Page, TheServer
 from dashboard.schemas import ClientView, InvitationRequest, JobView
-from dashboard.views import client_views, job_view
+from dashboard.views import client_views, job_view, with_cards
 from fl_core.base.errors import NotFoundError
 from fl_core.base.invitation import Invitation
 from fl_core.privacy.statement import Statement
@@ -17,7 +17,7 @@ router = APIRouter(tags=["fleet"])
 
 @router.get("/clients")
 def list_clients(server: TheServer, page: Page) -> list[ClientView]:
-    return page.of(client_views(server))
+    return with_cards(server, page.of(client_views(server)))
 
 
 @router.post("/invitations", status_code=201)

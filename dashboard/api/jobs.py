@@ -51,6 +51,8 @@ async def submit_job(job: GivenJob, server: TheServer, caller: Caller) -> Submis
             refusals.append(Objection(client=name, reason=answer.reason, detail=answer.detail))
         elif answer.detail:
             notes.append(f"{name} {answer.detail}.")
+    vetting = await asyncio.to_thread(server.vet, job)
+    notes += [*vetting.misfit_words(besides=[refusal.client for refusal in refusals]), *vetting.doubt_words()]
     if not (server.worker.evaluation_data or job.evaluates_at_clients):
         notes.append("The coordinator has no --eval-data, so no accuracy will be reported.")
     return Submission(id=job_id, refusals=refusals, notes=notes)
@@ -63,10 +65,15 @@ def check_job(
     clients: Annotated[int, Query(ge=0, le=10_000, description="0 stands for the fleet as it is.")] = 0,
     dropout: Annotated[float, Query(ge=0, lt=1)] = 0,
 ) -> Check:
-    """What `job check` says. Nothing is queued, and no site hears of it."""
+    """What `job check` says, and how the job fits the sites' cards. Nothing is queued, and no site hears of it."""
     clients = clients or server.fleet_of(job) or job.quorum
     found = server.check(job, clients=clients, dropout=dropout)
     worded = [Finding(topic=topic, words=words) for topic, words in findings(found, dropout, masked=job.masked)]
+    vetting = server.vet(job)
+    worded += [Finding(topic="Warning", words=words) for words in vetting.misfit_words()]
+    worded += [Finding(topic="The sites' data", words=words) for words in vetting.doubt_words()]
+    if vetting.fits_no_site:
+        worded.append(Finding(topic="Warning", words="The job fits no site that has joined, so it will be refused."))
     return Check(name=job.name, clients=clients, findings=worded, assessment=found)
 
 

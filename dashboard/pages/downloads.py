@@ -12,6 +12,7 @@ from fl_server.records.rounds import RoundRecord
 from fl_server.records.scores import FIXED_KEYS
 
 router = APIRouter(prefix="/csv")
+_ENDS = ("low", "high")
 
 
 @router.get("/jobs/{id}")
@@ -25,6 +26,8 @@ def rounds_file(id: str, server: TheServer) -> Response:
     columns = "round status version detail seconds upload_bytes download_bytes clean_accuracy robust_accuracy mse"
     stored = server.jobs.get(id)
     others = [f"metrics.{name}" for name in task_of(stored.job).metrics if name not in FIXED_KEYS]
+    if stored.job.privacy and stored.job.evaluates_at_clients:
+        others += [f"intervals.{name}.{end}" for name in task_of(stored.job).metrics for end in _ENDS]
     return _file(f"rounds-{stored.id}", records(), [*columns.split(), *others])
 
 
@@ -32,7 +35,8 @@ def rounds_file(id: str, server: TheServer) -> Response:
 def fleet_file(server: TheServer) -> Response:
     columns = (
         "name fingerprint connected revoked_at last_contact certificate_expires_at version device temperature_celsius "
-        "attendance.called attendance.summed attendance.screened attendance.last_fault refusal quarantined"
+        "attendance.called attendance.summed attendance.screened attendance.last_fault refusal quarantined "
+        "default_policy"
     )
     return _file("fleet", client_views(server), columns.split())
 
@@ -62,6 +66,8 @@ def _cell(row: object, column: str) -> object:
     for name in column.split("."):
         if isinstance(value, dict):
             value = value.get(name)
+        elif isinstance(value, tuple):
+            value = value[_ENDS.index(name)]
         elif value is not None:
             value = getattr(value, name)
     return " ".join(value) if isinstance(value, list) else value

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from dashboard.context import TheServer
 from dashboard.pages.rendering import ROWS, PageNumber, Pager, Search, render
 from dashboard.schemas import ClientView
-from dashboard.views import client_views
+from dashboard.views import client_views, with_cards
 
 router = APIRouter()
 
@@ -19,7 +19,7 @@ def fleet_page(request: Request, server: TheServer, page: PageNumber = 1, q: Sea
         request,
         "fleet",
         everyone=everyone,
-        clients=found[pager.offset : pager.offset + ROWS],
+        clients=with_cards(server, found[pager.offset : pager.offset + ROWS]),
         invitations=server.registry.open_invitations(),
         pager=pager,
         q=q,

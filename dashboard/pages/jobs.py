@@ -14,6 +14,7 @@ from fl_core.base.metrics import wording_of
 from fl_core.learning.tasks.table import task_of
 from fl_core.review.protections import attack_words, protections
 from fl_server.records.rounds import ENDED, RoundRecord, phases_of
+from fl_server.records.scores import Measured
 from fl_server.server import Server
 from fl_server.store.jobs import StoredJob
 
@@ -75,7 +76,7 @@ def _charts(server: Server, stored: StoredJob) -> dict[str, charts.Figure]:
     stride = max(1, math.ceil(stored.rounds_completed / _MOST_POINTS))
     scores, traffic = server.history.scores(stored.id, stride=stride), server.history.traffic(stored.id, stride=stride)
     return {
-        "accuracy": charts.quality({score.version: {own.name: own.value for own in score.metrics} for score in scores}),
+        "accuracy": charts.quality({score.version: Measured().measured_as(score.metrics) for score in scores}),
         "traffic": charts.traffic(
             {
                 "Uploaded": [(point.version, point.upload_bytes) for point in traffic],

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from dashboard.templating import templates
 from fl_core.base.errors import printable
 from fl_core.privacy.mechanisms.table import mechanism_for
-from fl_core.privacy.statement import Statement, caveats, rounded_up
+from fl_core.privacy.statement import JobSpending, Statement, caveats, rounded_up
 
 
 def as_markdown(statements: Sequence[Statement], *, from_site: bool, now: float) -> str:
@@ -20,6 +20,7 @@ def as_markdown(statements: Sequence[Statement], *, from_site: bool, now: float)
         mechanism=mechanism_for,
         up=rounded_up,
         caveats=caveats,
+        trust=_trust,
         day=_day,
         text=_as_text,
     )
@@ -28,6 +29,20 @@ def as_markdown(statements: Sequence[Statement], *, from_site: bool, now: float)
 def as_html(markdown: str) -> str:
     body = MarkdownIt("commonmark", {"html": False}).enable("table").render(markdown)
     return templates.get_template("privacy_report.html").render(body=body)
+
+
+def _trust(job: JobSpending) -> str:
+    if not job.masked:
+        return "No peer and no key holder"
+    pins = {
+        True: "Its peers were pinned",
+        False: "Its peers were not pinned, so the coordinator could have made them up",
+        None: "Whether its peers were pinned was not recorded",
+    }
+    holders = [f"It trusted the key holder {fingerprint}" for fingerprint in job.keyholders]
+    if job.peers_pinned is None and not holders:
+        holders = ["Nor was whether it trusted a key holder"]
+    return ". ".join([pins[job.peers_pinned], *holders]) + "."
 
 
 def _day(timestamp: float) -> str:

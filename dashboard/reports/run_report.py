@@ -17,7 +17,7 @@ def render_run_report(
 ) -> str:
     final = Measured.model_validate(summary)
     main = wording_of(final.main_metric)
-    quality = charts.quality({record.round: record.metrics for record in rounds})
+    quality = charts.quality({record.round: record for record in rounds})
     dense = 4 * summary["parameters"]
     traffic = {
         "Uploaded": [(record.round, record.upload_bytes) for record in rounds],

@@ -109,7 +109,7 @@ class Update:
         if codec.control_step:
             integers = np.concatenate([integers, self._encode_control(rounding)])
         if noise:
-            group = self.quote.noise_group(terms.group_size)
+            group = self.quote.update_group(terms.group_size)
             integers = noise.raised_to(terms.noise_multiplier).added_to(integers, group, self.rng)
         return Encoded(integers, width, codec if terms.own_count else None)
 
@@ -162,7 +162,7 @@ class Counts:
         counts = self._counts
         if noise := self.quote.tally_noise:
             parts = task_of(self.work.job).tally().parts(counts)
-            counts = noise.added_to(parts, self.quote.noise_group(terms.group_size), self.rng)
+            counts = noise.added_to(parts, self.quote.tally_group(terms.group_size), self.rng)
         return Encoded(counts, self.codec.bits)
 
     def counted(self) -> list[Effect]:

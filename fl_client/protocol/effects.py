@@ -38,6 +38,13 @@ class StoreGroup:
 
 
 @dataclass(frozen=True)
+class StoreCohort:
+    """The peers that this client will hold every later job without DP to."""
+
+    fingerprints: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class StoreModel:
     """So that a restart neither downloads the frozen values again nor loses SCAFFOLD's control variates."""
 
@@ -81,18 +88,21 @@ class StopTraining:
 Work = Train | Score
 """The driver has it carried out by `perform`, and answers with `Participant.trained`."""
 
-Effect = Send | StoreCharge | StoreGroup | StoreModel | Work | StopTraining
+Effect = Send | StoreCharge | StoreGroup | StoreCohort | StoreModel | Work | StopTraining
 
 
 @dataclass(frozen=True)
 class Profile:
-    """How a job fits this site's data."""
+    """How a job fits this site. All of its figures follow from the job and the site's card."""
 
     records: int
     parameters: int
     size: int
-    pixel_moments: tuple[float, float] = field(repr=False)
-    """Sums over the records of their `contrast.moments`. Private: only a charged release may use them."""
+    pixel_moments: Callable[[], tuple[float, float]] = field(repr=False, compare=False)
+    """Readies the records for the job, and sums their `contrast.moments`. It is called only once a round is accepted.
+
+    Only a charged release may use the sums. It raises ShieldwallError if the site's own machine fails it.
+    """
     statistics: int = 0
     layout_digest: bytes = b""
     validating: int = 0
@@ -109,12 +119,13 @@ class Profile:
 
 class Learner(Protocol):
     def profile(self, job: Job) -> Profile:
-        """Raises InputError if the job does not suit the site. That may not depend on any record's content."""
+        """Raises InputError if the job does not suit the site. It goes by the card, and reads no record."""
 
     def train(self, work: Train, stopped: Callable[[], bool]) -> Floats:
         """The trained parameters less the given ones, and then the change in any shared statistics.
 
-        It may return anything once `stopped()` is true.
+        An error is reported to the coordinator, so it may not depend on any record. It may return anything once
+        `stopped()` is true.
         """
 
     def score(self, work: Score, stopped: Callable[[], bool]) -> Integers:

@@ -52,19 +52,21 @@ def _is_usable(step: float) -> bool:
 
 
 def checked_update(update: Floats | None, job: Job, length: int) -> Floats:
-    """`update` is None if training raised an error."""
-    if update is None:
-        problem = ProtocolError(Reason.TRAINING_FAILED, "training failed; the site's log has the cause")
-    elif update.shape != (length,):
-        problem = ProtocolError(Reason.WRONG_LENGTH, "the update is not the length of the model")
-    elif not np.isfinite(update).all():
-        problem = ProtocolError(Reason.NON_FINITE, "the update holds a NaN or an infinity; lower the learning rate")
-    else:
-        return update
-    if mechanism_of(job).clips_update:
-        # Whether training diverges depends on the data, and saying so would be an uncharged release.
+    """`update` is None if training raised an error, which a learner does only where no record is the cause."""
+    if update is None and mechanism_of(job).clips_update:
+        # The noise on the whole update covers a failure too, and the group needs this site's share.
         return np.zeros(length, np.float32)
-    raise problem
+    if update is None:
+        raise ProtocolError(Reason.TRAINING_FAILED, "training failed; the site's log has the cause")
+    if update.shape != (length,):
+        raise ProtocolError(Reason.WRONG_LENGTH, "the update is not the length of the model")
+    is_finite = np.isfinite(update).all()
+    if job.masked or job.privacy:
+        # A coordinator can pick weights that overflow on one record, so saying so would answer any query.
+        return update if is_finite else np.zeros(length, np.float32)
+    if not is_finite:
+        raise ProtocolError(Reason.NON_FINITE, "the update holds a NaN or an infinity; lower the learning rate")
+    return update
 
 
 def own_codec(update: Floats, residual: Floats | None, planned: Codec, count: int) -> Codec:

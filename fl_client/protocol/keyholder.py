@@ -1,15 +1,20 @@
-"""The key holder's state machine: it decrypts one sum a group a round, and nothing else. No I/O.
+"""The key holder's state machine: it decrypts at most one sum for each group in a round. No I/O.
 
-Its keys last only as long as its process. So what it has opened need not be stored: after a restart
-nothing earlier can be opened at all.
+With pinned `peers`, it opens a sum only for a group of those. Without them it cannot tell a real group from one that
+the coordinator made up, and so decrypts whatever it is given. The encryption then hides nothing, but an upload is still
+behind its mask, which comes off only with vouchers from a threshold of the group that its own site agreed to.
+
+Its keys last only as long as its process. So what it has opened need not be stored: after a restart nothing earlier can
+be opened at all.
 """
 
+from fl_client.protocol.policy import Policy
 from fl_core.base import identity
 from fl_core.base.arrays import RingElements
 from fl_core.base.errors import InputError, ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
 from fl_core.job.files import job_from_json
-from fl_core.job.sections.secure_aggregation import MAX_GROUP, MIN_GROUP
+from fl_core.job.sections.secure_aggregation import MAX_GROUP
 from fl_core.secagg import masks, vouchers
 from fl_core.secagg.group import Group
 from fl_core.secagg.homomorphic import SecretKey
@@ -19,8 +24,11 @@ from fl_core.wire.rounds import RoundKind
 
 
 class KeyHolder:
-    def __init__(self, name: str, key: identity.PrivateKey) -> None:
-        self._name, self._secret_key, self._mask_secret = name, SecretKey(), SecureRandom().take(32)
+    def __init__(self, name: str, key: identity.PrivateKey, policy: Policy | None = None) -> None:
+        self._name = name
+        self._policy = policy or Policy()
+        self._secret_key = SecretKey()
+        self._mask_secret = SecureRandom().take(32)
         keys = (self._secret_key.public, masks.public_key(self._mask_secret))
         own = identity.public_bytes(key.public_key())
         self.key = HolderKey(own, *keys, identity.sign(key, vouchers.key_statement(*keys)))
@@ -56,7 +64,11 @@ class KeyHolder:
 
     def _spend_vouchers(self, group: Group, request: DecryptRequest) -> None:
         names = {voucher.name for voucher in request.vouchers}
-        if not MIN_GROUP <= len(group.members) <= MAX_GROUP or not names <= group.seats.keys():
+        if not all(map(self._policy.accepts_peer, group.members)):
+            raise ProtocolError(Reason.POLICY, "the group holds a member that the key holder has not pinned")
+        if len({member.public_key for member in group.members}) < len(group.members):
+            raise ProtocolError(Reason.BAD_ROSTER, "the group holds a member twice")
+        if not self._policy.min_group_size <= len(group.members) <= MAX_GROUP or not names <= group.seats.keys():
             raise ProtocolError(Reason.BAD_ROSTER, "the group is of no allowed size, or a voucher is not a member's")
         if not group.threshold <= len(names) == len(request.vouchers):
             raise ProtocolError(Reason.BAD_ROSTER, f"a sum needs vouchers from {group.threshold} members, one each")

@@ -22,9 +22,21 @@ from fl_core.wire.messages import Advert, Parcel
 
 class Masking:
     def __init__(
-        self, group: Group, name: str, key: identity.PrivateKey, noise_multiplier: float, rng: SecureRandom
+        self,
+        group: Group,
+        name: str,
+        key: identity.PrivateKey,
+        noise_multiplier: float,
+        rng: SecureRandom,
+        *,
+        whole: bool = False,
     ) -> None:
-        self._group, self._name, self._key, self._rng = group, name, key, rng
+        """With `whole`, it goes on only while every member of the group is still there."""
+        self._group = group
+        self._name = name
+        self._key = key
+        self._rng = rng
+        self._whole = whole
         self._seat = group.seats[name]
         self._seed, self._mask_secret, channel_secret = (rng.take(32) for _ in range(3))
         self._mask_keys, self._channel_keys = masks.KeyPair(self._mask_secret), masks.KeyPair(channel_secret)
@@ -132,5 +144,7 @@ class Masking:
             raise ProtocolError(Reason.BAD_ROSTER, f"the {what} names a client that has no place in it")
         if len(names) < self._group.threshold:
             raise ProtocolError(Reason.BAD_ROSTER, f"the {what} is under the threshold of {self._group.threshold}")
+        if needs_self and self._whole and len(names) < len(self._group.members):
+            raise ProtocolError(Reason.POLICY, f"the site sets fixed_cohort, and the {what} lacks one of its peers")
         if needs_self and self._name not in names:
             raise ProtocolError(Reason.BAD_ROSTER, f"the {what} leaves this client out")

@@ -2,6 +2,9 @@
 
 The daemon and the simulator both drive this object. It trusts nothing that the coordinator says:
 it vets the job, prices each round itself, and has the charge stored before it so much as trains.
+
+What it says depends on the site's records only through its card and its masked or noised upload. Its answer to an offer
+is a function of the job, the policy, the ledger and the card. No record is read until a plan has passed every check.
 """
 
 import dataclasses
@@ -16,7 +19,7 @@ from fl_client.protocol.budget import Budget, Engagement, Quote
 from fl_client.protocol.contributions import Contribution, Counts, HeldModel, Update
 from fl_client.protocol.effects import Effect, Profile, Result, Score, Send, StopTraining, StoreCharge, Train, Work
 from fl_client.protocol.turn import Site, Turn
-from fl_core.base.errors import InputError, ProtocolError, Reason
+from fl_core.base.errors import InputError, ProtocolError, Reason, ShieldwallError
 from fl_core.base.randomness import derive_seed
 from fl_core.job.files import job_from_json, spec_digest
 from fl_core.job.schema import Job
@@ -30,6 +33,7 @@ from fl_core.vectors.codec import Codec
 from fl_core.vectors.weights import apply_changes, model_hash
 from fl_core.wire.messages import (
     NO_VERSION,
+    PROTOCOL,
     Answer,
     EncryptRequest,
     LedgerCopy,
@@ -53,13 +57,15 @@ class Participant:
     ) -> None:
         self.site = site
         self.budget = Budget(site.policy, charges)
+        self.protocol = PROTOCOL
+        """The version that the coordinator speaks."""
         self._profile = profile
         self._held = held
         self._turn: Turn | None = None
 
     def receive(self, message: Message, now: float) -> list[Effect]:
         if isinstance(message, Offer):
-            return [Send(self._answer(message.job_id, message.spec))]
+            return [Send(self.answer(message.job_id, message.spec))]
         if not isinstance(message, RoundMessage):
             return []
         address = (message.job_id, message.round)
@@ -93,7 +99,7 @@ class Participant:
             effects.append(Send(Answer(address[0], error.reason, str(error), self._version_held(address[0]))))
         return [*effects, Send(Refusal(*address, error.reason, str(error)))]
 
-    def _answer(self, job_id: str, spec: str) -> Answer:
+    def answer(self, job_id: str, spec: str) -> Answer:
         version = self._version_held(job_id)
         try:
             engagement = self._vet(job_id, spec)
@@ -102,7 +108,10 @@ class Participant:
             return Answer(job_id, error.reason, str(error), version)
         if mechanism_of(engagement.job).shares_noise and not self.budget.relies_on_peers(engagement.job):
             return Answer(job_id, None, _WHOLE_NOISE, version)
-        return Answer(job_id, None, "", version)
+        return Answer(job_id, None, "", version, cohort=self._cohort_for(engagement.job))
+
+    def _cohort_for(self, job: Job) -> tuple[str, ...]:
+        return self.site.cohort if self.site.keeps_cohort(job) else ()
 
     def _vet(self, job_id: str, spec: str) -> Engagement:
         if not re.fullmatch(JOB_ID_PATTERN, job_id):
@@ -111,6 +120,10 @@ class Participant:
             job = job_from_json(spec)
             if objection := next(self.site.policy.objections(job), None):
                 raise ProtocolError(Reason.POLICY, objection)
+            if (peers := self._cohort_for(job)) and len(peers) + 1 < job.smallest_group:
+                raise ProtocolError(
+                    Reason.POLICY, f"the site keeps to a cohort of {len(peers) + 1}, which is too small"
+                )
             require_feasible(job)
             return Engagement(job_id, spec_digest(spec), job, self._profile(job))
         except InputError as error:
@@ -130,16 +143,17 @@ class Participant:
         if (held := self._download(plan, profile)) is None:
             return [Send(ModelRequest(plan.job_id, plan.round))]
 
+        _ready_records(profile)
         charge = self.budget.spend(quote, profile, round_id=plan.round_id, now=now, rng=self.site.rng)
         paid = dataclasses.replace(quote, charge=charge)
         contribution = self._contribution(plan, engagement, codec, paid, held)
         self._turn = Turn(self.site, engagement, contribution, plan)
 
-        effects: list[Effect] = [StoreCharge(charge), Send(LedgerCopy((charge.model_dump_json(),)))]
+        effects: list[Effect] = [StoreCharge(charge), Send(LedgerCopy((charge.to_json(self.protocol),)))]
         if plan.base_version == NO_VERSION and profile.size > profile.moving:
             effects.append(held.stored())
         # Said ahead of time, so that no round is planned around a client that would refuse it.
-        if job.privacy and (outlook := self._answer(plan.job_id, plan.spec)).reason:
+        if job.privacy and (outlook := self.answer(plan.job_id, plan.spec)).reason:
             effects.append(Send(outlook))
         return [*effects, contribution.work]
 
@@ -162,7 +176,7 @@ class Participant:
     ) -> Contribution:
         job, profile = engagement.job, engagement.profile
         rng = self.site.rng.fork()
-        if job.privacy:
+        if job.privacy or self.site.policy.secret_seed:
             # The coordinator knows the job's seed, and so could foresee whatever is drawn from it.
             seed = derive_seed(rng.take(32).hex())
         else:
@@ -218,6 +232,14 @@ class Participant:
         return self._held
 
 
+def _ready_records(profile: Profile) -> None:
+    """Before the charge, so that a site with a broken disk pays nothing."""
+    try:
+        profile.pixel_moments()
+    except ShieldwallError:
+        raise ProtocolError(Reason.UNSUITABLE_JOB, "the site cannot read its data; its log has the cause") from None
+
+
 def _newest_version(job: Job, kind: RoundKind) -> int:
     """Of the model that a round of that kind may be given. Raises ProtocolError if the job has no such rounds."""
     match kind:
@@ -235,7 +257,7 @@ def _radius(job: Job, profile: Profile, charge: Charge) -> float | None:
     if job.adversarial is None:
         return None
     if job.privacy is None or mechanism_of(job).clips_update:
-        pixel_std = contrast.pixel_std(profile.pixel_moments, profile.records)
+        pixel_std = contrast.pixel_std(profile.pixel_moments(), profile.records)
     else:
         # Only the figure that was noised and paid for. A job with a fixed radius has none, and needs none.
         pixel_std = charge.pixel_std or 0.0

@@ -18,6 +18,7 @@ from fl_core.job.schema import Job
 from fl_core.job.sections.privacy import Delta, Unit
 from fl_core.job.sections.secure_aggregation import MAX_GROUP, MIN_GROUP
 from fl_core.privacy.mechanisms.table import mechanism_for
+from fl_core.privacy.skellam import USUAL_COLLUDERS
 from fl_core.wire.messages import Member
 
 # A job could otherwise pass for private by adding a trace of noise.
@@ -32,6 +33,9 @@ class Policy(Section):
     lifetime_epsilon: float | None = Field(default=None, ge=0)
     delta: Delta = 1e-5
     min_group_size: int = Field(default=MIN_GROUP, ge=MIN_GROUP, le=MAX_GROUP)
+    min_colluders: int = Field(default=USUAL_COLLUDERS, ge=0, le=MAX_GROUP)
+    fixed_cohort: bool = False
+    secret_seed: bool = False
     allow_unprotected: bool = False
     allow_regrouping_without_dp: bool = False
     models: tuple[Annotated[Label, AnyCase], ...] | None = None
@@ -65,6 +69,9 @@ class Policy(Section):
             yield "the update would be neither masked nor noised, and the site's allow_unprotected is false"
         if job.regroups and not self.allow_regrouping_without_dp:
             yield "regrouping without DP undoes masks, and the site's allow_regrouping_without_dp is false"
+        if self.fixed_cohort and (job.privacy or job.keyholder or not job.fixed_groups):
+            # A key holder opens a sum of any threshold of the group, and the site cannot check which.
+            yield "the site sets fixed_cohort, which needs masks in fixed groups"
 
     def accepts_peer(self, peer: Member) -> bool:
         return self.peers is None or fingerprint(peer.public_key) in self.peers

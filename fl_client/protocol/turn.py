@@ -13,21 +13,23 @@ from typing import Any, ClassVar
 
 from fl_client.protocol.budget import Engagement
 from fl_client.protocol.contributions import Contribution, Encoded, Terms
-from fl_client.protocol.effects import Effect, Result, Send, StoreGroup
+from fl_client.protocol.effects import Effect, Result, Send, StoreCohort, StoreGroup
 from fl_client.protocol.masking import Masking
 from fl_client.protocol.policy import Policy
 from fl_core.base import identity
 from fl_core.base.arrays import RingElements
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
+from fl_core.job.schema import Job
 from fl_core.job.sections.secure_aggregation import MAX_GROUP
 from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.review.uploads import own_coordinates
 from fl_core.secagg import masks, vouchers
-from fl_core.secagg.group import Group
+from fl_core.secagg.group import Group, possible_sizes
 from fl_core.secagg.homomorphic import PublicKey
 from fl_core.vectors import codec, packing
 from fl_core.wire.messages import (
+    Answer,
     Assignment,
     Confirmation,
     EncryptRequest,
@@ -54,6 +56,11 @@ class Site:
     policy: Policy
     rng: SecureRandom = field(repr=False)
     fixed_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    cohort: tuple[str, ...] = ()
+    """Under `fixed_cohort`, the fingerprints of the peers in its first group without DP."""
+
+    def keeps_cohort(self, job: Job) -> bool:
+        return self.policy.fixed_cohort and job.privacy is None
 
 
 class Turn:
@@ -73,15 +80,16 @@ class Turn:
         self._ready = False
         # Apart from the site's noise, so that both schemes draw the same of that.
         self._secrets = site.rng.fork()
-        self._terms = Terms(1, self._quote.noise_multiplier)
+        self._terms = Terms(1, 0.0)
 
     def trained(self, result: Result | None) -> list[Effect]:
         if self._ready:
             return []
         self.contribution.accept(result)
-        self._ready, self._expected = True, Assignment
+        self._ready = True
+        self._expected = Assignment
         declared = self._engagement.profile.trained_on if algorithm_of(self._job).declares_records else 0
-        return [Send(Ready(*self.address, declared, self._quote.noise_multiplier))]
+        return [Send(Ready(*self.address, declared, self._quote.noise_multiplier(possible_sizes(self._job))))]
 
     def receive(self, message: RoundMessage) -> list[Effect]:
         """Each request is answered once, in order. So there is one upload and one unmasking a round."""
@@ -92,11 +100,13 @@ class Turn:
         return answer(self, message)
 
     def _join_group(self, assignment: Assignment) -> list[Effect]:
-        site, members = self._site, assignment.members
+        site = self._site
+        members = assignment.members
+        if self._job.masked:
+            self._check_members(members)
         self._terms = self._agreed_terms(assignment)
         if not self._job.masked:
             return [Send(self._open_upload(self.contribution.encode(self._terms)))]
-        self._check_members(members)
         setting = (self._engagement.spec_digest, self._model_hash, self.contribution.codec.digest)
         group = Group(
             assignment.job_id,
@@ -108,10 +118,12 @@ class Turn:
             self.work.version,
         )
         if self._job.keyholder:
-            self._group, self._expected = group, EncryptRequest
+            self._group = group
+            self._expected = EncryptRequest
             return self._hold_to_first_group(members)
-        self._masking = Masking(group, site.name, site.key, self._quote.noise_multiplier, self._secrets)
-        return [*self._hold_to_first_group(members), Send(self._masking.advert)]
+        whole = site.keeps_cohort(self._job)
+        self._masking = Masking(group, site.name, site.key, self._terms.noise_multiplier, self._secrets, whole=whole)
+        return [*self._hold_to_first_group(members), *self._hold_to_cohort(members), Send(self._masking.advert)]
 
     def _agreed_terms(self, assignment: Assignment) -> Terms:
         job, profile = self._job, self._engagement.profile
@@ -122,7 +134,15 @@ class Turn:
             raise ProtocolError(Reason.BAD_ROSTER, "the job weights a group's members equally")
         weight = codec.member_weight(profile.trained_on, assignment.full_weight_records)
         size = len(assignment.members) if job.masked else 1
-        return Terms(size, self._quote.noise_multiplier, weight, assignment.own_count)
+        return Terms(size, self._noise_for(size), weight, assignment.own_count)
+
+    def _noise_for(self, size: int) -> float:
+        """A homomorphic group agrees on its noise before its size is known. Masks match that, unless it is dear."""
+        needed = self._quote.noise_multiplier(range(size, size + 1))
+        secure = self._job.secure_aggregation
+        if secure is None or secure.group_size == "all":
+            return needed
+        return max(needed, self._quote.noise_multiplier(possible_sizes(self._job)))
 
     def _open_upload(self, encoded: Encoded) -> Upload:
         packed, own = packing.pack(codec.to_ring(encoded.integers), encoded.width), encoded.own_codec
@@ -146,6 +166,20 @@ class Turn:
         for member in members:
             if member != own and not site.policy.accepts_peer(member):
                 raise ProtocolError(Reason.POLICY, f"{member.name} is not among the site's pinned peers")
+        if site.keeps_cohort(self._job) and site.cohort and self._peers_in(members) != site.cohort:
+            raise ProtocolError(Reason.POLICY, "the site sets fixed_cohort, and these are not the peers that it had")
+
+    def _peers_in(self, members: tuple[Member, ...]) -> tuple[str, ...]:
+        peers = (member for member in members if member.name != self._site.name)
+        return tuple(sorted(identity.fingerprint(peer.public_key) for peer in peers))
+
+    def _hold_to_cohort(self, members: tuple[Member, ...]) -> list[Effect]:
+        site = self._site
+        if site.cohort or not site.keeps_cohort(self._job):
+            return []
+        site.cohort = self._peers_in(members)
+        news = Answer(self.address[0], held_version=self.work.version, cohort=site.cohort)
+        return [StoreCohort(site.cohort), Send(news)]
 
     def _hold_to_first_group(self, members: tuple[Member, ...]) -> list[Effect]:
         if not self._job.fixed_groups:
@@ -171,7 +205,7 @@ class Turn:
     def _encrypt(self, request: EncryptRequest) -> list[Effect]:
         site, group, key, noise = self._site, self._group, request.key, request.noise_multiplier
         vouchers.check_key(key, site.policy.keyholder)
-        if not noise >= self._quote.noise_multiplier:
+        if not noise >= self._terms.noise_multiplier:
             raise ProtocolError(Reason.BAD_ROSTER, "the group would add less noise than this site needs")
         public_key, secret = PublicKey(key.encryption_key), self._secrets.take(32)
         values, _ = self._encode(noise)

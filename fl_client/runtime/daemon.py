@@ -1,9 +1,11 @@
 """The client daemon: drives the participant, and carries out its effects."""
 
+import dataclasses
 import functools
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from fl_client.protocol.effects import (
     Send,
     StopTraining,
     StoreCharge,
+    StoreCohort,
     StoreGroup,
     StoreModel,
     Train,
@@ -34,15 +37,38 @@ from fl_client.transport.reconnect_loop import ReconnectLoop
 from fl_core.base import release
 from fl_core.base.errors import ShieldwallError, printable
 from fl_core.base.randomness import SecureRandom
+from fl_core.data.card import Card
 from fl_core.job.schema import Job
-from fl_core.wire.messages import PROTOCOL, Answer, Heartbeat, Hello, LedgerCopy, Message, Offer, Refusal, Welcome
+from fl_core.wire.messages import (
+    PROTOCOL,
+    Answer,
+    Cards,
+    Heartbeat,
+    Hello,
+    LedgerCopy,
+    Message,
+    Offer,
+    Refusal,
+    Welcome,
+)
 from fl_core.wire.settings import LEDGER_ENTRIES_PER_MESSAGE
 
 log = logging.getLogger(__name__)
 
+_PREPARED_KEPT = 2
+
+
+@dataclass(frozen=True)
+class _Vetted:
+    """The offer's model has been built and tried, so the participant can answer at once."""
+
+    offer: Offer
+
 
 @dataclass(frozen=True)
 class _Prepared:
+    """The records are ready for the offer's job."""
+
     offer: Offer
 
 
@@ -56,22 +82,44 @@ class Daemon(ReconnectLoop):
         learner: Learner,
         *,
         prepare: Callable[[Job], None] | None = None,
+        card: Callable[[], Card] | None = None,
         device: str = "",
         thermostat: Thermostat | None = None,
     ) -> None:
         super().__init__(folder)
-        self._device, self._thermostat = device, thermostat or Thermostat(Sensors(), None)
+        self._device = device
+        self._thermostat = thermostat or Thermostat(Sensors(), None)
+        self._policy = policy
+        self._learner = learner
+        self._card = card
+        self._card_sent: Card | None = None
+        # Two threads, so that no answer waits for another job's photos.
+        self._vetter = Preparer(policy, learner.profile) if prepare else None
         self._preparer = Preparer(policy, prepare) if prepare else None
-        self._policy, self._learner = policy, learner
+        self._prepared: deque[Offer] = deque(maxlen=_PREPARED_KEPT)
         self._ledger = folder.ledger()
         self._ledger.set_policy(policy)
-        site = Site(folder.membership.name, folder.key(), policy, SecureRandom(), self._ledger.fixed_groups())
+        site = Site(
+            folder.membership.name,
+            folder.key(),
+            policy,
+            SecureRandom(),
+            self._ledger.fixed_groups(),
+            self._ledger.cohort(),
+        )
         self._participant = Participant(site, self._ledger.charges(), learner.profile, kept_model.kept(folder.cache))
         self._trainer = ThreadPoolExecutor(1, "trainer")
         self._work: Work | None = None
         self._phase_of_work = ""
 
     def heartbeat(self) -> Heartbeat:
+        """The power and the memory that the work takes may depend on the records, so they stay at the site."""
+        vitals = self.vitals()
+        if vitals.phase == "idle":
+            return vitals
+        return dataclasses.replace(vitals, power_watts=None, memory_used_bytes=None)
+
+    def vitals(self) -> Heartbeat:
         """From any thread."""
         if self._thermostat.cooling:
             phase = "cooling"
@@ -93,26 +141,63 @@ class Daemon(ReconnectLoop):
         policy = self._policy
         cap = math.inf if policy.lifetime_epsilon is None else policy.lifetime_epsilon
         entries = len(self._participant.budget.charges)
-        return Hello(PROTOCOL, policy.unit, policy.delta, cap, release.version(), self._device, ledger_entries=entries)
+        return Hello(
+            PROTOCOL,
+            policy.unit,
+            policy.delta,
+            cap,
+            release.version(),
+            self._device,
+            ledger_entries=entries,
+            default_policy=policy == Policy(),
+        )
 
     def _begin(self, welcome: Welcome) -> None:
         self._carry_out(self._participant.leave_round())
+        self._participant.protocol = welcome.protocol
+        self._card_sent = None
+        self._send_card()
         self._send_ledger(welcome)
 
+    def _idle(self) -> None:
+        self._send_card()
+
+    def _send_card(self) -> None:
+        if self._card is None or not self.connected or self._participant.protocol < 2:
+            return
+        if (card := self._card()) != self._card_sent:
+            self._card_sent = card
+            self._session.send(Cards((card.model_dump_json(),)))
+
     def _handle(self, source: object, content: object) -> None:
+        self._send_card()
         if isinstance(source, Work):
             self._work = None if self._work is source else self._work
             self._carry_out(self._participant.trained(source, content))  # type: ignore[arg-type]
-        elif isinstance(content, _Prepared) and source is self._session:
-            self._carry_out(self._participant.receive(content.offer, time.time()))
+        elif isinstance(content, _Vetted) and source is self._session:
+            self._answer(content.offer)
+        elif isinstance(content, _Prepared):
+            self._prepared.append(content.offer)
+            if source is self._session:
+                self._answer(content.offer)
         elif isinstance(content, Message):
             self._receive(content)
 
     def _receive(self, message: Message) -> None:
-        if isinstance(message, Offer) and self._preparer:
-            self._preparer.add(message, functools.partial(self._deliver, self._session, _Prepared(message)))
+        if isinstance(message, Offer) and self._vetter:
+            self._vetter.add(message, functools.partial(self._deliver, self._session, _Vetted(message)))
         else:
             self._carry_out(self._participant.receive(message, time.time()))
+
+    def _answer(self, offer: Offer) -> None:
+        """The records are prepared only for a job that the site has accepted."""
+        answer = self._participant.answer(offer.job_id, offer.spec)
+        if answer.reason or self._preparer is None or offer in self._prepared:
+            self._carry_out([Send(answer)])
+            return
+        if self._participant.protocol >= 2:
+            self._carry_out([Send(dataclasses.replace(answer, preparing=True))])
+        self._preparer.add(offer, functools.partial(self._deliver, self._session, _Prepared(offer)))
 
     def _send_ledger(self, message: Welcome) -> None:
         charges = self._participant.budget.charges
@@ -124,7 +209,7 @@ class Daemon(ReconnectLoop):
         if message.ledger_entries != len(charges):
             for start in range(0, len(charges), LEDGER_ENTRIES_PER_MESSAGE):
                 some = charges[start : start + LEDGER_ENTRIES_PER_MESSAGE]
-                self._session.send(LedgerCopy(tuple(charge.model_dump_json() for charge in some)))
+                self._session.send(LedgerCopy(tuple(charge.to_json(message.protocol) for charge in some)))
 
     def _carry_out(self, effects: list[Effect]) -> None:
         """If storing fails, the error ends the daemon, and what would have followed is never sent."""
@@ -134,6 +219,8 @@ class Daemon(ReconnectLoop):
                     self._ledger.add(charge)
                 case StoreGroup(job_id, fingerprints):
                     self._ledger.add_fixed_group(job_id, fingerprints)
+                case StoreCohort(fingerprints):
+                    self._ledger.set_cohort(fingerprints)
                 case StopTraining():
                     self._work = None
                 case StoreModel():

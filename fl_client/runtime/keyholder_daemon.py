@@ -9,18 +9,23 @@ from fl_client.store.folder import ClientFolder
 from fl_client.transport.reconnect_loop import ReconnectLoop
 from fl_core.base import release
 from fl_core.base.errors import printable
-from fl_core.wire.messages import PROTOCOL, Decrypted, Hello, Message, Welcome
+from fl_core.wire.messages import KEY_HOLDER, PROTOCOL, Decrypted, Hello, Message, Welcome
 
 log = logging.getLogger(__name__)
 
 
 class KeyHolderDaemon(ReconnectLoop):
-    def __init__(self, folder: ClientFolder) -> None:
+    def __init__(self, folder: ClientFolder, policy: Policy | None = None) -> None:
         super().__init__(folder)
-        self._holder = KeyHolder(folder.membership.name, folder.key())
+        self._policy = policy or Policy()
+        self._holder = KeyHolder(folder.membership.name, folder.key(), policy)
 
     def _hello(self) -> Hello:
-        return Hello(PROTOCOL, Policy().unit, Policy().delta, math.inf, release.version(), "key holder")
+        policy = self._policy
+        unpinned = policy.peers is None
+        return Hello(
+            PROTOCOL, policy.unit, policy.delta, math.inf, release.version(), KEY_HOLDER, default_policy=unpinned
+        )
 
     def _begin(self, welcome: Welcome) -> None:
         """It has no ledger, and no part in a round to leave."""

@@ -18,7 +18,7 @@ class _Metrics(Collector):
         self._daemon, self._folder = daemon, folder
 
     def collect(self) -> Iterator[Metric]:
-        vitals, own = self._daemon.heartbeat(), self._folder.statement()
+        vitals, own = self._daemon.vitals(), self._folder.statement()
         phase = GaugeMetricFamily("shieldwall_site_phase", "1 for what the daemon is doing.", labels=["phase"])
         phase.add_metric([vitals.phase], 1)
         yield phase

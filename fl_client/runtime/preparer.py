@@ -1,4 +1,4 @@
-"""Readies the site's data for a job that is offered, beside the daemon, so that a round under way goes on."""
+"""Does slow work for offers beside the daemon, so that a round under way goes on."""
 
 import logging
 import threading
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from fl_client.protocol.policy import Policy
-from fl_core.base.errors import InputError
+from fl_core.base.errors import ShieldwallError
 from fl_core.job.files import job_from_json
 from fl_core.job.schema import Job
 from fl_core.review.feasibility import require_feasible
@@ -19,9 +19,10 @@ _MOST_WAITING = 16
 
 
 class Preparer:
-    def __init__(self, policy: Policy, prepare: Callable[[Job], None]) -> None:
+    def __init__(self, policy: Policy, prepare: Callable[[Job], object]) -> None:
         self.busy = False
-        self._policy, self._prepare = policy, prepare
+        self._policy = policy
+        self._prepare = prepare
         self._waiting: deque[tuple[Offer, Callable[[], None]]] = deque(maxlen=_MOST_WAITING)
         self._changed = threading.Condition()
         # A daemon thread, since decoding may take hours. The cache keeps what was done.
@@ -40,8 +41,8 @@ class Preparer:
                 offer, then = self._waiting.popleft()
             self.busy = True
             try:
-                # The participant meets the same error when it answers.
-                with suppress(InputError):
+                # The participant meets the same error when it answers, or when it is sent a plan.
+                with suppress(ShieldwallError):
                     require_feasible(job := job_from_json(offer.spec))
                     if not any(self._policy.objections(job)):
                         self._prepare(job)

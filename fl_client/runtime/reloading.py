@@ -1,99 +1,85 @@
-"""Follows the site's data as it changes: arrays from round to round, and photos from job to job."""
+"""Follows the site's data as its files change.
+
+The files are read when the daemon starts, and when a look finds that they have changed. No job causes them to be read.
+A new copy is readied for the job in hand before it is swapped in, so it takes effect between two rounds.
+"""
 
 import logging
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from pathlib import Path
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
 
 from fl_client.protocol.effects import Learner, Profile, Score, Train
 from fl_core.base.arrays import Floats, Integers
-from fl_core.base.errors import InputError
+from fl_core.base.errors import ShieldwallError
+from fl_core.data.card import Card
+from fl_core.data.holdings import Holdings
 from fl_core.job.schema import Job
 
 log = logging.getLogger(__name__)
 
-_JOBS_KEPT = 4
+_LOOK_SECONDS = 1.0
+# Listing many photos is slow, so looking takes no more than this share of the time.
+_LOOKING_SHARE = 0.02
+
+
+class SiteLearner(Learner, Protocol):
+    @property
+    def holdings(self) -> Holdings: ...
 
 
 class ReloadingLearner:
-    """A job is profiled before each round is charged, so a change takes effect by then.
+    """Training runs the mechanism that was charged, whichever copy of the data it meets."""
 
-    Training runs the mechanism that was charged, whichever copy it meets.
-    """
-
-    def __init__(self, paths: Sequence[Path], load: Callable[[], Learner]) -> None:
-        self._paths, self._load = paths, load
-        self._seen = self._stamp()
+    def __init__(self, stamp: Callable[[], object], load: Callable[[], SiteLearner]) -> None:
+        """`stamp` gives something else whenever the files have changed."""
+        self._stamp = stamp
+        self._load = load
+        self._seen = stamp()
         self._learner = load()
+        self._job_in_hand: Job | None = None
+        self._looking = threading.Lock()
 
-    def profile(self, job: Job) -> Profile:
-        if (stamp := self._stamp()) != self._seen:
-            self._seen, self._learner = stamp, _newer(self._load, self._learner)
-        return self._learner.profile(job)
+    def card(self) -> Card:
+        return self._learner.holdings.card
+
+    def watch(self, stop: threading.Event) -> None:
+        pause = _LOOK_SECONDS
+        while not stop.wait(pause):
+            began = time.thread_time()
+            changed = self.look()
+            if not changed:
+                pause = max(_LOOK_SECONDS, (time.thread_time() - began) / _LOOKING_SHARE)
+
+    def look(self) -> bool:
+        """Whether the files had changed."""
+        with self._looking:
+            if (stamp := self._stamp()) == self._seen:
+                return False
+            self._seen = stamp
+            try:
+                newer = self._load()
+            except ShieldwallError as error:
+                log.warning("The data has changed, but the earlier copy stays in use. %s", error)
+                return True
+            if job := self._job_in_hand:
+                # If it no longer fits, the next plan is refused with the reason.
+                with suppress(ShieldwallError):
+                    newer.profile(job).pixel_moments()
+            self._learner = newer
+            return True
 
     def prepare(self, job: Job) -> None:
-        self.profile(job)
+        self._learner.profile(job).pixel_moments()
+
+    def profile(self, job: Job) -> Profile:
+        return self._learner.profile(job)
 
     def train(self, work: Train, stopped: Callable[[], bool]) -> Floats:
+        self._job_in_hand = work.job
         return self._learner.train(work, stopped)
 
     def score(self, work: Score, stopped: Callable[[], bool]) -> Integers:
         return self._learner.score(work, stopped)
-
-    def _stamp(self) -> list[tuple[Path, int, int]]:
-        try:
-            files = [file for path in self._paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
-            return [(file, (status := file.stat()).st_mtime_ns, status.st_size) for file in files]
-        except OSError:
-            return []
-
-
-class RelistingLearner:
-    """Listing and decoding photos is slow, so it is done when a job is offered. The job then keeps that list."""
-
-    def __init__(self, load: Callable[[], Learner]) -> None:
-        self._load, self._latest = load, load()
-        self._prepared: OrderedDict[Job, Learner | InputError] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def prepare(self, job: Job) -> None:
-        """May run beside the other methods."""
-        outcome: Learner | InputError
-        outcome = self._latest = _newer(self._load, self._latest)
-        try:
-            outcome.profile(job)
-        except InputError as error:
-            outcome = error
-        with self._lock:
-            self._keep(job, outcome)
-
-    def profile(self, job: Job) -> Profile:
-        return self._of(job).profile(job)
-
-    def train(self, work: Train, stopped: Callable[[], bool]) -> Floats:
-        return self._of(work.job).train(work, stopped)
-
-    def score(self, work: Score, stopped: Callable[[], bool]) -> Integers:
-        return self._of(work.job).score(work, stopped)
-
-    def _of(self, job: Job) -> Learner:
-        with self._lock:
-            self._keep(job, outcome := self._prepared.get(job, self._latest))
-        if isinstance(outcome, InputError):
-            raise InputError(str(outcome))
-        return outcome
-
-    def _keep(self, job: Job, outcome: Learner | InputError) -> None:
-        self._prepared[job] = outcome
-        self._prepared.move_to_end(job)
-        if len(self._prepared) > _JOBS_KEPT:
-            self._prepared.popitem(last=False)
-
-
-def _newer(load: Callable[[], Learner], earlier: Learner) -> Learner:
-    try:
-        return load()
-    except InputError as error:
-        log.warning("The data has changed, but the earlier copy stays in use. %s", error)
-        return earlier

@@ -13,7 +13,7 @@ from fl_client.store import ledger
 from fl_core.base import identity
 from fl_core.base.errors import InputError, ShieldwallError
 from fl_core.base.files import write_atomically
-from fl_core.privacy.statement import Statement, statement
+from fl_core.privacy.statement import Statement, statement, with_replacement
 
 KEY_FILE, MEMBERSHIP_FILE = "client.key", "client.json"
 
@@ -78,7 +78,13 @@ class ClientFolder:
     def statement(self) -> Statement:
         kept = self.ledger()
         policy = kept.policy()
+        charges = kept.charges()
         own = statement(
-            self.membership.name, kept.charges(), unit=policy.unit, delta=policy.delta, cap=policy.lifetime_epsilon
+            self.membership.name,
+            charges,
+            unit=policy.unit,
+            delta=policy.delta,
+            cap=policy.lifetime_epsilon,
+            min_colluders=policy.min_colluders,
         )
-        return own.model_copy(update={"history_unverified": kept.history_unverified()})
+        return with_replacement(own, charges).model_copy(update={"history_unverified": kept.history_unverified()})

@@ -1,8 +1,9 @@
-"""The site's durable record: its charges, its fixed groups and its policy. Charges are only ever added."""
+"""The site's durable record: its charges, its groups, its policy and a secret. Charges are only ever added."""
 
 import json
+import secrets
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -23,6 +24,8 @@ CREATE TABLE IF NOT EXISTS marks (mark TEXT PRIMARY KEY);
 PRAGMA user_version = {_FORMAT};
 COMMIT;
 """
+# It is made when it is first wanted, so that merely reading a ledger of 0.1.0 changes nothing in it.
+_NOTES = "CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
 
 
 class Ledger:
@@ -52,11 +55,11 @@ class Ledger:
 
     def add(self, charge: Charge) -> None:
         with self._transaction() as db:
-            db.execute("INSERT INTO charges (id, entry) VALUES (?, ?)", (charge.id, charge.model_dump_json()))
+            db.execute("INSERT INTO charges (id, entry) VALUES (?, ?)", (charge.id, charge.to_json()))
 
     def inherit(self, charges: Iterable[Charge]) -> None:
         """Adds those that are not here yet."""
-        rows = [(charge.id, charge.model_dump_json()) for charge in charges]
+        rows = [(charge.id, charge.to_json()) for charge in charges]
         with self._transaction() as db:
             db.executemany("INSERT OR IGNORE INTO charges (id, entry) VALUES (?, ?)", rows)
 
@@ -82,7 +85,33 @@ class Ledger:
             latest = db.execute("SELECT policy FROM policies ORDER BY position DESC LIMIT 1").fetchone()
             return Policy.model_validate_json(latest[0]) if latest else Policy()
 
+    def cohort(self) -> tuple[str, ...]:
+        return tuple(self.notes().get("cohort", "").split())
+
+    def set_cohort(self, fingerprints: tuple[str, ...]) -> None:
+        self.set_notes({"cohort": " ".join(fingerprints)})
+
+    def secret(self) -> bytes:
+        """The site's own, which chooses the photos that it holds out. It is made on first use."""
+        if "secret" not in self.notes():
+            self.set_notes({"secret": secrets.token_hex(32)})
+        return bytes.fromhex(self.notes()["secret"])
+
+    def notes(self) -> dict[str, str]:
+        with self._transaction() as db:
+            if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'notes'").fetchone() is None:
+                return {}
+            return dict(db.execute("SELECT name, value FROM notes"))
+
+    def set_notes(self, notes: Mapping[str, str]) -> None:
+        with self._transaction() as db:
+            db.execute(_NOTES)
+            db.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?)", notes.items())
+
     def set_policy(self, policy: Policy) -> None:
+        """A policy without `fixed_cohort` ends the cohort, which is how a site starts a new one."""
+        if self.cohort() and not policy.fixed_cohort:
+            self.set_cohort(())
         if policy != self.policy():
             with self._transaction() as db:
                 db.execute("INSERT INTO policies (policy) VALUES (?)", (policy.model_dump_json(),))

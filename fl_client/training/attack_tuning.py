@@ -1,8 +1,10 @@
 """Sets one client's attack for a round, from its speed and its own validation split (Paper A, §3.1).
 
-Under DP the split is not used: what it says would shape the update, and the time taken, uncharged.
+Under DP the split is not used: what it says would shape the update uncharged. Without DP it may shape the masked
+update, but not the time: an attack that takes fewer steps than it might works out the rest and throws them away.
 """
 
+import dataclasses
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from fl_core.base.arrays import Integers
+from fl_core.data.dataset import UNKNOWN_LABEL
 from fl_core.job.schema import Job
 from fl_core.job.sections.attacks import Adversarial
 from fl_core.learning.attacks import evasion
@@ -29,6 +32,7 @@ _REACHES = (evasion.AUTO_REACH, 1.0, 2.5)
 _MOST_HELD_OUT = 256
 
 Batch = tuple[Tensor, Tensor]
+"""Inputs and targets. A record whose target is UNKNOWN_LABEL is worked on like any other, and not counted."""
 
 
 def split_for_validation(job: Job, records: int) -> tuple[Integers, Integers]:
@@ -57,16 +61,20 @@ class AttackTuner:
         validation: Batch | None,
         micro_batch_size: int | None = None,
     ) -> Attack:
-        steps = self.adversarial.steps
-        if steps == "adaptive":
-            wanted = self._steps_by_accuracy(model, validation) if validation else self.adversarial.max_steps
-            steps = self._wanted_steps = min(
-                wanted, self._steps_affordable(model, radius, records, micro_batch_size or 64)
-            )
+        steps = most = self.adversarial.most_steps
+        if self.adversarial.steps == "adaptive":
+            steps = most = min(most, self._steps_affordable(model, radius, records, micro_batch_size or 64))
+            if validation:
+                steps = min(most, self._steps_by_accuracy(model, validation))
+            self._wanted_steps = steps
+
+        def attack(reach: float) -> Attack:
+            chosen = evasion.training_attack(self._goal, self.adversarial, radius, steps, reach)
+            return dataclasses.replace(chosen, idle_steps=most - steps)
+
         if self.adversarial.step_size != "adaptive" or validation is None:
-            return evasion.training_attack(self._goal, self.adversarial, radius, steps)
-        candidates = [evasion.training_attack(self._goal, self.adversarial, radius, steps, reach) for reach in _REACHES]
-        return max(candidates, key=lambda attack: _loss_under(model, attack, validation))
+            return attack(evasion.AUTO_REACH)
+        return max(map(attack, _REACHES), key=lambda candidate: _loss_under(model, candidate, validation))
 
     @property
     def _goal(self) -> AttackGoal:
@@ -77,7 +85,7 @@ class AttackTuner:
         inputs, targets = validation
         with torch.no_grad():
             right = self._goal.is_right(model(inputs).cpu().numpy(), targets.cpu().numpy())
-        accuracy = float(right.mean(dtype=np.float32))
+        accuracy = float(np.float32(right.sum()) / max(1, int((targets != UNKNOWN_LABEL).sum())))
         fall = self._best_accuracy - accuracy
         self._best_accuracy = max(self._best_accuracy, accuracy)
         if self._wanted_steps is None:
@@ -101,6 +109,8 @@ class AttackTuner:
 
 
 def _loss_under(model: nn.Module, attack: Attack, validation: Batch) -> float:
-    crafted = evasion.pgd(model, *validation, attack, np.random.default_rng(0).random)
+    inputs, labels = validation
+    targets = labels.clamp(min=0)
+    crafted = evasion.pgd(model, inputs, targets, attack, np.random.default_rng(0).random)
     with torch.no_grad():
-        return float(attack.goal.losses(model(crafted), validation[1]).mean())
+        return float((attack.goal.losses(model(crafted), targets) * (labels != UNKNOWN_LABEL)).sum())

@@ -1,9 +1,13 @@
-"""The site's data and torch, as the participant sees them."""
+"""The site's data and torch, as the participant sees them.
+
+Its profile of a job comes from the card alone. Its work takes a time, and raises errors, that do not depend on any
+record: see `preparation`, `local_training` and `_on_records_or_blanks`.
+"""
 
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
@@ -13,18 +17,18 @@ from torch import nn
 from fl_client.protocol.effects import Profile, Score, Train, Work
 from fl_client.training import objectives
 from fl_client.training.attack_tuning import AttackTuner, split_for_validation
+from fl_client.training.fixed_time import REAL_CLOCK, Clock
 from fl_client.training.local_training import LocalTraining
-from fl_client.training.records import Records
+from fl_client.training.preparation import Prepared, prepare, prepare_in_fixed_time
+from fl_client.training.records import Records, largest_micro_batch
 from fl_client.training.regularisers.batch import Regulariser
 from fl_client.training.regularisers.factorisation import Factorisation
 from fl_client.training.regularisers.propagation import Propagation
 from fl_client.training.scoring import tally_of
 from fl_core.base.arrays import Floats, Integers
-from fl_core.base.errors import InputError
-from fl_core.data import sensitive
-from fl_core.data.dataset import UNKNOWN_LABEL, Dataset
+from fl_core.base.errors import InputError, ShieldwallError, StorageError, printable
+from fl_core.data.holdings import Holdings
 from fl_core.data.readers import Source
-from fl_core.data.tables.sheets import Sheet
 from fl_core.job.schema import Job
 from fl_core.learning import kernels
 from fl_core.learning.algorithms.table import algorithm_of
@@ -32,17 +36,14 @@ from fl_core.learning.attacks.evasion import Attack
 from fl_core.learning.devices import suitable_threads, without_subnormals
 from fl_core.learning.models import factory, flat
 from fl_core.learning.models.architectures import BUILT_IN
-from fl_core.learning.tasks.table import task_of
-from fl_core.privacy import contrast
 from fl_core.privacy.mechanisms.table import mechanism_of
+from fl_core.review.vetting import vet
 from fl_core.vectors import batch_statistics
+from fl_core.vectors.weights import Layout
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-_MAX_MICRO_BATCH = 1024
-_MAX_MICRO_BATCH_VALUES = 1 << 24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,121 +56,132 @@ class Carried:
 
 
 class TorchLearner:
-    """Without `held_out`, a job that evaluates at the sites takes a tenth of `data` for that."""
-
     def __init__(
         self,
-        data: Source,
+        data: Holdings | Source,
         *,
-        held_out: Source | None = None,
-        unlabelled: Source | None = None,
-        label_map: Mapping[str, str] | None = None,
         device: str = "cpu",
         build: factory.Builder = factory.build,
+        clock: Clock | None = REAL_CLOCK,
     ) -> None:
-        self._data, self._held_out, self._label_map = data, held_out, label_map or {}
-        self._unlabelled_data, self._device, self._build = unlabelled, device, build
+        """Without a clock, it does none of the work whose only use is to fix its time. That is for a simulation."""
+        self.holdings = data if isinstance(data, Holdings) else Holdings(data)
         self.carried = Carried()
+        self._device = device
+        self._build = build
+        self._clock = clock
         self._micro_batch_sizes: dict[Job, int] = {}
         self.profile = functools.lru_cache(maxsize=8)(self._profile)
-        self._records = functools.lru_cache(maxsize=2)(self._fit)
-        self._unlabelled = functools.lru_cache(maxsize=2)(self._fit_unlabelled)
-        self._attribute = functools.lru_cache(maxsize=2)(self._fit_attribute)
-
-    def _fit(self, job: Job) -> tuple[Records, Records]:
-        """The records to train on, and those to evaluate on."""
-        data = _framed(self._data, job)
-        if not job.evaluates_at_clients:
-            held_out = data.take(slice(0))
-        elif self._held_out:
-            held_out = _framed(self._held_out, job)
-        else:
-            data, held_out = data.with_a_tenth_held_out()
-        return self._labelled(data, job), self._labelled(held_out, job)
-
-    def _fit_unlabelled(self, job: Job) -> Records | None:
-        if job.ngpa is None or not self._unlabelled_data:
-            return None
-        try:
-            data = self._unlabelled_data.framed(job.framing)
-        except InputError as error:
-            log.warning("--aux-data does not fit '%s': %s", job.name, error)
-            return None
-        return Records(data, np.full(len(data), UNKNOWN_LABEL), job.model.input, self._device)
-
-    def _fit_attribute(self, job: Job) -> Integers:
-        records = self._records(job)[0]
-        if not (job.pirf and job.pirf.reads_attribute):
-            return np.full(len(records.labels), UNKNOWN_LABEL)
-        return np.where(records.labels == UNKNOWN_LABEL, UNKNOWN_LABEL, sensitive.categories(records.data, "pirf"))
-
-    def _labelled(self, data: Dataset, job: Job) -> Records:
-        # A record of an unknown class is worked on like any other, and given no weight. A refusal, or a
-        # quicker answer, would tell the coordinator what classes this site holds, outside any charge.
-        labels = task_of(job).targets(data, self._label_map) if len(data) else np.zeros(0, np.int64)
-        if (labels == UNKNOWN_LABEL).any():
-            log.warning("%s They add nothing to '%s'.", data.describe_unknown(labels), job.name)
-        return Records(data, labels, job.model.input, self._device)
+        self.prepared = functools.lru_cache(maxsize=2)(self._prepare)
 
     def _profile(self, job: Job) -> Profile:
-        layout = flat.layout_of(model := factory.build_checked(job, self._build))
-        if algorithm_of(job).reads_representation:
-            objectives.require_representation(model, job)
-        # Warnings and no refusals: the coordinator would learn from those what the site holds.
-        if job.ngpa and self._unlabelled(job) is None:
-            log.warning("'%s' uses unlabelled images, and this site has none. Give them with --aux-data.", job.name)
-        if job.pirf and job.pirf.reads_attribute and len(set(self._attribute(job)) - {UNKNOWN_LABEL}) < 2:
-            log.warning("The sensitive attribute does not vary here, so this site does nothing to hide it.")
-        records, sums = self._records(job)[0], np.zeros(2)
-        if job.adversarial and job.adversarial.radius_scale:
-            for rows in records.chunks(_largest_micro_batch(job)):
-                sums += (records.labels[rows] != UNKNOWN_LABEL) @ contrast.moments(records.data.pixels(rows))
-        moments = (float(sums[0]), float(sums[1]))
-        count = len(records.labels)
+        card = self.holdings.card
+        if problem := vet(job, card).misfit:
+            raise InputError(problem)
+        layout = self._checked_layout(job)
+        count = card.records - card.tenth if job.evaluates_at_clients else card.records
         validating = len(split_for_validation(job, count)[1])
-        return Profile(count, layout.parameters, layout.size, moments, layout.statistics, layout.digest, validating)
+
+        def pixel_moments() -> tuple[float, float]:
+            return self.prepared(job).pixel_moments
+
+        return Profile(
+            count, layout.parameters, layout.size, pixel_moments, layout.statistics, layout.digest, validating
+        )
+
+    def _checked_layout(self, job: Job) -> Layout:
+        try:
+            model = factory.build_checked(job, self._build)
+            if algorithm_of(job).reads_representation:
+                objectives.require_representation(model, job)
+        except InputError as error:
+            if self._build is not factory.build or not factory.is_installed(job.model):
+                raise
+            # It may quote the site's own code, and whatever paths that has in it.
+            log.error("The model of '%s' cannot be used: %s", printable(job.name), error)
+            raise InputError(
+                f"model: the site's '{job.model.name}' cannot do the job; its log has the cause."
+            ) from None
+        return flat.layout_of(model)
+
+    def _prepare(self, job: Job) -> Prepared:
+        if self._clock is None:
+            return prepare(self.holdings, job, self._device)
+        try:
+            return prepare_in_fixed_time(self.holdings, job, self._device, self._clock)
+        except (ShieldwallError, OSError) as error:
+            log.error("The data cannot be prepared: %s", error)
+            raise StorageError(str(error)) from None
 
     def train(self, work: Train, stopped: Callable[[], bool]) -> Floats:
-        job, records = work.job, self._records(work.job)[0]
-        if job.privacy is None and (records.labels == UNKNOWN_LABEL).all():
-            raise InputError("No record has a label that the job knows. Map them with the policy's label_map.")
-        rows, held_out = split_for_validation(job, len(records.labels))
+        job = work.job
         if self.carried.job != job:
             self.carried = Carried(job, AttackTuner(job, job.adversarial) if job.adversarial else None)
-
-        def attempt(model: nn.Module, micro_batch_size: int) -> Floats:
-            attack = self._attack(model.eval(), records, work, len(rows), held_out[:micro_batch_size])
-            # The same draws each time: a retry with new ones would favour the samples that fit in memory.
-            again = dataclasses.replace(work, rng=work.rng.twin())
-            labelled, kept = (records, rows), self.carried.private_heads if work.version else None
-            pirf = (
-                Factorisation(job, job.pirf, model, labelled, self._attribute(job), kept, micro_batch_size)
-                if job.pirf
-                else None
+        update = self._on_records_or_blanks(work, functools.partial(self._update, work, stopped))
+        # One line either way, since writing it takes time.
+        if np.isfinite(update).all():
+            log.log(logging.INFO if self._clock else logging.DEBUG, "Round %d has been trained.", work.round)
+        else:
+            log.warning(
+                "Round %d has diverged, and this site adds nothing. The job needs a lower learning rate.", work.round
             )
-            terms: list[Regulariser] = [pirf] if pirf else []
-            if job.ngpa:
-                terms.append(Propagation(work, job.ngpa, model, labelled, self._unlabelled(job), micro_batch_size))
-            LocalTraining(model, records, again, attack, micro_batch_size, terms).run(rows, stopped)
-            self.carried = dataclasses.replace(self.carried, private_heads=pirf.finish() if pirf else None)
-            layout, weights = flat.layout_of(model), flat.weights_of(model)
-            trained, shared = slice(layout.parameters), slice(layout.parameters, layout.moving)
-            change = batch_statistics.change_between(work.weights[shared], weights[shared])
-            return np.concatenate([weights[trained] - work.weights[trained], change])
-
-        return self._within_memory(work, attempt)
+        return update
 
     def score(self, work: Score, stopped: Callable[[], bool]) -> Integers:
-        records = self._records(work.job)[1]
-        return self._within_memory(
-            work, lambda model, micro_batch_size: tally_of(model, records, work, micro_batch_size, stopped)
-        )
+        def attempt(prepared: Prepared, model: nn.Module, micro_batch_size: int) -> Integers:
+            return tally_of(model, prepared.held_out, work, micro_batch_size, stopped)
+
+        return self._on_records_or_blanks(work, attempt)
+
+    def _on_records_or_blanks(self, work: Work, attempt: Callable[[Prepared, nn.Module, int], T]) -> T:
+        """An error is passed on only if blank records meet one too, since it then says nothing of the real ones.
+
+        Otherwise the blanks' result stands in, which under DP has all of its noise.
+        """
+        prepared = self.prepared(work.job)
+        try:
+            return self._within_memory(work, functools.partial(attempt, prepared))
+        except StorageError:
+            raise
+        except Exception as error:  # a site's own model can fail in any way
+            if self._clock is None:
+                raise
+            log.error("The work failed, and is done again on blank records: %s", error, exc_info=True)
+        return self._within_memory(work, functools.partial(attempt, prepared.blank()))
+
+    def _update(
+        self, work: Train, stopped: Callable[[], bool], prepared: Prepared, model: nn.Module, micro_batch_size: int
+    ) -> Floats:
+        job = work.job
+        records = prepared.train
+        rows, validating = split_for_validation(job, len(records.labels))
+        attack = self._attack(model.eval(), records, work, len(rows), validating[:micro_batch_size])
+        labelled = (records, rows)
+        terms: list[Regulariser] = []
+        pirf = None
+        if job.pirf:
+            kept = self.carried.private_heads if work.version else None
+            pirf = Factorisation(job, job.pirf, model, labelled, prepared.attribute, kept, micro_batch_size)
+            terms.append(pirf)
+        if job.ngpa:
+            terms.append(Propagation(work, job.ngpa, model, labelled, prepared.unlabelled, micro_batch_size))
+        # The same draws each time: a retry with new ones would favour the samples that fit in memory.
+        again = dataclasses.replace(work, rng=work.rng.twin())
+        pads = self._clock is not None
+        LocalTraining(model, records, again, attack, micro_batch_size, terms, pads).run(rows, stopped)
+        self.carried = dataclasses.replace(self.carried, private_heads=pirf.finish() if pirf else None)
+        layout = flat.layout_of(model)
+        weights = flat.weights_of(model)
+        trained = slice(layout.parameters)
+        shared = slice(layout.parameters, layout.moving)
+        change = batch_statistics.change_between(work.weights[shared], weights[shared])
+        return np.concatenate([weights[trained] - work.weights[trained], change])
 
     def _within_memory(self, work: Work, attempt: Callable[[nn.Module, int], T]) -> T:
         """After running out of memory it starts again, with half as many records at a time for the rest of the job."""
         job = work.job
         while True:
-            micro_batch_size = self._micro_batch_sizes.get(job, _largest_micro_batch(job))
+            micro_batch_size = self._micro_batch_sizes.get(job, largest_micro_batch(job))
             try:
                 with suitable_threads(len(work.weights)), without_subnormals():
                     return attempt(self._model(work), micro_batch_size)
@@ -193,17 +205,9 @@ class TorchLearner:
     def _attack(self, model: nn.Module, records: Records, work: Train, count: int, held_out: Integers) -> Attack | None:
         if (tuner := self.carried.tuner) is None or work.radius is None:
             return None
-        held_out = held_out[records.labels[held_out] != UNKNOWN_LABEL]
-        validation = records.batch(held_out) if len(held_out) else None
+        validation = None
+        if len(held_out):
+            validation = records.batch(held_out)[0], torch.from_numpy(records.labels[held_out]).to(self._device)
         attack = tuner.tune(model, work.radius, count, validation, self._micro_batch_sizes.get(work.job))
         log.debug("Round %d is attacked with %s.", work.round, attack)
-        return attack
-
-
-def _framed(source: Source, job: Job) -> Dataset:
-    return source.framed_at_site(job.framing) if isinstance(source, Sheet) else source.framed(job.framing)
-
-
-def _largest_micro_batch(job: Job) -> int:
-    """The most records to hold at a time, until memory says otherwise."""
-    return max(1, min(_MAX_MICRO_BATCH, _MAX_MICRO_BATCH_VALUES // int(np.prod(job.model.input))))
+        return attack if self._clock else dataclasses.replace(attack, idle_steps=0)

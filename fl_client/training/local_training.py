@@ -1,4 +1,8 @@
-"""One round of local training: plain SGD or DP-SGD, on mixed clean and attacked batches."""
+"""One round of local training: plain SGD or DP-SGD, on mixed clean and attacked batches.
+
+Plain training does work that follows from the job and the count of records. DP-SGD samples at random, and is padded to
+a fixed amount, as `fl_core.privacy.fixed_work` explains.
+"""
 
 import functools
 import math
@@ -39,13 +43,15 @@ class LocalTraining:
     micro_batch_size: int
     """A larger batch is taken in parts, whose gradients add up."""
     regularisers: Sequence[Regulariser] = ()
+    pads: bool = True
+    """The padding changes no result, so a simulation leaves it out."""
 
     def run(self, rows: Integers, stopped: Callable[[], bool]) -> None:
         job = self.work.job
         trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         optimizer = optimizer_of(job.training)(trainable, lr=job.training.rate_at(self.work.version, job.rounds))
         objective = LocalObjective(self.work, self.model, trainable)
-        for _ in self._gradients(rows, objective.losses):
+        for _ in self._gradients(rows, objective.losses, stopped):
             if stopped():
                 return
             objective.add_gradient_terms()
@@ -61,10 +67,10 @@ class LocalTraining:
     def _clean_fraction(self) -> float:
         return self.work.job.adversarial.clean_fraction if self.work.job.adversarial else 1.0
 
-    def _gradients(self, rows: Integers, objective: Objective) -> Iterator[None]:
+    def _gradients(self, rows: Integers, objective: Objective, stopped: Callable[[], bool]) -> Iterator[None]:
         """Leaves each step's gradient on the model's parameters."""
         if self.work.dp_sgd:
-            return self._private_gradients(self.work.dp_sgd, objective)
+            return self._private_gradients(self.work.dp_sgd, objective, stopped)
         if mechanism_of(self.work.job).clips_records:
             raise ValueError("DP-SGD without a charge")
         return self._plain_gradients(rows, objective)
@@ -107,12 +113,13 @@ class LocalTraining:
             batch = Batch.of(self.records.labels[rows] != UNKNOWN_LABEL, rows, inputs, targets, readings[0])
             return losses, bool(batch.real) * sum(regulariser.loss(batch) for regulariser in self.regularisers)
 
-    def _private_gradients(self, dp_sgd: DpSgd, objective: Objective) -> Iterator[None]:
-        """Runs exactly the mechanism that was charged: its sample rate, its noise and its steps. In full precision."""
-        from fl_core.learning.dp.private_gradient import (
-            PrivateGradient,
-            even_chunks,  # Opacus takes a second to import
-        )
+    def _private_gradients(self, dp_sgd: DpSgd, objective: Objective, stopped: Callable[[], bool]) -> Iterator[None]:
+        """Runs exactly the mechanism that was charged: its sample rate, its noise and its steps. In full precision.
+
+        It looks at `stopped` after each micro-batch. If it looked only between steps, a coordinator could cancel the
+        round and time how long the sample took.
+        """
+        from fl_core.learning.dp.private_gradient import PrivateGradient  # Opacus takes a second to import
 
         rng = self.work.rng
         count = len(self.records.labels)
@@ -124,21 +131,58 @@ class LocalTraining:
             largest_micro_batch=self.micro_batch_size,
             attack_goal=self.attack.goal if self.attack else None,
         )
-        # How much the attack draws depends on the batch, so it has a stream of its own.
+        size = gradient.micro_batch_size
+        attacked_share = 1 - self._clean_fraction if self.attack else 0
+        gradients_owed, attacks_owed = dp_sgd.micro_batches(count, size, attacked_share)
+        # How much is drawn from this depends on the sample, so it is a stream of its own.
         uniform = rng.fork().uniform
-        for _ in range(dp_sgd.event.steps):
+
+        def add(rows: Integers, attacked: int) -> None:
+            """The first `attacked` of the rows are attacked."""
+            inputs, targets, counted = self._filled(rows, size, uniform)
+            if attacked > 0:
+                inputs[:attacked] = self._craft(inputs, targets, uniform)[:attacked]
+            enter_training(self.model)
+            gradient.add(inputs, targets, counted)
+
+        def padding() -> Iterator[None]:
+            nobody = np.zeros(0, np.int64)
+            inputs, targets, _ = self._filled(nobody, size, uniform)
+            for _ in range(attacks_owed):
+                self._craft(inputs, targets, uniform)
+                yield
+            for _ in range(gradients_owed):
+                add(nobody, 0)
+                yield
+
+        for steps_left in reversed(range(dp_sgd.event.steps)):
             sampled = dp_sgd.sample(count, rng)
-            for start in range(0, len(sampled), self.micro_batch_size):
-                inputs, targets, counted = self._augmented(sampled[start : start + self.micro_batch_size], uniform)
-                # A coin for each record. A share of the batch would make one record's fate depend on the others.
-                attacked = torch.from_numpy(uniform(len(inputs)) >= self._clean_fraction)
-                chunks = even_chunks(gradient.micro_batch_size, inputs[attacked], targets[attacked])
-                if crafted := [self._craft(chunk[0], chunk[1], uniform)[:real] for real, chunk in chunks]:
-                    inputs[attacked] = torch.cat(crafted)
-                enter_training(self.model)
-                gradient.add(inputs, targets, counted)
+            # A coin for each record. A share of the batch would make one record's fate depend on the others.
+            is_attacked = uniform(len(sampled)) < attacked_share
+            rows = np.concatenate([sampled[is_attacked], sampled[~is_attacked]])
+            for start in range(0, len(rows), size):
+                attacked = int(is_attacked.sum()) - start
+                add(rows[start : start + size], attacked)
+                gradients_owed -= 1
+                attacks_owed -= attacked > 0
+                if stopped():
+                    return
+            if self.pads and not steps_left and any(stopped() for _ in padding()):
+                return
             gradient.release(count, rng)
             yield
+
+    def _filled(self, rows: Integers, size: int, uniform: Uniform) -> tuple[Tensor, Tensor, Tensor]:
+        """A whole micro-batch: those rows, and then records picked at random that have no weight.
+
+        Kernels add in an order that depends on a batch's shape. With weights chosen to cancel, a coordinator could turn
+        that rounding into one record changing the gradients of all the others.
+        """
+        filled = (uniform(size) * len(self.records.labels)).astype(np.int64)
+        filled[: len(rows)] = rows
+        inputs, targets, weights = self._augmented(filled, uniform)
+        weights[len(rows) :] = 0
+        return inputs, targets, weights
 
     def _augmented(self, rows: Integers, uniform: Uniform) -> tuple[Tensor, Tensor, Tensor]:
         """Inputs, targets and weights."""

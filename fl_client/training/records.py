@@ -8,7 +8,11 @@ import torch
 from torch import Tensor
 
 from fl_core.base.arrays import Integers, in_parts
-from fl_core.data.dataset import Dataset
+from fl_core.data.dataset import UNKNOWN_LABEL, Dataset, Streamed
+from fl_core.job.schema import Job
+
+_MAX_MICRO_BATCH = 1024
+_MAX_MICRO_BATCH_VALUES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,20 @@ class Records:
         targets = torch.from_numpy(self.labels[rows]).to(self.device)
         return inputs, targets.clamp(min=0)
 
+    def blank(self) -> "Records":
+        """As many records, all zeros and with no weight."""
+        count = len(self.labels)
+        zeros = Streamed(lambda _: np.zeros(self.input_shape, np.float32), np.arange(count), self.input_shape)
+        labels = np.full(count, UNKNOWN_LABEL, self.labels.dtype)
+        return Records(Dataset(zeros, labels), labels, self.input_shape, self.device)
+
 
 def shuffled_batches(rows: Integers, size: int, rng: np.random.Generator) -> Iterator[Integers]:
     while True:
         order = rng.permutation(rows)
         yield from (order[start : start + size] for start in range(0, len(order), size))
+
+
+def largest_micro_batch(job: Job) -> int:
+    """The most records to hold at a time, until memory says otherwise."""
+    return max(1, min(_MAX_MICRO_BATCH, _MAX_MICRO_BATCH_VALUES // int(np.prod(job.model.input))))

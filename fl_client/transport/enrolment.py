@@ -39,6 +39,7 @@ def join(
         if earlier:
             ledger.inherit(earlier.charges())
             ledger.set_policy(earlier.policy())
+            ledger.set_notes(earlier.notes())
         if earlier.history_unverified() if earlier else invitation.replaces:
             ledger.mark_history_unverified()
         if not (path / KEY_FILE).exists():

@@ -44,6 +44,9 @@ class ReconnectLoop(ABC):
         """From any thread."""
         return Heartbeat("idle")
 
+    def _idle(self) -> None:  # noqa: B027 (most have nothing to do)
+        """Called a few times a second, while nothing else happens."""
+
     @abstractmethod
     def _hello(self) -> Hello: ...
 
@@ -88,6 +91,7 @@ class ReconnectLoop(ABC):
                 try:
                     source, content = self._events.get(timeout=_POLL_SECONDS)
                 except queue.Empty:
+                    self._idle()
                     continue
                 if isinstance(content, Exception):
                     if isinstance(content, ProtocolError):

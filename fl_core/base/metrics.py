@@ -6,6 +6,9 @@ from typing import Literal
 from typing_extensions import assert_never
 
 Better = Literal["higher", "lower"]
+Interval = tuple[float, float]
+"""It holds the figure that there would have been without DP's noise, 19 times in 20."""
+INTERVAL_DEVIATIONS = 1.96
 
 ACCURACY = "accuracy"
 ROBUST_ACCURACY = "robust_accuracy"
@@ -17,17 +20,18 @@ class Metric:
     name: str
     value: float
     better: Better
-    noise: float | None = 0.0
-    """The standard deviation that DP's noise gives the value. None if it has noise of a size that was not stored."""
+    interval: Interval | None = None
+    """None for a figure without noise."""
 
     @property
-    def merit(self) -> float:
-        """The value, with its sign set so that more is better."""
+    def merit(self) -> Interval:
+        """The worst and the best that it may truly be, with the sign set so that more is better."""
+        low, high = self.interval or (self.value, self.value)
         match self.better:
             case "higher":
-                return self.value
+                return low, high
             case "lower":
-                return -self.value
+                return -high, -low
             case _:
                 assert_never(self.better)
 
@@ -44,6 +48,11 @@ class Wording:
 
     def number(self, value: float) -> str:
         return f"{value:.1%}" if self.is_share else f"{value:.4g}"
+
+    def figure(self, value: float, interval: Interval | None) -> str:
+        if interval is None:
+            return self.number(value)
+        return f"{self.number(value)} ({self.number(interval[0])} to {self.number(interval[1])})"
 
     @property
     def in_a_sentence(self) -> str:

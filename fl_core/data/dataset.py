@@ -5,17 +5,22 @@ record change all the others, which no privacy charge covers.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.hmac import HMAC
 from numpy.typing import ArrayLike, NDArray
 
-from fl_core.base.arrays import Floats, Integers
+from fl_core.base.arrays import Flags, Floats, Integers
 from fl_core.base.errors import InputError
 from fl_core.base.names import folded
+from fl_core.data.card import Part
+from fl_core.data.fitting import fits_as_it_is, misfit
 from fl_core.data.resizing import frame_array
 from fl_core.job.framing import Framing
 from fl_core.job.text import token_numbers
@@ -102,6 +107,10 @@ class Dataset:
     def is_text(self) -> bool:
         return isinstance(self.x, np.ndarray) and (self.x.dtype.kind == "U" or self.x.dtype == TOKEN_NUMBER)
 
+    @property
+    def part(self) -> Part:
+        return Part(kind="text" if self.is_text else "arrays", records=len(self), shape=self.x.shape[1:])
+
     def take(self, rows: Integers | slice) -> "Dataset":
         columns = (None if column is None else column[rows] for column in (self.keys, self.sites, self.sensitive))
         return Dataset(self.x[rows], self.y[rows], self.class_names, *columns)
@@ -120,25 +129,19 @@ class Dataset:
 
     def framed(self, framing: Framing) -> "Dataset":
         """Records that already have the input's shape are used as they are."""
-        if self.is_text != (framing.vocabulary is not None):
-            fix = "Use model.name: lstm, or give the job a vocabulary" if self.is_text else "Give it text"
-            raise InputError(f"Only one of the data and the job is text. {fix}.")
+        if problem := misfit(self.part, framing):
+            raise InputError(problem)
         if framing.vocabulary:
             return self._numbered(framing.vocabulary, framing.shape[0])
-        x, shape, wanted = self.x, self.x.shape[1:], framing.shape
-        either_is_flat = 1 in (len(shape), len(wanted))
-        if shape in (wanted, (1, *wanted)) or (either_is_flat and math.prod(shape) == math.prod(wanted)):
+        x = self.x
+        if fits_as_it_is(x.shape[1:], framing.shape):
             return self
-        could_resize = framing.takes_images and self.own_framing().takes_images
-        if not (could_resize and framing.resizes_arrays):
-            fix = " To scale them, set images.resize." if could_resize else ""
-            raise InputError(f"The data's records are {list(shape)}, and the job's model.input is {list(wanted)}.{fix}")
 
         def load(row: int) -> NDArray[Any]:
             record = x.load(x.rows[row]) if isinstance(x, Streamed) else x[row]
             return frame_array(record if record.dtype == np.uint8 else scaled(record), framing)
 
-        return dataclasses.replace(self, x=Streamed(load, np.arange(len(self)), wanted))
+        return dataclasses.replace(self, x=Streamed(load, np.arange(len(self)), framing.shape))
 
     def _numbered(self, vocabulary: tuple[str, ...], length: int) -> "Dataset":
         """The last `length` tokens. Padding and unknown tokens get the number after the vocabulary's."""
@@ -150,29 +153,32 @@ class Dataset:
         y = token_numbers(self.y.astype(str), vocabulary).astype(np.int64)
         return dataclasses.replace(self, x=numbers, y=y, class_names=None)
 
-    def with_a_tenth_held_out(self) -> tuple["Dataset", "Dataset"]:
-        """Chosen by key, and never by content or label. A record that is held out stays so as the data grows."""
-        held = (np.arange(len(self)) if self.keys is None else self.keys) % 10 == 9
-        held &= not held.all()
+    def with_a_tenth_held_out(self, secret: bytes = b"") -> tuple["Dataset", "Dataset"]:
+        held = in_the_tenth(len(self), self.keys, secret)
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
     def labels(self, classes: int | tuple[str, ...], label_map: Mapping[str, str] | None = None) -> Integers:
         """Each record's place among the job's classes, or UNKNOWN_LABEL. The job owns the order."""
         numbered = self.y.dtype.kind in "if"
-        distinct, which = np.unique(self.y, return_inverse=True)
         job_names = map(str, range(classes)) if isinstance(classes, int) else classes
         places = {folded(name): place for place, name in enumerate(job_names)}
         renamed = {folded(local): folded(theirs) for local, theirs in (label_map or {}).items()}
 
+        @functools.cache
         def place(label: Any) -> int:
             name = folded(self.name_of(label))
             unmapped = _spelt(label) if numbered and isinstance(classes, int) else name
             return places.get(renamed.get(name, renamed.get(unmapped, unmapped)), UNKNOWN_LABEL)
 
-        return np.array([place(label) for label in distinct], np.int64)[which]
+        return np.fromiter(map(place, self.y.tolist()), np.int64, len(self))
+
+    @property
+    def has_values(self) -> bool:
+        """Whether its labels are numbers that stand for themselves."""
+        return self.y.dtype.kind in "if" and not self.class_names
 
     def values(self) -> Floats:
-        if self.y.dtype.kind not in "if" or self.class_names:
+        if not self.has_values:
             raise InputError("A regression needs labels that are numbers, and these are names.")
         return self.y.astype(np.float64)
 
@@ -205,6 +211,25 @@ class Parts:
         if train:
             return cls(train, test)
         return cls(test, None) if test else None
+
+
+def in_the_tenth(count: int, keys: Integers | None, secret: bytes) -> Flags:
+    """By each record's key, or else by its place. A record that is held out stays so as the data grows.
+
+    A photo's key comes from its bytes. The site's secret is mixed in, so that the tenth's size says nothing of those.
+    """
+    if keys is None:
+        keys = np.arange(count)
+    elif secret:
+        keys = np.array([_keyed_hash(key, secret) for key in keys.tolist()], np.int64)
+    held = keys % 10 == 9
+    return held & (not held.all())
+
+
+def _keyed_hash(key: int, secret: bytes) -> int:
+    mac = HMAC(secret, hashes.SHA256())
+    mac.update(key.to_bytes(8, "big"))
+    return int.from_bytes(mac.finalize()[:7], "big")
 
 
 def _stacked(records: list[NDArray[Any]]) -> NDArray[Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from fl_core.base.errors import InputError
 from fl_core.data import builtin
 from fl_core.data.dataset import Dataset, Parts
+from fl_core.data.description import BUILT_IN_PREFIX, described, is_builtin
 from fl_core.data.formats import leaf, npz
 from fl_core.data.formats.table import FOLDER_READERS
 from fl_core.data.images import folders, label_files
@@ -14,8 +15,6 @@ from fl_core.data.images.photos import Photos
 from fl_core.data.listing import TEST_NAMES, TRAINING_NAMES, is_stray
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.framing import Framing
-
-_BUILT_IN = "builtin:"
 
 Source = Dataset | Photos | Sheet
 """Records that have yet to be fitted to a model's input."""
@@ -35,13 +34,10 @@ class Sources:
         return Parts(self.train.framed(framing), self.test.framed(framing) if self.test else None)
 
 
-def is_builtin(data: str | Path) -> bool:
-    return str(data).lower().startswith(_BUILT_IN)
-
-
 def open_data(data: str | Path, *, by_site: bool = False, cache: Path | None = None) -> Sources:
     """Arrays are read, and image files only listed. `cache` is a folder in which to keep those once resized."""
-    name = str(data).lower().removeprefix(_BUILT_IN).strip()
+    data = described(data).path
+    name = str(data).lower().removeprefix(BUILT_IN_PREFIX).strip()
     if is_builtin(data) and name == "digits":
         return _arrays(builtin.digits(), data)
     path = builtin.downloaded(name) if is_builtin(data) else Path(data).expanduser()
@@ -64,6 +60,7 @@ def open_data(data: str | Path, *, by_site: bool = False, cache: Path | None = N
 
 def open_unlabelled(data: str | Path, *, cache: Path | None = None) -> Source:
     """Images in folders at any depth, an .npz of `x`, or the training part of a data set, whose labels are not used."""
+    data = described(data).path
     if is_builtin(data) or (path := Path(data).expanduser()).suffix.lower() in label_files.SUFFIXES:
         return open_data(data, cache=cache).train
     try:
@@ -74,6 +71,7 @@ def open_unlabelled(data: str | Path, *, cache: Path | None = None) -> Source:
         if parts := _in_a_known_layout(path, files):
             return parts.train
         photos = folders.read_folders(path, by_site=False, labelled=False)[0]
+        photos.merge_copies()
     except OSError as error:
         raise _unreadable(path, error) from None
     if not photos:
@@ -138,6 +136,8 @@ def _listed(files: dict[str, Path]) -> tuple[Photos, Photos] | None:
 
 
 def _photos(path: Path, train: Photos, test: Photos, cache: Path | None) -> Sources:
+    train.merge_copies()
+    test.merge_copies(besides=train)
     if not (train or test):
         first = "".join(f" ({file}: {reason}.)" for file, reason in train.skipped[:1])
         raise InputError(

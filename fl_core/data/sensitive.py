@@ -22,10 +22,7 @@ MOST_VALUES = 32
 def categories(data: Dataset, needed_by: str) -> Integers:
     """Each record's value by its rank, the commonest first, or UNKNOWN_LABEL. Letter case is ignored."""
     if data.sensitive is None:
-        raise InputError(
-            f"{needed_by} needs a sensitive attribute. Call a column of the label file, or an array of the .npz, "
-            "`sensitive`."
-        )
+        raise InputError(missing_words(needed_by))
     values = [folded(value) for value in data.sensitive.tolist()]
     counts = Counter(filter(None, values))
     if len(counts) > MOST_VALUES:
@@ -36,3 +33,8 @@ def categories(data: Dataset, needed_by: str) -> Integers:
         )
     ranks = {value: rank for rank, (value, _) in enumerate(counts.most_common(MOST_VALUES))}
     return np.array([ranks.get(value, UNKNOWN_LABEL) for value in values], np.int64)
+
+
+def missing_words(needed_by: str) -> str:
+    fix = "Call a column of the label file, or an array of the .npz, `sensitive`."
+    return f"{needed_by} needs a sensitive attribute. {fix}"

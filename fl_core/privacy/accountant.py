@@ -2,7 +2,8 @@
 
 Gaussian events are composed through their privacy loss distribution, and Skellam events by their Rényi divergences.
 The two are joined by bounding the second's δ at whatever ε the first leaves, with the conversion of Canonne, Kamath and
-Steinke (arXiv 2004.00010, Proposition 12). It assumes that the list was fixed in advance.
+Steinke (arXiv 2004.00010, Proposition 12). It assumes that the list was fixed in advance, so a site's cap is held by
+`renyi_filter`.
 """
 
 import functools
@@ -17,24 +18,27 @@ from fl_core.base.arrays import Floats
 from fl_core.privacy.events import Event, Gaussian, Skellam
 from fl_core.privacy.loss_distribution import LossDistribution, compose
 
-ORDERS = np.unique(np.concatenate([np.arange(2, 33), np.geomspace(32, 8192, 40).round()]))
+ORDERS: Floats = np.unique(np.concatenate([np.arange(2, 33), np.geomspace(32, 8192, 40).round()]))
 _LARGEST_EPSILON = 1e7
 _TOLERANCE = 1e-7
 
 
-def epsilon(events: Iterable[Event], delta: float) -> float:
-    return _epsilon(frozenset(Counter(events).items()), delta)
+def epsilon(events: Iterable[Event], delta: float, *, replaced: bool = False) -> float:
+    """With `replaced`, a Gaussian event's unit is swapped for any other, where it is otherwise zeroed."""
+    if delta <= 0:
+        return math.inf
+    return _epsilon(frozenset(Counter(events).items()), delta, replaced)
 
 
-def skellam_rdp(event: Skellam) -> Floats:
-    """Rényi divergence at each of `ORDERS` (Agarwal, Kairouz and Liu, arXiv 2110.04995)."""
+def skellam_rdp(event: Skellam, orders: Floats = ORDERS) -> Floats:
+    """Rényi divergence at each of those whole orders (Agarwal, Kairouz and Liu, arXiv 2110.04995)."""
     l1, l2_squared, variance = event.l1_bound, event.l2_bound**2, event.variance
-    discreteness = np.minimum(((2 * ORDERS - 1) * l2_squared + 6 * l1) / (4 * variance**2), 1.5 * l1 / variance)
-    return ORDERS * l2_squared / (2 * variance) + discreteness
+    discreteness = np.minimum(((2 * orders - 1) * l2_squared + 6 * l1) / (4 * variance**2), 1.5 * l1 / variance)
+    return orders * l2_squared / (2 * variance) + discreteness
 
 
 @functools.lru_cache(maxsize=256)
-def _epsilon(counts: frozenset[tuple[Event, int]], delta: float) -> float:
+def _epsilon(counts: frozenset[tuple[Event, int]], delta: float, replaced: bool) -> float:
     if not counts:
         return 0.0
     steps: Counter[tuple[float, float]] = Counter()
@@ -47,7 +51,7 @@ def _epsilon(counts: frozenset[tuple[Event, int]], delta: float) -> float:
             divergences.append(count * skellam_rdp(event))
     rdp = np.sum(divergences, axis=0) if divergences else None
     try:
-        return max(_solve(distribution, rdp, delta) for distribution in compose(steps))
+        return max(_solve(distribution, rdp, delta) for distribution in compose(steps, replaced=replaced))
     except OverflowError:
         return math.inf
 

@@ -4,21 +4,25 @@ The search assumes only that more noise never costs more. No guarantee rests on 
 every round, and stops when the next would pass the job's ε or its own cap.
 """
 
+import dataclasses
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from scipy.optimize import brentq
 
 from fl_core.base.errors import InputError
 from fl_core.job.schema import Job
-from fl_core.job.sections.privacy import MAX_NOISE, MIN_NOISE, Privacy
+from fl_core.job.sections.privacy import MAX_NOISE, MIN_NOISE, Privacy, Unit
 from fl_core.privacy import accountant
 from fl_core.privacy.events import Event, usable_multiplier
+from fl_core.privacy.fixed_work import OVERFLOW_SHARE
 from fl_core.privacy.gaussian import GaussianNoise
 from fl_core.privacy.mechanisms.mechanism import PrivateMechanism, RoundNoise
 from fl_core.privacy.mechanisms.table import mechanism_for
+from fl_core.privacy.renyi_filter import filter_for
 from fl_core.privacy.tally_noise import TallyNoise
 
 # A schedule is a staircase, so that a long job still leaves few distinct events to compose.
@@ -58,22 +62,27 @@ class NoisePlan:
     def tally_noise(self) -> TallyNoise | None:
         return self.mechanism.tally_noise() if self.mechanism.job.evaluates_at_clients else None
 
-    def events(self) -> list[Event]:
-        """All that the job will charge."""
+    def events(self, turns: int | None = None) -> list[Event]:
+        """All that the job will charge, or that its first turns will with their share of the evaluations."""
+        turns = self.turns if turns is None else turns
         events: list[Event] = []
         if contrast_noise := self.contrast_noise:
             events.append(contrast_noise.event)
         if tally_noise := self.tally_noise:
-            events += [tally_noise.event] * self.mechanism.job.site_evaluations
+            events += [tally_noise.event] * math.ceil(self.mechanism.job.site_evaluations * turns / self.turns)
 
         stages = min(self.turns, _STAGES)
         starts = [math.ceil(stage * self.turns / stages) for stage in range(stages + 1)]
         for first, following in itertools.pairwise(starts):
-            events += [self.round_noise(first).event] * (following - first)
+            events += [self.round_noise(first).event] * (min(following, turns) - first)
         return events
 
     def epsilon(self) -> float:
-        return accountant.epsilon(self.events(), self.mechanism.privacy.delta)
+        delta = self.mechanism.privacy.delta
+        return accountant.epsilon(self.events(), delta * (1 - OVERFLOW_SHARE * self.turns))
+
+    def events_for(self, account: Unit) -> list[Event] | None:
+        return self.mechanism.converted(self.events(), account)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -85,23 +94,51 @@ def calibrate(job: Job, privacy: Privacy, *, records: int, parameters: int, turn
         return plan(privacy.noise_multiplier)
     target = privacy.epsilon or 0.0
 
+    multiplier = _least_noise(lambda noise: plan(noise).epsilon() / target)
+    if multiplier is None:
+        raise InputError(f"No amount of noise meets epsilon {target:g}. Raise it, or train for less.")
+    return plan(multiplier)
+
+
+@functools.lru_cache(maxsize=4096)
+def fitted_to_cap(plan: NoisePlan, account: Unit, cap: float, delta: float) -> NoisePlan:
+    """With more noise if need be, so that the job takes no larger a share of the filter than its ε is of the cap.
+
+    Jobs whose ε add up to the cap then all run to their ends. A job that is over the cap is left to be refused.
+    """
+    if (events := plan.events_for(account)) is None or not (asked := accountant.epsilon(events, delta)) <= cap:
+        return plan
+
+    def excess(noise: float) -> float:
+        louder = dataclasses.replace(plan, first_multiplier=noise)
+        return filter_for(cap, delta).share_taken(louder.events_for(account) or []) * cap / asked
+
+    if excess(plan.first_multiplier) <= 1:
+        return plan
+    multiplier = _least_noise(excess) or plan.first_multiplier
+    return dataclasses.replace(plan, first_multiplier=max(multiplier, plan.first_multiplier))
+
+
+def _least_noise(ratio: Callable[[float], float]) -> float | None:
+    """The least multiplier, to about 0.1%, at which a cost's ratio to its target is at most 1. None if none is."""
+
     @functools.cache
     def excess(log_noise: float) -> float:
-        return math.log(min(plan(2**log_noise).epsilon(), 1e9) / target)
+        return math.log(min(ratio(2**log_noise), 1e12))
 
     high = 0.0
     while excess(high) > 0:
         high += 1
         if 2**high > MAX_NOISE:
-            raise InputError(f"No amount of noise meets epsilon {target:g}. Raise it, or train for less.")
+            return None
     while excess(high - 1) <= 0:
         high -= 1
         if 2 ** (high - 1) < MIN_NOISE:
-            return plan(2**high)
+            return 2**high
     log_noise = brentq(excess, high - 1, high, xtol=5e-4) + 5e-4
     while excess(log_noise) > 0:
         log_noise += 1e-3
-    return plan(2**log_noise)
+    return 2**log_noise
 
 
 def expected_turns(job: Job, *, available: int, rounds_left: int) -> int:

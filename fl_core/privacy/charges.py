@@ -14,12 +14,16 @@ from pydantic import BaseModel, ConfigDict, Field
 from fl_core.base.names import Label
 from fl_core.job.sections.privacy import Unit
 from fl_core.privacy import accountant
-from fl_core.privacy.events import Event
+from fl_core.privacy.events import Event, Skellam
 from fl_core.privacy.mechanisms.table import mechanism_for
+from fl_core.privacy.renyi_filter import RenyiFilter
+from fl_core.privacy.skellam import least_assured
+from fl_core.wire.messages import PROTOCOL
 from fl_core.wire.rounds import MAX_SERIAL, RoundId, RoundKind
 
 JOB_ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
 LOST_ROUNDS = "lost"
+_SINCE_PROTOCOL_2 = ("overflow", "peers_pinned", "keyholder")
 
 
 class Charge(BaseModel):
@@ -50,6 +54,21 @@ class Charge(BaseModel):
     """How many of those peers the noise could do without."""
     verified: bool = True
     """False for an entry that this site has only the coordinator's word for."""
+    overflow: float = Field(default=0, ge=0, le=1)
+    """The chance that the round's time showed the size of its samples, which adds to δ. 0.1.0 always showed it."""
+    peers_pinned: bool | None = None
+    """For a masked round. None where the entry does not say, as those of 0.1.0 do not."""
+    keyholder: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$")
+    """The fingerprint of the key holder that a homomorphic round trusted."""
+
+    def to_json(self, protocol: int = PROTOCOL) -> str:
+        """A later field is written only where it says something, and never for a peer that would reject it."""
+        return self.model_dump_json(
+            exclude={name for name in _SINCE_PROTOCOL_2 if protocol < 2 or self._is_blank(name)}
+        )
+
+    def _is_blank(self, name: str) -> bool:
+        return getattr(self, name) == Charge.model_fields[name].default
 
     @property
     def round_id(self) -> RoundId:
@@ -63,10 +82,7 @@ class Charge(BaseModel):
         """None where this round gave that unit no guarantee."""
         if self.unit is None or not self.events:
             return None
-        if (convert := mechanism_for(self.unit).accounts.get(account)) is None:
-            return None
-        converted = [own for event in self.events if (own := convert(event))]
-        return converted if len(converted) == len(self.events) else None
+        return mechanism_for(self.unit).converted(self.events, account)
 
 
 def unknown_spending(now: float) -> Charge:
@@ -87,11 +103,31 @@ def unknown_spending(now: float) -> Charge:
     )
 
 
-def spent(charges: Iterable[Charge], account: Unit, delta: float) -> float:
-    """The account's ε, or infinity if it is unbounded."""
+def spent(charges: Iterable[Charge], account: Unit, delta: float, *, replaced: bool = False) -> float:
+    """The account's ε, or infinity if it is unbounded. It is for a unit that is zeroed, or else `replaced`."""
     events: list[Event] = []
+    overflow = 0.0
     for charge in charges:
         if (charged := charge.events_for(account)) is None:
             return math.inf
+        # An event that was converted from another unit already allows for any change to this one.
+        if replaced and charge.unit == account:
+            charged = [event.doubled() if isinstance(event, Skellam) else event for event in charged]
         events += charged
-    return accountant.epsilon(events, delta)
+        overflow += charge.overflow
+    return accountant.epsilon(events, delta - overflow, replaced=replaced)
+
+
+def share_of_cap(charges: Iterable[Charge], account: Unit, cap: RenyiFilter, min_colluders: int = 0) -> float:
+    """How much of the filter's budget they take. Shared noise counts only for what is left against `min_colluders`."""
+    events: list[Event] = []
+    overflow = 0.0
+    for charge in charges:
+        if (charged := charge.events_for(account)) is None:
+            return math.inf
+        if charge.noise_from != "site" and charge.colluders < min_colluders:
+            assured = least_assured(charge.colluders, min_colluders)
+            charged = [event.thinned(assured) if isinstance(event, Skellam) else event for event in charged]
+        events += charged
+        overflow += charge.overflow
+    return cap.share_taken(events, overflow)

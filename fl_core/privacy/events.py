@@ -35,6 +35,10 @@ class Skellam(BaseModel):
         """Changing one record can move a client's vector to anywhere else within the bounds."""
         return self.model_copy(update={"l1_bound": 2 * self.l1_bound, "l2_bound": 2 * self.l2_bound})
 
+    def thinned(self, share: float) -> "Skellam":
+        """With only that share of its noise."""
+        return self.model_copy(update={"variance": share * self.variance})
+
 
 Event = Annotated[Gaussian | Skellam, Field(discriminator="mechanism")]
 

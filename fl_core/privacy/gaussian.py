@@ -12,6 +12,7 @@ import numpy as np
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.randomness import SecureRandom
 from fl_core.privacy.events import Gaussian
+from fl_core.privacy.fixed_work import OVERFLOW_SHARE, most_micro_batches
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class GaussianNoise:
 class DpSgd(GaussianNoise):
     """One round's steps. Each sums the clipped gradients of a sample, and adds a draw."""
 
+    overflow: float = OVERFLOW_SHARE * 1e-5
+    """The chance that the round's time shows the size of its samples. See `fixed_work`."""
+
     @property
     def record_clip(self) -> float:
         """The bound on the ℓ2 norm of one record's gradient."""
@@ -41,6 +45,15 @@ class DpSgd(GaussianNoise):
     def sample(self, records: int, rng: SecureRandom) -> Integers:
         """The rows of one step."""
         return np.flatnonzero(rng.uniform(records) < self.event.sample_rate)
+
+    def micro_batches(self, records: int, size: int, attacked_share: float) -> tuple[int, int]:
+        """How many the round takes gradients of, and how many it attacks, whatever it samples."""
+        rate = self.event.sample_rate
+        steps = self.event.steps
+        return (
+            most_micro_batches(records, rate, steps, size, self.overflow / 2),
+            most_micro_batches(records, rate * attacked_share, steps, size, self.overflow / 2),
+        )
 
     def expected_batch_size(self, records: int) -> float:
         """What a step's sum is divided by. The sample's true size is secret."""

@@ -45,13 +45,13 @@ class _Step:
     falling_log_mgf: Floats
 
 
-def compose(steps: Steps) -> list[LossDistribution]:
+def compose(steps: Steps, *, replaced: bool = False) -> list[LossDistribution]:
     """One distribution for each order of the two neighbours. ε is the worse of them."""
     if not steps:
         return [LossDistribution(np.zeros(1), np.ones(1), 0.0)]
-    interval = _interval(steps)
+    interval = _interval(steps, replaced)
     while True:
-        orders = [[(_step(*key, interval)[order], count) for key, count in steps.items()] for order in (0, 1)]
+        orders = [[(_step(*key, interval, replaced)[order], count) for key, count in steps.items()] for order in (0, 1)]
         windows = [_window(parts, interval) for parts in orders]
         excess = max(map(len, windows)) / _MAX_WINDOW_CELLS
         if excess <= 1:
@@ -61,10 +61,10 @@ def compose(steps: Steps) -> list[LossDistribution]:
             raise OverflowError("the privacy loss is too large to compute")
 
 
-def _interval(steps: Steps) -> float:
+def _interval(steps: Steps, replaced: bool) -> float:
     """Fine against a typical step's loss. A power of two, so that the cache of steps is of use."""
     mean_square = sum(count * (rate / noise) ** 2 for (rate, noise), count in steps.items()) / sum(steps.values())
-    widest = max(high - low for low, high in (_loss_range(*key) for key in steps))
+    widest = max(high - low for low, high in (_loss_range(*key, replaced) for key in steps))
     wanted = max(min(math.sqrt(mean_square) / 8, 1 / 64), widest / _MAX_STEP_CELLS)
     return 2.0 ** math.floor(math.log2(wanted))
 
@@ -73,27 +73,47 @@ def _log_unsampled(rate: float) -> float:
     return math.log1p(-rate) if rate < 1 else -math.inf
 
 
-def _loss_range(rate: float, noise: float) -> tuple[float, float]:
+def _loss_range(rate: float, noise: float, replaced: bool) -> tuple[float, float]:
     reach = (0.5 + _DEVIATIONS * noise) / noise**2
     low, high = np.logaddexp(_log_unsampled(rate), math.log(rate) + np.array([-reach, reach]))
+    if replaced:
+        high -= np.logaddexp(_log_unsampled(rate), math.log(rate) - reach - 1 / noise**2)
+        low = -high
     return float(low), float(high)
 
 
 @functools.lru_cache(maxsize=128)
-def _step(rate: float, noise: float, interval: float) -> tuple[_Step, _Step]:
-    """The loss between (1 − rate) N(0, noise²) + rate N(1, noise²) and N(0, noise²), both ways round."""
-    low, high = _loss_range(rate, noise)
+def _step(rate: float, noise: float, interval: float, replaced: bool) -> tuple[_Step, _Step]:
+    """The loss between (1 − rate) N(0, noise²) + rate N(1, noise²) and its neighbour, both ways round.
+
+    The neighbour has 0 in place of the 1. If the unit is replaced it has −1, the furthest that another can be.
+    """
+    low, high = _loss_range(rate, noise, replaced)
     cells = range(math.floor(low / interval), math.ceil(high / interval) + 1)
     losses = np.arange(cells.start, cells.stop) * interval
-    with np.errstate(divide="ignore"):
-        excess = losses + np.log(-np.expm1(np.minimum(_log_unsampled(rate) - losses, 0)))
-    outputs = noise**2 * (excess - math.log(rate)) + 0.5
-    without = _normal_between(outputs / noise)
-    within = (1 - rate) * without + rate * _normal_between((outputs - 1) / noise)
+    outputs = _outputs_if_replaced(losses, rate, noise) if replaced else _outputs_if_zeroed(losses, rate, noise)
+    unsampled = _normal_between(outputs / noise)
+    within = (1 - rate) * unsampled + rate * _normal_between((outputs - 1) / noise)
+    without = unsampled
+    if replaced:
+        without = (1 - rate) * unsampled + rate * _normal_between((outputs + 1) / noise)
     upper = np.clip((within - np.exp(losses[:-1]) * without) / -math.expm1(-interval), 0, within)
     masses = np.append(within - upper, 0) + np.append(0, upper)
     mirrored = range(1 - cells.stop, 1 - cells.start)
     return _with_bounds(cells, masses, interval), _with_bounds(mirrored, (masses / np.exp(losses))[::-1], interval)
+
+
+def _outputs_if_zeroed(losses: Floats, rate: float, noise: float) -> Floats:
+    """The output at which the loss is each of those."""
+    with np.errstate(divide="ignore"):
+        excess = losses + np.log(-np.expm1(np.minimum(_log_unsampled(rate) - losses, 0)))
+    return noise**2 * (excess - math.log(rate)) + 0.5
+
+
+def _outputs_if_replaced(losses: Floats, rate: float, noise: float) -> Floats:
+    """Here the loss is a quadratic equation in e^(output / noise²)."""
+    odds = (1 - rate) / rate * math.exp(0.5 / noise**2)
+    return noise**2 * (losses / 2 + np.arcsinh(odds * np.sinh(losses / 2)))
 
 
 def _normal_between(edges: Floats) -> Floats:

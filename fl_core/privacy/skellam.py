@@ -10,6 +10,7 @@ knows who was selected, so no amplification by sampling is claimed.
 """
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ import numpy as np
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
+from fl_core.job.sections.secure_aggregation import MAX_GROUP, MIN_GROUP
 from fl_core.privacy.events import Skellam
 from fl_core.secagg.group import colluders_tolerated, threshold
 from fl_core.vectors import codec as grid
@@ -29,6 +31,8 @@ _FINEST_STEPS_PER_RMS = 8
 MAX_NOISE_STEPS = 1 << 20
 _RING_DEVIATIONS = 8
 _ROUNDING_TRIES = 200
+USUAL_COLLUDERS = 1
+"""What a site assumes unless its policy says otherwise: every member of a group knows its own share."""
 
 
 def private_step(clip: float, count: int, bits: int) -> float:
@@ -77,15 +81,28 @@ class NoiseGroup:
 
     size: int
     colluders: int
+    """As many as every member sizes its share for."""
+    doubted: int = 0
+    """Further members whose shares this one does not count on, and so adds itself."""
 
     def share_of(self, total_variance: float) -> float:
         """Sized so that the fewest survivors allowed, less the colluders, reach the full noise.
 
         With more colluders than the group tolerates, one upload could be unmasked alone, and needs it all.
         """
-        if self.colluders > colluders_tolerated(self.size):
+        if self.colluders + self.doubted > colluders_tolerated(self.size):
             return total_variance
-        return total_variance / (threshold(self.size) - self.colluders)
+        return total_variance * (1 + self.doubted) / (threshold(self.size) - self.colluders)
+
+    def assured_against(self, colluders: int) -> float:
+        """The part of the full variance that is left if that many collude. It is at most 1."""
+        return min(1.0, self.share_of(1) / NoiseGroup(self.size, colluders).share_of(1))
+
+
+@functools.lru_cache(maxsize=256)
+def least_assured(sized_for: int, colluders: int, sizes: range = range(MIN_GROUP, MAX_GROUP + 1)) -> float:
+    """`assured_against`, for a group whose size is not known."""
+    return min(NoiseGroup(size, sized_for).assured_against(colluders) for size in sizes)
 
 
 ALONE = NoiseGroup(size=1, colluders=0)

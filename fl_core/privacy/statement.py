@@ -11,7 +11,9 @@ from typing import get_args
 from pydantic import BaseModel
 
 from fl_core.job.sections.privacy import Unit
-from fl_core.privacy.charges import Charge, spent
+from fl_core.privacy.charges import Charge, share_of_cap, spent
+from fl_core.privacy.events import Gaussian
+from fl_core.privacy.renyi_filter import filter_for
 from fl_core.wire.rounds import RoundKind
 
 
@@ -26,6 +28,10 @@ class JobSpending(BaseModel):
     evaluations: int
     """How many times it sent counts of the model's answers on its held-out records."""
     masked: bool
+    peers_pinned: bool | None = None
+    """In every masked round. None without masks, and where the ledger does not say."""
+    keyholders: list[str] = []
+    """The fingerprints of those that it trusted not to work with the coordinator."""
     colluders: int
     released_pixel_std: bool
     first_time: float
@@ -43,12 +49,18 @@ class Statement(BaseModel):
     lifetime_epsilon: float | None
     epsilon_remaining: float | None
     """None where there is no cap."""
+    cap_used: float | None = None
+    """The share of the cap's filter that is taken, from 0 to 1. None where there is no cap."""
+    epsilon_if_replaced: float | None = None
+    """`epsilon_spent` for a unit that is swapped for any other, and not zeroed. It is worked out only for reports."""
     accounts: dict[Unit, float | None]
     unverified_rounds: int
     history_unverified: bool = False
     """The device replaced another without its ledger, or after a restore, so rounds may be missing."""
     rounds_with_shared_noise: int
     rounds_with_unpinned_peers: int
+    rounds_with_no_colluder: int = 0
+    rounds_with_visible_samples: int = 0
     computed: bool = True
     """False where the coordinator's copy is past its limit or incomplete. Only the site has the figures then."""
     incomplete: bool = False
@@ -56,11 +68,19 @@ class Statement(BaseModel):
     jobs: list[JobSpending]
 
 
-def statement(client: str, charges: Sequence[Charge], *, unit: Unit, delta: float, cap: float | None) -> Statement:
+def statement(
+    client: str, charges: Sequence[Charge], *, unit: Unit, delta: float, cap: float | None, min_colluders: int = 0
+) -> Statement:
     accounts: dict[Unit, float] = {account: spent(charges, account, delta) for account in get_args(Unit)}
     jobs: dict[str, list[Charge]] = {}
     for charge in charges:
         jobs.setdefault(charge.job_id, []).append(charge)
+    used = remaining = None
+    if cap is not None:
+        used = min(1.0, share_of_cap(charges, unit, filter_for(cap, delta), min_colluders))
+        remaining = max(0.0, cap - accounts[unit])
+        if used:
+            remaining = min(remaining, filter_for(cap, delta).epsilon_of(1 - used))
     return Statement(
         client=client,
         unit=unit,
@@ -68,13 +88,22 @@ def statement(client: str, charges: Sequence[Charge], *, unit: Unit, delta: floa
         epsilon_spent=_bounded(accounts[unit]),
         unbounded=math.isinf(accounts[unit]),
         lifetime_epsilon=cap,
-        epsilon_remaining=None if cap is None else max(0.0, cap - accounts[unit]),
+        epsilon_remaining=remaining,
+        cap_used=used,
         accounts={account: _bounded(value) for account, value in accounts.items()},
         unverified_rounds=sum(not charge.verified for charge in charges),
         rounds_with_shared_noise=sum(charge.noise_from != "site" for charge in charges),
         rounds_with_unpinned_peers=sum(charge.noise_from == "unpinned_peers" for charge in charges),
+        rounds_with_no_colluder=sum(charge.noise_from != "site" and charge.colluders == 0 for charge in charges),
+        rounds_with_visible_samples=sum(map(_showed_its_samples, charges)),
         jobs=[_job_spending(own, delta) for own in jobs.values()],
     )
+
+
+def with_replacement(own: Statement, charges: Sequence[Charge]) -> Statement:
+    if not own.computed:
+        return own
+    return own.model_copy(update={"epsilon_if_replaced": _bounded(spent(charges, own.unit, own.delta, replaced=True))})
 
 
 def caveats(own: Statement) -> Iterator[str]:
@@ -93,10 +122,20 @@ def caveats(own: Statement) -> Iterator[str]:
     if own.rounds_with_shared_noise:
         yield (
             f"In {own.rounds_with_shared_noise} rounds its peers added part of the noise. Both figures hold only if no "
-            "more of them colluded with the coordinator than the job allowed for."
+            "more of them colluded with the coordinator than it allowed for."
         )
     if own.rounds_with_unpinned_peers:
         yield f"In {own.rounds_with_unpinned_peers} of those, the peers were not pinned, and might not have been real."
+    if own.rounds_with_no_colluder:
+        yield (
+            f"{own.rounds_with_no_colluder} rounds allowed for no colluder. A member of the group knows its own share "
+            "of the noise, so against it those rounds cost up to half as much again."
+        )
+    if own.rounds_with_visible_samples:
+        yield (
+            f"{own.rounds_with_visible_samples} rounds are not recorded as hiding the size of their samples, which "
+            "release 0.1.0 did not. A coordinator that timed them may have learnt more than ε allows."
+        )
 
 
 def rounded_up(epsilon: float | None) -> str:
@@ -121,11 +160,26 @@ def _job_spending(charges: list[Charge], delta: float) -> JobSpending:
         values=sum(charge.values for charge in updates),
         evaluations=sum(charge.kind is RoundKind.EVALUATION for charge in charges),
         masked=all(charge.masked for charge in charges),
+        peers_pinned=_all_pinned(charges),
+        keyholders=sorted({charge.keyholder for charge in charges if charge.keyholder}),
         colluders=min(charge.colluders for charge in charges),
         released_pixel_std=any(charge.pixel_std is not None for charge in charges),
         first_time=first.time,
         last_time=charges[-1].time,
     )
+
+
+def _all_pinned(charges: list[Charge]) -> bool | None:
+    """An entry of 0.1.0 says so only where its noise was shared."""
+    by_noise = {"site": None, "pinned_peers": True, "unpinned_peers": False}
+    pins = {by_noise[charge.noise_from] if charge.peers_pinned is None else charge.peers_pinned for charge in charges}
+    if False in pins:
+        return False
+    return True if pins == {True} else None
+
+
+def _showed_its_samples(charge: Charge) -> bool:
+    return not charge.overflow and any(isinstance(event, Gaussian) and event.sample_rate < 1 for event in charge.events)
 
 
 def _bounded(epsilon: float) -> float | None:

@@ -8,11 +8,12 @@ from pydantic import BaseModel
 from fl_core.job.schema import Job
 from fl_core.privacy.calibration import calibrate, expected_turns
 from fl_core.privacy.mechanisms.table import mechanism_of
+from fl_core.privacy.skellam import USUAL_COLLUDERS, NoiseGroup
 from fl_core.privacy.tally_noise import SITE_WEIGHT
 from fl_core.review.advice import Advice, advise, round_success
 from fl_core.review.feasibility import require_feasible
 from fl_core.review.protections import Protection, protections
-from fl_core.review.uploads import upload_size
+from fl_core.review.uploads import upload_size, usual_raise
 from fl_core.secagg.group import group_sizes, threshold
 from fl_core.vectors.weights import Layout
 
@@ -53,7 +54,7 @@ def assess(
     sizes, parameters = group_sizes(job, job.selected_of(clients)), layout.parameters
     noise = list(_noise_costs(job, clients, parameters, records))
     count = job.sparse_counts(parameters)[-1]
-    multiplier = noise[0].first_multiplier if noise else 0
+    multiplier = noise[0].first_multiplier * usual_raise(job) if noise else 0
     width = mechanism_of(job).ring_width(count, job.bits, max(sizes), multiplier)
     success = round_success(job, clients, dropout)
     return Assessment(
@@ -149,7 +150,7 @@ def _noise_warnings(job: Job, noise: list[NoiseCost], sizes: list[int], count: i
     if job.privacy is None:
         return
     if any(cost.epsilon is None or cost.epsilon > _WEAK_EPSILON for cost in noise):
-        yield f"An epsilon over {_WEAK_EPSILON} promises very little. Sites treat one over 100 as no DP."
+        yield f"An epsilon over {_WEAK_EPSILON} promises very little. Sites treat one over 100 a record as no DP."
     if any(cost.records and cost.records * job.privacy.delta >= 1 for cost in noise):
         yield "delta is not below one over the number of records, so it would allow a record to leak whole. Lower it."
     if mechanism_of(job).clips_records and (factor := job.aggregation.screen_factor):
@@ -163,7 +164,8 @@ def _noise_warnings(job: Job, noise: list[NoiseCost], sizes: list[int], count: i
                 "or use larger groups."
             )
     if mechanism_of(job).clips_update:
-        variance = sum(size / (threshold(size) - job.privacy.colluders) for size in sizes)
+        colluders = max(job.privacy.colluders, USUAL_COLLUDERS)
+        variance = sum(size * NoiseGroup(size, colluders).share_of(1) for size in sizes)
         ratio = max(noise[0].first_multiplier, noise[0].last_multiplier) * math.sqrt(count * variance) / sum(sizes)
         if ratio > _DROWNING_RATIO:
             yield (

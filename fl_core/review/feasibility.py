@@ -13,6 +13,7 @@ from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.calibration import calibrate
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.skellam import MAX_NOISE_STEPS
+from fl_core.review.uploads import usual_raise
 from fl_core.secagg.group import colluders_tolerated, group_sizes, largest_group
 from fl_core.vectors import codec
 
@@ -206,7 +207,7 @@ def _noise_problems(job: Job, clients: int | None, parameters: int) -> Iterator[
     if job.privacy is None or not mechanism_of(job).clips_update:
         return
     plan = calibrate(job, job.privacy, records=1, parameters=parameters, turns=job.rounds)
-    loudest = max(plan.multiplier(0), plan.multiplier(job.rounds))
+    loudest = max(plan.multiplier(0), plan.multiplier(job.rounds)) * usual_raise(job)
     try:
         mechanism_of(job).ring_width(parameters, job.bits, largest_group(job, clients), loudest)
     except ProtocolError as error:

@@ -4,7 +4,9 @@ from fl_core.job.schema import Job
 from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.mechanisms.table import mechanism_of
+from fl_core.privacy.skellam import USUAL_COLLUDERS, least_assured
 from fl_core.secagg import homomorphic
+from fl_core.secagg.group import possible_sizes
 from fl_core.vectors.packing import packed_size
 from fl_core.vectors.weights import Layout
 
@@ -40,3 +42,10 @@ def largest_upload(job: Job, layout: Layout) -> int:
     counts = task_of(job).tally().codec.length if job.evaluates_at_clients else 0
     # At a narrower width, each of up to seven planes of bits is padded to a whole byte.
     return upload_size(job, max(layout.moving, counts), 32, parameters=layout.parameters) + 7
+
+
+def usual_raise(job: Job) -> float:
+    """By how much sites raise the job's shared noise, at most, under the default policy's `min_colluders`."""
+    if job.privacy is None or not mechanism_of(job).shares_noise:
+        return 1.0
+    return least_assured(job.privacy.colluders, USUAL_COLLUDERS, possible_sizes(job)) ** -0.5

@@ -47,6 +47,10 @@ def largest_group(job: Job, clients: int | None) -> int:
     return min(MAX_GROUP, 2 * job.smallest_group - 1)
 
 
+def possible_sizes(job: Job) -> range:
+    return range(job.smallest_group, max(job.smallest_group, largest_group(job, None)) + 1)
+
+
 @dataclass(frozen=True)
 class Group:
     job_id: str

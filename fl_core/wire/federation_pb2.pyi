@@ -36,7 +36,7 @@ class EnrolReply(_message.Message):
     def __init__(self, certificate: _Optional[bytes] = ..., ledger_entries: _Optional[_Iterable[str]] = ..., ledger_incomplete: bool = ...) -> None: ...
 
 class ClientFrame(_message.Message):
-    __slots__ = ("attachment_sizes", "received", "chunk", "hello", "heartbeat", "ledger_copy", "answer", "model_request", "ready", "refusal", "advert", "shares", "upload", "confirmation", "unmask_reply", "holder_key", "decrypted", "goodbye")
+    __slots__ = ("attachment_sizes", "received", "chunk", "hello", "heartbeat", "ledger_copy", "answer", "model_request", "ready", "refusal", "advert", "shares", "upload", "confirmation", "unmask_reply", "holder_key", "decrypted", "goodbye", "cards")
     ATTACHMENT_SIZES_FIELD_NUMBER: _ClassVar[int]
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -55,6 +55,7 @@ class ClientFrame(_message.Message):
     HOLDER_KEY_FIELD_NUMBER: _ClassVar[int]
     DECRYPTED_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
+    CARDS_FIELD_NUMBER: _ClassVar[int]
     attachment_sizes: _containers.RepeatedScalarFieldContainer[int]
     received: int
     chunk: bytes
@@ -73,7 +74,8 @@ class ClientFrame(_message.Message):
     holder_key: HolderKey
     decrypted: Decrypted
     goodbye: Goodbye
-    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., received: _Optional[int] = ..., chunk: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., ledger_copy: _Optional[_Union[LedgerCopy, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., model_request: _Optional[_Union[ModelRequest, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., advert: _Optional[_Union[Advert, _Mapping]] = ..., shares: _Optional[_Union[Shares, _Mapping]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ..., unmask_reply: _Optional[_Union[UnmaskReply, _Mapping]] = ..., holder_key: _Optional[_Union[HolderKey, _Mapping]] = ..., decrypted: _Optional[_Union[Decrypted, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ...) -> None: ...
+    cards: Cards
+    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., received: _Optional[int] = ..., chunk: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., ledger_copy: _Optional[_Union[LedgerCopy, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., model_request: _Optional[_Union[ModelRequest, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., advert: _Optional[_Union[Advert, _Mapping]] = ..., shares: _Optional[_Union[Shares, _Mapping]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ..., unmask_reply: _Optional[_Union[UnmaskReply, _Mapping]] = ..., holder_key: _Optional[_Union[HolderKey, _Mapping]] = ..., decrypted: _Optional[_Union[Decrypted, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., cards: _Optional[_Union[Cards, _Mapping]] = ...) -> None: ...
 
 class CoordinatorFrame(_message.Message):
     __slots__ = ("attachment_sizes", "received", "chunk", "welcome", "offer", "plan", "assignment", "roster", "peer_shares", "survivors", "unmask_request", "round_closed", "encrypt_request", "decrypt_request", "renewal")
@@ -110,7 +112,7 @@ class CoordinatorFrame(_message.Message):
     def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., received: _Optional[int] = ..., chunk: _Optional[bytes] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ..., peer_shares: _Optional[_Union[PeerShares, _Mapping]] = ..., survivors: _Optional[_Union[Survivors, _Mapping]] = ..., unmask_request: _Optional[_Union[UnmaskRequest, _Mapping]] = ..., round_closed: _Optional[_Union[RoundClosed, _Mapping]] = ..., encrypt_request: _Optional[_Union[EncryptRequest, _Mapping]] = ..., decrypt_request: _Optional[_Union[DecryptRequest, _Mapping]] = ..., renewal: _Optional[_Union[Renewal, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "oldest_protocol", "unit", "delta", "lifetime_epsilon", "version", "device", "conversation", "ledger_entries")
+    __slots__ = ("protocol", "oldest_protocol", "unit", "delta", "lifetime_epsilon", "version", "device", "conversation", "ledger_entries", "default_policy")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     OLDEST_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     UNIT_FIELD_NUMBER: _ClassVar[int]
@@ -120,6 +122,7 @@ class Hello(_message.Message):
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     CONVERSATION_FIELD_NUMBER: _ClassVar[int]
     LEDGER_ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_POLICY_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     oldest_protocol: int
     unit: str
@@ -129,7 +132,8 @@ class Hello(_message.Message):
     device: str
     conversation: bytes
     ledger_entries: int
-    def __init__(self, protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., unit: _Optional[str] = ..., delta: _Optional[float] = ..., lifetime_epsilon: _Optional[float] = ..., version: _Optional[str] = ..., device: _Optional[str] = ..., conversation: _Optional[bytes] = ..., ledger_entries: _Optional[int] = ...) -> None: ...
+    default_policy: bool
+    def __init__(self, protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., unit: _Optional[str] = ..., delta: _Optional[float] = ..., lifetime_epsilon: _Optional[float] = ..., version: _Optional[str] = ..., device: _Optional[str] = ..., conversation: _Optional[bytes] = ..., ledger_entries: _Optional[int] = ..., default_policy: bool = ...) -> None: ...
 
 class Welcome(_message.Message):
     __slots__ = ("protocol", "ledger_entries", "conversation")
@@ -165,6 +169,12 @@ class Heartbeat(_message.Message):
     memory_total_bytes: float
     def __init__(self, phase: _Optional[str] = ..., temperature_celsius: _Optional[float] = ..., power_watts: _Optional[float] = ..., memory_used_bytes: _Optional[float] = ..., memory_total_bytes: _Optional[float] = ...) -> None: ...
 
+class Cards(_message.Message):
+    __slots__ = ("cards",)
+    CARDS_FIELD_NUMBER: _ClassVar[int]
+    cards: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, cards: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class LedgerCopy(_message.Message):
     __slots__ = ("entries",)
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
@@ -180,16 +190,20 @@ class Offer(_message.Message):
     def __init__(self, job_id: _Optional[str] = ..., spec: _Optional[str] = ...) -> None: ...
 
 class Answer(_message.Message):
-    __slots__ = ("job_id", "reason", "detail", "held_version")
+    __slots__ = ("job_id", "reason", "detail", "held_version", "preparing", "cohort")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     HELD_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PREPARING_FIELD_NUMBER: _ClassVar[int]
+    COHORT_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     reason: str
     detail: str
     held_version: int
-    def __init__(self, job_id: _Optional[str] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., held_version: _Optional[int] = ...) -> None: ...
+    preparing: bool
+    cohort: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, job_id: _Optional[str] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., held_version: _Optional[int] = ..., preparing: bool = ..., cohort: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Plan(_message.Message):
     __slots__ = ("job_id", "round", "spec", "version", "base_version", "model_hash", "bits", "step", "expected_rounds", "layout_digest", "control_step")

@@ -6,8 +6,12 @@ from fl_core.base.attachments import Attachment
 from fl_core.base.errors import Reason
 from fl_core.wire.rounds import RoundId
 
-OLDEST_PROTOCOL, PROTOCOL = 1, 1
+OLDEST_PROTOCOL = 1
+PROTOCOL = 2
+"""Version 2 adds cards, `Answer.preparing`, and fields in a ledger's entries."""
 NO_VERSION = -1
+KEY_HOLDER = "key holder"
+"""What one gives as its device."""
 _ATTACHED = {"attachment": True}
 
 
@@ -27,6 +31,7 @@ class Hello(Message):
     oldest_protocol: int = OLDEST_PROTOCOL
     conversation: bytes = b""
     ledger_entries: int = 0
+    default_policy: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,11 @@ class LedgerCopy(Message):
 
 
 @dataclass(frozen=True)
+class Cards(Message):
+    cards: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Offer(Message):
     job_id: str
     spec: str
@@ -72,6 +82,8 @@ class Answer(Message):
     reason: Reason | None = None
     detail: str = ""
     held_version: int = NO_VERSION
+    preparing: bool = False
+    cohort: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

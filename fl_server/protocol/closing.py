@@ -72,6 +72,11 @@ def close_round(done: Round, now: float) -> CloseRound:
     record.version = model.version
     record.trimmed = combination.trimmed if rule.traits.cuts_each_end else 0
     record.coordinates = used.count
+    if not any(norms.values()):
+        # A site does not say why it sends nothing, since that would give its records away.
+        record.detail = (
+            "every sum was zero, so training has diverged or no record fits the job; the sites' logs say which"
+        )
     whole = sum(weights[number] for number in combination.counted)
     for group in record.groups:
         if group.number in combination.counted:

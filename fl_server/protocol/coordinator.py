@@ -35,6 +35,8 @@ from fl_server.protocol.round import Round
 from fl_server.protocol.site_evaluation import close_evaluation, evaluation_record
 from fl_server.protocol.states import BetweenRounds, Finished, Gathering, InRound, State, Waiting, moved
 from fl_server.protocol.waiting import some_names
+from fl_server.strategy.cohorts import with_cohorts
+from fl_server.strategy.participation import Groups
 from fl_server.strategy.selection import Selection, select, select_evaluators
 
 MAX_FAILURES_RUNNING = 10
@@ -94,7 +96,8 @@ class Coordinator:
             return "enough sites to evaluate the last model"
         if self._select(available):
             return f"the other enrolled clients, for up to {GATHER_SECONDS} s ({len(available)} are here)"
-        return waiting.for_clients(self.job, self.pacing.quorum(self.job), fleet)
+        without_cohort = {member.name for member in available - self._with_cohorts(available)[0]}
+        return waiting.for_clients(self.job, self.pacing.quorum(self.job), fleet, without_cohort)
 
     @property
     def awaits_evaluation(self) -> bool:
@@ -249,7 +252,12 @@ class Coordinator:
         first_deal = self.job.fixed_groups and not self.progress.fixed_groups
         number = 1 if first_deal else self.progress.last_round + 1
         rng = np.random.default_rng(derive_seed(self.job.seed, "selection", number))
-        return select(self.job, available, self.progress, rng)
+        callable_now, fixed = self._with_cohorts(available)
+        return select(self.job, callable_now, self.progress, rng, fixed)
+
+    def _with_cohorts(self, available: set[Member]) -> tuple[set[Member], Groups]:
+        progress = self.progress
+        return with_cohorts(available, self._fleet.cohorts, progress.fixed_groups, progress.earlier_groups)
 
     def _selection_for(self, kind: RoundKind) -> Selection | None:
         match kind:
@@ -257,14 +265,14 @@ class Coordinator:
                 return self._select(self._fleet.available())
             case RoundKind.EVALUATION:
                 rng = np.random.default_rng(derive_seed(self.job.seed, "evaluators", self.progress.last_evaluation))
-                return select_evaluators(self.job, self._fleet.evaluators(), self.progress.fixed_groups, rng)
+                return select_evaluators(self.job, *self._with_cohorts(self._fleet.evaluators()), rng)
             case _:
                 assert_never(kind)
 
     def _ending(self) -> Finish | None:
         version = self.progress.model.version
         if version >= self.job.rounds:
-            return Finish("completed", "")
+            return Finish("completed", self.progress.warning)
         if self.progress.failures_running >= MAX_FAILURES_RUNNING:
             return Finish("failed", f"{MAX_FAILURES_RUNNING} rounds running were abandoned{self._last_failure}")
         spent = self._fleet.spent

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from fl_core.base.errors import Reason
 from fl_core.job.schema import Job
+from fl_core.job.sections.secure_aggregation import MAX_GROUP
 from fl_core.wire.messages import Answer, Member
 from fl_server.protocol.encrypted_sum import Holder
 from fl_server.strategy.quarantine import Quarantine
@@ -61,8 +62,8 @@ class Fleet:
 
     @property
     def preparing(self) -> set[str]:
-        """Connected, and yet to answer."""
-        return self.connected - self.answers.keys()
+        """Connected, and yet to say that their data is ready."""
+        return {name for name in self.connected if name not in self.answers or self.answers[name].preparing}
 
     @property
     def refusals(self) -> dict[str, str]:
@@ -73,9 +74,21 @@ class Fleet:
         """Those whose budget allows no more training."""
         return {name for name, answer in self.answers.items() if answer.reason is Reason.BUDGET_SPENT}
 
+    @property
+    def cohorts(self) -> dict[Member, tuple[str, ...]]:
+        """The peers of each site that keeps to a cohort."""
+        if not self._job.fixed_groups:
+            return {}
+        smallest = self._job.smallest_group
+        return {
+            self.enrolled[name]: answer.cohort
+            for name, answer in self.answers.items()
+            if name in self.enrolled and answer.cohort and smallest <= len(set(answer.cohort)) + 1 <= MAX_GROUP
+        }
+
     def available(self) -> set[Member]:
         """Those that a round could call now."""
-        return self._willing(self.connected & self.answers.keys())
+        return self._willing(self.connected - self.preparing)
 
     def hopeful(self) -> set[Member]:
         """Those that a round could call if they were here."""

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing_extensions import assert_never
 
 from fl_core.job.schema import Job
+from fl_core.wire.messages import Member
 from fl_core.wire.rounds import RoundId, RoundKind
 from fl_server.protocol.global_model import GlobalModel
 from fl_server.records.rounds import NOBODYS_FAULT, EvaluationRecord, RoundRecord
@@ -23,6 +24,10 @@ class Progress(Participation):
     last_evaluation: int = 0
     evaluation_tries: Counter[int] = field(default_factory=Counter)
     evaluated: set[int] = field(default_factory=set)
+    warning: str = ""
+    """What the last committed round had to say of itself."""
+    earlier_groups: frozenset[frozenset[Member]] = frozenset()
+    """The fixed groups of other jobs."""
 
     def replay(self, job: Job, rounds: Iterable[RoundRecord], evaluations: Iterable[EvaluationRecord]) -> "Progress":
         for record in rounds:
@@ -46,6 +51,7 @@ class Progress(Participation):
         self.turns.update(record.selected)
         if record.status == "committed":
             self.failures_running = 0
+            self.warning = record.detail and f"in its last round {record.detail}"
         elif record.reason not in NOBODYS_FAULT:
             self.failures_running += 1
 

@@ -43,7 +43,7 @@ def close_evaluation(done: Round) -> CloseEvaluation:
         return CloseEvaluation(record)
     record.status = "committed"
     record.samples = reading.samples
-    record.noise_error = reading.metrics[0].noise or 0
+    record.noise_error = float(reading.noise_error)
     record.confusion_matrix = reading.confusion_matrix
     return CloseEvaluation(record.measured_as(reading.metrics), Score(record.version, reading.metrics))
 

@@ -23,7 +23,7 @@ def for_round(opened: Round, fleet: Fleet) -> str:
     return words
 
 
-def for_clients(job: Job, quorum: int, fleet: Fleet) -> str:
+def for_clients(job: Job, quorum: int, fleet: Fleet, without_cohort: set[str]) -> str:
     available = len(fleet.available())
     if available >= quorum:
         parts = [f"{job.aggregation.groups_needed} of its fixed groups to have enough members present"]
@@ -34,6 +34,8 @@ def for_clients(job: Job, quorum: int, fleet: Fleet) -> str:
     for name, why in fleet.refusals.items():
         refusers.setdefault(why, []).append(name)
     parts += [f"refused by {some_names(names)}: {why}" for why, names in sorted(refusers.items())[:3]]
+    if without_cohort:
+        parts.append(f"lacking a peer of their fixed cohort: {some_names(without_cohort)}")
     if fleet.quarantined:
         parts.append(f"in quarantine: {some_names(fleet.quarantined)}")
     if fleet.out_of_reach:

@@ -2,9 +2,11 @@
 
 from typing import Literal, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
+from typing_extensions import Self
 
 from fl_core.base.errors import Reason
+from fl_core.base.metrics import ACCURACY, INTERVAL_DEVIATIONS
 from fl_core.job.schema import Job
 from fl_server.records.scores import Measured
 
@@ -67,11 +69,19 @@ class EvaluationRecord(Measured):
     upload_bytes: int = 0
     download_bytes: int = 0
 
+    @model_validator(mode="after")
+    def _give_intervals_to_a_record_of_0_1_0(self) -> Self:
+        """It holds the noise of its clean accuracy, and not that of its robust accuracy."""
+        if self.noise_error and self.clean_accuracy is not None and not self.intervals:
+            reach = INTERVAL_DEVIATIONS * self.noise_error
+            self.intervals = dict.fromkeys(self.metrics, (0.0, 1.0))
+            self.intervals[ACCURACY] = (max(0.0, self.clean_accuracy - reach), min(1.0, self.clean_accuracy + reach))
+        return self
+
     def describe(self) -> str:
         if not self.metrics:
             return f"the sites' evaluation after round {self.version} failed: {self.detail}"
-        noise = f" ± {self.noise_error:.1%} of noise" if self.noise_error else ""
-        return f"after round {self.version}, {len(self.summed)} sites measure {self.main_cell()}{noise}"
+        return f"after round {self.version}, {len(self.summed)} sites measure {self.main_cell()}"
 
 
 class RoundRecord(Measured):
@@ -120,6 +130,7 @@ class RoundRecord(Measured):
                 f"{screened} screened out" if screened else "",
                 f"{self.trimmed} trimmed from each end" if self.trimmed else "",
                 f"{self.upload_bytes / 1000:,.0f} kB up",
+                self.detail,
             ]
         parts += [f"{fault.client}: {fault.reason.value}" for fault in self.faults[:3]]
         parts += [f"{name} is quarantined" for name in self.quarantined]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel, model_validator
 from typing_extensions import Self
 
-from fl_core.base.metrics import ACCURACY, MSE, ROBUST_ACCURACY, Metric, wording_of
+from fl_core.base.metrics import ACCURACY, MSE, ROBUST_ACCURACY, Interval, Metric, wording_of
 from fl_core.job.schema import Job
 
 FIXED_KEYS = {ACCURACY: "clean_accuracy", ROBUST_ACCURACY: "robust_accuracy", MSE: "mse"}
@@ -21,15 +21,22 @@ class Score:
 
 
 def best_of(scores: Sequence[Score], job: Job) -> Score:
-    """By the main metric, plus robust accuracy if the job trains for that. A tie goes to the later."""
+    """The latest model that no other is surely better than. So a tie, or a lead within the noise, goes to the later."""
+    bar = _merit(surest_of(scores, job), job)[0]
+    return next(score for score in reversed(scores) if _merit(score, job)[1] >= bar)
 
-    def merit(score: Score) -> float:
-        main, *others = score.metrics
-        if job.adversarial is None:
-            return main.merit
-        return main.merit + sum(metric.merit for metric in others if metric.name == ROBUST_ACCURACY)
 
-    return max(reversed(scores), key=merit)
+def surest_of(scores: Sequence[Score], job: Job) -> Score:
+    """The model that is best if each is taken at its worst."""
+    return max(reversed(scores), key=lambda score: _merit(score, job)[0])
+
+
+def _merit(score: Score, job: Job) -> Interval:
+    """The main metric's, plus that of robust accuracy if the job trains for that."""
+    counted = [score.metrics[0]]
+    if job.adversarial:
+        counted += [metric for metric in score.metrics[1:] if metric.name == ROBUST_ACCURACY]
+    return sum(metric.merit[0] for metric in counted), sum(metric.merit[1] for metric in counted)
 
 
 class Measured(BaseModel):
@@ -37,6 +44,8 @@ class Measured(BaseModel):
 
     metrics: dict[str, float] = {}
     """By name, with the task's main one first. It is empty until the model has been evaluated."""
+    intervals: dict[str, Interval] = {}
+    """For each metric that has DP's noise in it: where the figure without the noise lies, 19 times in 20."""
     clean_accuracy: float | None = None
     robust_accuracy: float | None = None
     mse: float | None = None
@@ -51,6 +60,7 @@ class Measured(BaseModel):
     def measured_as(self, metrics: Sequence[Metric]) -> Self:
         """Sets the figures, in place."""
         self.metrics = {metric.name: metric.value for metric in metrics}
+        self.intervals = {metric.name: metric.interval for metric in metrics if metric.interval}
         for name, key in FIXED_KEYS.items():
             setattr(self, key, self.metrics.get(name))
         return self
@@ -64,7 +74,7 @@ class Measured(BaseModel):
         """One figure, for people."""
         if name not in self.metrics:
             return blank
-        return wording_of(name).number(self.metrics[name])
+        return wording_of(name).figure(self.metrics[name], self.intervals.get(name))
 
     def main_cell(self, blank: str = "–") -> str:
         """For a column that is headed "Clean", where any metric but accuracy must say what it is."""

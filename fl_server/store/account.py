@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from fl_core.job.schema import Job
 from fl_core.job.sections.privacy import Unit
-from fl_core.privacy.charges import Charge, spent
+from fl_core.privacy.charges import Charge, share_of_cap, spent
+from fl_core.privacy.renyi_filter import filter_for
 from fl_core.privacy.statement import Statement, caveats
 from fl_core.wire.rounds import RoundKind
 
@@ -81,7 +82,7 @@ def _engagement(own: Statement, charges: Sequence[Charge], job: Job, job_epsilon
         again = updates[-1].model_copy(update={"events": updates[-1].events[:1]})
 
         def too_many(more: int) -> bool:
-            return spent([*charges, *[again] * more], own.unit, own.delta) > cap
+            return share_of_cap([*charges, *[again] * more], own.unit, filter_for(cap, own.delta)) > 1
 
         if left and too_many(left):
             left = bisect.bisect_left(range(1, left), True, key=too_many)

@@ -118,6 +118,7 @@ class JobStore:
         with writing(self._database) as db:
             self._abandon_open_round(db, job_id, "the coordinator stopped during the round")
             groups = db.execute(select(jobs.c.fixed_groups).where(jobs.c.id == job_id)).scalar_one()
+            earlier = db.scalars(select(jobs.c.fixed_groups).where(jobs.c.id != job_id).distinct()).all()
             newest_first = (
                 select(checkpoints).where(checkpoints.c.job_id == job_id).order_by(checkpoints.c.version.desc())
             )
@@ -126,6 +127,9 @@ class JobStore:
         model = self._files(job_id).read(row.version, model_sha256=row.model_sha256, history_sha256=row.history_sha256)
         fixed_groups = _StoredGroups.model_validate_json(groups).groups
         progress = Progress(model, fixed_groups=fixed_groups, quarantine=self.quarantine(job_id))
+        progress.earlier_groups = frozenset(
+            frozenset(group) for stored in earlier for group in _StoredGroups.model_validate_json(stored).groups
+        )
         return progress.replay(self.get(job_id).job, self.rounds(job_id), self.evaluations(job_id))
 
     def require_room(self, job_id: str, version: int) -> None:

@@ -7,7 +7,7 @@ from sqlalchemy import func, select, update
 
 from fl_core.base.errors import InputError, NotFoundError
 from fl_core.job.schema import Job
-from fl_server.records.scores import Score, best_of
+from fl_server.records.scores import Score, best_of, surest_of
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
 from fl_server.store.schema import checkpoints, metrics
@@ -28,7 +28,8 @@ class ModelStore:
             versions = list(db.scalars(select(row.version).where(there).order_by(row.version)))
             scores = read_scores(db, job_id, metrics.c.version.in_(select(row.version).where(there)))
         kept = {*versions[-latest:], *spared, *(version for version in versions if version % KEPT_EVERY == 0)}
-        kept |= {best_of(scores, job).version} if scores else set()
+        # Later models are held against the surest, so it must still be here to be read.
+        kept |= {best_of(scores, job).version, surest_of(scores, job).version} if scores else set()
         if doomed := set(versions) - kept:
             with writing(self._database) as db:
                 db.execute(update(checkpoints).where(there, row.version.in_(doomed)).values(pruned=True))

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from typing import Any, Protocol
@@ -13,10 +13,11 @@ from sqlalchemy.dialects.sqlite import insert
 from fl_core.base import identity
 from fl_core.base.errors import InputError, NotFoundError, ShieldwallError
 from fl_core.base.invitation import Invitation
+from fl_core.data.card import Card
 from fl_core.job.sections.privacy import Unit
 from fl_core.privacy.charges import Charge
-from fl_core.privacy.statement import Statement, statement
-from fl_core.wire.messages import Member
+from fl_core.privacy.statement import Statement, statement, with_replacement
+from fl_core.wire.messages import KEY_HOLDER, Member
 from fl_server.store.authority import Authority, Caller, requested_key
 from fl_server.store.database import Database, writing
 from fl_server.store.schema import clients, invitations, ledger_entries
@@ -43,6 +44,7 @@ class Enrolment:
     version: str
     device: str
     certificate_expires_at: float
+    default_policy: bool | None
 
 
 class Contact(Protocol):
@@ -158,17 +160,44 @@ class Registry:
         with self._database.connect() as db:
             _require_current(db, member)
 
-    def greet(self, member: Member, *, unit: Unit, delta: float, cap: float | None, entries: int) -> int:
-        """Notes the site's budget, and returns how many of its ledger's entries are here."""
+    def greet(
+        self,
+        member: Member,
+        *,
+        unit: Unit,
+        delta: float,
+        cap: float | None,
+        entries: int,
+        default_policy: bool | None = None,
+    ) -> int:
+        """Notes the site's budget, and returns how many of its ledger's entries are here. Its card must come again."""
         with writing(self._database) as db:
             _require_current(db, member)
             budget = {"unit": unit, "delta": delta, "lifetime_epsilon": cap, "declared_entries": entries}
-            db.execute(_this_device(member).values(**budget, revision=clients.c.revision + 1))
+            db.execute(
+                _this_device(member).values(
+                    **budget, default_policy=default_policy, card=None, revision=clients.c.revision + 1
+                )
+            )
             return _entry_count(db, member.name)
+
+    def note_card(self, member: Member, card: Card) -> None:
+        with writing(self._database) as db:
+            db.execute(_this_device(member).values(card=card.model_dump_json()))
+
+    def cards(self, names: Collection[str] | None = None) -> dict[str, Card | None]:
+        """Of those clients, or of all that could train. None for one that has sent none."""
+        query = select(clients.c.name, clients.c.card).order_by(clients.c.name)
+        if names is None:
+            query = query.where(clients.c.revoked_at.is_(None), clients.c.device != KEY_HOLDER)
+        else:
+            query = query.where(clients.c.name.in_(names))
+        with self._database.connect() as db:
+            return {name: Card.model_validate_json(stored) if stored else None for name, stored in db.execute(query)}
 
     def mirror(self, member: Member, charges: Iterable[Charge]) -> None:
         """Entries are only ever added. A replaced device adds none, so its successor has seen them all."""
-        rows = [{"client": member.name, "id": charge.id, "entry": charge.model_dump_json()} for charge in charges]
+        rows = [{"client": member.name, "id": charge.id, "entry": charge.to_json()} for charge in charges]
         with writing(self._database) as db:
             _require_current(db, member)
             if (count := _entry_count(db, member.name)) >= MAX_LEDGER_ENTRIES:
@@ -195,7 +224,8 @@ class Registry:
     def statements(self, *, offset: int = 0, limit: int | None = None) -> list[Statement]:
         with self._database.connect() as db:
             names = db.scalars(select(clients.c.name).order_by(clients.c.name).offset(offset).limit(limit)).all()
-        return [self.statement(name, self.charges(name)) for name in names]
+        ledgers = ((name, self.charges(name)) for name in names)
+        return [with_replacement(self.statement(name, charges), charges) for name, charges in ledgers]
 
     def statement(self, name: str, charges: list[Charge]) -> Statement:
         with self._database.connect() as db:
@@ -206,6 +236,7 @@ class Registry:
         if small and row.declared_entries is not None and len(charges) >= row.declared_entries:
             return statement(name, charges, **budget)
         unknown: dict[str, Any] = {"computed": False, "epsilon_spent": None, "epsilon_remaining": None, "accounts": {}}
+        unknown["cap_used"] = None
         unknown["incomplete"] = small
         unknown["unbounded"] = any(charge.events_for(row.unit) is None for charge in charges)
         return statement(name, [], **budget).model_copy(update=unknown)

@@ -24,6 +24,9 @@ clients = Table(
     Column("declared_entries", Integer, server_default="0"),
     # Counts the changes to its ledger and budget, so that a stale account can be told.
     Column("revision", Integer, nullable=False, server_default="0"),
+    # As it last sent them. Both are null for a daemon of 0.1.0.
+    Column("card", Text),
+    Column("default_policy", Boolean),
 )
 
 invitations = Table(
@@ -109,7 +112,9 @@ metrics = Table(
     Column("name", Text, nullable=False),
     Column("value", Float, nullable=False),
     Column("better", Text, nullable=False),
-    Column("noise", Float),
+    # The ends of its interval, if it has noise in it.
+    Column("low", Float),
+    Column("high", Float),
 )
 
 # Releases from quarantine. The rest of a client's reliability is derived from the rounds.

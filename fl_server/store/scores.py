@@ -6,14 +6,14 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select
 
-from fl_core.base.metrics import Metric
+from fl_core.base.metrics import Better, Metric
 from fl_server.records.scores import Score
 from fl_server.store.schema import metrics
 
 _ROW = metrics.c
 # Built once, since a page reads them for each job that it lists.
 _OF_JOB = (
-    select(_ROW.version, _ROW.name, _ROW.value, _ROW.better, _ROW.noise)
+    select(_ROW.version, _ROW.name, _ROW.value, _ROW.better, _ROW.low, _ROW.high)
     .where(_ROW.job_id == bindparam("job"))
     .order_by(_ROW.version, _ROW.place)
 )
@@ -25,7 +25,7 @@ def store_score(db: Connection, job_id: str, score: Score) -> None:
     """It replaces any that the model had."""
     db.execute(delete(metrics).where(_ROW.job_id == job_id, _ROW.version == score.version))
     model = {"job_id": job_id, "version": score.version}
-    db.execute(insert(metrics), [{**model, "place": place, **vars(own)} for place, own in enumerate(score.metrics)])
+    db.execute(insert(metrics), [{**model, "place": place, **_columns(own)} for place, own in enumerate(score.metrics)])
 
 
 def read_scores(db: Connection, job_id: str, *conditions: ColumnElement[bool]) -> list[Score]:
@@ -45,6 +45,15 @@ def thinned_scores(db: Connection, job_id: str, stride: int) -> list[Score]:
 
 def _scores(rows: Sequence[Any]) -> list[Score]:
     return [
-        Score(version, tuple(Metric(*row[1:]) for row in own))
+        Score(version, tuple(_metric(*row[1:]) for row in own))
         for version, own in itertools.groupby(rows, key=lambda row: row[0])
     ]
+
+
+def _columns(metric: Metric) -> dict[str, object]:
+    low, high = metric.interval or (None, None)
+    return {"name": metric.name, "value": metric.value, "better": metric.better, "low": low, "high": high}
+
+
+def _metric(name: str, value: float, better: Better, low: float | None, high: float) -> Metric:
+    return Metric(name, value, better, None if low is None else (low, high))

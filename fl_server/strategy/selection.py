@@ -28,9 +28,11 @@ def deal(job: Job, clients: Collection[Member], rng: np.random.Generator) -> Gro
     return tuple(tuple(sorted(islice(shuffled, size))) for size in group_sizes(job, len(ordered)))
 
 
-def select(job: Job, available: set[Member], past: Participation, rng: np.random.Generator) -> Selection | None:
+def select(
+    job: Job, available: set[Member], past: Participation, rng: np.random.Generator, fixed: Groups
+) -> Selection | None:
     """None if these clients cannot fill a round. Fixed groups are picked whole; late joiners form new ones."""
-    units, fixed = _units(job, available, past.fixed_groups, rng)
+    units, fixed = _units(job, available, fixed, rng)
     units_needed = job.aggregation.groups_needed * _units_in_a_group(job)
     if len(units) < units_needed:
         return None

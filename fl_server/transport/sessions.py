@@ -11,11 +11,23 @@ import grpc
 from pydantic import BaseModel, Field, ValidationError
 
 from fl_core.base.errors import ProtocolError, Reason
+from fl_core.data.card import MAX_CARD_BYTES, Card
 from fl_core.job.sections.privacy import Delta, Unit
 from fl_core.privacy.charges import Charge
 from fl_core.wire import versions
 from fl_core.wire.conversation import read_aside
-from fl_core.wire.messages import OLDEST_PROTOCOL, PROTOCOL, Answer, Hello, LedgerCopy, Member, Message, Offer, Welcome
+from fl_core.wire.messages import (
+    OLDEST_PROTOCOL,
+    PROTOCOL,
+    Answer,
+    Cards,
+    Hello,
+    LedgerCopy,
+    Member,
+    Message,
+    Offer,
+    Welcome,
+)
 from fl_server.runtime.engine import Engine
 from fl_server.store.authority import Caller
 from fl_server.store.folder import ServerFolder
@@ -123,7 +135,7 @@ class Sessions:
                 self._engine.reach(session, reachable=True)
                 log.info("%s is back.", member.name)
             else:
-                entries = await asyncio.to_thread(self._note_budget, member, hello)
+                entries = await asyncio.to_thread(self._note_budget, member, hello, protocol)
                 connection.require_open()
                 session = self._begin(member, rate_limits)
             session.attach(connection, HungUpError(grpc.StatusCode.ABORTED, _TWICE))
@@ -175,19 +187,26 @@ class Sessions:
             await asyncio.sleep(session.rate_limits.ledger_entries.borrow(len(message.entries)))
             # Stored before anything that it paid for is read.
             await asyncio.to_thread(lambda: self._registry.mirror(session.member, _charges(message.entries)))
-        if isinstance(message, Answer) and (poll := self._polls.pop((message.job_id, session.member.name), None)):
+        if isinstance(message, Cards):
+            await asyncio.to_thread(lambda: self._registry.note_card(session.member, _card(message.cards)))
+        elif isinstance(message, Answer) and (poll := self._polls.pop((message.job_id, session.member.name), None)):
             poll.set_result(message)
         else:
             await asyncio.wrap_future(self._engine.receive(session, message))
 
-    def _note_budget(self, member: Member, hello: Hello) -> int:
+    def _note_budget(self, member: Member, hello: Hello, protocol: int) -> int:
         try:
             budget = _SiteBudget.model_validate(hello, from_attributes=True)
         except ValidationError:
             raise ProtocolError(Reason.BAD_MESSAGE, "the budget or the ledger in Hello is out of range") from None
         cap = None if math.isinf(budget.lifetime_epsilon) else budget.lifetime_epsilon
         return self._registry.greet(
-            member, unit=budget.unit, delta=budget.delta, cap=cap, entries=budget.ledger_entries
+            member,
+            unit=budget.unit,
+            delta=budget.delta,
+            cap=cap,
+            entries=budget.ledger_entries,
+            default_policy=hello.default_policy if protocol >= 2 else None,
         )
 
     def _note_contact(self, session: Session) -> None:
@@ -202,3 +221,12 @@ def _charges(entries: Sequence[str]) -> list[Charge]:
         return [Charge.model_validate_json(entry) for entry in entries]
     except ValidationError:
         raise ProtocolError(Reason.BAD_MESSAGE, "a ledger entry is malformed") from None
+
+
+def _card(cards: Sequence[str]) -> Card:
+    if len(cards) != 1 or len(cards[0]) > MAX_CARD_BYTES:
+        raise ProtocolError(Reason.BAD_MESSAGE, f"a site has one card, of at most {MAX_CARD_BYTES:,} bytes")
+    try:
+        return Card.model_validate_json(cards[0])
+    except ValidationError:
+        raise ProtocolError(Reason.BAD_MESSAGE, "a card is malformed") from None

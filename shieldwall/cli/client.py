@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from fl_core.base.errors import ShieldwallError
+from fl_core.base.errors import InputError, ShieldwallError
 from shieldwall.cli.options import DATA_HELP, AuxData, ClientDir, Data, Json, LogJson
 from shieldwall.cli.output import log_as_json, print_json, print_table, remark
 
@@ -55,6 +55,26 @@ def join(
         remark("The earlier device's policy is not inherited. Give it to `client run` with --policy.")
 
 
+@app.command("policy")
+def write_policy(
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write it, or - for standard output.")],
+    epsilon: Annotated[float, Option(help="The cap over all jobs, for each record.")] = 10,
+) -> None:
+    """Write a commented policy, with every safeguard on."""
+    from fl_core.base.files import write_atomically
+    from shieldwall.site.policy_file import policy_text
+
+    text = policy_text(epsilon)
+    if str(out) == "-":
+        print(text, end="")
+        return
+    if out.exists():
+        raise InputError(f"{out} exists, and may hold this site's pins. Edit it, or give a new name.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, text.encode(), private=False)
+    remark(f"Read {out}, add your peers' fingerprints, and give it to `shieldwall client run --policy`.")
+
+
 @app.command()
 def run(
     client_dir: ClientDir,
@@ -92,7 +112,7 @@ def check(
     data: Annotated[str | None, Option(help=DATA_HELP)] = None,
     eval_data: EvalData = None,
     aux_data: AuxData = None,
-    job: Annotated[Path | None, Option(help="A job file to check the data, the policy and the speed against.")] = None,
+    job: Annotated[Path | None, Option(help="A job file: what it would do with this site's data and budget.")] = None,
     policy: Annotated[Path | None, Option(help="A policy to try, in place of the one in force.")] = None,
     device: WhichDevice = Device.AUTO,
     as_json: Json = False,

@@ -51,6 +51,7 @@ def invite(
 @app.command("list")
 def list_clients(server_dir: MaybeServerDir = None, url: Url = None, as_json: Json = False) -> None:
     """List the clients that have joined."""
+    from fl_core.data.card import Card
     from shieldwall.remote import Remote
 
     clients = Remote.find(server_dir, url).get_all("/clients")
@@ -62,10 +63,12 @@ def list_clients(server_dir: MaybeServerDir = None, url: Url = None, as_json: Js
                 client["name"],
                 "revoked" if client["revoked_at"] else "yes" if client["connected"] else "no",
                 client["fingerprint"],
+                {True: "none", False: "yes", None: "-"}[client.get("default_policy")],
+                Card.model_validate(client["card"]).describe() if client.get("card") else "-",
             )
             for client in clients
         ]
-        print_table(rows, ["Name", "Connected", "Fingerprint"])
+        print_table(rows, ["Name", "Connected", "Fingerprint", "Policy", "Data"])
 
 
 @app.command()

@@ -15,7 +15,10 @@ JobId = Annotated[str, Argument(metavar="ID", help="What `job submit` printed.")
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Change a key of the job. Repeatable.")
 ]
-DATA_HELP = "A folder of photos or of a data set, a CSV of records or of files and labels, an .npz, or builtin:NAME."
+DATA_HELP = (
+    "A folder of photos or of a data set, a CSV of records or of files and labels, an .npz, builtin:NAME, "
+    "or a .yaml that describes one of those."
+)
 Data = Annotated[str, Option("--data", help=DATA_HELP)]
 Out = Annotated[Path, Option("--out", help="The folder for the results.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]

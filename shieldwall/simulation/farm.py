@@ -13,6 +13,7 @@ from typing import Any, Protocol
 from fl_client.protocol.effects import Result, Score, Train, Work, perform
 from fl_client.training.learner import Carried, TorchLearner
 from fl_core.data.dataset import Dataset
+from fl_core.data.holdings import Holdings
 from fl_core.learning.devices import pick_device, threads
 from fl_core.learning.models.factory import Builder
 
@@ -28,7 +29,8 @@ class WorkOrder:
     unlabelled: Dataset | None = None
 
     def do(self, device: str = "cpu") -> Done:
-        learner = TorchLearner(self.data, unlabelled=self.unlabelled, build=self.build, device=pick_device(device))
+        holdings = Holdings(self.data, unlabelled=self.unlabelled)
+        learner = TorchLearner(holdings, build=self.build, device=pick_device(device), clock=None)
         learner.carried = self.carried
         # Ray's arrays are read-only, which torch warns of.
         work = dataclasses.replace(self.work, weights=self.work.weights.copy())
@@ -50,7 +52,7 @@ class FarmedLearner:
 
     def __init__(self, data: Dataset, build: Builder, farm: Farm, unlabelled: Dataset | None = None) -> None:
         self._data, self._unlabelled, self._build, self._farm = data, unlabelled, build, farm
-        self.profile = TorchLearner(data, unlabelled=unlabelled, build=build).profile
+        self.profile = TorchLearner(Holdings(data, unlabelled=unlabelled), build=build, clock=None).profile
         self._carried = Carried()
         self._begun: dict[int, Callable[[], Done]] = {}
 

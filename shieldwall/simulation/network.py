@@ -152,7 +152,12 @@ class Network:
                     message, seconds = self._transmit(name, sent, ClientFrame, "upload_bytes")
                     if message:
                         heapq.heappush(self._inbox, (when + seconds, next(self._sequence), name, message))
-                case client_effects.StoreCharge() | client_effects.StoreGroup() | client_effects.StoreModel():
+                case (
+                    client_effects.StoreCharge()
+                    | client_effects.StoreGroup()
+                    | client_effects.StoreCohort()
+                    | client_effects.StoreModel()
+                ):
                     pass  # the participant keeps them in memory too
                 case client_effects.StopTraining():
                     pass  # simulated work is done at once

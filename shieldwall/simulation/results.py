@@ -9,7 +9,7 @@ from typing import Any
 
 from dashboard.reports.run_report import render_run_report
 from fl_core.base.files import write_atomically
-from fl_core.base.metrics import Metric
+from fl_core.base.metrics import ACCURACY, Metric
 from fl_core.job.schema import Job
 from fl_core.learning.class_report import ClassReport
 from fl_core.learning.tasks.table import task_of
@@ -53,6 +53,7 @@ class Outcome:
         traffic: list[RoundRecord | EvaluationRecord] = [*self.rounds, *self.evaluations]
         curve = [
             {"round": own.round, "seconds": self.closed_at.get(own.round), "accuracy": own.clean_accuracy}
+            | ({"interval": list(own.intervals[ACCURACY])} if ACCURACY in own.intervals else {})
             for own in committed
             if own.clean_accuracy is not None
         ]
@@ -75,7 +76,7 @@ class Outcome:
             "warnings": list(self.warnings),
             "backdoor_success_rate": self.backdoor_success_rate,
             "parameters": self.parameters,
-            **final.model_dump(),
+            **final.model_dump(mode="json"),
             "macro_recall": self.class_report and self.class_report.macro_recall,
             "macro_f1": self.class_report and self.class_report.macro_f1,
             "auc": self.class_report and self.class_report.auc,
@@ -99,7 +100,10 @@ class Outcome:
 
     def _score_of(self, record: RoundRecord) -> Score:
         task = task_of(self.job)
-        return Score(record.version or 0, tuple(task.metric(name, value) for name, value in record.metrics.items()))
+        return Score(
+            record.version or 0,
+            tuple(task.metric(name, value, record.intervals.get(name)) for name, value in record.metrics.items()),
+        )
 
 
 def first_to_reach(curve: Sequence[Mapping[str, Any]], accuracy: float) -> Mapping[str, Any]:

@@ -1,5 +1,6 @@
 """`client check`: whether this site is ready to train. Nothing about its data is sent."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ import grpc
 import numpy as np
 from pydantic import BaseModel
 
+from fl_client.protocol.budget import Quote
 from fl_client.protocol.effects import Train
 from fl_client.protocol.policy import Policy
 from fl_client.runtime.telemetry import Sensors
@@ -16,10 +18,12 @@ from fl_client.store.folder import ClientFolder
 from fl_client.training.learner import TorchLearner
 from fl_client.transport.channel import channel_of, clock_problem, day, explain
 from fl_core.base import identity
-from fl_core.base.errors import InputError, ShieldwallError
+from fl_core.base.errors import InputError, ShieldwallError, printable
 from fl_core.base.randomness import SecureRandom
 from fl_core.data import sensitive
+from fl_core.data.card import listed
 from fl_core.data.dataset import TOKEN_NUMBER, Dataset
+from fl_core.data.holdings import Holdings
 from fl_core.data.readers import Sources
 from fl_core.job.files import load_job
 from fl_core.job.schema import Job
@@ -31,17 +35,20 @@ from fl_core.privacy.events import Gaussian
 from fl_core.privacy.gaussian import DpSgd
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.review.survey import survey
+from fl_core.review.vetting import vet
 from fl_core.wire import versions
 from fl_core.wire.federation_pb2 import CheckRequest
 from fl_core.wire.federation_pb2_grpc import FederationStub
 from fl_core.wire.messages import OLDEST_PROTOCOL, PROTOCOL
 from shieldwall.site.daemon import SiteData
+from shieldwall.site.forecast import forecast
 
 Verdict = tuple[Literal["ok", "warning", "failed"], str]
 
 _TIMEOUT_SECONDS = 15
 _CLOCK_SECONDS = 300
 _TIMED_STEPS = 4
+_USUAL_MICRO_BATCH = 32
 _STAND_IN = {"classes": 10, "model": {"name": "resnet20", "input": [3, 32, 32]}, "rounds": 1}
 
 
@@ -59,7 +66,8 @@ class Checkup:
         self._policy = policy or self._folder.ledger().policy()
         self._device: str | None = None
         self._clock_gap: float | None = None
-        self._records: int | None = None
+        self._holdings: Holdings | None = None
+        self._quote: Quote | None = None
 
     def findings(self) -> Iterator[Finding]:
         """One failure does not hide the others."""
@@ -70,7 +78,8 @@ class Checkup:
             "clock": self._check_clock,
             "data": self._check_data,
             **({"learners": self._check_learners} if self._job and (self._job.pirf or self._job.ngpa) else {}),
-            **({"policy": self._check_policy} if self._job else {}),
+            **({"card": self._check_card} if self._data else {}),
+            **({"policy": self._check_policy, "budget": self._check_budget} if self._job else {}),
             "speed": self._check_speed,
         }
         for name, check in checks.items():
@@ -120,25 +129,52 @@ class Checkup:
     def _check_data(self) -> Verdict:
         if self._data is None:
             return "warning", "Not checked. Give --data."
-        found = survey(Sources(*self._data.open(self._folder.cache)), self._job, self._policy.label_map)
-        self._records, unknown = found.samples, sum(found.unknown_classes.values())
+        secret = bytes.fromhex(self._folder.ledger().notes().get("secret", ""))
+        self._holdings = holdings = self._data.holdings(self._folder.cache, self._policy, secret)
+        found = survey(Sources(holdings.train, holdings.held_out), self._job, self._policy.label_map)
+        unknown = sum(found.unknown_classes.values())
         words = f"{found.samples} records" + f" in {len(found.classes)} classes" * bool(found.classes)
         words += f", {len(found.skipped)} skipped"
         words += f", {unknown} of classes that the job lacks" if unknown else ""
         if not (found.skipped or unknown or found.warnings):
             return "ok", f"{words}."
-        return "warning" if found.samples > unknown else "failed", f"{words}. See `shieldwall data check`."
+        details = [*found.warnings, *(f"For one, {own['file']}: {own['reason']}." for own in found.skipped[:1])]
+        if found.unknown_classes:
+            details.append(f"The job lacks {listed(list(found.unknown_classes))}.")
+        words = printable(" ".join([f"{words}.", *details, "See `shieldwall data check`."]), 2000)
+        return "warning" if found.samples > unknown else "failed", words
+
+    def _check_card(self) -> Verdict:
+        if self._holdings is None:
+            raise InputError("The data could not be read.")
+        words = f"The coordinator is told of {self._holdings.card.describe()}."
+        if self._job is None:
+            return "ok", words
+        verdict = vet(self._job, self._holdings.card)
+        if verdict.misfit:
+            return "failed", f"{words} The site refuses the job. {verdict.misfit}"
+        if verdict.doubt:
+            words += " The site takes the job, and is charged, even if none of its records fits it."
+        return "ok", words
+
+    def _check_budget(self) -> Verdict:
+        if self._holdings is None or self._job is None:
+            return "warning", "Not checked, since the price depends on the data. Give --data."
+        profile = TorchLearner(self._holdings).profile(self._job)
+        found = forecast(self._job, profile, self._policy, self._folder.ledger().charges())
+        self._quote = found.quote
+        return found.status, found.words
 
     def _check_learners(self) -> Verdict:
-        if self._data is None or (job := self._job) is None:
+        if (holdings := self._holdings) is None or (job := self._job) is None:
             return "warning", "Not checked. Give --data."
         words, enough = [], True
         if job.pirf and job.pirf.reads_attribute:
-            ranks = sensitive.categories(self._data.open(self._folder.cache)[0].framed(job.framing), "pirf")
+            ranks = sensitive.categories(holdings.train.framed(job.framing), "pirf")
             words.append(f"{(ranks >= 0).sum()} records have the sensitive attribute, in {ranks.max() + 1} values.")
             enough = ranks.max() >= 1
         if job.ngpa:
-            count = len(found.framed(job.framing)) if (found := self._data.unlabelled(self._folder.cache)) else 0
+            count = len(holdings.unlabelled.framed(job.framing)) if holdings.unlabelled else 0
             words.append(f"{count} unlabelled images." if count else "No unlabelled images. Give --aux-data.")
             enough = enough and count > 0
         return "ok" if enough else "warning", " ".join(words) or "They need no more data."
@@ -156,10 +192,20 @@ class Checkup:
         job = self._job or load_job(_STAND_IN)
         seconds = seconds_a_step(job, self._device)
         words = f"{seconds:.3g} s a step of {job.model.name}, at a batch of {job.training.batch_size}"
-        if not (self._job and self._records):
+        if not (self._job and self._holdings):
             return "ok", f"{words}."
-        whole, deadline = seconds * job.training.steps_for(self._records), job.clients.deadline_seconds
+        records = self._holdings.card.records
+        whole = seconds * job.training.steps_for(records)
+        if self._quote and self._quote.dp_sgd:
+            whole *= _padded_share(self._quote.dp_sgd, job, records)
+        deadline = job.clients.deadline_seconds
         return "ok" if whole < deadline else "failed", f"{words}: {whole:,.0f} s a round, of {deadline:,.0f} s allowed."
+
+
+def _padded_share(dp_sgd: DpSgd, job: Job, records: int) -> float:
+    """A round's fixed work, over that of as many steps which each take exactly one batch."""
+    padded, _ = dp_sgd.micro_batches(records, _USUAL_MICRO_BATCH, attacked_share=0)
+    return padded / (dp_sgd.event.steps * math.ceil(min(records, job.training.batch_size) / _USUAL_MICRO_BATCH))
 
 
 def seconds_a_step(job: Job, device: str) -> float:
@@ -173,18 +219,19 @@ def seconds_a_step(job: Job, device: str) -> float:
     data = Dataset(pixels, np.arange(size) % job.class_count, names, sensitive=(np.arange(size) % 2).astype(str))
     unlabelled = data.take(np.arange(job.ngpa.batch_size) % size) if job.ngpa else None
     short = short.model_copy(update={"ngpa": job.ngpa and job.ngpa.model_copy(update={"warm_up": 0})})
-    learner = TorchLearner(data, unlabelled=unlabelled, device=device)
+    learner = TorchLearner(Holdings(data, unlabelled=unlabelled), device=device, clock=None)
     dp_sgd = None
     if mechanism_of(job).clips_records:
         dp_sgd = DpSgd(Gaussian(noise_multiplier=1, steps=_TIMED_STEPS + 1), sensitivity=1)
     model = factory.build_checked(short)
     weights = flat.weights_of(model)
     terms = algorithm_of(job).terms(SiteState(), flat.layout_of(model).parameters)
-    times = []
+    times: list[float] = []
 
     def note_time() -> bool:
         times.append(time.perf_counter())
         return False
 
     learner.train(Train(short, 1, 0, weights, 0, 0.03, dp_sgd, SecureRandom(), terms), note_time)
-    return float(np.median(np.diff(times)))
+    # Every step asks equally often whether to stop.
+    return float(np.median(np.diff(times[:: len(times) // (_TIMED_STEPS + 1)])))

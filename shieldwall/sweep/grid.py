@@ -15,8 +15,8 @@ from fl_core.base import documents
 from fl_core.base.documents import Section, expecting
 from fl_core.base.errors import InputError
 from fl_core.base.names import Label
+from fl_core.data.description import is_builtin
 from fl_core.data.partition import concentration_of
-from fl_core.data.readers import is_builtin
 from fl_core.job.files import load_job, read_job_file, with_files
 from fl_core.job.schema import Job
 from fl_core.review.feasibility import require_feasible

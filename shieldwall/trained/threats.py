@@ -89,7 +89,7 @@ def _trained_surrogate(target: ModelFile, sources: Sources, seed: int) -> nn.Mod
     training = {"steps": _SURROGATE_STEPS, "batch_size": 64, "learning_rate": 0.02, "momentum": 0.9}
     job = load_job({"classes": target.classes, "model": spec, "rounds": 1, "seed": seed + 1, "training": training})
     _, weights = factory.initial_weights(job)
-    weights += TorchLearner(sources.train.framed(target.framing)).train(
+    weights += TorchLearner(sources.train.framed(target.framing), clock=None).train(
         Train(job, 1, 0, weights, seed, None, None, SecureRandom()), lambda: False
     )
     surrogate = factory.build(job.model, job.class_count)

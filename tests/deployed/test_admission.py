@@ -61,7 +61,7 @@ def test_only_an_enrolled_key_with_our_certificate_gets_in(federation):
 @pytest.mark.parametrize(
     ("messages", "frames", "code"),
     [
-        ([m.Hello(3, "record", 1e-5, 1.0, oldest_protocol=2)], [], "FAILED_PRECONDITION"),
+        ([m.Hello(m.PROTOCOL + 2, "record", 1e-5, 1.0, oldest_protocol=m.PROTOCOL + 1)], [], "FAILED_PRECONDITION"),
         ([m.Hello(1, "record", float("nan"), 1.0)], [], "INVALID_ARGUMENT"),
         ([m.Ready("job", 1)], [], "INVALID_ARGUMENT"),
         ([HELLO, m.LedgerCopy(("{}",))], [], "INVALID_ARGUMENT"),

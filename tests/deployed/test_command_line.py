@@ -66,7 +66,7 @@ def test_from_data_split_to_a_model_and_a_privacy_report(stopped, tmp_path, caps
     page = (tmp_path / "privacy.html").read_text()
     assert all(
         words in page
-        for words in ("site-2", "8.00", "per image", "&lt;b&gt;digits|[x]", "4 model updates", "Threat model")
+        for words in ("site-2", "8.00", "per record", "&lt;b&gt;digits|[x]", "4 model updates", "Threat model")
     )
     assert "the site's own ledger" in ok("privacy", "report", "--client-dir", tmp_path / "site-0")
     assert ok("client", "fingerprint", "--client-dir", site).strip() in ok("fleet", "list", *at)

@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_core.base.errors import InputError
+from fl_core.base.errors import StorageError
 from fl_core.base.files import make_private_folder
 from fl_core.job.framing import Framing
 
 _FRAMINGS_KEPT = 2
+# The type under which a damaged file's blank is kept, so that no later job spends time on it again.
+_DAMAGED = np.dtype(np.bool_).str
 _SCHEMA = """
 PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS images (framing TEXT, stamp BLOB, dtype TEXT, pixels BLOB, UNIQUE (framing, stamp));
@@ -37,8 +39,8 @@ class ImageCache:
         with self._transaction() as db:
             db.executescript(_SCHEMA)
 
-    def keep_only(self, stamps: Collection[bytes], framing: Framing) -> set[bytes]:
-        """Forgets the images of files that are gone, and old framings. Returns the stamps held for this one."""
+    def keep_only(self, stamps: Collection[bytes], framing: Framing) -> None:
+        """Forgets the images of files that are gone, and old framings."""
         with self._transaction() as db:
             db.execute("INSERT OR REPLACE INTO framings VALUES (?, ?)", (_key(framing), time.time()))
             recent = "SELECT framing FROM framings ORDER BY used_at DESC LIMIT ?"
@@ -48,18 +50,29 @@ class ImageCache:
             db.executemany(
                 "DELETE FROM images WHERE framing = ? AND stamp = ?", (row for row in held if row[1] not in stamps)
             )
-            return {stamp for key, stamp in held if key == _key(framing)}
 
     def put(self, framing: Framing, images: dict[bytes, NDArray[Any]]) -> None:
         rows = ((_key(framing), stamp, pixels.dtype.str, pixels.tobytes()) for stamp, pixels in images.items())
         with self._transaction() as db:
             db.executemany("INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?)", rows)
 
+    def put_damaged(self, framing: Framing, stamps: Iterable[bytes]) -> None:
+        self.put(framing, dict.fromkeys(stamps, np.zeros(framing.shape, _DAMAGED)))
+
+    def held(self, framing: Framing) -> dict[bytes, bool]:
+        """For each stamp that is here, whether its file is damaged."""
+        with self._transaction() as db:
+            rows = db.execute("SELECT stamp, dtype FROM images WHERE framing = ?", (_key(framing),))
+            return {stamp: dtype == _DAMAGED for stamp, dtype in rows}
+
     def get(self, framing: Framing, stamp: bytes) -> NDArray[Any] | None:
         with self._transaction() as db:
             query = "SELECT pixels, dtype FROM images WHERE framing = ? AND stamp = ?"
             row = db.execute(query, (_key(framing), stamp)).fetchone()
-        return np.frombuffer(*row).reshape(framing.shape) if row else None
+        if row is None:
+            return None
+        pixels, dtype = row
+        return np.frombuffer(pixels, np.uint8 if dtype == _DAMAGED else dtype).reshape(framing.shape)
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -67,7 +80,7 @@ class ImageCache:
             with self._lock, self._db:
                 yield self._db
         except sqlite3.Error as error:
-            raise InputError(
+            raise StorageError(
                 f"The cache of resized images cannot be used: {error}. Free some disk, or delete the folder `cache`."
             ) from None
 

@@ -1,6 +1,9 @@
 """From an image file to the picture that it shows."""
 
+import hashlib
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +29,29 @@ class UnreadableImageError(InputError):
 
 def open_picture(path: Path) -> Image.Image:
     """Upright and opaque, in mode RGB or L, or in mode F from 0 to 1 where grey is finer than 8 bits."""
+    with _opened(path) as image:
+        tags = dict(getattr(image, "tag_v2", {}))
+        ImageOps.exif_transpose(image, in_place=True)
+        return _deep_grey(image, tags) if image.mode[0] in "IF" else _opaque(image)
+
+
+def digest_and_pixels(path: Path) -> tuple[bytes, int]:
+    """The hash of the file, and the size that its header gives. Nothing is decoded."""
+    digest = hashlib.sha256()
+    with _opened(path) as image, path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+        return digest.digest(), image.width * image.height
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     too_large = UnreadableImageError(f"it is over the limit of {MAX_PIXELS:,} pixels")
     try:
         with Image.open(path, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
-            tags = dict(getattr(image, "tag_v2", {}))
-            ImageOps.exif_transpose(image, in_place=True)
-            return _deep_grey(image, tags) if image.mode[0] in "IF" else _opaque(image)
+            yield image
     except UnreadableImageError:
         raise
     except Image.DecompressionBombError:

@@ -1,18 +1,20 @@
 """A CSV with a row for each record, as people and spreadsheets save it.
 
-The header and the rows are found when it is opened, whatever the job. So at a site, neither a refusal
-nor the count of records can tell the coordinator what a row holds.
+The header and the rows are found when it is opened, whatever the job. So at a site the count of records
+cannot tell the coordinator what a row holds. Nor can an error, since `framed_at_site` raises none. The work on a cell
+has a bound that no job and no row can raise, which lets a site fit it into a fixed time.
 """
 
 import csv
 import dataclasses
 import io
+import itertools
 import logging
 import math
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -21,7 +23,7 @@ from statistics import median_high
 
 import numpy as np
 
-from fl_core.base.arrays import Flags, Integers
+from fl_core.base.arrays import Flags, Floats, Integers
 from fl_core.base.errors import InputError
 from fl_core.base.names import folded
 from fl_core.data.dataset import Dataset
@@ -32,8 +34,12 @@ from fl_core.job.sections.table import Column, Table, column_name
 
 log = logging.getLogger(__name__)
 
-_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
+_NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?")
+_WHOLE = re.compile(r"^([0-9]+)[.,]0+$")
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+
+# Longer than any name, however its accents are spelt, and than any number that people write.
+_LONGEST_CELL = 400
 
 Row = tuple[int, list[str]]
 """A line's number, and its cells."""
@@ -63,6 +69,8 @@ class Sheet:
     header: list[str]
     rows: list[Row]
     skipped: tuple[Skipped, ...] = ()
+    titles: tuple[str, ...] = ()
+    """The header as it is written."""
 
     @classmethod
     def read(cls, path: Path) -> "Sheet":
@@ -75,7 +83,13 @@ class Sheet:
             raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
         start = _header_place(path, [cells for _, cells in rows[: 2 * ROWS_ABOVE_THE_HEADER]])
         titles = rows[start][1]
-        return cls(path, separator, list(map(column_name, titles)), [row for row in rows[start:] if row[1] != titles])
+        return cls(
+            path,
+            separator,
+            list(map(column_name, titles)),
+            [row for row in rows[start:] if row[1] != titles],
+            titles=tuple(titles),
+        )
 
     def parts(self) -> tuple["Sheet", "Sheet | None"]:
         """The training part, and the rows that a `split` column marks for testing."""
@@ -102,39 +116,71 @@ class Sheet:
 
     def framed(self, framing: Framing) -> Dataset:
         """For data that the job's own author holds."""
-        if not len(data := self._warned(framing).fitting):
+        found = self.readout(framing)
+        if skipped := found.skipped:
+            log.warning("%d rows of %s are skipped. The first: %s.", len(skipped), self.path, skipped[0].reason)
+        if not found.fits.any():
             raise InputError(f"{self.path} has no row that fits the job's table. See `shieldwall data check`.")
-        return data
+        return found.fitting
 
-    def framed_at_site(self, framing: Framing) -> Dataset:
-        """A row that does not fit stays, with no weight. The count of those that fit would answer any query."""
-        return self._warned(framing).data
+    def framed_at_site(self, table: Table, *, numeric_labels: bool) -> tuple[Dataset, Skipped | None]:
+        """Every row, and why one of those that do not fit does not. Such a row stays, with no label.
+
+        A column that the header lacks is empty in every row. No more than one reason is kept, since even the memory
+        that they took would show how many rows fit.
+        """
+        last: deque[Skipped] = deque(maxlen=1)
+        features, labels, _ = self._parsed(table, last.append, numeric=numeric_labels, labelled=True)
+        return Dataset(features, np.array(labels, np.float64 if numeric_labels else object)), next(iter(last), None)
 
     def readout(self, framing: Framing, *, labelled: bool = True) -> Readout:
         if (table := framing.table) is None:
             raise _needs_header(self.path)
         self._require_columns([column.name for column in table.columns] + [table.label] * labelled)
-        features, fits = np.zeros((len(self), table.width), np.float32), np.zeros(len(self), np.bool_)
-        labels: list[str | float] = [math.nan if framing.numeric_labels else ""] * len(self)
-        sites, skipped = [], list(self.skipped)
-        for place, (line, cells) in enumerate(self.rows):
-            named = dict(zip(self.header, cells, strict=False))
-            sites.append(named.get("site", ""))
-            try:
-                if any(cells[len(self.header) :]):
-                    raise _BadRowError("has more cells than the header; put quotes round one that holds the separator")
-                values = [value for column in table.columns for value in self._features(column, named)]
-                labels[place] = self._label(table, named, numeric=framing.numeric_labels) if labelled else 0
-                features[place], fits[place] = values, True
-            except _BadRowError as error:
-                skipped.append(Skipped(self.path.name, f"line {line} {error}"))
+        skipped = list(self.skipped)
+        features, labels, fits = self._parsed(table, skipped.append, numeric=framing.numeric_labels, labelled=labelled)
+        sites = self.column("site")
         data = Dataset(features, np.array(labels), sites=np.array(sites) if any(sites) else None)
         return Readout(data, np.array([line for line, _ in self.rows]), fits, skipped)
 
-    def _warned(self, framing: Framing) -> Readout:
-        if skipped := (found := self.readout(framing)).skipped:
-            log.warning("%d rows of %s are skipped. The first: %s.", len(skipped), self.path, skipped[0].reason)
-        return found
+    def column(self, name: str) -> list[str]:
+        place = self._place_of(name)
+        return [_cell_at(cells, place) for _, cells in self.rows]
+
+    def class_names(self) -> set[str] | None:
+        """Those in the column `label`, if there is one."""
+        if self._place_of("label") is None:
+            return None
+        return {_WHOLE.sub(r"\1", cell) for cell in self.column("label") if cell}
+
+    def _place_of(self, name: str) -> int | None:
+        """None for a column that the header lacks, or has twice."""
+        wanted = column_name(name)
+        return self.header.index(wanted) if self.header.count(wanted) == 1 else None
+
+    def _parsed(
+        self, table: Table, skip: Callable[[Skipped], None], *, numeric: bool, labelled: bool
+    ) -> tuple[Floats, list[str | float], Flags]:
+        """The features, the labels, and which rows fit."""
+        features = np.full((len(self), table.width), 0, np.float32)  # not `zeros`, whose pages come as rows fit
+        labels: list[str | float] = [math.nan if numeric else ""] * len(self)
+        fits = np.zeros(len(self), np.bool_)
+        starts = itertools.accumulate((column.width for column in table.columns), initial=0)
+        readers = [self._reader_of(column, start) for column, start in zip(table.columns, starts, strict=False)]
+        label_place = self._place_of(table.label)
+        for row, (line, cells) in enumerate(self.rows):
+            try:
+                if any(cells[len(self.header) :]):
+                    raise _BadRowError("has more cells than the header; put quotes round one that holds the separator")
+                values = [read(cells) for read in readers]
+                labels[row] = self._label(cells, label_place, table.label, numeric=numeric) if labelled else 0
+            except _BadRowError as error:
+                skip(Skipped(self.path.name, f"line {line} {error}"))
+                continue
+            for place, value in values:
+                features[row, place] = value
+            fits[row] = True
+        return features, labels, fits
 
     def _require_columns(self, wanted: Sequence[str]) -> None:
         counts = Counter(self.header)
@@ -143,19 +189,28 @@ class Sheet:
         if repeated := [name for name in (*wanted, "split", "site") if counts[column_name(name)] > 1]:
             raise InputError(f"{self.path} has two columns called '{repeated[0]}'. Rename one.")
 
-    def _features(self, column: Column, named: dict[str, str]) -> list[float]:
-        cell = _cell(named, column.name)
-        if column.range:
-            low, high = column.range
-            return [min(1.0, max(0.0, (self._number(cell, column.name) - low) / (high - low)))]
-        if not any(flags := [float(folded(cell) == folded(value)) for value in column.values or ()]):
-            raise _BadRowError(f"has {cell!r:.40} for {column.name}, which is not among the job's values")
-        return flags
+    def _reader_of(self, column: Column, start: int) -> Callable[[list[str]], tuple[int, float]]:
+        """From a row's cells to the one feature that the column sets: its place and its value."""
+        place = self._place_of(column.name)
+        categories = {folded(value): start + offset for offset, value in enumerate(column.values or ())}
 
-    def _label(self, table: Table, named: dict[str, str], *, numeric: bool) -> str | float:
-        cell = _cell(named, table.label)
+        def read(cells: list[str]) -> tuple[int, float]:
+            cell = _filled_cell(cells, place, column.name)
+            if column.range:
+                low, high = column.range
+                return start, min(1.0, max(0.0, (self._number(cell, column.name) - low) / (high - low)))
+            if (feature := categories.get(folded(cell))) is None:
+                raise _BadRowError(f"has {cell!r:.40} for {column.name}, which is not among the job's values")
+            return feature, 1.0
+
+        return read
+
+    def _label(self, cells: list[str], place: int | None, name: str, *, numeric: bool) -> str | float:
+        cell = _filled_cell(cells, place, name)
+        if numeric:
+            return self._number(cell, name)
         # Some programs write the class 1 as 1.0.
-        return self._number(cell, table.label) if numeric else re.sub(r"^([0-9]+)[.,]0+$", r"\1", cell)
+        return _WHOLE.sub(r"\1", cell)
 
     def _number(self, cell: str, name: str) -> float:
         """A comma is a decimal one, unless it could as well mark thousands."""
@@ -186,9 +241,15 @@ def _header_place(path: Path, rows: list[list[str]]) -> int:
     raise _needs_header(path) if rows[1:] else InputError(f"{path} has no header, or no rows below it.")
 
 
-def _cell(named: dict[str, str], name: str) -> str:
-    if not (cell := named.get(column_name(name), "")):
+def _cell_at(cells: list[str], place: int | None) -> str:
+    return cells[place] if place is not None and place < len(cells) else ""
+
+
+def _filled_cell(cells: list[str], place: int | None, name: str) -> str:
+    if not (cell := _cell_at(cells, place)):
         raise _BadRowError(f"has no {name}")
+    if len(cell) > _LONGEST_CELL:
+        raise _BadRowError(f"has over {_LONGEST_CELL} characters for {name}")
     return cell
 
 

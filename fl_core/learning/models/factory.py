@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 import torch
@@ -48,8 +48,17 @@ def _require_fitting(spec: Model, classes: int) -> None:
         _require_within_limit(BUILT_IN[spec.name](spec, classes))
 
 
+def is_installed(spec: Model) -> bool:
+    """Whether the name is that of a package's own model."""
+    return spec.name not in BUILT_IN and spec.name in _entry_points()
+
+
+def _entry_points() -> dict[str, EntryPoint]:
+    return {point.name.lower(): point for point in entry_points(group="shieldwall.models")}
+
+
 def _installed(spec: Model, classes: int) -> nn.Module:
-    installed = {point.name.lower(): point for point in entry_points(group="shieldwall.models")}
+    installed = _entry_points()
     if spec.name not in installed:
         choices = ", ".join([*BUILT_IN, *installed, "timm/NAME", "torchvision/NAME"])
         raise InputError(f"model.name: '{spec.name}' is not installed. Use one of {choices}.")

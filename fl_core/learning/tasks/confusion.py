@@ -7,12 +7,13 @@ all of them.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fl_core.base.arrays import Flags, Floats, Integers
 from fl_core.base.errors import InputError
-from fl_core.base.metrics import ACCURACY, ROBUST_ACCURACY, Metric
+from fl_core.base.metrics import ACCURACY, INTERVAL_DEVIATIONS, ROBUST_ACCURACY, Metric
 from fl_core.learning.tasks.task import Reading
 from fl_core.vectors.codec import Codec
 from fl_core.vectors.tally import TallyParts, tally_codec
@@ -70,7 +71,9 @@ class ConfusionTally:
         if attacked and robust.sum() > 0:
             metrics.append(_share_right(ROBUST_ACCURACY, robust, variance))
         matrix = confusion.clip(min=0).reshape(self.classes, self.classes)
-        return Reading(int(clean.sum()), tuple(metrics), matrix.tolist())
+        return Reading(
+            int(clean.sum()), tuple(metrics), matrix.tolist(), _deviation(metrics[0].value, variance) / clean.sum()
+        )
 
 
 def is_right(logits: Floats, labels: Integers) -> Flags:
@@ -82,8 +85,20 @@ def _right_and_wrong(right: Flags) -> Integers:
 
 
 def _share_right(name: str, right_and_wrong: Integers, variance: float) -> Metric:
-    """Its noise is by the delta method, for a ratio of two counts that each have that variance."""
+    right = int(right_and_wrong[0])
     samples = int(right_and_wrong.sum())
-    share = float(np.clip(right_and_wrong[0] / samples, 0, 1))
-    noise = math.sqrt(variance * (share**2 + (1 - share) ** 2)) / samples
-    return Metric(name, share, "higher", noise)
+    share = float(np.clip(right / samples, 0, 1))
+    if variance == 0:
+        return Metric(name, share, "higher")
+    # Fieller's interval, which allows for the noise in the divisor: every share that the two counts do not rule out.
+    shares = np.linspace(0, 1, 1001)
+    is_possible = np.abs(right - shares * samples) <= INTERVAL_DEVIATIONS * _deviation(shares, variance)
+    # Noise that pushes the counts past 0 or 1 may leave little or nothing of that. So it is at least this wide.
+    reach = INTERVAL_DEVIATIONS * _deviation(share, variance) / samples
+    ends = np.clip([share - reach, share + reach, *shares[is_possible]], 0, 1)
+    return Metric(name, share, "higher", (float(ends.min()), float(ends.max())))
+
+
+def _deviation(share: Any, variance: float) -> Any:
+    """Of right − share × (right + wrong), where each of the two counts has noise of that variance."""
+    return np.sqrt(variance * (share**2 + (1 - share) ** 2))

@@ -40,6 +40,8 @@ class Regression(Task):
             yield "training.class_weights needs classes, and a regression has none. Remove it."
 
     def targets(self, data: Dataset, label_map: Mapping[str, str] | None = None) -> Floats:
+        if not data.has_values:
+            return np.full(len(data), UNKNOWN_LABEL, np.float32)
         scaled = (data.values() - self._low) / (self._high - self._low)
         return np.nan_to_num(scaled.clip(0, 1), nan=UNKNOWN_LABEL).astype(np.float32)
 
@@ -50,7 +52,8 @@ class Regression(Task):
         return (targets != UNKNOWN_LABEL).astype(np.float32)
 
     def misfits(self, data: Dataset) -> list[str]:
-        if count := np.count_nonzero((data.y < self._low) | (data.y > self._high)):
+        values = data.values()
+        if count := np.count_nonzero((values < self._low) | (values > self._high)):
             return [f"{count} of {len(data)} labels are outside regression.range, and count as its ends."]
         return []
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from numpy.typing import NDArray
 
 from fl_core.base.arrays import Flags, Floats, Integers
-from fl_core.base.metrics import Better, Metric
+from fl_core.base.metrics import Better, Interval, Metric
 from fl_core.data.dataset import Dataset
 from fl_core.job.schema import Job
 from fl_core.job.sections.training import Training
@@ -50,6 +50,8 @@ class Reading:
     samples: int
     metrics: tuple[Metric, ...]
     confusion_matrix: list[list[int]]
+    noise_error: float
+    """About the standard deviation that the noise gives the first metric."""
 
 
 class Tally(Protocol):
@@ -135,8 +137,8 @@ class Task(ABC):
     def main_value(self, outputs: Floats, answers: NDArray[Any]) -> float:
         """The main metric, from a finished model's outputs."""
 
-    def metric(self, name: str, value: float, noise: float | None = 0.0) -> Metric:
-        return Metric(name, value, self.metrics[name], noise)
+    def metric(self, name: str, value: float, interval: Interval | None = None) -> Metric:
+        return Metric(name, value, self.metrics[name], interval)
 
     def main_metric(self, outputs: Floats, answers: NDArray[Any]) -> Metric:
         return self.metric(next(iter(self.metrics)), self.main_value(outputs, answers))

@@ -8,7 +8,7 @@ Nothing else compares a unit's name. What a unit implies elsewhere follows from 
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 from fl_core.base.errors import ProtocolError, Reason
@@ -94,6 +94,14 @@ class PrivateMechanism(Mechanism):
     @abstractmethod
     def contrast_noise(self, first_multiplier: float) -> GaussianNoise | None:
         """For the job's one release of the pixels' σ. None only where the update's own noise covers σ."""
+
+    @classmethod
+    def converted(cls, events: Sequence[Event], account: Unit) -> list[Event] | None:
+        """What its own events cost that account. None if they give it no bound."""
+        if (convert := cls.accounts.get(account)) is None:
+            return None
+        converted = [own for event in events if (own := convert(event))]
+        return converted if len(converted) == len(events) else None
 
     @property
     def tally_multiplier(self) -> float:

@@ -10,6 +10,7 @@ from typing import ClassVar
 from fl_core.job.sections.privacy import Unit
 from fl_core.privacy import contrast
 from fl_core.privacy.events import Gaussian, usable_multiplier
+from fl_core.privacy.fixed_work import OVERFLOW_SHARE
 from fl_core.privacy.gaussian import DpSgd, GaussianNoise
 from fl_core.privacy.mechanisms.mechanism import Conversion, PrivateMechanism, as_charged
 from fl_core.privacy.tally_noise import RECORD_SENSITIVITY, GaussianTallyNoise
@@ -20,7 +21,7 @@ class RecordLevel(PrivateMechanism):
     clips_records = True
     clips_update = False
     protects = "each record"
-    words = "per image (one record of a site's data)"
+    words = "per record (one photo, or one row of a table)"
     accounts: ClassVar[Mapping[Unit, Conversion]] = {"record": as_charged}
 
     def round_noise(self, multiplier: float, *, records: int, coordinates: int) -> DpSgd:
@@ -30,7 +31,7 @@ class RecordLevel(PrivateMechanism):
             sample_rate=min(1.0, training.batch_size / records),
             steps=training.steps_for(records),
         )
-        return DpSgd(event, sensitivity=self.privacy.clip)
+        return DpSgd(event, sensitivity=self.privacy.clip, overflow=OVERFLOW_SHARE * self.privacy.delta)
 
     def tally_noise(self) -> GaussianTallyNoise:
         return GaussianTallyNoise(Gaussian(noise_multiplier=self.tally_multiplier), RECORD_SENSITIVITY)

@@ -3,8 +3,9 @@ import pytest
 from fl_client.protocol.policy import Policy, load_policy
 from fl_core.base.errors import InputError, Reason
 from fl_core.privacy.charges import spent
+from fl_core.privacy.statement import statement
 from fl_core.wire import messages as m
-from testbed.toy import RECORD_DP, drop, make_clients, make_job, names, rewrite, run
+from testbed.toy import RECORD_DP, ToyLearner, drop, make_clients, make_job, names, rewrite, run
 
 
 def spent_by(client, unit="record"):
@@ -59,7 +60,7 @@ def test_a_second_job_adds_to_the_first_and_goes_on_without_a_spent_client():
     run(job, clients, job_id="first")
     assert 1.99 < spent_by(clients["c00"]) <= 2
     second = run(job, clients, job_id="second")
-    assert 2.4 < spent_by(clients["c00"]) <= 2.5 < 2.8 < spent_by(clients["c01"])
+    assert 2.2 < spent_by(clients["c00"]) <= 2.5 < 2.8 < spent_by(clients["c01"])
     assert "over the site's cap of 2.5" in second.sent(m.Answer, "c00")[-1].detail
     assert (second.model.version, len(second.rounds[-1].selected)) == (10, 4)
     assert not any(record.faults for record in second.rounds)
@@ -114,6 +115,7 @@ def test_a_policy_file_takes_every_key(tmp_path):
     pin = "ab" * 32
     (tmp_path / "policy.yaml").write_text(
         f"version: 1\nUnit: Client\nlifetime_epsilon: 10\ndelta: 1e-6\nmin_group_size: 5\nallow_unprotected: no\n"
+        "min_colluders: 2\nfixed_cohort: yes\nsecret_seed: true\n"
         f"allow_regrouping_without_dp: TRUE\nmodels: [CNN]\npeers: [{pin.upper()}]\nkeyholder: "
         f"{pin}\nlabel_map: {{No: 0}}\n"
     )
@@ -123,6 +125,9 @@ def test_a_policy_file_takes_every_key(tmp_path):
         10,
         1e-6,
         5,
+        2,
+        True,
+        True,
         False,
         True,
         ("cnn",),
@@ -153,5 +158,33 @@ def test_a_policy_with_a_slip_is_refused_and_not_taken_for_the_default(tmp_path,
 def test_new_job_ids_cannot_average_away_the_noise_that_stands_in_for_masks():
     clients = make_clients(2, policies={"c00": Policy()})
     for index in range(5):
-        run(make_job(secure_aggregation=None, privacy={"unit": "client", "epsilon": 60}), clients, job_id=f"job{index}")
-    assert 50 < spent_by(clients["c00"], "client") <= 100 < spent_by(clients["c01"], "client")
+        run(make_job(secure_aggregation=None, privacy={"unit": "client", "epsilon": 15}), clients, job_id=f"job{index}")
+    assert 50 < spent_by(clients["c00"]) <= 100 < spent_by(clients["c01"])
+
+
+def test_the_limit_of_100_counts_the_jobs_of_every_unit_together():
+    clients = make_clients(2, policies={"c00": Policy()})
+    for unit, epsilon in (("record", 90), ("client", 30)):
+        run(make_job(secure_aggregation=None, privacy={"unit": unit, "epsilon": epsilon}), clients, job_id=unit)
+    assert 89 < spent_by(clients["c00"]) <= 90 < 150 < spent_by(clients["c01"])
+
+
+@pytest.mark.parametrize(("unit", "cap"), [("record", 1), ("record", 8), ("client", 4)])
+def test_a_job_whose_epsilon_is_the_cap_runs_to_its_end_and_leaves_nothing(unit, cap):
+    clients = make_clients(4, policies=dict.fromkeys(names(4), Policy(unit=unit, lifetime_epsilon=cap)))
+    evaluation = {"where": "clients", "every": 4}
+    job = make_job(
+        rounds=12, privacy={"unit": unit, "epsilon": cap}, adversarial={"radius_scale": 0.1}, evaluation=evaluation
+    )
+    result = run(job, clients)
+    own = statement("c00", clients["c00"].participant.budget.charges, unit=unit, delta=1e-5, cap=cap)
+    assert (result.model.version, len(result.evaluations)) == (12, 3)
+    assert (0.85 * cap < own.epsilon_spent <= cap, 0.99 < own.cap_used <= 1) == (True, True)
+    assert own.epsilon_remaining < 0.05 * cap
+
+
+def test_jobs_whose_epsilons_add_up_to_the_cap_all_run_even_with_little_noise_and_rare_samples():
+    learners = {name: ToyLearner(name, records=100_000) for name in names(4)}
+    clients = make_clients(4, learners=learners, policies=dict.fromkeys(names(4), Policy(lifetime_epsilon=1)))
+    job = make_job(rounds=5, training={"steps": 2}, privacy={"unit": "record", "epsilon": 0.5})
+    assert [run(job, clients, job_id=name).model.version for name in ("first", "second")] == [5, 5]

@@ -89,11 +89,12 @@ def test_sigma_follows_the_data_on_disk_and_outlasts_a_half_written_file(tmp_pat
     def std_after(write, stamp):
         write()
         os.utime(path, (stamp, stamp))
+        learner.look()
         profile = learner.profile(job)
-        return contrast.pixel_std(profile.pixel_moments, profile.records)
+        return contrast.pixel_std(profile.pixel_moments(), profile.records)
 
     np.savez(path, x=[[0.4, 0.6] * 2], y=[0])
-    learner = ReloadingLearner([path], lambda: TorchLearner(read_data(path).train))
+    learner = ReloadingLearner(lambda: path.stat().st_mtime_ns, lambda: TorchLearner(read_data(path).train))
     assert std_after(lambda: None, 1) == pytest.approx(0.1)
     assert std_after(lambda: path.write_bytes(b"PK"), 2) == pytest.approx(0.1)
     assert std_after(lambda: np.savez(path, x=[[0.1, 0.9] * 2] * 2, y=[0, 1]), 3) == pytest.approx(0.4)

@@ -7,7 +7,9 @@ import pytest
 import torch
 
 from fl_client.protocol.effects import Train
+from fl_client.training.fixed_time import REAL_CLOCK
 from fl_client.training.learner import TorchLearner
+from fl_client.training.local_training import LocalTraining
 from fl_core.base.randomness import SecureRandom
 from fl_core.data.dataset import Dataset
 from fl_core.learning.attacks import evasion
@@ -46,7 +48,7 @@ def attacked_counts(monkeypatch):
 
 def test_the_radius_comes_from_the_clients_own_pixels():
     data, job = images(50), make_job(model=CNN, adversarial=ATTACKS)
-    std = contrast.pixel_std(TorchLearner(data).profile(job).pixel_moments, 50)
+    std = contrast.pixel_std(TorchLearner(data).profile(job).pixel_moments(), 50)
     assert contrast.attack_radius(job.adversarial, std) == pytest.approx(0.3 * data.x.std())
 
 
@@ -81,15 +83,15 @@ def test_with_attacks_on_no_record_moves_a_step_by_more_than_the_clip(attacked_c
         with_it, without = (train(own, job, Gaussian(noise_multiplier=0.1), device, key) for own in (data, zeroed))
         moves.append(np.linalg.norm(with_it.astype(float) - without))
     assert 0.0499 < min(moves) <= max(moves) <= 0.05
-    assert 20 < len(attacked_counts) < 40
+    assert len(attacked_counts) == 40
 
 
 def test_sampling_is_poisson_at_the_charged_rate_for_the_charged_steps(monkeypatch):
     sizes, add, release = [0], PrivateGradient.add, PrivateGradient.release
 
-    def count(self, inputs, *rest):
-        sizes[-1] += len(inputs)
-        add(self, inputs, *rest)
+    def count(self, inputs, targets, counted):
+        sizes[-1] += int(counted.sum())
+        add(self, inputs, targets, counted)
 
     monkeypatch.setattr(PrivateGradient, "add", count)
     monkeypatch.setattr(PrivateGradient, "release", lambda *arguments: (sizes.append(0), release(*arguments)))
@@ -156,3 +158,36 @@ def test_a_changed_record_changes_nothing_that_leaves_but_through_a_charged_mech
     else:
         monkeypatch.setattr("fl_core.privacy.skellam.bounded_round", lambda values, *_: np.zeros(len(values), np.int64))
     assert all_that_leaves(data, job) == all_that_leaves(changed, job)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_padding_changes_no_result(device):
+    job = make_job(model=CNN, adversarial=ATTACKS, privacy={"unit": "record", "epsilon": 1})
+    dp_sgd, weights = dp_sgd_of(job, noise_multiplier=1, sample_rate=0.3, steps=3), factory.initial_weights(job)[1]
+    padded, plain = (
+        TorchLearner(images(100), device=device, clock=clock).train(
+            Train(job, 1, 0, weights, 0, 0.1, dp_sgd, SecureRandom(bytes(32))), lambda: False
+        )
+        for clock in (REAL_CLOCK, None)
+    )
+    np.testing.assert_allclose(padded, plain, atol=0 if device == "cpu" else 1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("privacy", [None, {"unit": "record", "epsilon": 1}])
+def test_an_error_that_a_record_causes_is_not_passed_on_and_one_that_none_does_is(privacy, monkeypatch):
+    job, data = make_job(privacy=privacy), Dataset(np.full((9, 4), 0.5, np.float32), np.zeros(9, int))
+    learner, craft = TorchLearner(data), LocalTraining._augmented
+    work = Train(
+        job, 1, 0, factory.initial_weights(job)[1], 0, None, dp_sgd_of(job, noise_multiplier=1), SecureRandom()
+    )
+
+    def touchy(self, rows, uniform):
+        if self.records.batch(rows)[0].any():
+            raise RuntimeError("a record that I cannot take")
+        return craft(self, rows, uniform)
+
+    monkeypatch.setattr(LocalTraining, "_augmented", touchy)
+    assert learner.train(work, lambda: False).any() == bool(privacy)
+    monkeypatch.setattr(LocalTraining, "_augmented", None)
+    with pytest.raises(TypeError):
+        learner.train(work, lambda: False)

@@ -10,6 +10,7 @@ from fl_client.training.learner import TorchLearner
 from fl_core.base.errors import InputError
 from fl_core.base.randomness import SecureRandom
 from fl_core.data.dataset import Dataset
+from fl_core.data.holdings import Holdings
 from fl_core.learning.few_samples import additions, ngpa, pirf
 from fl_core.learning.models import factory, flat
 from fl_core.review.feasibility import require_feasible
@@ -36,7 +37,7 @@ def job_with(**sections):
 
 def update_of(job, learner=None, version=0):
     task = Train(job, 1, version, factory.initial_weights(job)[1], 0, None, None, SecureRandom())
-    return (learner or TorchLearner(DATA, unlabelled=UNLABELLED)).train(task, lambda: False)
+    return (learner or TorchLearner(Holdings(DATA, unlabelled=UNLABELLED))).train(task, lambda: False)
 
 
 def only(key, **weights):
@@ -82,7 +83,10 @@ def test_a_record_of_an_unknown_class_adds_nothing():
     labels, pixels = np.where(np.arange(12) < 3, 7, DATA.y), DATA.x.copy()
     pixels[:3] = 1
     updates = [
-        update_of(job_with(**EVERYTHING), TorchLearner(dataclasses.replace(DATA, x=x, y=labels), unlabelled=UNLABELLED))
+        update_of(
+            job_with(**EVERYTHING),
+            TorchLearner(Holdings(dataclasses.replace(DATA, x=x, y=labels), unlabelled=UNLABELLED)),
+        )
         for x in (DATA.x, pixels)
     ]
     np.testing.assert_allclose(*updates, atol=1e-7)
@@ -91,7 +95,7 @@ def test_a_record_of_an_unknown_class_adds_nothing():
 @pytest.mark.parametrize("known", [0, 5])
 def test_the_work_does_not_tell_how_many_records_are_of_the_jobs_classes(known):
     def work(labels):
-        learner = TorchLearner(dataclasses.replace(DATA, y=labels), unlabelled=UNLABELLED)
+        learner = TorchLearner(Holdings(dataclasses.replace(DATA, y=labels), unlabelled=UNLABELLED))
         with FlopCounterMode(display=False) as counter:
             update = update_of(job, learner)
         return counter.get_total_flops(), update.any()
@@ -119,14 +123,17 @@ def test_the_private_head_learns_the_attribute_and_never_teaches_it_to_the_share
 
 def test_ngpa_acts_in_a_job_of_one_round_on_one_image_with_shared_batch_norm():
     job = job_with(model={"name": "torchvision/resnet18", "input": [3, 32, 32]}, rounds=1, ngpa={})
-    with_images, without = (TorchLearner(DATA.take(slice(3)), unlabelled=own) for own in (UNLABELLED.take([0]), None))
+    with_images, without = (
+        TorchLearner(Holdings(DATA.take(slice(3)), unlabelled=own)) for own in (UNLABELLED.take([0]), None)
+    )
     assert not np.array_equal(update_of(job, with_images), update_of(job, without))
 
 
 def test_unlabelled_images_that_do_not_fit_are_the_sites_own_business(caplog):
     unfit = Dataset.from_arrays(RNG.random((2, 5)), np.zeros(2), source="test")
-    assert TorchLearner(DATA, unlabelled=unfit).profile(job_with(ngpa={})).records == 12
-    assert "--aux-data does not fit" in caplog.text
+    learner = TorchLearner(Holdings(DATA, unlabelled=unfit))
+    assert (learner.profile(job_with(ngpa={})).records, learner.prepared(job_with(ngpa={})).unlabelled) == (12, None)
+    assert "has none that fit" in caplog.text
 
 
 def test_a_head_is_kept_when_only_the_sampling_is_new(tmp_path):
@@ -152,7 +159,7 @@ def test_the_caps_hold_in_training(monkeypatch):
 @pytest.mark.parametrize("name", ["timm/swin_tiny_patch4_window7_224", "torchvision/resnet18"])
 def test_every_term_trains_a_librarys_backbone(name):
     job = job_with(model={"name": name, "input": [3, 32, 32]}, **EVERYTHING)
-    update = update_of(job, TorchLearner(DATA.take(slice(3)), unlabelled=UNLABELLED.take(slice(2))))
+    update = update_of(job, TorchLearner(Holdings(DATA.take(slice(3)), unlabelled=UNLABELLED.take(slice(2)))))
     assert np.isfinite(update).all()
     assert np.mean(update != 0) > 0.1
 

@@ -79,6 +79,7 @@ def test_a_job_cannot_query_a_sites_rows_through_its_answer_or_its_count(tmp_pat
         columns = [{"name": "name", "values": ["bob", "zz"]}, {"name": "hiv", "values": [guess, "zz"]}]
         job = table_job(columns, "ward", **task)
         assert learner.profile(job).records == 3
-        assert task_of(job).record_weights(learner._records(job)[0].labels, job.training).tolist() == weights
-    with pytest.raises(InputError, match="no column 'bob', 'yes'"):
-        learner.profile(table_job([{"name": "bob", "range": [0, 1]}], "yes", **task))
+        assert task_of(job).record_weights(learner.prepared(job).train.labels, job.training).tolist() == weights
+    # Nor can it probe the header, which may be a row of values.
+    job = table_job([{"name": "bob", "range": [0, 1]}], "yes", **task)
+    assert (learner.profile(job).records, learner.prepared(job).train.labels.tolist()) == (3, [-1] * 3)

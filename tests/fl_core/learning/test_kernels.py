@@ -27,7 +27,7 @@ def test_an_attacks_gradient_is_torchs_own_and_the_model_still_trains(options):
     inputs, targets = torch.rand(5, 1, 12, 9, requires_grad=True), torch.arange(5) % 3
     model(inputs)
     found = evasion.loss_gradient(model, inputs, targets, MISCLASSIFICATION)
-    nn.functional.cross_entropy(model(inputs), targets, reduction="sum").backward()
+    MISCLASSIFICATION.losses(model(inputs), targets).sum().backward()
     torch.testing.assert_close(found, inputs.grad)
     assert model[0].weight.grad.any()
 

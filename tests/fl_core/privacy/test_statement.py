@@ -1,7 +1,10 @@
 import pytest
 
+from dashboard.reports.privacy_report import as_markdown
 from fl_core.privacy import accountant
+from fl_core.privacy.charges import Charge
 from fl_core.privacy.statement import rounded_down, rounded_up, statement
+from shieldwall.simulation.network import CONSENTING
 from testbed.toy import RECORD_DP, make_clients, make_job, run
 
 
@@ -41,3 +44,21 @@ def test_epsilon_is_rounded_up_for_people():
 
 def test_what_remains_is_rounded_down():
     assert [rounded_down(value) for value in (0, 0.009, 4.508, 10)] == ["0.00", "0.00", "4.50", "10.00"]
+
+
+def test_the_report_says_whom_each_job_trusted():
+    clients = make_clients(4)
+    secure = {"group_size": 4, "scheme": "homomorphic"}
+    run(make_job(secure_aggregation=secure, privacy=RECORD_DP), clients)
+    (charge,) = clients["c00"].participant.budget.charges
+    as_in_0_1_0 = Charge.model_validate_json(charge.to_json(protocol=1))
+    now, then = (
+        as_markdown([statement("c00", [own], unit="record", delta=1e-5, cap=None)], from_site=True, now=0)
+        for own in (charge, as_in_0_1_0)
+    )
+    assert (f"trusted the key holder {CONSENTING.keyholder}" in now, "peers were not pinned" in now) == (True, True)
+    assert ("was not recorded" in then, "size of their samples" in then, "size of their samples" in now) == (
+        True,
+        True,
+        False,
+    )

@@ -51,6 +51,11 @@ def mean_update_of(*clients):
 )
 def test_a_bad_update_never_reaches_the_model_and_its_sender_is_named(masks, learner, tap, reason):
     result = run(make_job(secure_aggregation=masks), make_clients(4, learners={"c03": learner}), tap)
+    if masks and reason == "non_finite":
+        # To name it would tell the coordinator something of its records, so it sends zeros.
+        assert result.faults() == {}
+        assert_allclose(result.model.weights, 0.75 * mean_update_of("c00", "c01", "c02"), atol=1e-5)
+        return
     assert (result.rounds[0].faults[0].client, result.rounds[0].faults[0].reason) == ("c03", reason)
     assert_allclose(result.model.weights, mean_update_of("c00", "c01", "c02"), atol=1e-5)
 
@@ -136,11 +141,11 @@ def members(count):
 
 def test_fixed_groups_are_selected_whole_and_late_joiners_form_their_own():
     job, rng = make_job(clients={"per_round": 5}), np.random.default_rng(0)
-    first = select(job, set(members(12)), Progress(zero_model()), rng)
+    first = select(job, set(members(12)), Progress(zero_model()), rng, ())
     later = Progress(zero_model(), fixed_groups=first.fixed_groups)
     assert sum(set(group) <= set(first.clients) for group in first.fixed_groups) * 4 == len(first.clients) == 8
-    assert select(job, set(members(15)), later, rng).fixed_groups == first.fixed_groups
-    assert select(job, set(members(16)), later, rng).fixed_groups[3:] == (tuple(members(16)[12:]),)
+    assert select(job, set(members(15)), later, rng, later.fixed_groups).fixed_groups == first.fixed_groups
+    assert select(job, set(members(16)), later, rng, later.fixed_groups).fixed_groups[3:] == (tuple(members(16)[12:]),)
 
 
 def test_under_dp_turns_are_shared_evenly_and_each_spends_the_whole_epsilon():
@@ -234,3 +239,9 @@ def test_the_model_does_not_depend_on_the_order_in_which_clients_answer(masks):
         for speeds in (range(100, 1000, 100), range(900, 0, -100))
     ]
     assert results[0].model.hash == results[1].model.hash
+
+
+def test_a_masked_job_in_which_every_site_diverges_says_so():
+    result = run(make_job(), make_clients(4, learners=dict.fromkeys(names(4), FixedLearner([np.nan] * PARAMETERS))))
+    assert "training has diverged" in result.rounds[0].describe()
+    assert result.ending.detail.startswith("in its last round every sum was zero")

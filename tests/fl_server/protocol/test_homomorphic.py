@@ -201,3 +201,15 @@ def test_a_paid_round_waits_for_its_key_holder_whose_absence_does_not_count_agai
     closing = (coordinator.disconnect("keyholder", 4) if returns else coordinator.tick(600))[0]
     assert (type(closing), closing.record.reason.value) == (CloseRound, "keyholder_away")
     assert (coordinator.tick(601), coordinator.progress.failures_running) == ([], 0)
+
+
+@pytest.mark.parametrize(("pinned", "opens"), [(None, True), (4, True), (3, False)])
+def test_a_key_holder_with_pins_opens_no_group_of_the_coordinators_own_making(pinned, opens):
+    clients = make_clients(4)
+    keys = [identity.public_bytes(client.participant.site.key.public_key()) for client in clients.values()]
+    policy = Policy(peers=pinned and tuple(map(identity.fingerprint, keys[:pinned])))
+    network = Network(JOB, zero_model(), clients)
+    network.holder = KeyHolder("keyholder", HOLDER_IDENTITY, policy)
+    record = next(network.run()).record
+    assert (record.status == "committed") == opens
+    assert opens or "has not pinned" in record.faults[0].detail

@@ -75,7 +75,7 @@ def test_under_dp_every_evaluation_is_charged_within_the_jobs_epsilon(unit):
     assert spent(charges[::2], unit, 1e-5) < spent(charges, unit, 1e-5) <= 4
 
 
-@pytest.mark.parametrize(("unit", "shares"), [("record", 4), ("client", 4 / 3)])
+@pytest.mark.parametrize(("unit", "shares"), [("record", 4), ("client", 4 * 2 / 3)])
 def test_the_noise_on_the_counts_has_the_variance_that_was_charged(unit, shares):
     job = make_job(classes=60, privacy={"unit": unit, "epsilon": 20}, evaluation=AT_SITES)
 

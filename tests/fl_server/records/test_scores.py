@@ -27,3 +27,13 @@ def test_a_record_from_before_metrics_had_names_gains_them():
 
 def test_a_metric_without_a_wording_is_shown_under_its_name():
     assert Measured().measured_as([Metric("mae", 0.123456, "lower")]).main_cell() == "mae 0.1235"
+
+
+@pytest.mark.parametrize(("last", "best"), [((0.81, (0.7, 0.92)), 1), ((0.5, (0.4, 0.6)), 0)])
+def test_an_earlier_model_is_the_best_only_if_it_leads_by_more_than_the_noise(last, best):
+    figures = [(0.92, (0.8, 1.0)), last]
+    scores = [
+        Score(at, (Metric("accuracy", value, "higher", interval),)) for at, (value, interval) in enumerate(figures)
+    ]
+    assert best_of(scores, make_job()).version == best
+    assert Measured().measured_as(scores[0].metrics).phrases() == ["clean 92.0% (80.0% to 100.0%)"]

@@ -1,7 +1,9 @@
 import pytest
+from scipy.optimize import brentq
 
-from fl_core.privacy.charges import Charge, spent
+from fl_core.privacy.charges import Charge, share_of_cap, spent
 from fl_core.privacy.events import Gaussian
+from fl_core.privacy.renyi_filter import filter_for
 from fl_core.privacy.statement import statement
 from fl_server.store.account import account
 from testbed.toy import RECORD_DP, make_job
@@ -33,7 +35,10 @@ def added_up(ledger, cap=None, earlier=None):
 
 @pytest.mark.parametrize(("affordable", "left"), [(10, 0), (11, 1), (23, 13), (49, 39), (50, 40), (90, 40)])
 def test_rounds_left_end_with_the_plan_or_the_cap(affordable, left):
-    assert added_up(charges(10), cap=spent(charges(affordable), "record", 1e-5) + 1e-6).job.rounds_left == left
+    def excess(cap):
+        return share_of_cap(charges(affordable), "record", filter_for(cap, 1e-5)) - 1
+
+    assert added_up(charges(10), cap=brentq(excess, 0.1, 10) + 1e-6).job.rounds_left == left
 
 
 def test_the_curve_stays_short_and_true():

@@ -1,6 +1,7 @@
 import json
 import sqlite3
 
+import pytest
 import sqlalchemy
 from alembic import command
 from alembic.config import Config
@@ -41,7 +42,13 @@ def test_the_three_fixed_columns_become_metrics_by_name(tmp_path):
     models = ModelStore(database, tmp_path)
     assert models.scores("images") == [
         Score(1, (Metric("accuracy", 0.0, "higher"),)),
-        Score(2, (Metric("accuracy", 0.8, "higher", 0.03), Metric("robust_accuracy", 0.5, "higher", None))),
+        Score(
+            2,
+            (
+                Metric("accuracy", 0.8, "higher", pytest.approx((0.7412, 0.8588))),
+                Metric("robust_accuracy", 0.5, "higher", (0, 1)),
+            ),
+        ),
     ]
     assert models.latest_score("prices") == Score(2, (Metric("mse", 7.5, "lower"),))
     assert models.unscored("images") == [0]

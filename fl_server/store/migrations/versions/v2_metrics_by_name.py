@@ -25,24 +25,26 @@ def upgrade() -> None:
         Column("name", Text, nullable=False),
         Column("value", Float, nullable=False),
         Column("better", Text, nullable=False),
-        Column("noise", Float),
+        Column("low", Float),
+        Column("high", Float),
     )
     db = op.get_bind()
     for column, (place, name, better) in _COLUMNS.items():
         copy = (
-            f"INSERT INTO metrics SELECT job_id, version, :place, :name, {column}, :better, 0 "
+            f"INSERT INTO metrics SELECT job_id, version, :place, :name, {column}, :better, NULL, NULL "
             f"FROM checkpoints WHERE {column} IS NOT NULL"
         )
         db.execute(text(copy), {"place": place, "name": name, "better": better})
     # An evaluation at the sites stored the noise of its clean accuracy. That of its robust accuracy is not known.
     mark = text(
-        "UPDATE metrics SET noise = CASE name WHEN 'accuracy' THEN :noise END "
+        "UPDATE metrics SET low = CASE name WHEN 'accuracy' THEN max(0, value - :reach) ELSE 0 END, "
+        "high = CASE name WHEN 'accuracy' THEN min(1, value + :reach) ELSE 1 END "
         "WHERE job_id = :job_id AND version = :version"
     )
     for job_id, stored in db.execute(text("SELECT job_id, record FROM evaluations WHERE status = 'committed'")).all():
         record = json.loads(stored)
         if record["noise_error"]:
-            db.execute(mark, {"noise": record["noise_error"], "job_id": job_id, "version": record["version"]})
+            db.execute(mark, {"reach": 1.96 * record["noise_error"], "job_id": job_id, "version": record["version"]})
     with op.batch_alter_table("checkpoints") as checkpoints:
         for column in _COLUMNS:
             checkpoints.drop_column(column)

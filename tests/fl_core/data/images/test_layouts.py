@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 
@@ -8,7 +6,7 @@ from fl_core.data.images import photos
 from fl_core.data.readers import open_data
 from fl_core.job.framing import Framing
 from fl_core.review.survey import survey
-from testbed.pictures import write_photos
+from testbed.pictures import photo, write_photos
 from testbed.toy import make_job
 
 FRAMING = Framing((3, 8, 8))
@@ -50,7 +48,7 @@ def test_labels_map_by_name_whatever_folders_are_empty_missing_or_unknown(root):
 
 def test_train_and_test_folders_are_the_two_parts(tmp_path):
     write_photos(tmp_path / "Train", {"red": 3})
-    write_photos(tmp_path / "val", {"red": 1})
+    write_photos(tmp_path / "val", {"red": 1}, first=3)
     sources = open_data(tmp_path)
     assert (len(sources.train), len(sources.test)) == (3, 1)
 
@@ -120,7 +118,7 @@ def test_each_file_is_decoded_once_until_it_changes(root, tmp_path, monkeypatch)
         return (data.pixels(np.arange(3))[:, 0].mean(axis=(1, 2)) > 0.5).sum()
 
     assert (redness(), redness(), len(decoded)) == (2, 2, 3)
-    shutil.copy(root / "blue/0.jpg", root / "red/1.jpg")
+    photo("blue", 9).save(root / "red/1.jpg")
     assert (redness(), len(decoded)) == (1, 4)
 
 

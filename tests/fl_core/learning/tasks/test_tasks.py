@@ -53,3 +53,13 @@ def test_a_record_adds_one_to_each_part_of_a_tally_and_a_nan_is_a_wrong_answer()
     clean, robust, confusion = tally.parts(tally.of_clean(outputs, labels) + tally.of_attacked(outputs[1:], labels[1:]))
     assert (clean.tolist(), robust.tolist()) == ([1, 2], [0, 2])
     assert confusion.reshape(3, 3).tolist() == [[0, 1, 0], [0, 1, 0], [1, 0, 0]]
+
+
+@pytest.mark.parametrize(("right", "wrong", "deviation"), [(806, 194, 20), (81, 19, 20), (99, 1, 5), (30, 30, 25)])
+def test_a_noised_accuracy_has_an_interval_that_holds_the_truth_19_times_in_20(right, wrong, deviation):
+    noised = np.random.default_rng(0).normal([right, wrong, 0, 0, 0, 0, 0, 0], deviation, (1000, 8)).round().astype(int)
+    readings = filter(None, (ConfusionTally(2).read(counts, deviation**2, attacked=False) for counts in noised))
+    low, high = np.array([reading.metrics[0].interval for reading in readings]).T
+    truth = right / (right + wrong)
+    assert np.mean((low <= truth) & (truth <= high)) > 0.935
+    assert np.median(high - low) < 4.4 * deviation / (right + wrong)

@@ -1,0 +1,199 @@
+"""Readies a site's records for one job: parsing a table, resizing photos, and matching labels to the job's classes.
+
+The coordinator writes the job, so it can make this work ask any question of the records, such as "has a row these
+values?". Nothing that it can see may hold the answer. So:
+
+- No record raises an error. One that does not fit stays, with no weight, and is trained on like any other.
+- The work takes a fixed time, which is set beforehand by doing the same to a few records made up from the card.
+- What did not fit is told only to the site's own log, within that time.
+"""
+
+import logging
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from typing_extensions import assert_never
+
+from fl_client.training.fixed_time import Clock, fixed_time
+from fl_client.training.records import Records, largest_micro_batch
+from fl_core.base.arrays import Integers
+from fl_core.base.errors import printable
+from fl_core.data import sensitive
+from fl_core.data.dataset import UNKNOWN_LABEL, Dataset
+from fl_core.data.fitting import misfit
+from fl_core.data.holdings import Holdings, part_of
+from fl_core.data.images.cache import ImageCache
+from fl_core.data.images.photos import Photos
+from fl_core.data.made_up import made_up
+from fl_core.data.readers import Source
+from fl_core.data.tables.sheets import Sheet
+from fl_core.job.schema import Job
+from fl_core.learning.tasks.table import task_of
+from fl_core.privacy import contrast
+
+log = logging.getLogger(__name__)
+
+_MARGIN = 2
+_SPARE_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Prepared:
+    train: Records
+    held_out: Records
+    unlabelled: Records | None
+    attribute: Integers = field(repr=False)
+    """PIRF's sensitive attribute, for each training record."""
+    pixel_moments: tuple[float, float] = field(repr=False)
+
+    def blank(self) -> "Prepared":
+        """As many records, of which nothing is left."""
+        unlabelled = self.unlabelled.blank() if self.unlabelled else None
+        attribute = np.full(len(self.attribute), UNKNOWN_LABEL)
+        return Prepared(self.train.blank(), self.held_out.blank(), unlabelled, attribute, (0.0, 0.0))
+
+
+def prepare_in_fixed_time(holdings: Holdings, job: Job, device: str, clock: Clock) -> Prepared:
+    with ExitStack() as stack:
+        seconds = _SPARE_SECONDS
+        rehearsals = []
+        for source in _sources_used(holdings, job):
+            rehearsal = _Rehearsal(source, job, Path(stack.enter_context(tempfile.TemporaryDirectory())), clock)
+            seconds += _MARGIN * rehearsal.expected_seconds()
+            rehearsals.append(rehearsal)
+        log.info("Preparing the data for '%s', which will take %.3g s.", printable(job.name), seconds)
+        first = rehearsals[0]
+        with fixed_time(seconds, clock, first.from_scratch, longest_busywork=first.seconds):
+            return prepare(holdings, job, device)
+
+
+def prepare(holdings: Holdings, job: Job, device: str, *, quietly: bool = False) -> Prepared:
+    """The job has been vetted against the card."""
+    notes: list[str] = []
+    data = _framed(holdings.train, job, notes)
+    if not job.evaluates_at_clients:
+        held_out = data.take(slice(0))
+    elif holdings.held_out:
+        held_out = _framed(holdings.held_out, job, notes)
+    else:
+        data, held_out = data.with_a_tenth_held_out(holdings.secret)
+    train = _labelled(data, job, holdings.label_map, device, notes)
+    prepared = Prepared(
+        train,
+        _labelled(held_out, job, holdings.label_map, device, notes),
+        _unlabelled(holdings, job, device, notes),
+        _attribute(train, job, notes),
+        _pixel_moments(train, job),
+    )
+    if not quietly:
+        for note in notes:
+            log.warning("In '%s': %s", printable(job.name), printable(note))
+    return prepared
+
+
+class _Rehearsal:
+    """Prepares a few made-up records in place of one source."""
+
+    def __init__(self, source: Source, job: Job, folder: Path, clock: Clock) -> None:
+        self._source = source
+        self._job = job
+        self._clock = clock
+        self._made_up = made_up(part_of(source), job.framing, folder)
+        self._run()  # the first time, Python loads and compiles what it needs
+        self.seconds = self._timed(self.from_scratch)
+
+    def expected_seconds(self) -> float:
+        """Of the real source. Photos that an earlier job has resized take less."""
+        count = len(self._source)
+        if not isinstance(self._source, Photos):
+            return self.seconds * count / len(self._made_up)
+        new = self._source.unresized(self._job.framing)
+        return (self.seconds * new + self._timed(self._run) * (count - new)) / len(self._made_up)
+
+    def from_scratch(self) -> None:
+        if isinstance(self._made_up, Photos):
+            ImageCache(self._made_up.cache_path).keep_only((), self._job.framing)
+        self._run()
+
+    def _run(self) -> None:
+        prepare(Holdings(self._made_up, secret=bytes(32)), self._job, "cpu", quietly=True)
+
+    def _timed(self, work: Callable[[], None]) -> float:
+        began = self._clock.now()
+        work()
+        return self._clock.now() - began
+
+
+def _sources_used(holdings: Holdings, job: Job) -> list[Source]:
+    sources = [holdings.train]
+    if job.evaluates_at_clients and holdings.held_out:
+        sources.append(holdings.held_out)
+    if holdings.unlabelled and _uses_unlabelled(holdings, job):
+        sources.append(holdings.unlabelled)
+    return sources
+
+
+def _uses_unlabelled(holdings: Holdings, job: Job) -> bool:
+    part = holdings.card.unlabelled
+    return job.ngpa is not None and part is not None and misfit(part, job.framing) is None
+
+
+def _framed(source: Source, job: Job, notes: list[str]) -> Dataset:
+    match source:
+        case Dataset():
+            return source.framed(job.framing)
+        case Sheet():
+            if job.table is None:
+                raise ValueError("the job was not vetted")
+            data, skipped = source.framed_at_site(job.table, numeric_labels=job.framing.numeric_labels)
+            if skipped:
+                notes.append(f"Some rows of {source.path} do not fit. For one, {skipped.reason}.")
+            return data
+        case Photos():
+            data, damaged = source.framed_at_site(job.framing)
+            if damaged:
+                notes.append(f"{len(damaged)} photos cannot be decoded, such as {next(iter(damaged.values())).file}.")
+            return data
+        case _:
+            assert_never(source)
+
+
+def _labelled(data: Dataset, job: Job, label_map: Mapping[str, str], device: str, notes: list[str]) -> Records:
+    labels = task_of(job).targets(data, label_map) if len(data) else np.zeros(0, np.int64)
+    if len(strays := np.flatnonzero(labels == UNKNOWN_LABEL)):
+        notes.append(
+            f"{len(strays)} of {len(data)} records add nothing, such as one labelled "
+            f"{data.name_of(data.y[strays[0]])!r}. `shieldwall client check --job` says why."
+        )
+    return Records(data, labels, job.model.input, device)
+
+
+def _unlabelled(holdings: Holdings, job: Job, device: str, notes: list[str]) -> Records | None:
+    if holdings.unlabelled and _uses_unlabelled(holdings, job):
+        data = _framed(holdings.unlabelled, job, notes)
+        return Records(data, np.full(len(data), UNKNOWN_LABEL), job.model.input, device)
+    if job.ngpa:
+        notes.append("It uses unlabelled images, and this site has none that fit. Give them with --aux-data.")
+    return None
+
+
+def _attribute(records: Records, job: Job, notes: list[str]) -> Integers:
+    attribute = np.full(len(records.labels), UNKNOWN_LABEL)
+    if not (job.pirf and job.pirf.reads_attribute):
+        return attribute
+    attribute = np.where(records.labels == UNKNOWN_LABEL, attribute, sensitive.categories(records.data, "pirf"))
+    if len(set(attribute.tolist()) - {UNKNOWN_LABEL}) < 2:
+        notes.append("The sensitive attribute does not vary here, so this site does nothing to hide it.")
+    return attribute
+
+
+def _pixel_moments(records: Records, job: Job) -> tuple[float, float]:
+    sums = np.zeros(2)
+    if job.adversarial and job.adversarial.radius_scale:
+        for rows in records.chunks(largest_micro_batch(job)):
+            sums += (records.labels[rows] != UNKNOWN_LABEL) @ contrast.moments(records.data.pixels(rows))
+    return float(sums[0]), float(sums[1])

@@ -1,0 +1,103 @@
+"""Holds a job against sites' cards. A site refuses by it, and the coordinator warns by it before any ε is spent."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from fl_core.base.errors import printable
+from fl_core.base.names import folded
+from fl_core.data.card import Card, listed
+from fl_core.data.fitting import misfit
+from fl_core.data.sensitive import missing_words
+from fl_core.job.schema import Job
+from fl_core.job.sections.table import column_name
+from fl_core.job.tasks import class_names
+from fl_core.learning.tasks.table import task_of
+
+_MOST_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Verdict:
+    misfit: str | None = None
+    """Why the site can add nothing to the job."""
+    doubt: str | None = None
+    """What its card does not tell. It completes "Cannot tell whether the job fits these sites, which"."""
+
+
+def vet(job: Job, card: Card) -> Verdict:
+    parts = [card, card.held_out] if job.evaluates_at_clients and card.held_out else [card]
+    for part in parts:
+        if problem := misfit(part, job.framing):
+            return Verdict(misfit=problem)
+    if job.pirf and job.pirf.reads_attribute and not card.has_sensitive:
+        return Verdict(misfit=missing_words("pirf"))
+    by_columns = _by_columns(job, card)
+    by_classes = _by_classes(job, card)
+    return Verdict(by_columns.misfit or by_classes.misfit, by_columns.doubt or by_classes.doubt)
+
+
+def _by_columns(job: Job, card: Card) -> Verdict:
+    if card.kind != "table" or job.table is None:
+        return Verdict()
+    if card.columns is None:
+        return Verdict(doubt="do not publish their columns")
+    counts = Counter(map(column_name, card.columns))
+    wanted = [*(column.name for column in job.table.columns), job.table.label]
+    if missing := [name for name in wanted if not counts[column_name(name)]]:
+        return Verdict(misfit=f"The table has no column {listed(missing, 8)}. It has {listed(card.columns)}.")
+    if repeated := [name for name in wanted if counts[column_name(name)] > 1]:
+        return Verdict(misfit=f"The table has two columns called '{repeated[0]}'.")
+    return Verdict()
+
+
+def _by_classes(job: Job, card: Card) -> Verdict:
+    if not task_of(job).has_classes:
+        return Verdict()
+    if card.kind == "table" and job.table and column_name(job.table.label) != "label":
+        return Verdict(doubt=f"do not publish the values of '{job.table.label}'")
+    if card.classes is None:
+        return Verdict(doubt="do not publish their classes")
+    if not set(map(folded, card.classes)).isdisjoint(map(folded, class_names(job.classes))):
+        return Verdict()
+    if isinstance(job.classes, int) and card.kind == "arrays":
+        # Arrays that have both names and numbers fit such a job by their numbers.
+        return Verdict(doubt="publish their classes by name, where the job gives only a count")
+    return Verdict(misfit=f"The data has none of the job's classes. It has {listed(card.classes)}.")
+
+
+@dataclass(frozen=True)
+class Vetting:
+    """A job against a whole fleet. Each mapping is from the words to the sites that they are true of."""
+
+    sites: int
+    misfits: Mapping[str, list[str]]
+    doubts: Mapping[str, list[str]]
+
+    @classmethod
+    def of(cls, job: Job, cards: Mapping[str, Card | None]) -> "Vetting":
+        misfits: dict[str, list[str]] = {}
+        doubts: dict[str, list[str]] = {}
+        for name, card in cards.items():
+            verdict = vet(job, card) if card else Verdict(doubt="have sent no card")
+            if verdict.misfit:
+                misfits.setdefault(verdict.misfit, []).append(name)
+            elif verdict.doubt:
+                doubts.setdefault(verdict.doubt, []).append(name)
+        return cls(len(cards), misfits, doubts)
+
+    @property
+    def fits_no_site(self) -> bool:
+        return 0 < self.sites == sum(map(len, self.misfits.values()))
+
+    def misfit_words(self, besides: Collection[str] = ()) -> Iterator[str]:
+        for why, names in list(self.misfits.items())[:_MOST_SHOWN]:
+            if others := [name for name in names if name not in besides]:
+                yield f"The job does not fit {listed(others)}. {printable(why, 1000)}"
+
+    def doubt_words(self) -> Iterator[str]:
+        for why, names in self.doubts.items():
+            yield (
+                f"Cannot tell whether the job fits these sites, which {why}: {listed(names)}. "
+                "Each can find out with `shieldwall client check --job`."
+            )
