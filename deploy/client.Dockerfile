@@ -6,4 +6,4 @@ USER 10001
 WORKDIR /var/lib/shieldwall
 VOLUME /var/lib/shieldwall
 ENTRYPOINT ["shieldwall"]
-CMD ["client", "run", "--client-dir", "site", "--data", "/data"]
+CMD ["client", "run", "--client-dir", "site", "--data", "/data", "--policy", "/etc/shieldwall/policy.yaml"]

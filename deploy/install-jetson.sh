@@ -29,3 +29,4 @@ if [ "$("$target/bin/python" -c "$where")" != "$("$python" -c "$where")" ]; then
     exit 1
 fi
 echo "Installed. Next: $target/bin/shieldwall client join INVITATION --client-dir DIR"
+echo "Then:            $target/bin/shieldwall client policy --out /etc/shieldwall/policy.yaml"

@@ -8,4 +8,4 @@ USER shieldwall
 WORKDIR /var/lib/shieldwall
 VOLUME /var/lib/shieldwall
 ENTRYPOINT ["/opt/shieldwall/bin/shieldwall"]
-CMD ["client", "run", "--client-dir", "site", "--data", "/data"]
+CMD ["client", "run", "--client-dir", "site", "--data", "/data", "--policy", "/etc/shieldwall/policy.yaml"]

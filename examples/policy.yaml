@@ -4,4 +4,6 @@ unit: record
 lifetime_epsilon: 10
 delta: 1e-5
 min_group_size: 4
+fixed_cohort: true
+secret_seed: true
 models: [cnn-small, cnn]

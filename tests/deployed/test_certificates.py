@@ -108,7 +108,9 @@ def test_a_later_client_speaks_our_protocol_if_it_can_and_otherwise_says_who_mus
         federation.run_daemon(
             federation.join(name), kind=type("Later", (daemon.Daemon,), {"_hello": lambda _, h=hello: h})
         )
-    eventually(lambda: "protocol 2 to 3, and the coordinator 1. Upgrade Shieldwall at the coordinator." in caplog.text)
+    eventually(
+        lambda: "protocol 3 to 4, and the coordinator 1 to 2. Upgrade Shieldwall at the coordinator." in caplog.text
+    )
     federation.wait_for_clients(1)
     assert [client["connected"] for client in federation.remote.get("/clients")] == [True, False]
     with pytest.raises(versions.VersionError, match="Upgrade Shieldwall at this site"):

@@ -81,3 +81,9 @@ def test_the_containers_entry_point_sets_up_once_and_gives_prometheus_a_viewers_
                 coordinator.terminate()
         assert coordinator.returncode == 0
         assert [(token["name"], token["role"]) for token in tokens] == [("prometheus", "viewer"), ("local", "operator")]
+
+
+def test_every_recipe_that_runs_a_daemon_gives_it_a_policy():
+    lines = [line for path in DEPLOY.rglob("*") if path.is_file() for line in path.read_text().splitlines()]
+    daemons = [line for line in lines if re.search(r'client(", "| )run', line)]
+    assert (len(daemons), all("/etc/shieldwall/policy.yaml" in line for line in daemons)) == (3, True)

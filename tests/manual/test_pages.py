@@ -14,13 +14,12 @@ SITES = ("north", "south", "east", "west", "hill", "lake")
 
 
 def test_the_guide_leads_from_photos_to_a_shipped_model(type_in, tmp_path):
-    """The job and the policy are the guide's, but for a network that needs no download."""
-    job, policy = map(yaml.safe_load, blocks("docs/guide.md", "yaml"))
+    """The job is the guide's, but for a network that needs no download."""
+    (job,) = map(yaml.safe_load, blocks("docs/guide.md", "yaml"))
     job |= {"classes": ["cat", "dog"], "model": {"name": "cnn-small"}, "images": {"resize": 8}}
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
-    (tmp_path / "policy.yaml").write_text(yaml.safe_dump(policy | {"models": ["cnn-small"]}))
-    for site in SITES:
-        root = write_photos(tmp_path / "photos" / site, {"red": 100, "blue": 100})
+    for number, site in enumerate(SITES):
+        root = write_photos(tmp_path / "photos" / site, {"red": 100, "blue": 100}, first=100 * number)
         (root / "red").rename(root / "cat")
         (root / "blue").rename(root / "dog")
 
@@ -46,7 +45,6 @@ def test_the_readme_deploys_the_job_that_it_simulates(type_in, grey_images, tmp_
 def test_a_federation_is_deployed_signed_in_to_and_backed_up(type_in, grey_images, tmp_path):
     job = {"classes": 10, "model": {"name": "cnn-small", "input": [1, 28, 28]}, "rounds": 1}
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job | {"privacy": {"unit": "record", "epsilon": 4}}))
-    (tmp_path / "policy.yaml").write_text("lifetime_epsilon: 10")
     shutil.copy(tmp_path / grey_images, tmp_path / "test.npz")
     pages = [blocks(f"docs/{page}.md", "sh") for page in ("deploying", "dashboard", "operations", "privacy")]
     replacing, reports = pages.pop()
