@@ -88,7 +88,9 @@ class Budget:
 
     def relies_on_peers(self, job: Job) -> bool:
         """For part of the noise. A coordinator can invent peers who add none, and a cap must hold even then."""
-        unsure_of_peers = self._policy.peers is None and self._policy.lifetime_epsilon is not None
+        policy = self._policy
+        # A cohort is lifted only for noise that does not rest on the strangers that it lets in.
+        unsure_of_peers = policy.peers is None and (policy.lifetime_epsilon is not None or policy.fixed_cohort)
         return mechanism_of(job).shares_noise and not unsure_of_peers
 
     def quote(self, engagement: Engagement, *, expected_turns: int, coordinates: int | None = None) -> Quote:

@@ -48,7 +48,7 @@ from fl_core.wire.messages import (
 from fl_core.wire.rounds import MAX_SERIAL, RoundId, RoundKind
 
 _ENDS_THE_JOB = (Reason.POLICY, Reason.BUDGET_SPENT, Reason.UNSUITABLE_JOB)
-_WHOLE_NOISE = "adds the whole noise itself, since it caps its epsilon and has not pinned its peers"
+_WHOLE_NOISE = "adds the whole noise itself, since it caps its epsilon or keeps a cohort, and has not pinned its peers"
 
 
 class Participant:

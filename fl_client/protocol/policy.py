@@ -72,6 +72,8 @@ class Policy(Section):
         if self.fixed_cohort and (job.privacy or job.keyholder or not job.fixed_groups):
             # A key holder opens a sum of any threshold of the group, and the site cannot check which.
             yield "the site sets fixed_cohort, which needs masks in fixed groups"
+        if self.fixed_cohort and job.aggregation.weighting == "samples":
+            yield "the site sets fixed_cohort, and two sums that weighted its members differently would give one away"
 
     def accepts_peer(self, peer: Member) -> bool:
         return self.peers is None or fingerprint(peer.public_key) in self.peers

@@ -1,6 +1,7 @@
 """Follows the site's data as its files change.
 
-The files are read when the daemon starts, and when a look finds that they have changed. No job causes them to be read.
+The files are read when the daemon starts, and when a look finds that they have changed. A job that the site has
+accepted brings the next look forward, and cannot cause files that have not changed to be read.
 A new copy is readied for the job in hand before it is swapped in, so it takes effect between two rounds.
 """
 
@@ -49,7 +50,11 @@ class ReloadingLearner:
         pause = _LOOK_SECONDS
         while not stop.wait(pause):
             began = time.thread_time()
-            changed = self.look()
+            try:
+                changed = self.look()
+            except Exception:  # the files must go on being followed
+                log.exception("Looking at the data failed.")
+                continue
             if not changed:
                 pause = max(_LOOK_SECONDS, (time.thread_time() - began) / _LOOKING_SHARE)
 

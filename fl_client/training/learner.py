@@ -136,7 +136,8 @@ class TorchLearner:
     def _on_records_or_blanks(self, work: Work, attempt: Callable[[Prepared, nn.Module, int], T]) -> T:
         """An error is passed on only if blank records meet one too, since it then says nothing of the real ones.
 
-        Otherwise the blanks' result stands in, which under DP has all of its noise.
+        Otherwise the blanks' result stands in, with any noise that it would have had. No charge covers the loss of the
+        other records, or the longer time. No built-in model raises such an error.
         """
         prepared = self.prepared(work.job)
         try:

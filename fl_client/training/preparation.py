@@ -14,16 +14,17 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median_low
 
 import numpy as np
 from typing_extensions import assert_never
 
 from fl_client.training.fixed_time import Clock, fixed_time
 from fl_client.training.records import Records, largest_micro_batch
-from fl_core.base.arrays import Integers
+from fl_core.base.arrays import Flags, Integers
 from fl_core.base.errors import printable
 from fl_core.data import sensitive
-from fl_core.data.dataset import UNKNOWN_LABEL, Dataset
+from fl_core.data.dataset import UNKNOWN_LABEL, Dataset, in_the_tenth
 from fl_core.data.fitting import misfit
 from fl_core.data.holdings import Holdings, part_of
 from fl_core.data.images.cache import ImageCache
@@ -38,6 +39,9 @@ from fl_core.privacy import contrast
 log = logging.getLogger(__name__)
 
 _MARGIN = 2
+# Noise is far slower to decode than a photo is, and the card has rounded the size up.
+_PHOTO_MARGIN = 1.25
+_LONG_ENOUGH_SECONDS = 0.3
 _SPARE_SECONDS = 0.1
 
 
@@ -63,7 +67,7 @@ def prepare_in_fixed_time(holdings: Holdings, job: Job, device: str, clock: Cloc
         rehearsals = []
         for source in _sources_used(holdings, job):
             rehearsal = _Rehearsal(source, job, Path(stack.enter_context(tempfile.TemporaryDirectory())), clock)
-            seconds += _MARGIN * rehearsal.expected_seconds()
+            seconds += rehearsal.allowed_seconds()
             rehearsals.append(rehearsal)
         log.info("Preparing the data for '%s', which will take %.3g s.", printable(job.name), seconds)
         first = rehearsals[0]
@@ -74,17 +78,18 @@ def prepare_in_fixed_time(holdings: Holdings, job: Job, device: str, clock: Cloc
 def prepare(holdings: Holdings, job: Job, device: str, *, quietly: bool = False) -> Prepared:
     """The job has been vetted against the card."""
     notes: list[str] = []
-    data = _framed(holdings.train, job, notes)
+    train = _records(holdings.train, job, holdings.label_map, device, notes)
     if not job.evaluates_at_clients:
-        held_out = data.take(slice(0))
+        held_out = train.take(np.arange(0))
     elif holdings.held_out:
-        held_out = _framed(holdings.held_out, job, notes)
+        held_out = _records(holdings.held_out, job, holdings.label_map, device, notes)
     else:
-        data, held_out = data.with_a_tenth_held_out(holdings.secret)
-    train = _labelled(data, job, holdings.label_map, device, notes)
+        is_held_out = in_the_tenth(len(train.labels), train.data.keys, holdings.secret)
+        held_out = train.take(np.flatnonzero(is_held_out))
+        train = train.take(np.flatnonzero(~is_held_out))
     prepared = Prepared(
         train,
-        _labelled(held_out, job, holdings.label_map, device, notes),
+        held_out,
         _unlabelled(holdings, job, device, notes),
         _attribute(train, job, notes),
         _pixel_moments(train, job),
@@ -106,13 +111,13 @@ class _Rehearsal:
         self._run()  # the first time, Python loads and compiles what it needs
         self.seconds = self._timed(self.from_scratch)
 
-    def expected_seconds(self) -> float:
-        """Of the real source. Photos that an earlier job has resized take less."""
+    def allowed_seconds(self) -> float:
+        """For the real source. Photos that an earlier job has resized take less."""
         count = len(self._source)
         if not isinstance(self._source, Photos):
-            return self.seconds * count / len(self._made_up)
+            return _MARGIN * self.seconds * count / len(self._made_up)
         new = self._source.unresized(self._job.framing)
-        return (self.seconds * new + self._timed(self._run) * (count - new)) / len(self._made_up)
+        return _PHOTO_MARGIN * (self.seconds * new + self._timed(self._run) * (count - new)) / len(self._made_up)
 
     def from_scratch(self) -> None:
         if isinstance(self._made_up, Photos):
@@ -123,9 +128,13 @@ class _Rehearsal:
         prepare(Holdings(self._made_up, secret=bytes(32)), self._job, "cpu", quietly=True)
 
     def _timed(self, work: Callable[[], None]) -> float:
-        began = self._clock.now()
-        work()
-        return self._clock.now() - began
+        """Short work is timed three times, so that one hiccup is not multiplied by all of the records."""
+        times: list[float] = []
+        while len(times) < 3 and min(times, default=0) < _LONG_ENOUGH_SECONDS:
+            began = self._clock.now()
+            work()
+            times.append(self._clock.now() - began)
+        return median_low(times)
 
 
 def _sources_used(holdings: Holdings, job: Job) -> list[Source]:
@@ -142,28 +151,32 @@ def _uses_unlabelled(holdings: Holdings, job: Job) -> bool:
     return job.ngpa is not None and part is not None and misfit(part, job.framing) is None
 
 
-def _framed(source: Source, job: Job, notes: list[str]) -> Dataset:
+def _framed(source: Source, job: Job, notes: list[str]) -> tuple[Dataset, Flags | bool]:
+    """Every record, and which of them fit, whatever their labels."""
     match source:
         case Dataset():
-            return source.framed(job.framing)
+            return source.framed(job.framing), True
         case Sheet():
             if job.table is None:
                 raise ValueError("the job was not vetted")
-            data, skipped = source.framed_at_site(job.table, numeric_labels=job.framing.numeric_labels)
-            if skipped:
-                notes.append(f"Some rows of {source.path} do not fit. For one, {skipped.reason}.")
-            return data
+            data, fits, problem = source.framed_at_site(job.table, numeric_labels=job.framing.numeric_labels)
+            if problem:
+                notes.append(f"Some rows of {source.path} do not fit. For one, {problem}.")
+            return data, fits
         case Photos():
             data, damaged = source.framed_at_site(job.framing)
             if damaged:
                 notes.append(f"{len(damaged)} photos cannot be decoded, such as {next(iter(damaged.values())).file}.")
-            return data
+            return data, True
         case _:
             assert_never(source)
 
 
-def _labelled(data: Dataset, job: Job, label_map: Mapping[str, str], device: str, notes: list[str]) -> Records:
-    labels = task_of(job).targets(data, label_map) if len(data) else np.zeros(0, np.int64)
+def _records(source: Source, job: Job, label_map: Mapping[str, str], device: str, notes: list[str]) -> Records:
+    data, fits = _framed(source, job, notes)
+    # Every label is matched, so that this work too is the same whichever rows fit.
+    targets = task_of(job).targets(data, label_map)
+    labels = np.where(fits, targets, targets.dtype.type(UNKNOWN_LABEL))
     if len(strays := np.flatnonzero(labels == UNKNOWN_LABEL)):
         notes.append(
             f"{len(strays)} of {len(data)} records add nothing, such as one labelled "
@@ -174,7 +187,7 @@ def _labelled(data: Dataset, job: Job, label_map: Mapping[str, str], device: str
 
 def _unlabelled(holdings: Holdings, job: Job, device: str, notes: list[str]) -> Records | None:
     if holdings.unlabelled and _uses_unlabelled(holdings, job):
-        data = _framed(holdings.unlabelled, job, notes)
+        data, _ = _framed(holdings.unlabelled, job, notes)
         return Records(data, np.full(len(data), UNKNOWN_LABEL), job.model.input, device)
     if job.ngpa:
         notes.append("It uses unlabelled images, and this site has none that fit. Give them with --aux-data.")

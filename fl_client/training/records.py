@@ -32,6 +32,9 @@ class Records:
         targets = torch.from_numpy(self.labels[rows]).to(self.device)
         return inputs, targets.clamp(min=0)
 
+    def take(self, rows: Integers) -> "Records":
+        return Records(self.data.take(rows), self.labels[rows], self.input_shape, self.device)
+
     def blank(self) -> "Records":
         """As many records, all zeros and with no weight."""
         count = len(self.labels)

@@ -153,8 +153,8 @@ class Dataset:
         y = token_numbers(self.y.astype(str), vocabulary).astype(np.int64)
         return dataclasses.replace(self, x=numbers, y=y, class_names=None)
 
-    def with_a_tenth_held_out(self, secret: bytes = b"") -> tuple["Dataset", "Dataset"]:
-        held = in_the_tenth(len(self), self.keys, secret)
+    def with_a_tenth_held_out(self) -> tuple["Dataset", "Dataset"]:
+        held = in_the_tenth(len(self), self.keys, secret=b"")
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
     def labels(self, classes: int | tuple[str, ...], label_map: Mapping[str, str] | None = None) -> Integers:

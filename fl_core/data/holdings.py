@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from typing_extensions import assert_never
 
-from fl_core.base.errors import InputError
+from fl_core.base.errors import InputError, printable
 from fl_core.base.names import folded
 from fl_core.data.card import MAX_CARD_BYTES, MAX_NAME_LENGTH, Card, Part, Publishable
 from fl_core.data.dataset import Dataset, in_the_tenth
@@ -59,7 +59,7 @@ class Holdings:
         renamed = {folded(own): theirs for own, theirs in self.label_map.items()}
         # Folded, since the spelling of one record's label would otherwise show.
         names = {folded(renamed.get(folded(name), name)) for name in _class_names(self.train)}
-        return tuple(sorted(name[:MAX_NAME_LENGTH] for name in names))
+        return tuple(sorted(printable(name, MAX_NAME_LENGTH) for name in names))
 
 
 def part_of(source: Source) -> Part:

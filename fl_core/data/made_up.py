@@ -23,10 +23,11 @@ from fl_core.job.framing import Framing
 from fl_core.job.sections.table import column_name
 
 # Enough work to be timed, and little enough to be repeated until a deadline without passing it by much.
-_MOST_RECORDS = 256
+_MOST_RECORDS = 8192
 _MOST_VALUES = 1 << 20
-_MOST_CELLS = 1 << 12
+_MOST_CELLS = 1 << 14
 _FEWEST_PHOTOS = 4
+_MOST_PHOTOS = 256
 
 
 def made_up(part: Part, framing: Framing, folder: Path) -> Source:
@@ -73,6 +74,7 @@ def _table(part: Part, framing: Framing) -> Sheet:
 def _photos(part: Part, framing: Framing, folder: Path, rng: np.random.Generator) -> Photos:
     side = math.isqrt(part.pixels - 1) + 1
     Image.fromarray(rng.integers(256, size=(side, side, 3), dtype=np.uint8)).save(folder / "0.jpg", quality=90)
-    count = max(_FEWEST_PHOTOS, _count(part, _MOST_VALUES // max(part.pixels, math.prod(framing.shape))))
+    affordable = min(_MOST_PHOTOS, _MOST_VALUES // max(part.pixels, math.prod(framing.shape)))
+    count = max(_FEWEST_PHOTOS, _count(part, affordable))
     photos = [Photo("0.jpg", label, "", os.urandom(16), "some", os.urandom(32)) for label in _labels(count)]
     return Photos(folder, photos, cache_path=folder / "cache.sqlite")

@@ -7,8 +7,8 @@ not have that fault: if the site stops before their sum passes a budget, all tha
 arXiv 2004.00010, Proposition 12).
 
 The order follows from the cap and δ alone, so nothing that the coordinator does can move it. It is a whole number,
-where the divergences of both of our mechanisms are proven. A higher cap has a lower order, at which every earlier round
-costs no more, so a cap may be raised at any time.
+where the divergences of both of our mechanisms are proven. The proof takes the cap to have been set before the first
+round.
 """
 
 import functools

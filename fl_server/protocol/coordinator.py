@@ -257,7 +257,9 @@ class Coordinator:
 
     def _with_cohorts(self, available: set[Member]) -> tuple[set[Member], Groups]:
         progress = self.progress
-        return with_cohorts(available, self._fleet.cohorts, progress.fixed_groups, progress.earlier_groups)
+        return with_cohorts(
+            available, self._fleet.cohorts, progress.fixed_groups, progress.earlier_groups, self.job.smallest_group
+        )
 
     def _selection_for(self, kind: RoundKind) -> Selection | None:
         match kind:

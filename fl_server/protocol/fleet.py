@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from fl_core.base.errors import Reason
 from fl_core.job.schema import Job
-from fl_core.job.sections.secure_aggregation import MAX_GROUP
 from fl_core.wire.messages import Answer, Member
 from fl_server.protocol.encrypted_sum import Holder
 from fl_server.strategy.quarantine import Quarantine
@@ -79,12 +78,8 @@ class Fleet:
         """The peers of each site that keeps to a cohort."""
         if not self._job.fixed_groups:
             return {}
-        smallest = self._job.smallest_group
-        return {
-            self.enrolled[name]: answer.cohort
-            for name, answer in self.answers.items()
-            if name in self.enrolled and answer.cohort and smallest <= len(set(answer.cohort)) + 1 <= MAX_GROUP
-        }
+        wishes = ((name, answer.cohort) for name, answer in self.answers.items() if answer.cohort)
+        return {self.enrolled[name]: peers for name, peers in wishes if name in self.enrolled}
 
     def available(self) -> set[Member]:
         """Those that a round could call now."""

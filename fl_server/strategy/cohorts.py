@@ -6,6 +6,7 @@ Each site enforces that itself. The coordinator deals such a cohort as a group a
 from collections.abc import Collection, Mapping
 
 from fl_core.base.identity import fingerprint
+from fl_core.job.sections.secure_aggregation import MAX_GROUP
 from fl_core.wire.messages import Member
 from fl_server.strategy.participation import Groups
 
@@ -17,6 +18,7 @@ def with_cohorts(
     wishes: Mapping[Member, Collection[str]],
     fixed: Groups,
     earlier: Collection[Cohort],
+    smallest: int,
 ) -> tuple[set[Member], Groups]:
     """Those that can be called, and the job's fixed groups with any cohorts that have yet to be dealt.
 
@@ -33,7 +35,7 @@ def with_cohorts(
     for _, cohort in sorted(cohorts.items(), key=lambda pair: pair[0]):
         # One client's word is not enough, or it could choose whom to be grouped with.
         is_real = cohort in earlier or all(cohorts.get(member) == cohort for member in cohort)
-        if is_real and all(cohort.isdisjoint(group) for group in fixed):
+        if is_real and smallest <= len(cohort) <= MAX_GROUP and all(cohort.isdisjoint(group) for group in fixed):
             fixed += (tuple(sorted(cohort)),)
     dealt = set(map(frozenset, fixed))
     return {member for member in available if member not in wishes or cohorts.get(member) in dealt}, fixed

@@ -1,6 +1,7 @@
 """Two sites with the same card and different records must look the same to a coordinator, whatever it asks.
 
-Time is counted work: a tick for each cell that is parsed, and for each record that goes through a layer.
+Time is counted work: a tick for each cell that is read, for each number that is parsed, and for each record that goes
+through a layer.
 """
 
 import contextlib
@@ -44,7 +45,11 @@ class CountingClock(Clock):
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock, filled = CountingClock(), sheets._filled_cell
+    clock, filled, number = CountingClock(), sheets._filled_cell, sheets.Sheet._number
+
+    def counted_number(*arguments):
+        clock.ticks += 1
+        return number(*arguments)
 
     def counted_cell(*arguments):
         clock.ticks += 1
@@ -54,6 +59,7 @@ def clock(monkeypatch):
         clock.ticks += len(given[0])
 
     monkeypatch.setattr(sheets, "_filled_cell", counted_cell)
+    monkeypatch.setattr(sheets.Sheet, "_number", counted_number)
     with torch.nn.modules.module.register_module_forward_pre_hook(counted_layer):
         yield clock
 
@@ -179,3 +185,15 @@ def test_no_offer_and_no_refused_plan_reads_a_record(tmp_path, clock, monkeypatc
     monkeypatch.setattr(sheets, "_filled_cell", None)
     said = transcript(1, 0, tmp_path, clock, Policy(lifetime_epsilon=0))
     assert {kind for _, (kind, _) in said[1:]} == {"Answer", "Refusal"}
+
+
+def test_even_past_its_fixed_time_a_table_takes_the_same_work_for_a_right_guess_as_for_a_wrong_one(tmp_path, clock):
+    (tmp_path / "rows.csv").write_text("hiv,age,label\n" + "yes,30,1\n" * ROWS)
+    holdings, work = Holdings(open_data(tmp_path / "rows.csv").train), []
+    for guess in ("yes", "no"):
+        columns = [{"name": "hiv", "values": [guess, "other"]}, {"name": "age", "range": [0, 99]}]
+        clock.ticks = 0
+        preparation.prepare(holdings, make_job(table={"columns": columns}, model={"name": "mlp"}), "cpu")
+        work.append(clock.ticks)
+    # The site's log is told the first fault of one row.
+    assert abs(work[0] - work[1]) <= 3 < ROWS < min(work)

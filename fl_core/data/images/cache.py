@@ -24,6 +24,9 @@ PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS images (framing TEXT, stamp BLOB, dtype TEXT, pixels BLOB, UNIQUE (framing, stamp));
 CREATE TABLE IF NOT EXISTS framings (framing TEXT PRIMARY KEY, used_at REAL);
 """
+# A framing that some data set still reads is never dropped, or its rounds would decode the photos that they sampled.
+_IN_USE: "weakref.WeakKeyDictionary[ImageCache, tuple[Path | None, str]]" = weakref.WeakKeyDictionary()
+_IN_USE_LOCK = threading.Lock()
 
 
 class ImageCache:
@@ -33,6 +36,7 @@ class ImageCache:
         if path:
             make_private_folder(path.parent)
             path.touch(mode=0o600)
+        self._path = path
         self._db = sqlite3.connect(path or "", check_same_thread=False, timeout=600)
         weakref.finalize(self, self._db.close)
         self._lock = threading.Lock()
@@ -41,11 +45,15 @@ class ImageCache:
 
     def keep_only(self, stamps: Collection[bytes], framing: Framing) -> None:
         """Forgets the images of files that are gone, and old framings."""
+        with _IN_USE_LOCK:
+            _IN_USE[self] = (self._path, _key(framing))
+            in_use = {key for path, key in _IN_USE.values() if path == self._path}
         with self._transaction() as db:
             db.execute("INSERT OR REPLACE INTO framings VALUES (?, ?)", (_key(framing), time.time()))
-            recent = "SELECT framing FROM framings ORDER BY used_at DESC LIMIT ?"
+            newest_first = [key for (key,) in db.execute("SELECT framing FROM framings ORDER BY used_at DESC")]
+            old = [(key,) for key in newest_first[_FRAMINGS_KEPT:] if key not in in_use]
             for table in ("images", "framings"):
-                db.execute(f"DELETE FROM {table} WHERE framing NOT IN ({recent})", (_FRAMINGS_KEPT,))
+                db.executemany(f"DELETE FROM {table} WHERE framing = ?", old)
             held = db.execute("SELECT framing, stamp FROM images").fetchall()
             db.executemany(
                 "DELETE FROM images WHERE framing = ? AND stamp = ?", (row for row in held if row[1] not in stamps)

@@ -1,19 +1,19 @@
 """A CSV with a row for each record, as people and spreadsheets save it.
 
 The header and the rows are found when it is opened, whatever the job. So at a site the count of records
-cannot tell the coordinator what a row holds. Nor can an error, since `framed_at_site` raises none. The work on a cell
-has a bound that no job and no row can raise, which lets a site fit it into a fixed time.
+cannot tell the coordinator what a row holds. Nor can an error, since `framed_at_site` raises none. Every cell that a
+job names is read in every row, and takes the same work whether or not it is among the job's values. So the time does
+not depend on a guess even if it overruns what the site allowed.
 """
 
 import csv
 import dataclasses
 import io
-import itertools
 import logging
 import math
 import re
 import unicodedata
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,6 +40,7 @@ _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 
 # Longer than any name, however its accents are spelt, and than any number that people write.
 _LONGEST_CELL = 400
+_NO_CATEGORY = -1
 
 Row = tuple[int, list[str]]
 """A line's number, and its cells."""
@@ -52,7 +53,7 @@ class _BadRowError(Exception):
 @dataclass(frozen=True)
 class Readout:
     data: Dataset
-    """Every row. One that does not fit has zeros for features, and no label."""
+    """Every row. One that does not fit has zeros for features."""
     lines: Integers
     fits: Flags
     skipped: list[Skipped]
@@ -123,22 +124,27 @@ class Sheet:
             raise InputError(f"{self.path} has no row that fits the job's table. See `shieldwall data check`.")
         return found.fitting
 
-    def framed_at_site(self, table: Table, *, numeric_labels: bool) -> tuple[Dataset, Skipped | None]:
-        """Every row, and why one of those that do not fit does not. Such a row stays, with no label.
+    def framed_at_site(self, table: Table, *, numeric_labels: bool) -> tuple[Dataset, Flags, str | None]:
+        """Every row, which of them fit, and why one of the others does not.
 
-        A column that the header lacks is empty in every row. No more than one reason is kept, since even the memory
-        that they took would show how many rows fit.
+        A column that the header lacks is empty in every row. Only one reason is worked out, since even the memory that
+        more took would show how many rows fit.
         """
-        last: deque[Skipped] = deque(maxlen=1)
-        features, labels, _ = self._parsed(table, last.append, numeric=numeric_labels, labelled=True)
-        return Dataset(features, np.array(labels, np.float64 if numeric_labels else object)), next(iter(last), None)
+        features, labels, fits = self._parsed(table, numeric=numeric_labels, labelled=True)
+        data = Dataset(features, np.array(labels, np.float64 if numeric_labels else object))
+        problem = self._problems(table, [int(fits.argmin())], numeric=numeric_labels, labelled=True)
+        return data, fits, problem[0].reason if problem else None
 
     def readout(self, framing: Framing, *, labelled: bool = True) -> Readout:
         if (table := framing.table) is None:
             raise _needs_header(self.path)
         self._require_columns([column.name for column in table.columns] + [table.label] * labelled)
-        skipped = list(self.skipped)
-        features, labels, fits = self._parsed(table, skipped.append, numeric=framing.numeric_labels, labelled=labelled)
+        numeric = framing.numeric_labels
+        features, labels, fits = self._parsed(table, numeric=numeric, labelled=labelled)
+        skipped = [
+            *self.skipped,
+            *self._problems(table, np.flatnonzero(~fits).tolist(), numeric=numeric, labelled=labelled),
+        ]
         sites = self.column("site")
         data = Dataset(features, np.array(labels), sites=np.array(sites) if any(sites) else None)
         return Readout(data, np.array([line for line, _ in self.rows]), fits, skipped)
@@ -158,29 +164,56 @@ class Sheet:
         wanted = column_name(name)
         return self.header.index(wanted) if self.header.count(wanted) == 1 else None
 
-    def _parsed(
-        self, table: Table, skip: Callable[[Skipped], None], *, numeric: bool, labelled: bool
-    ) -> tuple[Floats, list[str | float], Flags]:
-        """The features, the labels, and which rows fit."""
-        features = np.full((len(self), table.width), 0, np.float32)  # not `zeros`, whose pages come as rows fit
-        labels: list[str | float] = [math.nan if numeric else ""] * len(self)
-        fits = np.zeros(len(self), np.bool_)
-        starts = itertools.accumulate((column.width for column in table.columns), initial=0)
-        readers = [self._reader_of(column, start) for column, start in zip(table.columns, starts, strict=False)]
-        label_place = self._place_of(table.label)
-        for row, (line, cells) in enumerate(self.rows):
+    def _parsed(self, table: Table, *, numeric: bool, labelled: bool) -> tuple[Floats, list[str | float], Flags]:
+        """The features, the labels, and which rows fit. A row that does not fit has zeros for features."""
+        features = np.zeros((len(self), table.width), np.float32)
+        fits = np.array([not any(cells[len(self.header) :]) for _, cells in self.rows], np.bool_)
+        start = 0
+        for column in table.columns:
+            values = np.array(self._read(column.name, self._reader_of(column), math.nan), np.float64)
+            if column.range:
+                low, high = column.range
+                fits &= ~np.isnan(values)
+                features[:, start] = (np.nan_to_num(values).clip(low, high) - low) / (high - low)
+            else:
+                fits &= values >= 0
+                features[:, start : start + column.width] = values[:, None] == np.arange(column.width)
+            start += column.width
+        labels: list[str | float] = [0] * len(self)
+        if labelled:
+            labels = self._read(table.label, self._label_reader(table, numeric=numeric), math.nan if numeric else "")
+            fits &= ~np.isnan(labels) if numeric else np.array(list(map(bool, labels)), np.bool_)
+        features *= fits[:, None]
+        return features, labels, fits
+
+    def _read(self, name: str, read: Callable[[str], str | float], blank: str | float) -> list[str | float]:
+        """One column, with `blank` for each cell that is empty or malformed."""
+        place = self._place_of(name)
+        values = []
+        for _, cells in self.rows:
+            try:
+                values.append(read(_filled_cell(cells, place, name)))
+            except _BadRowError:
+                values.append(blank)
+        return values
+
+    def _problems(self, table: Table, rows: Sequence[int], *, numeric: bool, labelled: bool) -> list[Skipped]:
+        """The first fault of each of those rows that has one."""
+        readers = [(column.name, self._reader_of(column), column.values) for column in table.columns]
+        readers += [(table.label, self._label_reader(table, numeric=numeric), None)] * labelled
+        places = [self._place_of(name) for name, _, _ in readers]
+        found = []
+        for line, cells in (self.rows[row] for row in rows):
             try:
                 if any(cells[len(self.header) :]):
                     raise _BadRowError("has more cells than the header; put quotes round one that holds the separator")
-                values = [read(cells) for read in readers]
-                labels[row] = self._label(cells, label_place, table.label, numeric=numeric) if labelled else 0
+                for (name, read, categories), place in zip(readers, places, strict=True):
+                    cell = _filled_cell(cells, place, name)
+                    if read(cell) == _NO_CATEGORY and categories:
+                        raise _BadRowError(f"has {cell!r:.40} for {name}, which is not among the job's values")
             except _BadRowError as error:
-                skip(Skipped(self.path.name, f"line {line} {error}"))
-                continue
-            for place, value in values:
-                features[row, place] = value
-            fits[row] = True
-        return features, labels, fits
+                found.append(Skipped(self.path.name, f"line {line} {error}"))
+        return found
 
     def _require_columns(self, wanted: Sequence[str]) -> None:
         counts = Counter(self.header)
@@ -189,28 +222,18 @@ class Sheet:
         if repeated := [name for name in (*wanted, "split", "site") if counts[column_name(name)] > 1]:
             raise InputError(f"{self.path} has two columns called '{repeated[0]}'. Rename one.")
 
-    def _reader_of(self, column: Column, start: int) -> Callable[[list[str]], tuple[int, float]]:
-        """From a row's cells to the one feature that the column sets: its place and its value."""
-        place = self._place_of(column.name)
-        categories = {folded(value): start + offset for offset, value in enumerate(column.values or ())}
+    def _reader_of(self, column: Column) -> Callable[[str], str | float]:
+        """From a cell to its number, or to its place among the column's categories."""
+        if column.values is None:
+            return lambda cell: self._number(cell, column.name)
+        places = {folded(value): place for place, value in enumerate(column.values)}
+        return lambda cell: places.get(folded(cell), _NO_CATEGORY)
 
-        def read(cells: list[str]) -> tuple[int, float]:
-            cell = _filled_cell(cells, place, column.name)
-            if column.range:
-                low, high = column.range
-                return start, min(1.0, max(0.0, (self._number(cell, column.name) - low) / (high - low)))
-            if (feature := categories.get(folded(cell))) is None:
-                raise _BadRowError(f"has {cell!r:.40} for {column.name}, which is not among the job's values")
-            return feature, 1.0
-
-        return read
-
-    def _label(self, cells: list[str], place: int | None, name: str, *, numeric: bool) -> str | float:
-        cell = _filled_cell(cells, place, name)
+    def _label_reader(self, table: Table, *, numeric: bool) -> Callable[[str], str | float]:
         if numeric:
-            return self._number(cell, name)
+            return lambda cell: self._number(cell, table.label)
         # Some programs write the class 1 as 1.0.
-        return _WHOLE.sub(r"\1", cell)
+        return lambda cell: _WHOLE.sub(r"\1", cell)
 
     def _number(self, cell: str, name: str) -> float:
         """A comma is a decimal one, unless it could as well mark thousands."""

@@ -178,7 +178,9 @@ def test_a_job_whose_epsilon_is_the_cap_runs_to_its_end_and_leaves_nothing(unit,
     )
     result = run(job, clients)
     own = statement("c00", clients["c00"].participant.budget.charges, unit=unit, delta=1e-5, cap=cap)
-    assert (result.model.version, len(result.evaluations)) == (12, 3)
+    # At ε = 1 the noise may drown so few counts, but every site has still measured and paid.
+    measured = [evaluation.version for evaluation in result.evaluations if evaluation.summed == names(4)]
+    assert (result.model.version, measured) == (12, [4, 8, 12])
     assert (0.85 * cap < own.epsilon_spent <= cap, 0.99 < own.cap_used <= 1) == (True, True)
     assert own.epsilon_remaining < 0.05 * cap
 

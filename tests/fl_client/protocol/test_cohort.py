@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from fl_client.protocol.policy import Policy
+from fl_core.base.identity import fingerprint
 from fl_core.wire import messages as m
+from fl_server.strategy.cohorts import with_cohorts
 from testbed.toy import ToyLearner, drop, make_clients, make_job, names, run
 
 JOB = make_job(secure_aggregation={"group_size": 4})
@@ -73,3 +75,22 @@ def test_a_secret_seed_is_new_each_time_that_a_job_is_run(secret, different):
     for job_id in ("first", "second"):
         run(JOB, clients, job_id=job_id)
     assert len(seeds) == different
+
+
+def test_a_cohort_refuses_to_have_its_members_weighted():
+    seven, _ = fleet(fixed_cohort=True)
+    result = run(make_job(aggregation={"weighting": "samples"}), seven)
+    assert (result.rounds, "weighted its members differently" in result.ending.detail) == ([], True)
+
+
+def test_shared_noise_from_strangers_does_not_lift_a_cohort():
+    seven, _ = fleet(fixed_cohort=True)
+    run(make_job(privacy={"unit": "client", "epsilon": 2}), seven)
+    assert seven["c00"].participant.budget.charges[0].noise_from == "site"
+
+
+def test_one_clients_word_cannot_have_a_group_dealt_that_is_too_small_or_never_was():
+    members = [m.Member(name, name.encode()) for name in names(6)]
+    wishes = {members[0]: [fingerprint(member.public_key) for member in members[:3]]}
+    for earlier, smallest in (({frozenset(members[:3])}, 4), (set(), 3)):
+        assert with_cohorts(set(members), wishes, (), earlier, smallest) == (set(members[1:]), ())

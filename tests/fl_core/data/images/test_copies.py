@@ -3,10 +3,12 @@ import shutil
 
 import numpy as np
 
+from fl_client.training.preparation import prepare
 from fl_core.data.holdings import Holdings
 from fl_core.data.readers import open_data
 from fl_core.job.framing import Framing
 from testbed.pictures import write_photos
+from testbed.toy import make_job
 
 FRAMING = Framing((3, 8, 8))
 
@@ -35,7 +37,8 @@ def test_a_label_file_counts_a_copy_once_and_a_table_keeps_its_equal_rows(tmp_pa
 def test_a_photo_stays_held_out_when_it_is_relabelled_or_renamed(tmp_path):
     def held_out(secret):
         holdings = Holdings(open_data(tmp_path).train, secret=secret)
-        tenth = holdings.train.framed(FRAMING).with_a_tenth_held_out(secret)[1]
+        job = make_job(model={"name": "mlp", "input": FRAMING.shape}, evaluation={"where": "clients"})
+        tenth = prepare(holdings, job, "cpu").held_out.data
         assert len(tenth) == holdings.card.tenth > 0
         return tenth.keys.tolist()
 
@@ -55,3 +58,16 @@ def test_at_a_site_a_damaged_photo_keeps_its_place_with_no_label_and_is_decoded_
     assert (sorted(data.y), photos.unresized(FRAMING)) == (["", "red", "red"], 0)
     assert not data.pixels(np.array(list(damaged))).any()
     assert len(photos.framed(FRAMING)) == 2
+
+
+def test_a_framing_that_is_still_read_outlasts_newer_ones(tmp_path):
+    photos = open_data(write_photos(tmp_path / "photos", {"red": 3}), cache=tmp_path / "cache").train
+    in_use = photos.framed(FRAMING)
+    for side in (4, 5, 6):
+        photos.framed(Framing((3, side, side)))
+    assert (len(in_use), photos.unresized(FRAMING), photos.unresized(Framing((3, 4, 4)))) == (3, 0, 3)
+
+
+def test_a_class_whose_name_is_not_text_can_be_published(tmp_path):
+    (write_photos(tmp_path, {"red": 1}) / "red").rename(tmp_path / os.fsdecode(b"caf\xe9"))
+    assert Holdings(open_data(tmp_path).train, publish=["classes"]).card.classes == ("caf ",)
