@@ -26,8 +26,10 @@ def one_epoch(root: Path, count: int) -> str:
     for colour in COLOURS:
         (root / "photos" / colour).mkdir(parents=True)
         photo(colour, size=(640, 480)).save(first := root / "photos" / colour / "0.jpg")
+        jpeg = first.read_bytes()
         for index in range(1, count // len(COLOURS)):
-            first.with_name(f"{index}.jpg").hardlink_to(first)
+            # Identical files are one record, and a decoder ignores what follows the image.
+            first.with_name(f"{index}.jpg").write_bytes(jpeg + str(index).encode())
     (root / "policy.yaml").write_text("allow_unprotected: true")
     with Federation(root) as federation:
         federation.spawn("shieldwall", "server", "run", "--server-dir", federation.folder.path)
