@@ -58,6 +58,8 @@ class Policy(Section):
             yield (
                 f"the job allows groups of {job.smallest_group}, and the site's min_group_size is {self.min_group_size}"
             )
+        if job.masked and self.peers is not None and len(self.peers) + 1 < job.smallest_group:
+            yield f"the job's groups have at least {job.smallest_group} members, and the site has pinned too few peers"
         if job.keyholder and self.keyholder is None:
             yield "the job is homomorphic, and the site has pinned no keyholder"
         if not job.masked and (self.min_group_size > MIN_GROUP or self.peers is not None):

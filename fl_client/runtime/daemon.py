@@ -260,6 +260,11 @@ class Daemon(ReconnectLoop):
 
 def _log_refusal(message: Message) -> None:
     if isinstance(message, Answer) and message.reason:
-        log.warning("Taking no new round of job %s: %s", printable(message.job_id), printable(message.detail))
+        # This also comes while a job's last round is still under way, since that round is paid for in advance.
+        log.warning(
+            "Taking no new round of job %s, beyond any that is under way: %s",
+            printable(message.job_id),
+            printable(message.detail),
+        )
     elif isinstance(message, Refusal):
         log.warning("Leaving %s: %s", message.round_id, printable(message.detail))

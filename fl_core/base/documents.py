@@ -103,6 +103,8 @@ def read_mapping(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     document = parse_yaml(content, str(path))
+    if document is None:
+        raise InputError(f"{path} is empty. It should hold lines of `key: value`.")
     if not isinstance(document, dict):
         raise InputError(f"{path} should hold lines of `key: value`.")
     return document

@@ -95,7 +95,10 @@ def _class_names(source: Source) -> set[str]:
             return set(map(source.name_of, np.unique(source.y)))
         case Sheet():
             if (names := source.class_names()) is None:
-                raise InputError("publish: classes reads a table's column `label`, and it has none. Remove it.")
+                raise InputError(
+                    "publish: classes reads a table's column `label`, and it has none. "
+                    "Publish only the columns, or give the label's column that name."
+                )
             return names
         case Photos():
             return {photo.label for photo in source.files}

@@ -1,5 +1,6 @@
 """Holds a job against sites' cards. A site refuses by it, and the coordinator warns by it before any ε is spent."""
 
+import difflib
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -66,6 +67,17 @@ def _by_classes(job: Job, card: Card) -> Verdict:
     return Verdict(misfit=f"The data has none of the job's classes. It has {listed(card.classes)}.")
 
 
+def _misspelling(unheld: tuple[str, ...], *, unwanted: set[str]) -> str | None:
+    """A class that nobody holds, beside one that is held, left out of the job, and spelt nearly alike."""
+    for name in unheld[:_MOST_SHOWN]:
+        for close in difflib.get_close_matches(folded(name), unwanted, n=1):
+            return (
+                f"No site holds the class '{name}', and the job leaves out their '{close}'. "
+                "Correct the spelling, or list both if they are different classes."
+            )
+    return None
+
+
 @dataclass(frozen=True)
 class Vetting:
     """A job against a whole fleet. Each mapping is from the words to the sites that they are true of."""
@@ -73,6 +85,8 @@ class Vetting:
     sites: int
     misfits: Mapping[str, list[str]]
     doubts: Mapping[str, list[str]]
+    unheld: tuple[str, ...] = ()
+    """The job's classes that no site holds, if every site has said which it does."""
 
     @classmethod
     def of(cls, job: Job, cards: Mapping[str, Card | None]) -> "Vetting":
@@ -84,7 +98,13 @@ class Vetting:
                 misfits.setdefault(verdict.misfit, []).append(name)
             elif verdict.doubt:
                 doubts.setdefault(verdict.doubt, []).append(name)
-        return cls(len(cards), misfits, doubts)
+        if misfits or doubts or not cards or not task_of(job).has_classes or isinstance(job.classes, int):
+            return cls(len(cards), misfits, doubts)
+        held = {folded(name) for card in cards.values() if card for name in card.classes or ()}
+        unheld = tuple(name for name in job.classes if folded(name) not in held)
+        if misspelling := _misspelling(unheld, unwanted=held.difference(map(folded, job.classes))):
+            return cls(len(cards), {misspelling: list(cards)}, doubts)
+        return cls(len(cards), misfits, doubts, unheld)
 
     @property
     def fits_no_site(self) -> bool:
@@ -96,6 +116,8 @@ class Vetting:
                 yield f"The job does not fit {listed(others)}. {printable(why, 1000)}"
 
     def doubt_words(self) -> Iterator[str]:
+        if self.unheld:
+            yield f"No site holds a record of the job's {listed(self.unheld)}."
         for why, names in self.doubts.items():
             yield (
                 f"Cannot tell whether the job fits these sites, which {why}: {listed(names)}. "

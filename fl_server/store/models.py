@@ -72,8 +72,10 @@ class ModelStore:
 
     def best_version(self, job_id: str, job: Job) -> int:
         if not (scores := self.scores(job_id)):
+            why = "Give the coordinator --eval-data, or set evaluation.where: clients."
+            if job.evaluates_at_clients:
+                why = "The job's page says why the sites' counts could not be read: noise drowns those of few records."
             raise InputError(
-                "No round has been evaluated, so none is the best. Give the coordinator --eval-data, "
-                "or set evaluation.where: clients."
+                f"No round has been evaluated, so none is the best. Leave out --round for the last one. {why}"
             )
         return best_of(scores, job).version

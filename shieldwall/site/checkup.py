@@ -154,12 +154,12 @@ class Checkup:
         if verdict.misfit:
             return "failed", f"{words} The site refuses the job. {verdict.misfit}"
         if verdict.doubt:
-            words += " The site takes the job, and is charged, even if none of its records fits it."
+            words += " That is too little to vet the job by, so the site accepts it unseen. Go by the data check above."
         return "ok", words
 
     def _check_budget(self) -> Verdict:
         if self._holdings is None or self._job is None:
-            return "warning", "Not checked, since the price depends on the data. Give --data."
+            return "warning", "Not checked, since the price depends on the data, and none was read."
         profile = TorchLearner(self._holdings).profile(self._job)
         found = forecast(self._job, profile, self._policy, self._folder.ledger().charges())
         self._quote = found.quote

@@ -25,7 +25,8 @@ min_group_size: 3
 # Pins. Without them, the coordinator could make up this site's peers. Ask each other site itself, and not the
 # coordinator, for what `shieldwall client fingerprint` prints there. Then list them here, in place of null:
 #   peers:
-#     - FINGERPRINT
+#     - the 64 digits and letters from one site
+#     - those from the next
 peers: null
 
 # The fingerprint of the key holder that this site trusts. Without one, it refuses homomorphic jobs.
@@ -33,3 +34,7 @@ keyholder: null
 
 # The only models that this site will train, such as [cnn-small, mlp]. null allows all.
 models: null
+
+
+# Where this site's name for a class is not the job's, such as {Sick: ill}.
+label_map: null

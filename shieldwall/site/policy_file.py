@@ -25,5 +25,5 @@ def consent_words(policy: Policy) -> str:
         )
     cap = policy.lifetime_epsilon
     parts = ["no cap on epsilon" if cap is None else f"epsilon capped at {cap:g} a {policy.unit}"]
-    parts.append("no pinned peers" if policy.peers is None else f"{len(policy.peers)} pinned peers")
+    parts.append("no pinned peers" if policy.peers is None else f"pins for {len(policy.peers)} of its peers")
     return f"The site's policy: {', and '.join(parts)}."

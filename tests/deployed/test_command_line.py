@@ -58,7 +58,8 @@ def test_from_data_split_to_a_model_and_a_privacy_report(stopped, tmp_path, caps
     assert not shieldwall.load_model(tmp_path / "best.safetensors").training
 
     budget = json.loads(ok("client", "budget", "--client-dir", tmp_path / "site-0", "--json"))
-    assert (budget["epsilon_spent"], budget["epsilon_remaining"]) == pytest.approx((7.99, 2.01), abs=0.01)
+    # The site fits its noise to the filter that holds its cap, so the job costs a little less than its 8.
+    assert (budget["epsilon_spent"], budget["epsilon_remaining"]) == pytest.approx((7.82, 2.18), abs=0.01)
     told = ok("client", "budget", "--client-dir", tmp_path / "site-0")
     assert 0 <= budget["epsilon_remaining"] - float(told.split("of which ")[1].split()[0]) < 0.01
     monkeypatch.setenv("SHIELDWALL_TOKEN", stopped.folder.operator_token())

@@ -41,7 +41,9 @@ def test_two_jobs_on_photos_that_are_added_to_in_between(stopped, tmp_path, caps
 
     code, out, _ = command(capsys, "client", "check", *site, "--job", job_file, "--json")
     verdicts = {finding["check"]: finding["status"] for finding in json.loads(out)}
-    assert (code, verdicts.pop("data"), set(verdicts.values())) == (0, "warning", {"ok"})
+    # One photo is damaged, and the job has no DP.
+    warned = [verdicts.pop("data"), verdicts.pop("budget")]
+    assert (code, warned, set(verdicts.values())) == (0, ["warning", "warning"], {"ok"})
     assert {"device", "clock", "tls", "speed"} <= verdicts.keys()
 
     first = stopped.finish(remote.submit(load_job(job_file)).id)

@@ -113,7 +113,10 @@ class Sheet:
         return len(self.rows)
 
     def own_framing(self) -> Framing:
-        raise _needs_header(self.path)
+        raise InputError(
+            f"{self.path} reads as a table with a record in each row, so give a job with a `table`. "
+            "If it lists photos, it needs a header that names the columns `file` and `label`: add the line file,label."
+        )
 
     def framed(self, framing: Framing) -> Dataset:
         """For data that the job's own author holds."""

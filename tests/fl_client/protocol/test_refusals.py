@@ -68,8 +68,15 @@ def test_a_peer_that_the_site_has_not_pinned():
     ]
     clients["c00"].participant.site.policy = Policy(peers=pins)
     assert run(make_job(), clients, job_id="pinned").faults() == {}
-    clients["c00"].participant.site.policy = Policy(peers=pins[:2])
+    clients["c00"].participant.site.policy = Policy(peers=[*pins[:2], "0" * 64])
     assert refusal_of(None, job=make_job(), clients=clients) == ("c03 is not among the site's pinned peers", m.Ready)
+
+
+@pytest.mark.parametrize(("pins", "objects"), [(0, True), (2, True), (3, False)])
+def test_a_site_with_too_few_pins_for_any_group_refuses_before_it_pays(pins, objects):
+    policy = Policy(peers=[f"{number:064}" for number in range(pins)])
+    job = make_job(secure_aggregation={"group_size": 4})
+    assert any("too few peers" in objection for objection in policy.objections(job)) == objects
 
 
 def test_a_short_roster():

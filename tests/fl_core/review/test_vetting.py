@@ -4,7 +4,7 @@ import pytest
 from fl_client.protocol.policy import Policy
 from fl_core.base.errors import InputError
 from fl_core.data.card import Card
-from fl_core.review.vetting import vet
+from fl_core.review.vetting import Vetting, vet
 from shieldwall.site.daemon import SiteData
 from testbed.pictures import write_photos
 from testbed.toy import make_job
@@ -63,3 +63,24 @@ def test_a_job_is_held_against_a_card(card, misfit, doubt):
     verdict = vet(make_job(**TABLE), Card(**{"kind": "table", "records": 9} | card))
     assert verdict.misfit is None if misfit is None else misfit in verdict.misfit
     assert misfit or (verdict.doubt is None if doubt is None else doubt in verdict.doubt)
+
+
+@pytest.mark.parametrize(
+    ("classes", "second_site", "refused", "unheld"),
+    [
+        (["Cat", "dog"], ["dog"], False, ()),
+        (["cat", "dgo"], ["cat", "dog"], True, ()),
+        (["cat", "dgo", "dog"], ["dog"], False, ("dgo",)),
+        (["cat", "horse"], ["cat"], False, ("horse",)),
+        (["cat", "dgo"], None, False, ()),
+    ],
+)
+def test_one_misspelt_class_is_refused_if_every_site_publishes_its_own(classes, second_site, refused, unheld):
+    cards = {
+        name: Card(kind="table", records=9, columns=["age", "label"], classes=own)
+        for name, own in (("first", ["cat", "dog"]), ("second", second_site))
+    }
+    vetting = Vetting.of(make_job(**TABLE | {"classes": classes}), cards)
+    assert (vetting.fits_no_site, vetting.unheld) == (refused, unheld)
+    assert refused == any("'dgo', and the job leaves out their 'dog'" in words for words in vetting.misfit_words())
+    assert bool(unheld) == any("No site holds a record" in words for words in vetting.doubt_words())
