@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -26,6 +26,7 @@ from fl_client.training.learner import TorchLearner
 from fl_core.base.randomness import SecureRandom
 from fl_core.data.dataset import Dataset
 from fl_core.data.readers import open_data
+from fl_core.data.tables.sheets import Sheet
 from fl_core.job.files import load_job
 from fl_core.learning.models import factory
 from fl_core.privacy.gaussian import DpSgd
@@ -81,6 +82,18 @@ def report(name, clock, times, secrets):
     print(f"{name}, {'fixed' if clock else 'unpadded'}: {accuracy:.1%} of {len(secrets)}, where {chance}", flush=True)
 
 
+def early_exit():
+    """A parser that reads no further once the first cell fails the job's guess. Ours reads every cell regardless."""
+    parsed = Sheet._parsed
+
+    def parsed_if_matching(sheet, table, **how):
+        if sheet.column("hiv")[0] in table.columns[0].values:
+            return parsed(sheet, table, **how)
+        return np.zeros((len(sheet), table.width), np.float32), [""] * len(sheet), np.zeros(len(sheet), np.bool_)
+
+    return mock.patch.object(Sheet, "_parsed", parsed_if_matching)
+
+
 def rows(clock):
     """The secret is whether *every* row matches the job's guess, or none does: the most that a guess can change."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -90,7 +103,7 @@ def rows(clock):
         )
         data = open_data(path).train
     secrets, times = np.random.default_rng(0).permutation(QUERIES) % 2, []
-    with watched_site(data, clock) as (federation, seen):
+    with nullcontext() if clock else early_exit(), watched_site(data, clock) as (federation, seen):
         for number, matches in enumerate(secrets):
             guess = {"name": "hiv", "values": ["yes" if matches else "nah", "other"]}
             columns = [guess, *({"name": name, "range": [0, 9]} for name in numbers)]
