@@ -8,7 +8,8 @@ from pathlib import Path
 import psutil
 from PIL import Image
 
-from fl_core.data.images.decoding import UnreadableImageError, open_picture
+from fl_core.data.images.formats.image import UnreadableImageError
+from fl_core.data.images.formats.pictures import open_picture
 from fl_core.job.files import load_job
 from testbed.federation import Federation
 from testbed.pictures import COLOURS, photo

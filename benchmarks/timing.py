@@ -26,7 +26,7 @@ from fl_client.training.learner import TorchLearner
 from fl_core.base.randomness import SecureRandom
 from fl_core.data.dataset import Dataset
 from fl_core.data.readers import open_data
-from fl_core.data.tables.sheets import Sheet
+from fl_core.data.tables.features import Encoder
 from fl_core.job.files import load_job
 from fl_core.learning.models import factory
 from fl_core.privacy.gaussian import DpSgd
@@ -37,7 +37,7 @@ from fl_server.transport.sessions import Sessions
 from testbed.federation import Federation
 from testbed.toy import dp_sgd_of, make_job
 
-QUERIES, ROUNDS, ROWS = 120, 300, 4000
+QUERIES, ROUNDS, ROWS = 120, 300, 60_000
 PRIVATE = {"secure_aggregation": None, "privacy": {"unit": "record", "noise_multiplier": 50}}
 
 
@@ -84,14 +84,14 @@ def report(name, clock, times, secrets):
 
 def early_exit():
     """A parser that reads no further once the first cell fails the job's guess. Ours reads every cell regardless."""
-    parsed = Sheet._parsed
+    fill = Encoder._fill_inputs
 
-    def parsed_if_matching(sheet, table, **how):
-        if sheet.column("hiv")[0] in table.columns[0].values:
-            return parsed(sheet, table, **how)
-        return np.zeros((len(sheet), table.width), np.float32), [""] * len(sheet), np.zeros(len(sheet), np.bool_)
+    def fill_if_matching(encoder, block, *arrays):
+        if block.column("hiv").text[0].as_py() in encoder._table.columns[0].values:
+            return fill(encoder, block, *arrays)
+        return np.zeros(len(block), np.int64)
 
-    return mock.patch.object(Sheet, "_parsed", parsed_if_matching)
+    return mock.patch.object(Encoder, "_fill_inputs", fill_if_matching)
 
 
 def rows(clock):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fl_core.data.dataset import Dataset
+from fl_core.data.dataset import Dataset, in_the_tenth
 from fl_core.data.readers import read_data
 
 _WINDOW = 80
@@ -30,7 +30,10 @@ def write_leaf(users: dict[str, Dataset], folder: Path) -> None:
 
 
 def main(fashion: str, femnist: str, shakespeare: str, out: Path) -> None:
-    for part, data in zip(("train", "test"), read_data(femnist).train.with_a_tenth_held_out(), strict=True):
+    whole = read_data(femnist).train
+    is_held_out = in_the_tenth(len(whole), None, b"")
+    for part, rows in {"train": ~is_held_out, "test": is_held_out}.items():
+        data = whole.take(np.flatnonzero(rows))
         write_leaf(by_user(data), out / "femnist" / part)
     # Windows overlap, so it is the end of each role, after a gap.
     roles = {name: (own, len(own) * 9 // 10) for name, own in by_user(read_data(shakespeare).train).items()}

@@ -104,8 +104,8 @@ class ClientView(BaseModel):
     suspicion: str | None
     default_policy: bool | None = None
     """Whether the site has set no policy of its own. None for a daemon that does not say."""
-    card: Card | None = None
-    """What it publishes of its data."""
+    cards: list[Card] = []
+    """What it publishes of each data set that it serves."""
 
 
 class TokenRequest(_Request):

@@ -79,4 +79,4 @@ def client_views(server: Server) -> list[ClientView]:
 def with_cards(server: Server, clients: list[ClientView]) -> list[ClientView]:
     """For one page of clients, since a card may be large."""
     cards = server.registry.cards([client.name for client in clients])
-    return [client.model_copy(update={"card": cards.get(client.name)}) for client in clients]
+    return [client.model_copy(update={"cards": cards.get(client.name, [])}) for client in clients]

@@ -73,8 +73,8 @@ class Server:
         return job_id, answers
 
     def vet(self, job: Job) -> Vetting:
-        """Against the card that each client last sent, whether it is connected or not."""
-        return Vetting.of(job, {name: card for name, card in self.registry.cards().items() if name != job.keyholder})
+        """Against the cards that each client last sent, whether it is connected or not."""
+        return Vetting.of(job, {name: own for name, own in self.registry.cards().items() if name != job.keyholder})
 
     def fleet_of(self, job: Job) -> int:
         """How many clients have joined that could train it. Its key holder has no data."""

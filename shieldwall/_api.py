@@ -13,8 +13,7 @@ from fl_core.base.errors import InputError
 if TYPE_CHECKING:
     from torch import nn
 
-    from fl_core.data.dataset import Dataset
-    from fl_core.job.schema import Job
+    from fl_core.data.sources import Sources
     from fl_core.learning.models.factory import Builder
 
 
@@ -57,13 +56,16 @@ def simulate(
     """Does what `shieldwall simulate` does, and returns the contents of `summary.json`.
 
     `job` is a job file or its contents. A data set is a path, `builtin:NAME`, a tuple `(x, y)` of
-    arrays, or a torch data set of `(input, label)` pairs. `data` is one data set, to be shared among
-    `clients`, or a list with one for each client, which needs `test_data`. `model` stands in for
-    the model that the job names; training starts from its weights, and does not change it.
+    arrays, or a torch data set of `(input, label)` pairs, which is read as training goes.
+    `data` is one data set, to be shared among `clients`, or a list with one for each client,
+    which needs `test_data`. `model` stands in for the model that the job names; training starts from
+    its weights, and does not change it.
     """
     from fl_core.base.documents import validate
     from fl_core.data.dataset import Parts
+    from fl_core.data.partition import is_natural
     from fl_core.job.files import load_job
+    from fl_core.review.survey import checked_against
     from shieldwall.simulation.farms import open_farm
     from shieldwall.simulation.run import run_simulation
     from shieldwall.simulation.scenario import Scenario
@@ -71,7 +73,15 @@ def simulate(
     spec = load_job(
         job if isinstance(job, Mapping) else Path(job), [overrides] if isinstance(overrides, str) else overrides
     )
-    test = None if test_data is None else _dataset(test_data, "test_data", spec, evaluation=True)
+    warnings: list[str] = []
+
+    def read(given: Any, source: str, *, by_site: bool = False, for_evaluation: bool = False) -> Parts:
+        sources = _sources(given, source, by_site=by_site)
+        parts = checked_against(spec, (sources.for_evaluation() if for_evaluation else sources).framed(spec.framing))
+        warnings.extend(parts.warnings)
+        return parts
+
+    test = None if test_data is None else read(test_data, "test_data", for_evaluation=True).train
     count = len(data) if isinstance(data, list) else clients
     if count is None:
         raise InputError("Say how many clients share the data, or give a list with a data set for each.")
@@ -81,21 +91,19 @@ def simulate(
     settings |= {"labelled": labelled, "aux_data": None if aux_data is None else os.fspath(aux_data)}
     scenario = validate(Scenario, {"clients": count, **settings}, "The simulation")
     if not isinstance(data, list):
-        parts = (
-            scenario.read(os.fspath(data), spec)
-            if isinstance(data, str | os.PathLike)
-            else Parts(_dataset(data, "data", spec), None)
-        )
+        parts = read(data, "data", by_site=is_natural(partition))
         shares, test = scenario.deal(Parts(parts.train, test or parts.test), spec.seed)
     elif test is None or clients not in (None, count) or (partition, limit, contrast) != ("iid", None, 1):
         raise InputError(
             "With a list of data sets, give test_data, and leave out clients, partition, limit and contrast."
         )
     else:
-        shares = [_dataset(own, f"data[{index}]", spec) for index, own in enumerate(data)]
+        shares = [read(own, f"data[{index}]").train for index, own in enumerate(data)]
     with open_farm(workers=workers, ray=ray, clients=count) as farm:
         folder = None if out is None else Path(out)
-        return run_simulation(spec, shares, test, scenario, farm, out=folder, build=_builder(model))
+        return run_simulation(
+            spec, shares, test, scenario, farm, out=folder, build=_builder(model), data_warnings=warnings
+        )
 
 
 def _builder(model: nn.Module | None) -> Builder:
@@ -104,23 +112,20 @@ def _builder(model: nn.Module | None) -> Builder:
     return factory.build if model is None else lambda spec, classes: copy.deepcopy(model).cpu()
 
 
-def _dataset(data: Any, source: str, job: Job, *, evaluation: bool = False) -> Dataset:
+def _sources(data: Any, source: str, *, by_site: bool) -> Sources:
     import numpy as np
 
     from fl_core.data.dataset import Dataset
-    from fl_core.data.readers import open_data, open_evaluation_data
+    from fl_core.data.readers import open_data
+    from fl_core.data.site_reader import not_pairs, read_pairs
+    from fl_core.data.sources import Sources
 
     if isinstance(data, str | os.PathLike):
-        path = os.fspath(data)
-        return (open_evaluation_data(path) if evaluation else open_data(path).train).framed(job.framing)
+        return open_data(os.fspath(data), by_site=by_site)
+    if not isinstance(data, tuple):
+        return read_pairs(data, source)
     try:
-        pairs = (data[index] for index in range(len(data)))
-        x, y = (
-            data
-            if isinstance(data, tuple)
-            else ([np.asarray(item) for item in column] for column in zip(*pairs, strict=True))
-        )
-        x, y = np.asarray(x), np.asarray(y)
+        x, y = map(np.asarray, data)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{source} should be a path, (x, y), or a data set of (input, label) pairs: {error}") from None
-    return Dataset.from_arrays(x, y, source=source)
+        raise not_pairs(source, str(error)) from None
+    return Sources(Dataset.from_arrays(x, y, source=source), None)

@@ -26,6 +26,7 @@ from fl_core.base.documents import read_mapping
 from fl_core.base.errors import ShieldwallError
 from fl_core.base.files import write_atomically
 from fl_core.base.invitation import Invitation
+from fl_core.base.names import DEFAULT_DATASET
 from fl_core.base.processes import exit_with_parent
 from fl_core.data.dataset import Dataset
 from fl_core.data.partition import client_name, split, write_split
@@ -38,7 +39,8 @@ from fl_server.store.folder import ServerFolder
 from shieldwall.remote import Remote
 from shieldwall.simulation import results
 from shieldwall.simulation.poisoners import Poisoner, Poisoning
-from shieldwall.site.daemon import SiteData, run_site
+from shieldwall.site.daemon import run_site
+from shieldwall.site.data import SiteData
 
 CLIENTS = 16
 POISONER = client_name(CLIENTS - 1)
@@ -139,7 +141,7 @@ def _run_client(invitation: Invitation, folder: Path, data: Path) -> None:
     enrolment.join(invitation, folder, patience_seconds=60)
     run_site(
         folder,
-        SiteData(data),
+        {DEFAULT_DATASET: SiteData(data)},
         wrap=lambda honest: Poisoner(honest, Poisoning(POISON)) if invitation.name == POISONER else honest,
     )
 

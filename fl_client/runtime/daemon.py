@@ -82,7 +82,7 @@ class Daemon(ReconnectLoop):
         learner: Learner,
         *,
         prepare: Callable[[Job], None] | None = None,
-        card: Callable[[], Card] | None = None,
+        cards: Callable[[], tuple[Card, ...]] | None = None,
         device: str = "",
         thermostat: Thermostat | None = None,
     ) -> None:
@@ -91,8 +91,8 @@ class Daemon(ReconnectLoop):
         self._thermostat = thermostat or Thermostat(Sensors(), None)
         self._policy = policy
         self._learner = learner
-        self._card = card
-        self._card_sent: Card | None = None
+        self._cards = cards
+        self._cards_sent: tuple[Card, ...] = ()
         # Two threads, so that no answer waits for another job's photos.
         self._vetter = Preparer(policy, learner.profile) if prepare else None
         self._preparer = Preparer(policy, prepare) if prepare else None
@@ -155,22 +155,22 @@ class Daemon(ReconnectLoop):
     def _begin(self, welcome: Welcome) -> None:
         self._carry_out(self._participant.leave_round())
         self._participant.protocol = welcome.protocol
-        self._card_sent = None
-        self._send_card()
+        self._cards_sent = ()
+        self._send_cards()
         self._send_ledger(welcome)
 
     def _idle(self) -> None:
-        self._send_card()
+        self._send_cards()
 
-    def _send_card(self) -> None:
-        if self._card is None or not self.connected or self._participant.protocol < 2:
+    def _send_cards(self) -> None:
+        if self._cards is None or not self.connected or self._participant.protocol < 2:
             return
-        if (card := self._card()) != self._card_sent:
-            self._card_sent = card
-            self._session.send(Cards((card.model_dump_json(),)))
+        if (cards := self._cards()) != self._cards_sent:
+            self._cards_sent = cards
+            self._session.send(Cards(tuple(card.model_dump_json() for card in cards)))
 
     def _handle(self, source: object, content: object) -> None:
-        self._send_card()
+        self._send_cards()
         if isinstance(source, Work):
             self._work = None if self._work is source else self._work
             self._carry_out(self._participant.trained(source, content))  # type: ignore[arg-type]

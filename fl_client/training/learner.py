@@ -19,7 +19,7 @@ from fl_client.training import objectives
 from fl_client.training.attack_tuning import AttackTuner, split_for_validation
 from fl_client.training.fixed_time import REAL_CLOCK, Clock
 from fl_client.training.local_training import LocalTraining
-from fl_client.training.preparation import Prepared, prepare, prepare_in_fixed_time
+from fl_client.training.preparation import Prepared, prepare, prepare_in_fixed_time, trained_on
 from fl_client.training.records import Records, largest_micro_batch
 from fl_client.training.regularisers.batch import Regulariser
 from fl_client.training.regularisers.factorisation import Factorisation
@@ -28,7 +28,7 @@ from fl_client.training.scoring import tally_of
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import InputError, ShieldwallError, StorageError, printable
 from fl_core.data.holdings import Holdings
-from fl_core.data.readers import Source
+from fl_core.data.sources import Source
 from fl_core.job.schema import Job
 from fl_core.learning import kernels
 from fl_core.learning.algorithms.table import algorithm_of
@@ -79,7 +79,7 @@ class TorchLearner:
         if problem := vet(job, card).misfit:
             raise InputError(problem)
         layout = self._checked_layout(job)
-        count = card.records - card.tenth if job.evaluates_at_clients else card.records
+        count = trained_on(card, job)
         validating = len(split_for_validation(job, count)[1])
 
         def pixel_moments() -> tuple[float, float]:
@@ -154,6 +154,7 @@ class TorchLearner:
         self, work: Train, stopped: Callable[[], bool], prepared: Prepared, model: nn.Module, micro_batch_size: int
     ) -> Floats:
         job = work.job
+        prepared = prepared.for_round(job, work.seed)
         records = prepared.train
         rows, validating = split_for_validation(job, len(records.labels))
         attack = self._attack(model.eval(), records, work, len(rows), validating[:micro_batch_size])

@@ -8,9 +8,10 @@ values?". Nothing that it can see may hold the answer. So:
 - What did not fit is told only to the site's own log, within that time.
 """
 
+import dataclasses
 import logging
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,17 +25,21 @@ from fl_client.training.records import Records, largest_micro_batch
 from fl_core.base.arrays import Flags, Integers
 from fl_core.base.errors import printable
 from fl_core.data import sensitive
+from fl_core.data.card import Card
 from fl_core.data.dataset import UNKNOWN_LABEL, Dataset, in_the_tenth
 from fl_core.data.fitting import misfit
-from fl_core.data.holdings import Holdings, part_of
+from fl_core.data.holdings import Holdings
+from fl_core.data.images import framing as image_framing
 from fl_core.data.images.cache import ImageCache
 from fl_core.data.images.photos import Photos
 from fl_core.data.made_up import made_up
-from fl_core.data.readers import Source
+from fl_core.data.sources import Source, part_of
+from fl_core.data.tables import framing as table_framing
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.schema import Job
 from fl_core.learning.tasks.table import task_of
 from fl_core.privacy import contrast
+from fl_core.privacy.mechanisms.table import mechanism_of
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +64,13 @@ class Prepared:
         unlabelled = self.unlabelled.blank() if self.unlabelled else None
         attribute = np.full(len(self.attribute), UNKNOWN_LABEL)
         return Prepared(self.train.blank(), self.held_out.blank(), unlabelled, attribute, (0.0, 0.0))
+
+    def for_round(self, job: Job, seed: int) -> "Prepared":
+        """Where the guarantee is for a record, a round sees one slice of each volume, so that it covers the volume."""
+        if not (mechanism_of(job).clips_records and self.train.data.has_slices):
+            return self
+        rows = self.train.data.one_slice_of_each(np.random.default_rng([seed, 1]).integers)
+        return dataclasses.replace(self, train=self.train.take(rows), attribute=self.attribute[rows])
 
 
 def prepare_in_fixed_time(holdings: Holdings, job: Job, device: str, clock: Clock) -> Prepared:
@@ -89,15 +101,30 @@ def prepare(holdings: Holdings, job: Job, device: str, *, quietly: bool = False)
         train = train.take(np.flatnonzero(~is_held_out))
     prepared = Prepared(
         train,
-        held_out,
+        _one_for_each_record(held_out, job),
         _unlabelled(holdings, job, device, notes),
         _attribute(train, job, notes),
-        _pixel_moments(train, job),
+        _pixel_moments(_one_for_each_record(train, job), job),
     )
     if not quietly:
         for note in notes:
             log.warning("In '%s': %s", printable(job.name), printable(note))
     return prepared
+
+
+def trained_on(card: Card, job: Job) -> int:
+    """How many rows a round has to train on, from the card alone."""
+    are_stacked = card.kind == "scans" and job.framing.takes_volumes
+    if card.slices and not (are_stacked or mechanism_of(job).clips_records):
+        return card.slices - card.tenth_slices * job.evaluates_at_clients
+    return card.records - card.tenth * job.evaluates_at_clients
+
+
+def _one_for_each_record(records: Records, job: Job) -> Records:
+    """A tally and the moments are noised for what one row can add, so a volume may have only one."""
+    if mechanism_of(job).clips_records and records.data.has_slices:
+        return records.take(records.data.middle_slices())
+    return records
 
 
 class _Rehearsal:
@@ -113,11 +140,11 @@ class _Rehearsal:
 
     def allowed_seconds(self) -> float:
         """For the real source. Photos that an earlier job has resized take less."""
-        count = len(self._source)
-        if not isinstance(self._source, Photos):
-            return _MARGIN * self.seconds * count / len(self._made_up)
-        new = self._source.unresized(self._job.framing)
-        return _PHOTO_MARGIN * (self.seconds * new + self._timed(self._run) * (count - new)) / len(self._made_up)
+        if not (isinstance(self._source, Photos) and isinstance(self._made_up, Photos)):
+            return _MARGIN * self.seconds * len(self._source) / len(self._made_up)
+        new = image_framing.undecoded_slices(self._source, self._job.framing)
+        seconds = self.seconds * new + self._timed(self._run) * (self._source.slices - new)
+        return _PHOTO_MARGIN * seconds / self._made_up.slices
 
     def from_scratch(self) -> None:
         if isinstance(self._made_up, Photos):
@@ -151,43 +178,35 @@ def _uses_unlabelled(holdings: Holdings, job: Job) -> bool:
     return job.ngpa is not None and part is not None and misfit(part, job.framing) is None
 
 
-def _framed(source: Source, job: Job, notes: list[str]) -> tuple[Dataset, Flags | bool]:
-    """Every record, and which of them fit, whatever their labels."""
+def _framed(source: Source, job: Job, mapped: Iterable[str], notes: list[str]) -> tuple[Dataset, Flags | bool]:
+    """Every record, and which of them fit, whatever their labels. `mapped` has the labels that the policy maps."""
     match source:
         case Dataset():
             return source.framed(job.framing), True
         case Sheet():
-            if job.table is None:
-                raise ValueError("the job was not vetted")
-            data, fits, problem = source.framed_at_site(job.table, numeric_labels=job.framing.numeric_labels)
-            if problem:
-                notes.append(f"Some rows of {source.path} do not fit. For one, {problem}.")
-            return data, fits
+            return table_framing.framed_at_site(source, job.framing, also=mapped)
         case Photos():
-            data, damaged = source.framed_at_site(job.framing)
+            data, damaged = image_framing.framed_at_site(source, job.framing)
             if damaged:
-                notes.append(f"{len(damaged)} photos cannot be decoded, such as {next(iter(damaged.values())).file}.")
+                notes.append(f"{len(damaged)} images cannot be used, such as {damaged[0].file}.")
             return data, True
         case _:
             assert_never(source)
 
 
 def _records(source: Source, job: Job, label_map: Mapping[str, str], device: str, notes: list[str]) -> Records:
-    data, fits = _framed(source, job, notes)
+    data, fits = _framed(source, job, label_map, notes)
     # Every label is matched, so that this work too is the same whichever rows fit.
     targets = task_of(job).targets(data, label_map)
     labels = np.where(fits, targets, targets.dtype.type(UNKNOWN_LABEL))
-    if len(strays := np.flatnonzero(labels == UNKNOWN_LABEL)):
-        notes.append(
-            f"{len(strays)} of {len(data)} records add nothing, such as one labelled "
-            f"{data.name_of(data.y[strays[0]])!r}. `shieldwall client check --job` says why."
-        )
+    if strays := np.count_nonzero(labels == UNKNOWN_LABEL):
+        notes.append(f"{strays} of {len(data)} records add nothing. `shieldwall data check --job` says why.")
     return Records(data, labels, job.model.input, device)
 
 
 def _unlabelled(holdings: Holdings, job: Job, device: str, notes: list[str]) -> Records | None:
     if holdings.unlabelled and _uses_unlabelled(holdings, job):
-        data, _ = _framed(holdings.unlabelled, job, notes)
+        data, _ = _framed(holdings.unlabelled, job, (), notes)
         return Records(data, np.full(len(data), UNKNOWN_LABEL), job.model.input, device)
     if job.ngpa:
         notes.append("It uses unlabelled images, and this site has none that fit. Give them with --aux-data.")

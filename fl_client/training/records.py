@@ -40,7 +40,7 @@ class Records:
         count = len(self.labels)
         zeros = Streamed(lambda _: np.zeros(self.input_shape, np.float32), np.arange(count), self.input_shape)
         labels = np.full(count, UNKNOWN_LABEL, self.labels.dtype)
-        return Records(Dataset(zeros, labels), labels, self.input_shape, self.device)
+        return Records(Dataset(zeros, labels, keys=self.data.keys), labels, self.input_shape, self.device)
 
 
 def shuffled_batches(rows: Integers, size: int, rng: np.random.Generator) -> Iterator[Integers]:

@@ -4,17 +4,20 @@ It comes from the files and their description, and never from a job. It holds no
 A site's answer to an offer is worked out from its card, so two sites with the same card give the same answer.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import assert_never
 
-from fl_core.base.errors import printable
+from fl_core.base.errors import InputError, printable
+from fl_core.base.names import DATASET_PATTERN, DEFAULT_DATASET
 
-MAX_CARD_BYTES = 1 << 18
+MAX_CARDS = 12
+# So that all of a site's cards fit in one message.
+MAX_CARD_BYTES = 1 << 16
 MAX_NAME_LENGTH = 1000
-Kind = Literal["arrays", "text", "table", "photos"]
+Kind = Literal["arrays", "text", "table", "photos", "scans"]
 Publishable = Literal["columns", "classes"]
 _Count = Annotated[int, Field(ge=0, le=2**40)]
 _Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
@@ -27,20 +30,29 @@ class Part(BaseModel):
 
     kind: Kind
     records: _Count
-    shape: tuple[_Count, ...] = Field(default=(), max_length=3)
+    """A volume is one record."""
+    slices: _Count = 0
+    """If any record is a volume, how many pictures there are in all."""
+    shape: tuple[_Count, ...] = Field(default=(), max_length=4)
     """Of one record, for arrays and text."""
     pixels: _Count = 0
-    """Of the mean photo, rounded up to a power of two. It sets the time that the site allows itself to resize them."""
+    """Of the mean picture, rounded up to a power of two, and more where its compression is slow to undo.
+
+    It sets the time that the site allows itself to resize them.
+    """
+    needs_window: bool = False
+    """Whether any file has units of its own, such as a CT's."""
 
 
 class Card(Part):
     """Its own kind and size are those of the training part."""
 
-    name: _Name = "default"
+    name: Annotated[str, Field(pattern=DATASET_PATTERN)] = DEFAULT_DATASET
     held_out: Part | None = None
     """The records that are set aside for evaluation, if the site has any."""
     tenth: _Count = 0
     """Otherwise, how many of the training records are set aside by a job that evaluates at the sites."""
+    tenth_slices: _Count = 0
     unlabelled: Part | None = None
     has_sensitive: bool = False
     """Whether the data has the column or the array that PIRF hides."""
@@ -51,10 +63,24 @@ class Card(Part):
 
     def describe(self) -> str:
         words = f"{self.records:,} {_records_words(self)}"
+        if self.slices:
+            words += f", in {self.slices:,} slices"
+        if self.name != DEFAULT_DATASET:
+            words = f"{self.name}: {words}"
         for title, names in (("columns", self.columns), ("classes", self.classes)):
             if names is not None:
                 words += f"; its {title} are {listed(names)}"
         return printable(words, 1000)
+
+
+def chosen_name(wanted: str | None, served: Collection[str]) -> str:
+    """Which of a site's data sets a job's `dataset` means. Raises InputError if that is none."""
+    if wanted is None and len(served) == 1:
+        return next(iter(served))
+    if (name := wanted or DEFAULT_DATASET) in served:
+        return name
+    problem = f"no data set '{wanted}'" if wanted else "several data sets, so the job needs a `dataset`"
+    raise InputError(f"The site has {problem}. It serves {listed(sorted(served))}.")
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
@@ -72,5 +98,7 @@ def _records_words(part: Part) -> str:
             return "rows of a table"
         case "photos":
             return "photos"
+        case "scans":
+            return "scans"
         case _:
             assert_never(part.kind)

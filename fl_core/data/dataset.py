@@ -7,7 +7,7 @@ record change all the others, which no privacy charge covers.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,14 +18,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from fl_core.base.arrays import Flags, Floats, Integers
 from fl_core.base.errors import InputError
-from fl_core.base.names import folded
-from fl_core.data.card import Part
+from fl_core.data.card import Kind, Part
 from fl_core.data.fitting import fits_as_it_is, misfit
-from fl_core.data.resizing import frame_array
+from fl_core.data.listing import Skipped
+from fl_core.data.matching import NO_MATCH, LabelMap, Names
+from fl_core.data.notation import spelt
+from fl_core.data.resizing import frame_array, windowed
 from fl_core.job.framing import Framing
+from fl_core.job.tasks import class_names
 from fl_core.job.text import token_numbers
 
-UNKNOWN_LABEL = -1
+UNKNOWN_LABEL = NO_MATCH
 TOKEN_NUMBER = np.int32
 _CHANNEL_COUNTS = (1, 3, 4)
 
@@ -37,6 +40,8 @@ class Streamed:
     load: Callable[[int], NDArray[Any]]
     rows: Integers
     record_shape: tuple[int, ...]
+    is_live: bool = False
+    """Whether `load` is a site's own code, which may give something new each time."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,7 +51,9 @@ class Streamed:
         return dataclasses.replace(self, rows=self.rows[rows])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process cannot reach our cache, so it is sent the array."""
+        """Another process cannot reach our cache, so it is sent the array. That would freeze a live one."""
+        if self.is_live:
+            return Streamed, (self.load, self.rows, self.record_shape, True)
         return np.asarray, (self.array(),)
 
     def array(self) -> NDArray[Any]:
@@ -77,7 +84,10 @@ class Dataset:
     """Numbers or names."""
     class_names: tuple[str, ...] | None = None
     keys: Integers | None = None
-    """For each record, a number that stays with it as others come and go. By default, its place."""
+    """For each record, a number that stays with it as others come and go. By default, its place.
+
+    The slices of one volume share a key. They are one person's, so whatever divides the data keeps them together.
+    """
     sites: NDArray[Any] | None = None
     """Where each record comes from, if the data says."""
     sensitive: NDArray[Any] | None = None
@@ -85,7 +95,7 @@ class Dataset:
 
     @classmethod
     def from_arrays(cls, x: ArrayLike, y: ArrayLike, class_names: ArrayLike | None = None, *, source: str) -> "Dataset":
-        inputs, labels = _checked_inputs(np.asarray(x), source), _checked_labels(np.asarray(y), source)
+        inputs, labels = checked_inputs(np.asarray(x), source), checked_labels(np.asarray(y), source)
         if len(inputs) != len(labels):
             raise InputError(f"{source}: x has {len(inputs)} records and y has {len(labels)}.")
         names = None if class_names is None else tuple(_as_text(np.asarray(class_names)).ravel().tolist())
@@ -97,7 +107,7 @@ class Dataset:
         if values.shape not in ((len(self),), (len(self), 1)) or values.dtype.kind not in "biufSU":
             raise InputError(f"{source}: sensitive should hold a name or a number for each of {len(self)} records.")
         if values.dtype.kind == "f":
-            values = np.array(["" if math.isnan(value) else _spelt(value) for value in values.ravel().tolist()])
+            values = np.array(["" if math.isnan(value) else spelt(value) for value in values.ravel().tolist()])
         return dataclasses.replace(self, sensitive=_as_text(values).ravel())
 
     def __len__(self) -> int:
@@ -109,7 +119,26 @@ class Dataset:
 
     @property
     def part(self) -> Part:
-        return Part(kind="text" if self.is_text else "arrays", records=len(self), shape=self.x.shape[1:])
+        kind: Kind = "text" if self.is_text else "arrays"
+        if self.has_slices:
+            return Part(kind=kind, records=len(self.middle_slices()), slices=len(self), shape=self.x.shape[1:])
+        return Part(kind=kind, records=len(self), shape=self.x.shape[1:])
+
+    @functools.cached_property
+    def has_slices(self) -> bool:
+        return self.keys is not None and len(np.unique(self.keys)) < len(self)
+
+    def middle_slices(self) -> Integers:
+        """One row of each volume, in the order in which the volumes begin."""
+        return self.one_slice_of_each(lambda counts: counts // 2)
+
+    def one_slice_of_each(self, choose: Callable[[Integers], Integers]) -> Integers:
+        """`choose` is given each volume's number of slices, and returns the place of one."""
+        if self.keys is None:
+            return np.arange(len(self))
+        order = np.argsort(self.keys, kind="stable")
+        _, starts, counts = np.unique(self.keys[order], return_index=True, return_counts=True)
+        return order[starts + choose(counts)][np.argsort(order[starts])]
 
     def take(self, rows: Integers | slice) -> "Dataset":
         columns = (None if column is None else column[rows] for column in (self.keys, self.sites, self.sensitive))
@@ -120,6 +149,10 @@ class Dataset:
         batch = self.x[rows]
         return batch.pixels() if isinstance(batch, Streamed) else scaled(batch)
 
+    def record(self, row: int) -> NDArray[Any]:
+        """In its own type."""
+        return self.x.load(self.x.rows[row]) if isinstance(self.x, Streamed) else self.x[row]
+
     def array(self) -> NDArray[Any]:
         """All of `x` in memory, in the narrowest type that loses nothing."""
         return np.array(self.x) if isinstance(self.x, np.ndarray) else self.x.array()
@@ -128,20 +161,31 @@ class Dataset:
         return Framing(self.x.shape[1:])
 
     def framed(self, framing: Framing) -> "Dataset":
-        """Records that already have the input's shape are used as they are."""
+        """Records that already have the input's shape are not resized. Framing them again changes nothing."""
         if problem := misfit(self.part, framing):
             raise InputError(problem)
         if framing.vocabulary:
             return self._numbered(framing.vocabulary, framing.shape[0])
-        x = self.x
-        if fits_as_it_is(x.shape[1:], framing.shape):
+        own_shape = self.x.shape[1:]
+        fits = fits_as_it_is(own_shape, framing.shape)
+        if fits and framing.window is None:
             return self
 
         def load(row: int) -> NDArray[Any]:
-            record = x.load(x.rows[row]) if isinstance(x, Streamed) else x[row]
-            return frame_array(record if record.dtype == np.uint8 else scaled(record), framing)
+            record = self.record(row)
+            if framing.window is None:
+                return frame_array(record if record.dtype == np.uint8 else scaled(record), framing)
+            # Floats have been scaled already. So what a window gives is floats, and it is never applied twice.
+            if record.dtype.kind != "f":
+                record = windowed(record, framing.window)
+            return record if fits else scaled(frame_array(record, framing))
 
-        return dataclasses.replace(self, x=Streamed(load, np.arange(len(self)), framing.shape))
+        shape = own_shape if fits else framing.shape
+        return dataclasses.replace(self, x=Streamed(load, np.arange(len(self)), shape, self.is_live))
+
+    @property
+    def is_live(self) -> bool:
+        return isinstance(self.x, Streamed) and self.x.is_live
 
     def _numbered(self, vocabulary: tuple[str, ...], length: int) -> "Dataset":
         """The last `length` tokens. Padding and unknown tokens get the number after the vocabulary's."""
@@ -153,24 +197,25 @@ class Dataset:
         y = token_numbers(self.y.astype(str), vocabulary).astype(np.int64)
         return dataclasses.replace(self, x=numbers, y=y, class_names=None)
 
-    def with_a_tenth_held_out(self) -> tuple["Dataset", "Dataset"]:
-        held = in_the_tenth(len(self), self.keys, secret=b"")
-        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
-
     def labels(self, classes: int | tuple[str, ...], label_map: Mapping[str, str] | None = None) -> Integers:
         """Each record's place among the job's classes, or UNKNOWN_LABEL. The job owns the order."""
-        numbered = self.y.dtype.kind in "if"
-        job_names = map(str, range(classes)) if isinstance(classes, int) else classes
-        places = {folded(name): place for place, name in enumerate(job_names)}
-        renamed = {folded(local): folded(theirs) for local, theirs in (label_map or {}).items()}
+        by_number = self.y.dtype.kind in "if" and isinstance(classes, int)
+        job_names = Names(class_names(classes))
+        renamed = LabelMap(label_map)
 
         @functools.cache
         def place(label: Any) -> int:
-            name = folded(self.name_of(label))
-            unmapped = _spelt(label) if numbered and isinstance(classes, int) else name
-            return places.get(renamed.get(name, renamed.get(unmapped, unmapped)), UNKNOWN_LABEL)
+            name = self.name_of(label)
+            return job_names.place(renamed.get(name, renamed(spelt(label) if by_number else name)))
 
         return np.fromiter(map(place, self.y.tolist()), np.int64, len(self))
+
+    def relabelled(self, label_map: LabelMap) -> "Dataset":
+        """With names for labels. A class is mapped by its name, or else by its number."""
+        labels, places = np.unique(self.y, return_inverse=True)
+        names = [(self.name_of(label), spelt(label)) for label in labels.tolist()]
+        mapped = [label_map.get(name, label_map.get(number, name)) for name, number in names]
+        return dataclasses.replace(self, y=np.array(mapped)[places], class_names=None)
 
     @property
     def has_values(self) -> bool:
@@ -185,9 +230,11 @@ class Dataset:
     def known_labels(self, classes: int | tuple[str, ...]) -> Integers:
         """For data that the job's own author holds, where a misfit is an error."""
         labels = self.labels(classes)
-        if isinstance(classes, int) and self.y.dtype.kind == "U" and not np.char.isdigit(self.y).any():
+        is_unknown = labels == UNKNOWN_LABEL
+        are_names = self.y.dtype.kind == "U" and is_unknown.all() and not np.char.isdigit(self.y).any()
+        if isinstance(classes, int) and are_names:
             raise InputError("The data's labels are names, so the job's classes must list names, not a count.")
-        if (labels == UNKNOWN_LABEL).any():
+        if is_unknown.any():
             raise InputError(f"{self.describe_unknown(labels)} Correct the job's classes.")
         return labels
 
@@ -197,13 +244,15 @@ class Dataset:
         return f"{len(strays)} of {len(self)} records have a label that is not among the job's classes: {names}."
 
     def name_of(self, label: Any) -> str:
-        return self.class_names[label] if self.class_names and self.y.dtype.kind == "i" else _spelt(label)
+        return self.class_names[label] if self.class_names and self.y.dtype.kind == "i" else spelt(label)
 
 
 @dataclass(frozen=True)
 class Parts:
     train: Dataset
     test: Dataset | None
+    warnings: tuple[str, ...] = ()
+    """What was left out, or may have been read badly."""
 
     @classmethod
     def of(cls, train: Dataset | None, test: Dataset | None) -> "Parts | None":
@@ -211,6 +260,18 @@ class Parts:
         if train:
             return cls(train, test)
         return cls(test, None) if test else None
+
+
+@dataclass(frozen=True)
+class Readout:
+    """Data that has been fitted to a job for its own holder, who may be told everything."""
+
+    data: Dataset
+    """The records that fit."""
+    skipped: Sequence[Skipped] = ()
+    warnings: Sequence[str] = ()
+    rows: Integers | None = None
+    """In a table, where each of those records stands among all of the rows."""
 
 
 def in_the_tenth(count: int, keys: Integers | None, secret: bytes) -> Flags:
@@ -233,29 +294,27 @@ def _keyed_hash(key: int, secret: bytes) -> int:
 
 
 def _stacked(records: list[NDArray[Any]]) -> NDArray[Any]:
+    if any(record.dtype.kind == "f" for record in records):
+        return np.stack(list(map(scaled, records)))
     deep = any(record.dtype == np.uint16 for record in records)
     return np.stack([record * np.uint16(257) if deep and record.dtype == np.uint8 else record for record in records])
-
-
-def _spelt(label: Any) -> str:
-    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def _as_text(names: NDArray[Any]) -> NDArray[Any]:
     return np.char.decode(names, "utf-8", "replace") if names.dtype.kind == "S" else names.astype(str)
 
 
-def _checked_inputs(x: NDArray[Any], source: str) -> NDArray[Any]:
+def checked_inputs(x: NDArray[Any], source: str) -> NDArray[Any]:
     if x.ndim == 2 and x.size and x.dtype.kind in "SU":
         return _as_text(x)
-    if not 2 <= x.ndim <= 4 or x.size == 0 or x.dtype.kind not in "biuf":
+    if not 2 <= x.ndim <= 5 or x.size == 0 or x.dtype.kind not in "biuf":
         raise InputError(
-            f"{source}: x should hold numbers, a row or an image for each record; it is {x.dtype} {x.shape}."
+            f"{source}: x should hold numbers, a row, an image or a volume for each record; it is {x.dtype} {x.shape}."
         )
     if x.ndim == 3:
         x = x[:, None]
-    elif x.ndim == 4 and x.shape[1] not in _CHANNEL_COUNTS and x.shape[3] in _CHANNEL_COUNTS:
-        x = x.transpose(0, 3, 1, 2)
+    elif x.ndim >= 4 and x.shape[1] not in _CHANNEL_COUNTS and x.shape[-1] in _CHANNEL_COUNTS:
+        x = np.moveaxis(x, -1, 1)
     kind = np.float32 if x.dtype.kind in "bf" else np.uint16 if x.dtype.str[1:] == "u2" else np.uint8
     top = 1 if kind is np.float32 else np.iinfo(kind).max  # type: ignore[type-var]
     if not 0 <= x.min() <= x.max() <= top:
@@ -266,7 +325,7 @@ def _checked_inputs(x: NDArray[Any], source: str) -> NDArray[Any]:
     return np.ascontiguousarray(x, kind)
 
 
-def _checked_labels(y: NDArray[Any], source: str) -> NDArray[Any]:
+def checked_labels(y: NDArray[Any], source: str) -> NDArray[Any]:
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
     if y.ndim != 1:

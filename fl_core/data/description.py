@@ -1,49 +1,115 @@
-"""A data description: a YAML file that stands wherever DATA does. It stays at the site."""
+"""A data description: a YAML file that stands wherever DATA does. It stays at the site.
+
+It settles whatever the files leave in doubt. A job never does, since it could then probe for cells.
+"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fl_core.base import documents
-from fl_core.base.documents import AnyCase, Section
+from fl_core.base.documents import AnyCase, Section, expecting
 from fl_core.base.errors import InputError
-from fl_core.data.card import Publishable
+from fl_core.base.names import Label, folded
+from fl_core.data.card import MAX_NAME_LENGTH, Publishable
+from fl_core.data.notation import Mark
 
 BUILT_IN_PREFIX = "builtin:"
+MAX_COLUMNS = 100_000
+TABLE_KEYS = ("header", "header_row", "sheet", "missing", "decimal", "rename")
+"""They say how to read a table or a label file, and are refused for anything else."""
 _SUFFIXES = (".yaml", ".yml")
+
+
+def _as_list(given: Any) -> Any:
+    if given is None:
+        return ()
+    return (given,) if isinstance(given, str) else given
+
+
+_OneOrMore = BeforeValidator(_as_list)
+_Path = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]+$")]
+_Title = Annotated[str, Field(max_length=MAX_NAME_LENGTH), BeforeValidator(lambda title: title or "")]
+_Function = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$"), expecting("package.module:function")]
 
 
 class Description(Section):
     version: int = Field(default=1, ge=1, le=1)
-    path: str = Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]+$")
+    path: Annotated[tuple[_Path, ...], _OneOrMore] = Field(default=(), max_length=10_000)
     """From the description's own folder."""
-    publish: tuple[Annotated[Publishable, AnyCase], ...] = ()
+    test_path: Annotated[tuple[_Path, ...], _OneOrMore] = Field(default=(), max_length=10_000)
+    reader: _Function | None = None
+    kind: Annotated[Literal["table", "photos"] | None, AnyCase] = None
+    header: tuple[_Title, ...] | None = Field(default=None, min_length=1, max_length=MAX_COLUMNS)
+    header_row: int | None = Field(default=None, ge=1, le=10_000)
+    """Counted from 1 and with the empty lines, as an editor counts."""
+    sheet: Label | None = None
+    missing: Annotated[tuple[_Title, ...], _OneOrMore] = ()
+    decimal: Mark | None = None
+    rename: dict[_Title, Label] = Field(default_factory=dict)
+    label_map: dict[Label, Label] = Field(default_factory=dict)
+    publish: Annotated[tuple[Annotated[Publishable, AnyCase], ...], _OneOrMore] = ()
 
-    @field_validator("publish", mode="before")
+    @field_validator("rename", "label_map", mode="before")
     @classmethod
-    def _one_name_is_a_list(cls, names: Any) -> Any:
-        if names is None:
-            return ()
-        return (names,) if isinstance(names, str) else names
+    def _null_maps_nothing(cls, mapping: Any) -> Any:
+        return {} if mapping is None else mapping
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> "Description":
+        if not (self.path or self.reader):
+            raise ValueError("give path, or reader")
+        if self.header and self.header_row:
+            raise ValueError("give header for a file that has none, or header_row for one that has, and not both")
+        if self.reader and (key := self.first_given("kind", *TABLE_KEYS)):
+            raise ValueError(f"{key} says how to read a file, which is up to the reader; remove it")
+        if len({(folded(own), folded(theirs)) for own, theirs in self.label_map.items()}) > len(
+            set(map(folded, self.label_map))
+        ):
+            raise ValueError("label_map has a label twice (letter case is ignored); keep one")
+        return self
+
+    @property
+    def all_paths(self) -> tuple[str, ...]:
+        return (*self.path, *self.test_path)
+
+    def first_given(self, *keys: str) -> str | None:
+        return next((key for key in keys if getattr(self, key)), None)
 
 
 def described(data: str | Path) -> Description:
-    """With its path made whole. DATA that is no description gets one that publishes nothing."""
-    if not _is_description(file := Path(data).expanduser()):
-        return Description.model_construct(path=str(data))
+    """With its paths made whole. DATA that is no description gets one that says nothing else."""
+    if not is_description(file := Path(data).expanduser()):
+        return Description.model_construct(path=(str(data),))
     found = documents.validate(Description, documents.read_mapping(file), str(file))
-    if is_builtin(found.path):
-        return found
-    path = file.parent / Path(found.path).expanduser()
-    if _is_description(path):
+    paths = [_from_folder_of(file, path) for path in found.path]
+    test_paths = [_from_folder_of(file, path) for path in found.test_path]
+    _require_distinct(file, [*paths, *test_paths])
+    return found.model_copy(update={"path": tuple(paths), "test_path": tuple(test_paths)})
+
+
+def _from_folder_of(file: Path, written: str) -> str:
+    if is_builtin(written):
+        return written
+    path = file.parent / Path(written).expanduser()
+    if is_description(path):
         raise InputError(f"{file}: path names another description. Give the data itself.")
-    return found.model_copy(update={"path": str(path)})
+    return str(path)
+
+
+def _require_distinct(file: Path, paths: list[str]) -> None:
+    """A record that counted twice would give away twice what differential privacy allows it."""
+    seen = set()
+    for path in paths:
+        if (real := Path(path).resolve()) in seen:
+            raise InputError(f"{file} names {path} twice. Keep one.")
+        seen.add(real)
 
 
 def is_builtin(data: str | Path) -> bool:
     return str(data).lower().startswith(BUILT_IN_PREFIX)
 
 
-def _is_description(path: Path) -> bool:
+def is_description(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES and not path.is_dir()

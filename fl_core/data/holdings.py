@@ -1,19 +1,22 @@
 """What a site holds, as it was read when its files last changed, and the card that follows from that."""
 
 import functools
-import math
+import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 from typing_extensions import assert_never
 
+from fl_core.base.arrays import Integers
 from fl_core.base.errors import InputError, printable
-from fl_core.base.names import folded
-from fl_core.data.card import MAX_CARD_BYTES, MAX_NAME_LENGTH, Card, Part, Publishable
+from fl_core.base.names import DEFAULT_DATASET, folded
+from fl_core.data.card import MAX_CARD_BYTES, MAX_NAME_LENGTH, Card, Publishable
 from fl_core.data.dataset import Dataset, in_the_tenth
+from fl_core.data.images.framing import has_sensitive
 from fl_core.data.images.photos import Photos
-from fl_core.data.readers import Source
+from fl_core.data.matching import LabelMap
+from fl_core.data.sources import Source, part_of
 from fl_core.data.tables.sheets import Sheet
 
 
@@ -26,14 +29,19 @@ class Holdings:
     publish: Collection[Publishable] = ()
     label_map: Mapping[str, str] = field(default_factory=dict)
     secret: bytes = field(default=b"", repr=False)
+    name: str = DEFAULT_DATASET
 
     @functools.cached_property
     def card(self) -> Card:
         """Raises InputError if the data has nothing of the kind that it is told to publish."""
+        tenth = np.zeros(0, np.int64) if self.held_out else self._slices_of_the_tenth()
+        part = part_of(self.train)
         card = Card(
-            **dict(part_of(self.train)),
+            **dict(part),
+            name=self.name,
             held_out=part_of(self.held_out) if self.held_out else None,
-            tenth=0 if self.held_out else self._tenth(),
+            tenth=len(tenth),
+            tenth_slices=int(tenth.sum()) if part.slices else 0,
             unlabelled=part_of(self.unlabelled) if self.unlabelled else None,
             has_sensitive=_has_sensitive(self.train),
             columns=self._columns() if "columns" in self.publish else None,
@@ -43,36 +51,28 @@ class Holdings:
             raise InputError(f"publish: the names are over the limit of {MAX_CARD_BYTES:,} bytes. Publish less.")
         return card
 
-    def _tenth(self) -> int:
-        train = self.train
-        keys = np.array([photo.key for photo in train.files]) if isinstance(train, Photos) else None
-        if isinstance(train, Dataset):
-            keys = train.keys
-        return int(in_the_tenth(len(train), keys, self.secret).sum())
+    def _slices_of_the_tenth(self) -> Integers:
+        """For each record that is in it."""
+        keys = None
+        slices = np.ones(len(self.train), np.int64)
+        if isinstance(self.train, Photos):
+            records = self.train.records()
+            keys = np.array([record.key for record in records])
+            slices = np.array([record.slices for record in records])
+        elif isinstance(self.train, Dataset) and self.train.keys is not None:
+            keys, slices = np.unique(self.train.keys, return_counts=True)
+        return slices[in_the_tenth(len(slices), keys, self.secret)]
 
     def _columns(self) -> tuple[str, ...]:
         if not isinstance(self.train, Sheet):
             raise InputError("publish: columns is for a table, and the data is not one. Remove it.")
-        return tuple(title[:MAX_NAME_LENGTH] for title in self.train.titles if title)
+        return tuple(title[:MAX_NAME_LENGTH] for title in self.train.titles)
 
     def _classes(self) -> tuple[str, ...]:
-        renamed = {folded(own): theirs for own, theirs in self.label_map.items()}
+        renamed = LabelMap(self.label_map)
         # Folded, since the spelling of one record's label would otherwise show.
-        names = {folded(renamed.get(folded(name), name)) for name in _class_names(self.train)}
+        names = {folded(renamed(name)) for name in _class_names(self.train)}
         return tuple(sorted(printable(name, MAX_NAME_LENGTH) for name in names))
-
-
-def part_of(source: Source) -> Part:
-    match source:
-        case Dataset():
-            return source.part
-        case Sheet():
-            return Part(kind="table", records=len(source))
-        case Photos():
-            mean = sum(photo.pixels for photo in source.files) / len(source)
-            return Part(kind="photos", records=len(source), pixels=2 ** math.ceil(math.log2(max(1, mean))))
-        case _:
-            assert_never(source)
 
 
 def _has_sensitive(source: Source) -> bool:
@@ -82,7 +82,7 @@ def _has_sensitive(source: Source) -> bool:
         case Sheet():
             return False
         case Photos():
-            return source.files[0].sensitive is not None
+            return has_sensitive(source)
         case _:
             assert_never(source)
 
@@ -94,13 +94,21 @@ def _class_names(source: Source) -> set[str]:
                 raise InputError("publish: classes needs labels that are classes, and these are not. Remove it.")
             return set(map(source.name_of, np.unique(source.y)))
         case Sheet():
-            if (names := source.class_names()) is None:
-                raise InputError(
-                    "publish: classes reads a table's column `label`, and it has none. "
-                    "Publish only the columns, or give the label's column that name."
-                )
-            return names
+            return _classes_of_table(source)
         case Photos():
             return {photo.label for photo in source.files}
         case _:
             assert_never(source)
+
+
+def _classes_of_table(sheet: Sheet) -> set[str]:
+    """Only a job says which column holds the labels, so a site that publishes them must say so too."""
+    if not any(sheet.column("label")):
+        if sheet.label_map:
+            return set(sheet.label_map.values())
+        raise InputError(
+            "publish: classes reads a table's column `label`, and it has none. "
+            "Give the label's column that name with `rename`, give a label_map, or publish only the columns."
+        )
+    written = (cells.text.filter(~cells.is_empty()).unique().to_pylist() for cells in sheet.column("label"))
+    return set(map(LabelMap(sheet.label_map), itertools.chain.from_iterable(written)))

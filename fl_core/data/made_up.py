@@ -10,24 +10,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image
 from typing_extensions import assert_never
 
 from fl_core.data.card import Part
 from fl_core.data.dataset import Dataset
+from fl_core.data.images.formats.image import MAX_PIXELS, Header
 from fl_core.data.images.photos import Photo, Photos
-from fl_core.data.readers import Source
-from fl_core.data.tables.sheets import Sheet
+from fl_core.data.notation import Notation
+from fl_core.data.sources import Source
+from fl_core.data.tables.cells import Cells, MissingValues
+from fl_core.data.tables.grid import chunk_rows
+from fl_core.data.tables.sheets import Block, Sheet, Titles
 from fl_core.job.framing import Framing
-from fl_core.job.sections.table import column_name
 
 # Enough work to be timed, and little enough to be repeated until a deadline without passing it by much.
 _MOST_RECORDS = 8192
 _MOST_VALUES = 1 << 20
-_MOST_CELLS = 1 << 14
 _FEWEST_PHOTOS = 4
 _MOST_PHOTOS = 256
+_FEWEST_SLICES = 2
 
 
 def made_up(part: Part, framing: Framing, folder: Path) -> Source:
@@ -44,12 +48,14 @@ def made_up(part: Part, framing: Framing, folder: Path) -> Source:
             return _table(part, framing)
         case "photos":
             return _photos(part, framing, folder, rng)
+        case "scans":
+            return _scans(part, framing, folder, rng)
         case _:
             assert_never(part.kind)
 
 
 def _count(part: Part, affordable: int) -> int:
-    return max(1, min(part.records, _MOST_RECORDS, affordable))
+    return max(1, min(part.slices or part.records, _MOST_RECORDS, affordable))
 
 
 def _labels(count: int) -> list[str]:
@@ -62,19 +68,57 @@ def _labelled(x: NDArray[Any], framing: Framing) -> Dataset:
 
 
 def _table(part: Part, framing: Framing) -> Sheet:
+    """One block, as large as a real one, since much of a block's work is the same whatever its length."""
     table = framing.table
     if table is None:
         raise ValueError("a table fits no job without a `table` section")
-    header = [column_name(name) for name in (table.label, *(column.name for column in table.columns))]
-    cells = [max(column.values, key=len) if column.values else "-1234.56789" for column in table.columns]
-    labels = _labels(_count(part, _MOST_CELLS // len(header)))
-    return Sheet(Path(), ",", header, [(line, [label, *cells]) for line, label in enumerate(labels)])
+    titles = Titles([table.label, *(column.name for column in table.columns)])
+    count = max(1, min(part.records, chunk_rows(len(titles.written))))
+    notation = Notation(",")
+    # Every cell is a different number, which is looked up both as text and by its value.
+    numbers = pa.array([f"-{row},12345678" for row in range(count)])
+    cells = Cells.of(numbers, notation, MissingValues((), notation))
+    return Sheet((Block(Path(), titles, np.arange(count), [cells] * len(titles.written), np.zeros(count, np.int8)),))
 
 
 def _photos(part: Part, framing: Framing, folder: Path, rng: np.random.Generator) -> Photos:
-    side = math.isqrt(part.pixels - 1) + 1
+    side = _side(part)
     Image.fromarray(rng.integers(256, size=(side, side, 3), dtype=np.uint8)).save(folder / "0.jpg", quality=90)
-    affordable = min(_MOST_PHOTOS, _MOST_VALUES // max(part.pixels, math.prod(framing.shape)))
-    count = max(_FEWEST_PHOTOS, _count(part, affordable))
-    photos = [Photo("0.jpg", label, "", os.urandom(16), "some", os.urandom(32)) for label in _labels(count)]
-    return Photos(folder, photos, cache_path=folder / "cache.sqlite")
+    return _copies(folder / "0.jpg", Header(side, side), max(_FEWEST_PHOTOS, _affordable(part, framing)))
+
+
+def _scans(part: Part, framing: Framing, folder: Path, rng: np.random.Generator) -> Photos:
+    """A file for each slice, or volumes as deep as the site's, if they are small enough to be timed."""
+    side = _side(part)
+    if not framing.takes_volumes:
+        _write_dicom(folder / "0.dcm", rng.integers(1 << 16, size=(1, side, side), dtype=np.uint16))
+        return _copies(folder / "0.dcm", Header(side, side), max(_FEWEST_PHOTOS, _affordable(part, framing)))
+    depth = max(_FEWEST_SLICES, min(part.slices // part.records, _MOST_VALUES * _FEWEST_PHOTOS // part.pixels))
+    _write_dicom(folder / "0.dcm", rng.integers(1 << 16, size=(depth, side, side), dtype=np.uint16))
+    return _copies(folder / "0.dcm", Header(side, side, depth), _FEWEST_PHOTOS)
+
+
+def _side(part: Part) -> int:
+    return math.isqrt(min(part.pixels, MAX_PIXELS))
+
+
+def _affordable(part: Part, framing: Framing) -> int:
+    return _count(part, min(_MOST_PHOTOS, _MOST_VALUES // max(part.pixels, math.prod(framing.shape))))
+
+
+def _copies(file: Path, header: Header, count: int) -> Photos:
+    photos = [Photo(file.name, label, "", os.urandom(16), "some", os.urandom(32), header) for label in _labels(count)]
+    return Photos(file.parent, photos, cache_path=file.parent / "cache.sqlite")
+
+
+def _write_dicom(file: Path, frames: NDArray[np.uint16]) -> None:
+    """Deflated, and with a place and an orientation to be worked out."""
+    import pydicom
+
+    tags = pydicom.Dataset()
+    tags.SOPClassUID = pydicom.uid.MRImageStorage
+    tags.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
+    tags.ImagePositionPatient = [0, 0, 0]
+    tags.set_pixel_data(frames if len(frames) > 1 else frames[0], "MONOCHROME2", 16)
+    tags.file_meta.TransferSyntaxUID = pydicom.uid.DeflatedExplicitVRLittleEndian
+    tags.save_as(file, enforce_file_format=True)

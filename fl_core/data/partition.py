@@ -12,6 +12,7 @@ from fl_core.base.arrays import Integers
 from fl_core.base.errors import InputError
 from fl_core.base.randomness import derive_seed
 from fl_core.data.dataset import Dataset, Parts
+from fl_core.data.formats.npz import VOLUME_KEYS
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,23 @@ def split(parts: Parts, clients: int, partition: str, *, limit: int | None, seed
     """Each client's records, and the test set."""
     if clients < 1 or (limit is not None and limit < 1):
         raise InputError("--clients and --limit must be at least 1.")
-    train, test = (parts.train, parts.test) if parts.test else _hold_out(parts.train)
+    whole = parts.train
+    if not whole.has_slices:
+        return _deal(whole, parts.test, clients, partition, limit, seed)
+    # One slice stands for each volume, and the others follow it.
+    shares, test = _deal(whole.take(whole.middle_slices()), parts.test, clients, partition, limit, seed)
+    return [_with_all_slices(share, whole) for share in shares], parts.test or _with_all_slices(test, whole)
+
+
+def _with_all_slices(chosen: Dataset, whole: Dataset) -> Dataset:
+    return whole.take(np.flatnonzero(np.isin(np.asarray(whole.keys), np.asarray(chosen.keys))))
+
+
+def _deal(
+    train: Dataset, test: Dataset | None, clients: int, partition: str, limit: int | None, seed: int
+) -> tuple[list[Dataset], Dataset]:
+    if not test:
+        train, test = _hold_out(train)
     train = train.take(slice(limit))
     if is_natural(partition):
         return [train.take(rows) for rows in _by_site(train, clients)], test
@@ -48,7 +65,8 @@ def _by_site(data: Dataset, clients: int) -> list[Integers]:
     """The first sites by name."""
     if data.sites is None:
         raise InputError(
-            "--partition natural needs LEAF's users, folders of SITE/CLASS/IMAGE, or a CSV with a column `site`."
+            "--partition natural needs a description with a list of paths, LEAF's users, folders of SITE/CLASS/IMAGE, "
+            "or a column `site`."
         )
     if len(names := np.unique(data.sites)) < clients:
         raise InputError(f"The data has {len(names)} sites, so --clients can be at most that.")
@@ -105,5 +123,6 @@ def write_split(folder: Path, shares: Sequence[Dataset], test: Dataset) -> list[
     for path, data in zip(paths, [*shares, test], strict=True):
         names: dict[str, Any] = {"class_names": data.class_names} if data.class_names else {}
         names |= {} if data.sensitive is None else {"sensitive": data.sensitive}
+        names |= {VOLUME_KEYS: data.keys} if data.has_slices else {}
         np.savez_compressed(path, x=data.array(), y=data.y, **names)
     return paths

@@ -19,9 +19,19 @@ def spec_digest(spec: str) -> str:
     return hashlib.sha256(spec.encode()).hexdigest()
 
 
+class _SpeltNumber(float):
+    """Keeps its digits, so that the classes 250.1 and 250.10 stay apart, as they do in YAML."""
+
+    def __init__(self, spelling: str) -> None:
+        self._spelling = spelling
+
+    def __str__(self) -> str:
+        return self._spelling
+
+
 def job_from_json(spec: str | bytes) -> Job:
     try:
-        document = json.loads(spec, object_pairs_hook=_without_repeats)
+        document = json.loads(spec, object_pairs_hook=_without_repeats, parse_float=_SpeltNumber)
     except InputError:
         raise
     except (ValueError, RecursionError):

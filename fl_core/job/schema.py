@@ -13,7 +13,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from fl_core.base.documents import AnyCase, Section, expecting, key_in, value_in
 from fl_core.base.errors import refuse_unknown
-from fl_core.base.names import Label, folded
+from fl_core.base.names import DATASET_PATTERN, AsTyped, Label, folded
 from fl_core.job.framing import Framing
 from fl_core.job.sections.aggregation import Aggregation
 from fl_core.job.sections.attacks import Adversarial, Evaluation
@@ -29,11 +29,14 @@ from fl_core.job.sections.training import Training
 from fl_core.job.tasks import TaskName, TaskSpec, class_names, describing_key, implied_task
 from fl_core.job.text import CHARACTERS, Token
 
+_DATASET_WORDS = "a name of letters, digits, - and _"
+
 
 class Job(Section):
     version: int = Field(default=1, ge=1, le=1)
     name: Label = "unnamed"
     task: Annotated[TaskName | None, AnyCase] = None
+    dataset: Annotated[str, Field(pattern=DATASET_PATTERN), AnyCase, AsTyped, expecting(_DATASET_WORDS)] | None = None
     classes: Annotated[
         Annotated[int, Field(ge=1, le=100_000)] | Annotated[tuple[Label, ...], Field(min_length=2)],
         expecting("a list of at least two names, or a count"),
@@ -113,6 +116,8 @@ class Job(Section):
             raise ValueError(f"images.crop must be the size of model.input, {list(shape[1:])}; remove one of them")
         if images.resize and any(side < wanted for side, wanted in zip(sides(images.resize), shape[1:], strict=True)):
             raise ValueError(f"images.resize is smaller than the input of {list(shape[1:])}; raise it")
+        if images.window and (self.table or self.tokens):
+            raise ValueError("images.window is for images, and the job is on a table or on text; remove it")
         if isinstance(weights, tuple) and len(weights) != self.class_count:
             raise ValueError(f"training.class_weights has {len(weights)} weights for {self.class_count} classes")
         return self
@@ -158,7 +163,7 @@ class Job(Section):
 
     @property
     def framing(self) -> Framing:
-        return Framing.of(self.images, self.model, self.tokens, self.table, self.regression)
+        return Framing.of(self.images, self.model, self.tokens, self.table, self.regression, self.classes)
 
     @property
     def additions(self) -> Additions:

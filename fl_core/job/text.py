@@ -10,13 +10,14 @@ from pydantic import Field
 
 from fl_core.base.documents import MAX_DOCUMENT_BYTES
 from fl_core.base.errors import InputError
+from fl_core.base.names import AsTyped
 
 MAX_TOKEN_LENGTH = 30
 PADDING = ""
 CHARACTERS = tuple(sorted(string.ascii_letters + string.digits + "\n !\"&'(),-.:;>?[]}"))
 """The 80 of LEAF's Shakespeare."""
 
-Token = Annotated[str, Field(min_length=1, max_length=MAX_TOKEN_LENGTH, pattern=r"^[^\x00]+$")]
+Token = Annotated[str, Field(min_length=1, max_length=MAX_TOKEN_LENGTH, pattern=r"^[^\x00]+$"), AsTyped]
 
 
 def read_vocabulary(path: Path) -> list[str]:

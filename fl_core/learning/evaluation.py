@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.metrics import ROBUST_ACCURACY, Metric
 from fl_core.data.dataset import Dataset
-from fl_core.data.readers import Source
 from fl_core.job.schema import Job
 from fl_core.learning.attacks import evasion
 from fl_core.learning.attacks.evasion import Attack
@@ -38,13 +37,13 @@ class HeldOut:
     device: str = "cpu"
 
     @classmethod
-    def of_job(cls, data: Source, job: Job) -> "HeldOut":
+    def of_job(cls, data: Dataset, job: Job) -> "HeldOut":
         records = data.framed(job.framing)
         task = task_of(job)
         return cls(task, records, task.answers(records), job.model.input)
 
     @classmethod
-    def of_model(cls, data: Source, stored: ModelFile) -> "HeldOut":
+    def of_model(cls, data: Dataset, stored: ModelFile) -> "HeldOut":
         records = data.framed(stored.framing)
         task = task_for(stored.task_spec)
         return cls(task, records, task.answers(records), stored.model.input)

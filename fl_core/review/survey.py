@@ -1,103 +1,158 @@
-"""`data check`: what a data set holds, and what would be left out of training."""
+"""`data check`: what a data set holds, and whatever a simulation or a daemon would refuse, skip or read badly.
 
+It fits the data to the job with the code that they use, and so cannot disagree with them.
+"""
+
+import dataclasses
+import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-from PIL import Image
-from pydantic import BaseModel
 
-from fl_core.base.errors import InputError
+from fl_core.base.errors import InputError, printable
 from fl_core.base.names import folded
-from fl_core.data.dataset import UNKNOWN_LABEL, Dataset
+from fl_core.data.dataset import UNKNOWN_LABEL, Dataset, Parts, Readout
+from fl_core.data.fitting import ADD_WINDOW
 from fl_core.data.images.photos import Photos
-from fl_core.data.listing import Skipped
-from fl_core.data.readers import Source, Sources
+from fl_core.data.listing import Skipped, by_cause
+from fl_core.data.sensitive import missing_words
+from fl_core.data.sources import Source, Sources, in_the_test_part, part_of, readout
+from fl_core.data.tables.findings import flawed_rows
 from fl_core.data.tables.sheets import Sheet
+from fl_core.job.framing import Framing
 from fl_core.job.schema import Job
 from fl_core.job.tasks import class_names
 from fl_core.learning.tasks.table import task_of
 
-_DIM = 1 / 16
+log = logging.getLogger(__name__)
+
+# Without a job, images are decoded only to find those that are damaged or dark.
+_THUMBNAIL = Framing((1, 1, 1))
+_ANY_VALUES = (-1e9, 1e9)
 
 
-class Survey(BaseModel):
+@dataclass
+class Survey:
     samples: int
-    """Of the training part, as are the classes."""
+    """The training records that can be read. The classes are theirs too."""
     classes: dict[str, int]
     test_samples: int
-    skipped: list[dict[str, str]]
-    unknown_classes: dict[str, int] = {}
-    missing_classes: list[str] = []
+    skipped: list[Skipped]
     warnings: list[str]
+    people: int | None = None
+    """Where some records are slices of one volume, how many volumes and single pictures there are."""
+    columns: tuple[str, ...] | None = None
+    unknown_classes: dict[str, int] = field(default_factory=dict)
+    missing_classes: list[str] = field(default_factory=list)
+
+    @property
+    def usable(self) -> int:
+        return self.samples - sum(self.unknown_classes.values())
+
+    def as_json(self) -> dict[str, Any]:
+        causes = [
+            {"cause": first.cause.words, "count": count, "example": _entry(first), "fix": first.cause.fix}
+            for first, count in by_cause(self.skipped)
+        ]
+        return vars(self) | {"skipped": list(map(_entry, self.skipped)), "skipped_by_cause": causes}
+
+
+def _entry(skipped: Skipped) -> dict[str, str]:
+    return {"file": skipped.file, "reason": skipped.reason}
 
 
 def survey(sources: Sources, job: Job | None = None, label_map: Mapping[str, str] | None = None) -> Survey:
-    """Decodes every image in full, as training would."""
-    skipped: list[Skipped] = []
-    warnings: list[str] = []
-    train = _labels_of(sources.train, job, skipped, warnings)
-    has_classes = not train.is_text and train.y.dtype.kind != "f" and (job is None or task_of(job).has_classes)
+    """Decodes every image in full, as training would. Raises InputError for data that fits the job in no record."""
+    train = _read(sources.train, job, label_map)
+    test = _read(sources.test, job, label_map) if sources.test else None
+    data = train.data
+    is_blind = isinstance(sources.train, Sheet) and job is None
+    has_classes = not (data.is_text or is_blind) and data.y.dtype.kind != "f"
     found = Survey(
-        samples=len(train),
-        classes=_counts(train) if has_classes else {},
-        test_samples=len(_labels_of(sources.test, job, skipped, warnings)) if sources.test else 0,
-        skipped=[entry._asdict() for entry in skipped],
-        warnings=warnings,
+        samples=len(data),
+        classes=_counts(data) if has_classes and (job is None or task_of(job).has_classes) else {},
+        test_samples=len(test.data) if test else 0,
+        skipped=[*sources.skipped, *train.skipped, *(test.skipped if test else ())],
+        warnings=[*sources.warnings, *train.warnings],
+        people=len(data.middle_slices()) if part_of(sources.train).slices else None,
+        columns=sources.train.titles if isinstance(sources.train, Sheet) else None,
     )
-    if job and len(train):
-        if isinstance(sources.train, Dataset):
-            train = sources.train.framed(job.framing)
-        elif isinstance(sources.train, Photos) and not job.framing.takes_images:
-            raise InputError("The data is image files, so the job's model.input must be [1 or 3, height, width].")
-        task = task_of(job)
-        labels = task.targets(train, label_map)
-        found.warnings += task.misfits(train)
-        if not task.has_classes:
-            return found
-        found.unknown_classes = _counts(train.take(np.flatnonzero(labels == UNKNOWN_LABEL)))
-        present = set(labels.tolist())
-        found.missing_classes = [name for place, name in enumerate(class_names(job.classes)) if place not in present]
+    if job and data:
+        _hold_against(job, data, label_map, found)
+    if test and not is_blind:
+        remarks = [*test.warnings, *(_label_doubts(job, test.data, label_map) if job and test.data else ())]
+        if not test.data:
+            remarks.append("No record can be used, so a simulation refuses the data.")
+        found.warnings += map(in_the_test_part, remarks)
     return found
 
 
-def _labels_of(source: Source, job: Job | None, skipped: list[Skipped], warnings: list[str]) -> Dataset:
-    if isinstance(source, Dataset):
-        return source
+def checked_against(job: Job, parts: Parts) -> Parts:
+    """With the warnings of `survey` that depend on the task. A simulation refuses what else that says."""
+    task = task_of(job)
+    warnings = task.misfits(parts.train)
+    if parts.test:
+        warnings += map(in_the_test_part, task.misfits(parts.test))
+    for warning in warnings:
+        log.warning("%s", warning)
+    return dataclasses.replace(parts, warnings=(*parts.warnings, *warnings))
+
+
+def _read(source: Source, job: Job | None, label_map: Mapping[str, str] | None) -> Readout:
+    if job:
+        return readout(source, job.framing, keep=False, also=label_map or ())
     if isinstance(source, Sheet):
-        found = source.readout(job.framing if job else source.own_framing())
-        skipped += found.skipped
-        return found.fitting
-    labels = np.array(list(_readable_labels(source, skipped, warnings)), str)
-    return Dataset(np.zeros((len(labels), 0)), labels)
+        return _rows_counted(source)
+    if not isinstance(source, Photos):
+        return readout(source, None)
+    if not part_of(source).needs_window:
+        return readout(source, _THUMBNAIL, keep=False)
+    found = readout(source, dataclasses.replace(_THUMBNAIL, window=_ANY_VALUES), keep=False)
+    warning = f"The scans have units of their own, so a job must give their scale. {ADD_WINDOW}"
+    return dataclasses.replace(found, warnings=[*found.warnings, warning])
 
 
-def _readable_labels(photos: Photos, skipped: list[Skipped], warnings: list[str]) -> Iterator[str]:
-    skipped += photos.skipped
-    dim = 0
-    for batch in photos.decoded(_is_dim, photos.files):
-        for photo, outcome in batch:
-            if isinstance(outcome, Skipped):
-                skipped.append(outcome)
-            else:
-                dim += outcome
-                yield photo.label
-    if dim:
-        warnings.append(
-            f"{dim} 16-bit images use only the lowest sixteenth of their range, so they are nearly black. "
-            "If they come from a 12-bit sensor, multiply them by 16."
+def _rows_counted(sheet: Sheet) -> Readout:
+    flawed = list(flawed_rows(sheet))
+    count = len(sheet) - len(flawed)
+    warning = (
+        "This reads as a table with a record in each row. Its cells are checked only against a job, so give --job. "
+        "If it lists photos, its header must name the columns `file` and `label`."
+    )
+    return Readout(Dataset(np.zeros((count, 0)), np.zeros(count)), [*sheet.skipped, *flawed], [warning])
+
+
+def _hold_against(job: Job, data: Dataset, label_map: Mapping[str, str] | None, found: Survey) -> None:
+    if job.pirf and job.pirf.reads_attribute and data.sensitive is None:
+        raise InputError(missing_words("pirf"))
+    found.warnings += _label_doubts(job, data, label_map)
+    task = task_of(job)
+    if task.has_classes:
+        labels = task.targets(data, label_map)
+        found.unknown_classes = _counts(data.take(np.flatnonzero(labels == UNKNOWN_LABEL)))
+        present = set(np.unique(labels).tolist())
+        found.missing_classes = [name for place, name in enumerate(class_names(job.classes)) if place not in present]
+
+
+def _label_doubts(job: Job, data: Dataset, label_map: Mapping[str, str] | None) -> list[str]:
+    task = task_of(job)
+    doubts = task.misfits(data)
+    if task.has_classes and ((labels := task.targets(data, label_map)) == UNKNOWN_LABEL).any():
+        doubts.append(
+            f"{printable(data.describe_unknown(labels), 1000)} At a site they add nothing, and a simulation refuses "
+            "them. Correct the job's classes, or use `label_map` in a data description."
         )
-
-
-def _is_dim(picture: Image.Image) -> bool:
-    return picture.mode == "F" and float(np.asarray(picture).max()) <= _DIM
+    return doubts
 
 
 def _counts(data: Dataset) -> dict[str, int]:
     """Names that differ only in letter case are one class, under its commonest spelling."""
-    spellings = Counter(
-        {data.name_of(label): int(count) for label, count in zip(*np.unique(data.y, return_counts=True), strict=True)}
-    )
+    spellings: Counter[str] = Counter()
+    for label, count in zip(*np.unique(data.y, return_counts=True), strict=True):
+        spellings[data.name_of(label)] += int(count)
     commonest = {folded(name): name for name, _ in reversed(spellings.most_common())}
     counts: Counter[str] = Counter()
     for name, count in spellings.items():

@@ -2,13 +2,14 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from fl_core.base.errors import printable
+from fl_core.base.errors import InputError, printable
 from fl_core.base.names import folded
-from fl_core.data.card import Card, listed
+from fl_core.data.card import Card, chosen_name, listed
 from fl_core.data.fitting import misfit
+from fl_core.data.matching import NO_MATCH, Names
 from fl_core.data.sensitive import missing_words
 from fl_core.job.schema import Job
 from fl_core.job.sections.table import column_name
@@ -59,12 +60,31 @@ def _by_classes(job: Job, card: Card) -> Verdict:
         return Verdict(doubt=f"do not publish the values of '{job.table.label}'")
     if card.classes is None:
         return Verdict(doubt="do not publish their classes")
-    if not set(map(folded, card.classes)).isdisjoint(map(folded, class_names(job.classes))):
+    if _held_classes(job, card.classes):
         return Verdict()
     if isinstance(job.classes, int) and card.kind == "arrays":
         # Arrays that have both names and numbers fit such a job by their numbers.
         return Verdict(doubt="publish their classes by name, where the job gives only a count")
     return Verdict(misfit=f"The data has none of the job's classes. It has {listed(card.classes)}.")
+
+
+def _held_classes(job: Job, published: Iterable[str]) -> dict[str, str]:
+    """From each of those names that stands for a class of the job's, to that class."""
+    classes = Names(class_names(job.classes))
+    places = {name: classes.place(name) for name in published}
+    return {name: classes.names[place] for name, place in places.items() if place != NO_MATCH}
+
+
+def _of_site(job: Job, cards: Sequence[Card]) -> tuple[Verdict, Card | None]:
+    """With the card of the data set that the job means."""
+    if not cards:
+        return Verdict(doubt="have sent no card"), None
+    by_name = {card.name: card for card in cards}
+    try:
+        card = by_name[chosen_name(job.dataset, by_name)]
+    except InputError as error:
+        return Verdict(misfit=str(error)), None
+    return vet(job, card), card
 
 
 def _misspelling(unheld: tuple[str, ...], *, unwanted: set[str]) -> str | None:
@@ -89,20 +109,23 @@ class Vetting:
     """The job's classes that no site holds, if every site has said which it does."""
 
     @classmethod
-    def of(cls, job: Job, cards: Mapping[str, Card | None]) -> "Vetting":
+    def of(cls, job: Job, cards: Mapping[str, Sequence[Card]]) -> "Vetting":
         misfits: dict[str, list[str]] = {}
         doubts: dict[str, list[str]] = {}
-        for name, card in cards.items():
-            verdict = vet(job, card) if card else Verdict(doubt="have sent no card")
+        published: set[str] = set()
+        for name, own in cards.items():
+            verdict, card = _of_site(job, own)
             if verdict.misfit:
                 misfits.setdefault(verdict.misfit, []).append(name)
             elif verdict.doubt:
                 doubts.setdefault(verdict.doubt, []).append(name)
+            elif card:
+                published.update(card.classes or ())
         if misfits or doubts or not cards or not task_of(job).has_classes or isinstance(job.classes, int):
             return cls(len(cards), misfits, doubts)
-        held = {folded(name) for card in cards.values() if card for name in card.classes or ()}
-        unheld = tuple(name for name in job.classes if folded(name) not in held)
-        if misspelling := _misspelling(unheld, unwanted=held.difference(map(folded, job.classes))):
+        held = _held_classes(job, published)
+        unheld = tuple(name for name in job.classes if name not in held.values())
+        if misspelling := _misspelling(unheld, unwanted=set(map(folded, published - held.keys()))):
             return cls(len(cards), {misspelling: list(cards)}, doubts)
         return cls(len(cards), misfits, doubts, unheld)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import safetensors
@@ -70,9 +70,20 @@ def model_pieces(job: Job, layout: Layout, weights: Floats) -> Iterator[bytes | 
         additions=job.additions,
         task=job.task_spec.name,
     )
-    is_implied = metadata.task == implied_task(job.regression, job.tokens)
-    described = metadata.model_dump_json(exclude={"task"} if is_implied else None)
+    described = metadata.model_dump_json(exclude=_unused_keys(job))
     return tensor_pieces(layout.split(weights), {METADATA_KEY: described})
+
+
+def _unused_keys(job: Job) -> dict[str, Any]:
+    """Those that release 0.1.0 lacks are written only where they matter, so that it can read every other file."""
+    unused: dict[str, Any] = {}
+    if job.task_spec.name == implied_task(job.regression, job.tokens):
+        unused["task"] = True
+    if job.images.window is None:
+        unused["images"] = {"window"}
+    if job.table and not job.table.keeps_missing:
+        unused["table"] = {"missing"}
+    return unused
 
 
 def read_model(path: Path) -> ModelFile:
@@ -84,7 +95,9 @@ def read_model(path: Path) -> ModelFile:
         raise InputError(f"Cannot read {path}: {error}.") from None
     except (safetensors.SafetensorError, KeyError, ValueError):
         raise InputError(f"{path} is damaged, from a later release, or not a Shieldwall model.") from None
-    framing = Framing.of(metadata.images, metadata.model, metadata.vocabulary, metadata.table, metadata.regression)
+    framing = Framing.of(
+        metadata.images, metadata.model, metadata.vocabulary, metadata.table, metadata.regression, metadata.classes
+    )
     task = metadata.task or implied_task(metadata.regression, metadata.vocabulary)
     task_spec = TaskSpec(task, metadata.classes, metadata.regression, metadata.vocabulary)
     return ModelFile(metadata.model, task_spec, metadata.layout, np.concatenate(tensors), framing, metadata.additions)

@@ -8,18 +8,20 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fl_core.base.arrays import Floats
 from fl_core.base.errors import ShieldwallError
 from fl_core.base.metrics import Metric
 from fl_core.base.processes import start_worker
 from fl_core.data.dataset import Dataset
-from fl_core.data.readers import Source, open_evaluation_data
 from fl_core.job.framing import Framing
 from fl_core.job.schema import Job
 from fl_core.learning.tasks.table import task_of
 from fl_core.vectors.weights import Layout
+
+if TYPE_CHECKING:
+    from fl_core.data.sources import Sources
 
 T = TypeVar("T")
 
@@ -74,17 +76,20 @@ class Worker:
 
 
 @functools.cache
-def _data(source: str) -> Source:
-    return open_evaluation_data(source)
+def _data(source: str) -> "Sources":
+    # Here, so that only the worker loads what reads tables and images.
+    from fl_core.data.readers import open_data
+
+    return open_data(source).for_evaluation()
 
 
 @functools.lru_cache(maxsize=2)
 def _framed(source: str, framing: Framing) -> Dataset:
-    return _data(source).framed(framing)
+    return _data(source).framed(framing).train
 
 
 def _count_records(source: str) -> int:
-    return len(_data(source))
+    return len(_data(source).train)
 
 
 def _first_model(job: Job, init_file: Path | None, source: str | None) -> tuple[Layout, Floats]:

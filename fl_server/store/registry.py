@@ -170,7 +170,7 @@ class Registry:
         entries: int,
         default_policy: bool | None = None,
     ) -> int:
-        """Notes the site's budget, and returns how many of its ledger's entries are here. Its card must come again."""
+        """Notes the site's budget, and returns how many of its ledger's entries are here. Its cards must come again."""
         with writing(self._database) as db:
             _require_current(db, member)
             budget = {"unit": unit, "delta": delta, "lifetime_epsilon": cap, "declared_entries": entries}
@@ -181,19 +181,19 @@ class Registry:
             )
             return _entry_count(db, member.name)
 
-    def note_card(self, member: Member, card: Card) -> None:
+    def note_cards(self, member: Member, cards: Iterable[Card]) -> None:
         with writing(self._database) as db:
-            db.execute(_this_device(member).values(card=card.model_dump_json()))
+            db.execute(_this_device(member).values(card="\n".join(card.model_dump_json() for card in cards)))
 
-    def cards(self, names: Collection[str] | None = None) -> dict[str, Card | None]:
-        """Of those clients, or of all that could train. None for one that has sent none."""
+    def cards(self, names: Collection[str] | None = None) -> dict[str, list[Card]]:
+        """Of those clients, or of all that could train."""
         query = select(clients.c.name, clients.c.card).order_by(clients.c.name)
         if names is None:
             query = query.where(clients.c.revoked_at.is_(None), clients.c.device != KEY_HOLDER)
         else:
             query = query.where(clients.c.name.in_(names))
         with self._database.connect() as db:
-            return {name: Card.model_validate_json(stored) if stored else None for name, stored in db.execute(query)}
+            return {name: _cards_in(stored) for name, stored in db.execute(query)}
 
     def mirror(self, member: Member, charges: Iterable[Charge]) -> None:
         """Entries are only ever added. A replaced device adds none, so its successor has seen them all."""
@@ -275,3 +275,8 @@ def _require_current(db: Connection, member: Member) -> None:
 
 def _entry_count(db: Connection, name: str) -> int:
     return db.execute(select(clients.c.mirrored_entries).where(clients.c.name == name)).scalar_one()
+
+
+def _cards_in(stored: str | None) -> list[Card]:
+    """A line of JSON for each."""
+    return [Card.model_validate_json(line) for line in stored.split("\n")] if stored else []

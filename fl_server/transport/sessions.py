@@ -11,7 +11,7 @@ import grpc
 from pydantic import BaseModel, Field, ValidationError
 
 from fl_core.base.errors import ProtocolError, Reason
-from fl_core.data.card import MAX_CARD_BYTES, Card
+from fl_core.data.card import MAX_CARD_BYTES, MAX_CARDS, Card
 from fl_core.job.sections.privacy import Delta, Unit
 from fl_core.privacy.charges import Charge
 from fl_core.wire import versions
@@ -188,7 +188,7 @@ class Sessions:
             # Stored before anything that it paid for is read.
             await asyncio.to_thread(lambda: self._registry.mirror(session.member, _charges(message.entries)))
         if isinstance(message, Cards):
-            await asyncio.to_thread(lambda: self._registry.note_card(session.member, _card(message.cards)))
+            await asyncio.to_thread(lambda: self._registry.note_cards(session.member, _cards(message.cards)))
         elif isinstance(message, Answer) and (poll := self._polls.pop((message.job_id, session.member.name), None)):
             poll.set_result(message)
         else:
@@ -223,10 +223,13 @@ def _charges(entries: Sequence[str]) -> list[Charge]:
         raise ProtocolError(Reason.BAD_MESSAGE, "a ledger entry is malformed") from None
 
 
-def _card(cards: Sequence[str]) -> Card:
-    if len(cards) != 1 or len(cards[0]) > MAX_CARD_BYTES:
-        raise ProtocolError(Reason.BAD_MESSAGE, f"a site has one card, of at most {MAX_CARD_BYTES:,} bytes")
+def _cards(sent: Sequence[str]) -> list[Card]:
+    if not 0 < len(sent) <= MAX_CARDS or any(len(card) > MAX_CARD_BYTES for card in sent):
+        raise ProtocolError(Reason.BAD_MESSAGE, f"a site has 1 to {MAX_CARDS} cards, of up to {MAX_CARD_BYTES:,} bytes")
     try:
-        return Card.model_validate_json(cards[0])
+        cards = [Card.model_validate_json(card) for card in sent]
     except ValidationError:
         raise ProtocolError(Reason.BAD_MESSAGE, "a card is malformed") from None
+    if len({card.name for card in cards}) < len(cards):
+        raise ProtocolError(Reason.BAD_MESSAGE, "two cards have one name")
+    return cards

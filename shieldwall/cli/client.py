@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from fl_core.base.errors import InputError, ShieldwallError
-from shieldwall.cli.options import DATA_HELP, AuxData, ClientDir, Data, Json, LogJson
+from shieldwall.cli.options import AUX_DATA_HELP, DATA_HELP, ClientDir, Json, LogJson
 from shieldwall.cli.output import log_as_json, print_json, print_table, remark
 
 app = Typer(help="Join a federation and take part in it, at a site.", no_args_is_help=True)
@@ -20,10 +20,13 @@ class Device(str, Enum):
 
 
 WhichDevice = Annotated[Device, Option("--device", case_sensitive=False, help="Where to train.")]
+_NAMED = "[NAME=]DATA"
+_SERVED_HELP = f"{DATA_HELP} Repeat it with names to serve several."
 EvalData = Annotated[
-    str | None,
-    Option(metavar="DATA", help="Records to evaluate on. By default the data's test part, or a tenth of it."),
+    list[str] | None,
+    Option(metavar=_NAMED, help="Records to evaluate on. By default the data's test part, or a tenth of it."),
 ]
+SiteAuxData = Annotated[list[str] | None, Option(metavar=_NAMED, help=AUX_DATA_HELP)]
 
 
 @app.command()
@@ -78,9 +81,9 @@ def write_policy(
 @app.command()
 def run(
     client_dir: ClientDir,
-    data: Data,
+    data: Annotated[list[str], Option(metavar=_NAMED, help=_SERVED_HELP)],
     eval_data: EvalData = None,
-    aux_data: AuxData = None,
+    aux_data: SiteAuxData = None,
     policy: Annotated[Path | None, Option(help="The site's policy. It stays in force until another is given.")] = None,
     device: WhichDevice = Device.AUTO,
     max_temperature: Annotated[
@@ -92,13 +95,14 @@ def run(
     log_json: LogJson = False,
 ) -> None:
     """Run the daemon. It dials out, and reconnects by itself."""
-    from shieldwall.site.daemon import SiteData, run_site
+    from shieldwall.site.daemon import run_site
+    from shieldwall.site.data import served
 
     if log_json:
         log_as_json()
     run_site(
         client_dir,
-        SiteData(data, eval_data, aux_data),
+        served(data, eval_data or [], aux_data or []),
         policy_file=policy,
         device=device.value,
         max_celsius=max_temperature,
@@ -109,9 +113,9 @@ def run(
 @app.command()
 def check(
     client_dir: ClientDir,
-    data: Annotated[str | None, Option(help=DATA_HELP)] = None,
+    data: Annotated[list[str] | None, Option(metavar=_NAMED, help=_SERVED_HELP)] = None,
     eval_data: EvalData = None,
-    aux_data: AuxData = None,
+    aux_data: SiteAuxData = None,
     job: Annotated[Path | None, Option(help="A job file: what it would do with this site's data and budget.")] = None,
     policy: Annotated[Path | None, Option(help="A policy to try, in place of the one in force.")] = None,
     device: WhichDevice = Device.AUTO,
@@ -121,10 +125,10 @@ def check(
     from fl_client.protocol.policy import load_policy
     from fl_core.job.files import load_job
     from shieldwall.site.checkup import Checkup
-    from shieldwall.site.daemon import SiteData
+    from shieldwall.site.data import served
 
     given = (
-        SiteData(data, eval_data, aux_data) if data else None,
+        served(data, eval_data or [], aux_data or []) if data else {},
         load_job(job) if job else None,
         load_policy(policy) if policy else None,
     )

@@ -1,7 +1,7 @@
 """`shieldwall data`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
@@ -9,11 +9,16 @@ from fl_core.base.errors import InputError, printable
 from shieldwall.cli.options import DATA_HELP, Clients, Json, Limit, Out, Partition
 from shieldwall.cli.output import print_json, print_table
 
+if TYPE_CHECKING:
+    from fl_core.data.card import Card
+    from fl_core.review.survey import Survey
+
 app = Typer(help="Check and prepare data.", no_args_is_help=True)
 
 DataPath = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
 
 _MOST_SHOWN = 50
+_MOST_CLASSES = 1000
 
 
 @app.command()
@@ -23,29 +28,53 @@ def check(
     policy: Annotated[Path | None, Option(help="The site's policy, for its label_map.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Read every record, count the classes, and name the files that training would skip. Nothing is sent."""
+    """Read every record, and say what training would skip or read badly. Nothing is sent."""
     from fl_client.protocol.policy import load_policy
+    from fl_core.data.description import described
+    from fl_core.data.holdings import Holdings
     from fl_core.data.readers import open_data
     from fl_core.job.files import load_job
     from fl_core.review.survey import survey
 
     if policy and not job:
         raise InputError("--policy maps labels to a job's classes, so give --job too.")
-    spec, label_map = load_job(job) if job else None, load_policy(policy).label_map if policy else None
-    found = survey(open_data(data), spec, label_map)
+    spec = load_job(job) if job else None
+    label_map = load_policy(policy).label_map if policy else {}
+    sources = open_data(data)
+    card = None
+    if publish := described(data).publish:
+        card = Holdings(sources.train, sources.test, publish=publish, label_map=label_map).card
+    found = survey(sources, spec, label_map)
     if as_json:
-        print_json(found.model_dump())
+        print_json(found.as_json())
     else:
-        rows: list[tuple[str, object]] = [("Records", found.samples), ("Test records", found.test_samples or "")]
-        rows += [(f"  {name}", count) for name, count in found.classes.items()]
-        rows += [("Unknown to the job", f"{name} ({count} records)") for name, count in found.unknown_classes.items()]
-        rows += [("Not here", ", ".join(found.missing_classes))]
-        rows += [("Skipped", f"{entry['file']}: {entry['reason']}") for entry in found.skipped[:_MOST_SHOWN]]
-        rows += [("Skipped", f"{len(found.skipped)} in all. --json lists them.")] * (len(found.skipped) > _MOST_SHOWN)
-        rows += [("Warning", warning) for warning in found.warnings]
-        print_table((printable(label), printable(str(value))) for label, value in rows if value != "")
-    if not found.samples:
-        raise InputError(f"{data} has no record that can be read.")
+        _print_survey(found, card)
+    if not found.usable:
+        raise InputError(f"{data} has no record that can be used.")
+
+
+def _print_survey(found: "Survey", card: "Card | None") -> None:
+    from fl_core.data.card import listed
+    from fl_core.data.listing import by_cause
+
+    rows: list[tuple[str, object]] = [("Records", found.samples)]
+    rows += [(f"  {name}", count) for name, count in list(found.classes.items())[:_MOST_CLASSES]]
+    rows += [("People", found.people or ""), ("Test records", found.test_samples or "")]
+    rows += [("Columns", listed(found.columns or (), _MOST_SHOWN))]
+    unknown = list(found.unknown_classes.items())[:_MOST_SHOWN]
+    rows += [("Unknown to the job", f"{name} ({count} records)") for name, count in unknown]
+    rows += [("Not here", ", ".join(found.missing_classes))]
+    for first, count in by_cause(found.skipped)[:_MOST_SHOWN]:
+        rows += [
+            ("Skipped", f"{count:,}: {first.cause.words}"),
+            ("  Example", f"{first.file}: {first.reason}"),
+            ("  Fix", first.cause.fix),
+        ]
+    if len(found.skipped) > 1:
+        rows += [("Skipped in all", f"{len(found.skipped):,}. --json lists them.")]
+    rows += [("Warning", warning) for warning in found.warnings]
+    rows += [("Published", card.describe() if card else "")]
+    print_table((printable(label), printable(str(value), 2000)) for label, value in rows if value != "")
 
 
 @app.command()

@@ -91,7 +91,8 @@ def simulate(
     settings |= {"unreliable": unreliable, "noisy": noisy, "stragglers": stragglers}
     settings |= {"speed": speed, "delay": delay, "bandwidth": bandwidth, "labelled": labelled, "aux_data": aux_data}
     scenario = validate(Scenario, {"clients": clients, **settings}, "The simulation")
-    shares, test = scenario.deal(scenario.read(data, job), job.seed)
+    parts = scenario.read(data, job)
+    shares, test = scenario.deal(parts, job.seed)
 
     from shieldwall.simulation.farms import open_farm
     from shieldwall.simulation.run import run_simulation
@@ -109,7 +110,9 @@ def simulate(
             if not screen.is_terminal or record.metrics or record.status != "committed":
                 screen.print(record.describe())
 
-        summary = run_simulation(job, shares, test, scenario, farm, out=out, on_round=show)
+        summary = run_simulation(
+            job, shares, test, scenario, farm, out=out, on_round=show, data_warnings=parts.warnings
+        )
     print_table(result_rows(summary))
     _conclude(summary, out)
 

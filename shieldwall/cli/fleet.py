@@ -64,7 +64,7 @@ def list_clients(server_dir: MaybeServerDir = None, url: Url = None, as_json: Js
                 "revoked" if client["revoked_at"] else "yes" if client["connected"] else "no",
                 client["fingerprint"],
                 {True: "none", False: "yes", None: "-"}[client.get("default_policy")],
-                Card.model_validate(client["card"]).describe() if client.get("card") else "-",
+                "\n".join(Card.model_validate(card).describe() for card in client.get("cards", [])) or "-",
             )
             for client in clients
         ]

@@ -5,25 +5,51 @@ from __future__ import annotations
 import math
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 from typer import Option, Typer
 
 from fl_core.base.errors import InputError, ShieldwallError
-from shieldwall.cli.options import Clients, Dropout, JobFile, JobId, Json, MaybeServerDir, Overrides, Url
+from shieldwall.cli.options import Clients, Data, Dropout, JobFile, JobId, Json, MaybeServerDir, Overrides, Url
 from shieldwall.cli.output import figure_rows, print_json, print_table, remark
 
 if TYPE_CHECKING:
     from dashboard.schemas import JobView
     from shieldwall.remote import Remote
 
-app = Typer(help="Check, submit and follow jobs.", no_args_is_help=True)
+app = Typer(help="Write, check, submit and follow jobs.", no_args_is_help=True)
 
 
 def _remote(server_dir: Path | None, url: str | None) -> Remote:
     from shieldwall.remote import Remote
 
     return Remote.find(server_dir, url)
+
+
+@app.command()
+def init(
+    data: Data,
+    out: Annotated[Path, Option(metavar="JOB", help="Where to write it.")],
+    label: Annotated[str | None, Option(metavar="COLUMN", help="In a table, the column to predict.")] = None,
+    task: Annotated[str | None, Option(help="classification or regression. By default, as the labels suggest.")] = None,
+) -> None:
+    """Write a commented job that runs, from a sample of the data."""
+    from fl_core.base.files import write_atomically
+    from fl_core.data.readers import open_data
+    from fl_core.job.tasks import TaskName
+    from shieldwall.drafting.job_text import SEEN_BY_ALL, job_text
+
+    if out.exists():
+        raise InputError(f"{out} exists. Edit it, or give a new name.")
+    tasks: dict[str, TaskName] = {name: name for name in get_args(TaskName)}
+    if task and task.lower() not in tasks:
+        raise InputError(f"--task {task}: use one of {', '.join(tasks)}.")
+    sources = open_data(data)
+    text, remarks = job_text(sources.train, out.stem, label, tasks[task.lower()] if task else None)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, text.encode(), private=False)
+    for words in (*sources.warnings, *remarks, f"Wrote {out}.", f"Warning: {SEEN_BY_ALL}"):
+        remark(words)
 
 
 @app.command()

@@ -16,8 +16,7 @@ Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Change a key of the job. Repeatable.")
 ]
 DATA_HELP = (
-    "A folder of photos or of a data set, a CSV of records or of files and labels, an .npz, builtin:NAME, "
-    "or a .yaml that describes one of those."
+    "A table, a folder of photos or scans, a label file, an .npz, builtin:NAME, or a .yaml that describes the data."
 )
 Data = Annotated[str, Option("--data", help=DATA_HELP)]
 Out = Annotated[Path, Option("--out", help="The folder for the results.")]
@@ -27,6 +26,5 @@ Partition = Annotated[str, Option("--partition", help="iid, dirichlet:B (a small
 Limit = Annotated[int | None, Option("--limit", min=1, help="Use only the first N training records.")]
 Dropout = Annotated[float, Option("--dropout", min=0, max=0.999, help="Each client's chance of vanishing in a round.")]
 LogJson = Annotated[bool, Option("--log-json", help="Log one JSON object a line.")]
-AuxData = Annotated[
-    str | None, Option(metavar="DATA", help="Unlabelled images, for a job with ngpa: a folder, or an .npz of x.")
-]
+AUX_DATA_HELP = "Unlabelled images, for a job with ngpa: a folder, or an .npz of x."
+AuxData = Annotated[str | None, Option(metavar="DATA", help=AUX_DATA_HELP)]

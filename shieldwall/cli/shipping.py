@@ -2,13 +2,18 @@
 
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from fl_core.base.errors import InputError, printable
 from shieldwall.cli.options import Json, ModelFile
 from shieldwall.cli.output import percent, print_json, print_table, remark
+
+if TYPE_CHECKING:
+    from shieldwall.trained.predicting import Prediction
+
+_MOST_NAMED = 20
 
 
 class Format(str, Enum):
@@ -17,20 +22,49 @@ class Format(str, Enum):
 
 def predict(
     model: ModelFile,
-    files: Annotated[list[str], Argument(metavar="FILE...", help="Photos, folders of them, or CSVs of records.")],
+    files: Annotated[
+        list[str], Argument(metavar="FILE...", help="Images, folders of them, tables, or descriptions of any of those.")
+    ],
+    out: Annotated[Path | None, Option(metavar="FILE.csv", help="Write the answers there.")] = None,
+    id_column: Annotated[
+        str | None, Option("--id", metavar="COLUMN", help="Name each row of a table by its cell in this column.")
+    ] = None,
+    probabilities: Annotated[bool, Option("--probabilities", help="Also give each class's probability.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Label photos, or the rows of a table. They are prepared as in training."""
+    """Label images, or the rows of a table. They are prepared as in training."""
+    from dashboard.spreadsheets import csv_file
+    from fl_core.base.files import write_atomically
+    from fl_core.data.description import described
+    from fl_core.data.listing import skipped_words
     from shieldwall.trained import predicting
 
-    predictions, skipped = predicting.predict(model, files)
+    read = [str(model), *files, *(path for file in files for path in described(file).all_paths)]
+    if out and out.resolve() in {Path(path).expanduser().resolve() for path in read}:
+        raise InputError("--out would overwrite the model or the data. Choose another name.")
+    predictions, skipped = predicting.predict(model, files, id_column=id_column, probabilities=probabilities)
+    if out and predictions:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(out, csv_file(predicting.as_rows(predictions, id_column or "id")))
+        remark(f"Wrote {len(predictions):,} answers to {out}.")
     if as_json:
-        print_json([prediction._asdict() for prediction in predictions])
-    elif predictions:
-        rows = ((printable(file), label, percent(confidence)) for file, label, confidence in predictions)
-        print_table(rows, ["File", "Label", "Confidence"])
+        unasked = ["id"] * (not id_column) + ["probabilities"] * (not probabilities)
+        print_json([{key: value for key, value in own._asdict().items() if key not in unasked} for own in predictions])
+    elif predictions and not out:
+        _print_predictions(predictions, id_column or "File")
+    if len(skipped) > _MOST_NAMED:
+        raise InputError("\n".join(skipped_words(skipped)))
     if skipped:
-        raise InputError("\n".join(printable(f"{file} was skipped: {reason}.") for file, reason in skipped))
+        lines = (f"{own.file} was skipped: {own.reason}. {own.cause.fix}" for own in skipped)
+        raise InputError("\n".join(printable(line, 1000) for line in lines))
+
+
+def _print_predictions(predictions: "list[Prediction]", id_title: str) -> None:
+    rows = (
+        (printable(own.id), own.label, percent(own.confidence), *map(percent, (own.probabilities or {}).values()))
+        for own in predictions
+    )
+    print_table(rows, [printable(id_title), "Label", "Confidence", *(predictions[0].probabilities or ())])
 
 
 def export(

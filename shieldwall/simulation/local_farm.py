@@ -30,7 +30,9 @@ class LocalFarm:
 
     def begin(self, order: WorkOrder) -> Callable[[], Done]:
         streamed = [data.x for data in (order.data, order.unlabelled) if data and isinstance(data.x, Streamed)]
-        if self._workers == 1 or sum(math.prod(x.shape) for x in streamed) > _MOST_STREAMED_VALUES:
+        # A user's own data set may hold open files, and would be sent whole with every client's share.
+        is_live = any(x.is_live for x in streamed)
+        if self._workers == 1 or is_live or sum(math.prod(x.shape) for x in streamed) > _MOST_STREAMED_VALUES:
             return order.do
         if self._seconds_here < WARM_UP_SECONDS:
             began, done = time.monotonic(), order.do()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from fl_core.base.errors import ShieldwallError
+from fl_core.base.errors import InputError, ShieldwallError
 from fl_core.data.dataset import Dataset
 from shieldwall.simulation.farm import Done, WorkOrder
 from shieldwall.simulation.ray_cluster import joined
@@ -27,7 +27,12 @@ class RayFarm:
     def begin(self, order: WorkOrder) -> Callable[[], Done]:
         """A client's records are sent once."""
         if order.data not in self._stored:
-            self._stored[order.data] = self._ray.put((order.data, order.unlabelled))
+            try:
+                self._stored[order.data] = self._ray.put((order.data, order.unlabelled))
+            except TypeError:
+                raise InputError(
+                    "The data set cannot be pickled for Ray. Give it as a description's `reader`."
+                ) from None
         bare: Any = None
         future = self._do.remote(
             dataclasses.replace(order, data=bare, unlabelled=None), self._stored[order.data], self._device

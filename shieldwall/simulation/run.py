@@ -45,6 +45,7 @@ def run_simulation(
     build: factory.Builder = factory.build,
     on_round: Callable[[RoundRecord], None] = lambda _: None,
     with_report: bool = True,
+    data_warnings: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Returns the summary. `on_round` sees a round when it closes, and again once it is evaluated."""
     started = time.monotonic()
@@ -116,7 +117,7 @@ def run_simulation(
         closed_at=closed_at,
         tested=metrics_of(module(), held_out, job) if job.evaluates_at_clients and model.version else (),
         class_report=class_report_of(module(), held_out) if model.version else None,
-        warnings=doubts_of_job(module(), held_out, job) if model.version else (),
+        warnings=[*data_warnings, *(doubts_of_job(module(), held_out, job) if model.version else ())],
     )
     if out:
         last, kept = (serialise_model(job, own.layout, own.weights) for own in (model, best))

@@ -16,8 +16,10 @@ from fl_core.base.randomness import derive_seed
 from fl_core.data.dataset import Dataset, Parts
 from fl_core.data.partition import client_name, is_natural, split
 from fl_core.data.readers import open_unlabelled, read_data
+from fl_core.data.sources import framed
 from fl_core.job.schema import Job
 from fl_core.job.sections.fields import Count, Positive
+from fl_core.review.survey import checked_against
 from shieldwall.simulation.conditions import Conditions
 
 _USUAL_SPEED, _STRAGGLING = 1000, 10
@@ -93,7 +95,7 @@ class Scenario(Section):
             )
         if self.aux_data is None:
             return shares, [None] * len(shares)
-        images = open_unlabelled(self.aux_data).framed(job.framing)
+        images = framed(open_unlabelled(self.aux_data), job.framing)
         return shares, self._through_cameras(
             [*map(images.take, np.array_split(rng.permutation(len(images)), len(shares)))]
         )
@@ -103,7 +105,7 @@ class Scenario(Section):
         return set(order[: math.ceil(round(getattr(self, trait) * self.clients, 9))].tolist())
 
     def read(self, data: str | Path, job: Job) -> Parts:
-        return read_data(data, job.framing, by_site=is_natural(self.partition))
+        return checked_against(job, read_data(data, job.framing, by_site=is_natural(self.partition)))
 
     def deal(self, parts: Parts, seed: int) -> tuple[list[Dataset], Dataset]:
         """Each client's records, and the test set.

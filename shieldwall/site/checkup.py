@@ -1,8 +1,9 @@
 """`client check`: whether this site is ready to train. Nothing about its data is sent."""
 
+import functools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -16,15 +17,17 @@ from fl_client.protocol.policy import Policy
 from fl_client.runtime.telemetry import Sensors
 from fl_client.store.folder import ClientFolder
 from fl_client.training.learner import TorchLearner
+from fl_client.training.preparation import trained_on
 from fl_client.transport.channel import channel_of, clock_problem, day, explain
 from fl_core.base import identity
 from fl_core.base.errors import InputError, ShieldwallError, printable
 from fl_core.base.randomness import SecureRandom
 from fl_core.data import sensitive
-from fl_core.data.card import listed
+from fl_core.data.card import chosen_name
 from fl_core.data.dataset import TOKEN_NUMBER, Dataset
 from fl_core.data.holdings import Holdings
-from fl_core.data.readers import Sources
+from fl_core.data.listing import skipped_words
+from fl_core.data.sources import readout
 from fl_core.job.files import load_job
 from fl_core.job.schema import Job
 from fl_core.learning.algorithms.algorithm import SiteState
@@ -40,7 +43,7 @@ from fl_core.wire import versions
 from fl_core.wire.federation_pb2 import CheckRequest
 from fl_core.wire.federation_pb2_grpc import FederationStub
 from fl_core.wire.messages import OLDEST_PROTOCOL, PROTOCOL
-from shieldwall.site.daemon import SiteData
+from shieldwall.site.data import SiteData
 from shieldwall.site.forecast import forecast
 
 Verdict = tuple[Literal["ok", "warning", "failed"], str]
@@ -60,7 +63,7 @@ class Finding(BaseModel):
 
 class Checkup:
     def __init__(
-        self, client_dir: Path, data: SiteData | None, job: Job | None, policy: Policy | None, device: str
+        self, client_dir: Path, data: Mapping[str, SiteData], job: Job | None, policy: Policy | None, device: str
     ) -> None:
         self._folder, self._data, self._job, self._wanted_device = ClientFolder.open(client_dir), data, job, device
         self._policy = policy or self._folder.ledger().policy()
@@ -76,9 +79,7 @@ class Checkup:
             "sensors": self._check_sensors,
             "tls": self._check_tls,
             "clock": self._check_clock,
-            "data": self._check_data,
-            **({"learners": self._check_learners} if self._job and (self._job.pirf or self._job.ngpa) else {}),
-            **({"card": self._check_card} if self._data else {}),
+            **self._checks_of_the_data(),
             **({"policy": self._check_policy, "budget": self._check_budget} if self._job else {}),
             "speed": self._check_speed,
         }
@@ -88,6 +89,20 @@ class Checkup:
             except ShieldwallError as error:
                 status, detail = "failed", str(error)
             yield Finding(check=name, status=status, detail=detail)
+
+    def _checks_of_the_data(self) -> dict[str, Callable[[], Verdict]]:
+        """Of the data set that the job means, or without a job of each."""
+        if self._job is None and len(self._data) > 1:
+            checks: dict[str, Callable[[], Verdict]] = {}
+            for name in self._data:
+                checks[f"data {name}"] = functools.partial(self._check_data, name)
+                checks[f"card {name}"] = self._check_card
+            return checks
+        return {
+            "data": functools.partial(self._check_data, self._job.dataset if self._job else None),
+            **({"learners": self._check_learners} if self._job and (self._job.pirf or self._job.ngpa) else {}),
+            **({"card": self._check_card} if self._data else {}),
+        }
 
     def _check_device(self) -> Verdict:
         self._device = pick_device(self._wanted_device)
@@ -126,23 +141,23 @@ class Checkup:
         words = f"{abs(self._clock_gap):.0f} s from the coordinator's."
         return ("ok", words) if abs(self._clock_gap) <= _CLOCK_SECONDS else ("warning", f"{words} Turn on NTP.")
 
-    def _check_data(self) -> Verdict:
-        if self._data is None:
+    def _check_data(self, name: str | None) -> Verdict:
+        if not self._data:
             return "warning", "Not checked. Give --data."
+        self._holdings = None
         secret = bytes.fromhex(self._folder.ledger().notes().get("secret", ""))
-        self._holdings = holdings = self._data.holdings(self._folder.cache, self._policy, secret)
-        found = survey(Sources(holdings.train, holdings.held_out), self._job, self._policy.label_map)
+        data = self._data[chosen_name(name, self._data)]
+        self._holdings, sources = data.read(self._folder.cache, self._policy, secret)
+        found = survey(sources, self._job, self._policy.label_map)
         unknown = sum(found.unknown_classes.values())
         words = f"{found.samples} records" + f" in {len(found.classes)} classes" * bool(found.classes)
         words += f", {len(found.skipped)} skipped"
         words += f", {unknown} of classes that the job lacks" if unknown else ""
-        if not (found.skipped or unknown or found.warnings):
+        if not (found.skipped or found.warnings):
             return "ok", f"{words}."
-        details = [*found.warnings, *(f"For one, {own['file']}: {own['reason']}." for own in found.skipped[:1])]
-        if found.unknown_classes:
-            details.append(f"The job lacks {listed(list(found.unknown_classes))}.")
+        details = [*found.warnings, *skipped_words(found.skipped)[:1]]
         words = printable(" ".join([f"{words}.", *details, "See `shieldwall data check`."]), 2000)
-        return "warning" if found.samples > unknown else "failed", words
+        return "warning" if found.usable else "failed", words
 
     def _check_card(self) -> Verdict:
         if self._holdings is None:
@@ -170,11 +185,11 @@ class Checkup:
             return "warning", "Not checked. Give --data."
         words, enough = [], True
         if job.pirf and job.pirf.reads_attribute:
-            ranks = sensitive.categories(holdings.train.framed(job.framing), "pirf")
+            ranks = sensitive.categories(readout(holdings.train, job.framing, keep=False).data, "pirf")
             words.append(f"{(ranks >= 0).sum()} records have the sensitive attribute, in {ranks.max() + 1} values.")
             enough = ranks.max() >= 1
         if job.ngpa:
-            count = len(holdings.unlabelled.framed(job.framing)) if holdings.unlabelled else 0
+            count = len(readout(holdings.unlabelled, job.framing, keep=False).data) if holdings.unlabelled else 0
             words.append(f"{count} unlabelled images." if count else "No unlabelled images. Give --aux-data.")
             enough = enough and count > 0
         return "ok" if enough else "warning", " ".join(words) or "They need no more data."
@@ -194,7 +209,7 @@ class Checkup:
         words = f"{seconds:.3g} s a step of {job.model.name}, at a batch of {job.training.batch_size}"
         if not (self._job and self._holdings):
             return "ok", f"{words}."
-        records = self._holdings.card.records
+        records = trained_on(self._holdings.card, job)
         whole = seconds * job.training.steps_for(records)
         if self._quote and self._quote.dp_sgd:
             whole *= _padded_share(self._quote.dp_sgd, job, records)

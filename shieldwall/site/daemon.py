@@ -1,28 +1,30 @@
 """Puts a daemon together from its folder, its policy and its data."""
 
 import functools
+import itertools
 import logging
 import signal
 import threading
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from fl_client.protocol.effects import Learner
 from fl_client.protocol.policy import Policy, load_policy
 from fl_client.runtime.daemon import Daemon
+from fl_client.runtime.datasets import Datasets
 from fl_client.runtime.metrics import serve_metrics
 from fl_client.runtime.reloading import ReloadingLearner
 from fl_client.runtime.telemetry import JETSON_MAX_CELSIUS, Sensors, Thermostat
 from fl_client.store.folder import ClientFolder
-from fl_core.base.errors import InputError, ShieldwallError
+from fl_core.base.errors import InputError
 from fl_core.base.files import locked, remove_partial_files
-from fl_core.data.description import described
 from fl_core.data.holdings import Holdings
 from fl_core.data.images.photos import Photos
-from fl_core.data.listing import log_skipped
-from fl_core.data.readers import open_data, open_evaluation_data, open_unlabelled
+from fl_core.data.listing import skipped_words
+from fl_core.data.sources import Sources
+from fl_core.data.tables.sheets import Sheet
 from fl_core.job.schema import Job
+from shieldwall.site.data import SiteData, photos_in
 from shieldwall.site.policy_file import consent_words
 
 log = logging.getLogger(__name__)
@@ -30,52 +32,9 @@ log = logging.getLogger(__name__)
 _LOOKING_SECONDS = 0.25
 
 
-@dataclass(frozen=True)
-class SiteData:
-    data: str | Path
-    eval_data: str | Path | None = None
-    aux_data: str | Path | None = None
-
-    def holdings(self, cache: Path, policy: Policy, secret: bytes = b"") -> Holdings:
-        """Raises InputError if the data cannot be read, or cannot be published as its description says."""
-        sources = open_data(self.data, cache=cache / "data")
-        description = described(self.data)
-        held_out = sources.test
-        if self.eval_data is not None:
-            paths = {Path(own.path).expanduser().resolve() for own in (description, described(self.eval_data))}
-            if sources.test is None and len(paths) == 1:
-                raise InputError("--eval-data is the training data. Leave it out, and a tenth of that is held out.")
-            held_out = open_evaluation_data(self.eval_data, cache=cache / "eval-data")
-        unlabelled = open_unlabelled(self.aux_data, cache=cache / "aux-data") if self.aux_data else None
-        found = Holdings(sources.train, held_out, unlabelled, description.publish, policy.label_map, secret)
-        _ = found.card
-        return found
-
-    def stamp(self, cache: Path, policy: Policy, *, has_photos: bool) -> object:
-        """It changes when the files do. Photos lie at any depth, so they are listed again, though not read again."""
-        try:
-            given = [path for path in (self.data, self.eval_data, self.aux_data) if path]
-            paths = {Path(own).expanduser() for path in given for own in (path, described(path).path)}
-            if not has_photos:
-                return _stamps(file for path in paths for file in (path.iterdir() if path.is_dir() else [path]))
-            found = self.holdings(cache, policy)
-            return _stamps(path for path in paths if not path.is_dir()), [own.files for own in _photos_in(found)]
-        except (OSError, ShieldwallError):
-            return None
-
-
-def _stamps(files: Iterable[Path]) -> set[tuple[Path, int, int]]:
-    return {(file, (status := file.stat()).st_mtime_ns, status.st_size) for file in files if file.exists()}
-
-
-def _photos_in(holdings: Holdings) -> list[Photos]:
-    sources = (holdings.train, holdings.held_out, holdings.unlabelled)
-    return [source for source in sources if isinstance(source, Photos)]
-
-
 def run_site(
     client_dir: Path,
-    data: SiteData,
+    data: Mapping[str, SiteData],
     *,
     policy_file: Path | None = None,
     device: str = "cpu",
@@ -89,25 +48,18 @@ def run_site(
         remove_partial_files(client_dir, folder.cache)
         policy = load_policy(policy_file) if policy_file else folder.ledger().policy()
 
-        read = functools.partial(data.holdings, folder.cache, policy, folder.ledger().secret())
-        has_photos = bool(_photos_in(read()))
+        followed = [_Followed(own, folder, policy) for own in data.values()]
+
         # Only now, so that a mistake in the policy or the data is reported without the wait for torch.
         from fl_client.training.fixed_time import REAL_CLOCK, fixed_time
-        from fl_client.training.learner import TorchLearner
         from fl_core.learning.devices import device_name, pick_device
 
         device = pick_device(device)
-
-        def load() -> TorchLearner:
-            holdings = read()
-            for photos in _photos_in(holdings):
-                log_skipped(photos.root, photos.skipped)
-            log.info("Found %s. That is on the card that the coordinator sees.", holdings.card.describe())
-            return TorchLearner(holdings, device=device)
-
-        learner = ReloadingLearner(functools.partial(data.stamp, folder.cache, policy, has_photos=has_photos), load)
+        learners = {name: own.learner(device) for name, own in zip(data, followed, strict=True)}
+        datasets = Datasets(learners)
 
         def prepare(job: Job) -> None:
+            learner = datasets.of(job)
             # So that files which were added a moment ago count from round 1.
             with fixed_time(_LOOKING_SECONDS, REAL_CLOCK):
                 learner.look()
@@ -116,9 +68,9 @@ def run_site(
         daemon = Daemon(
             folder,
             policy,
-            wrap(learner),
+            wrap(datasets),
             prepare=prepare,
-            card=learner.card,
+            cards=datasets.cards,
             device=device_name(device),
             thermostat=thermostat,
         )
@@ -126,10 +78,42 @@ def run_site(
             serve_metrics(daemon, folder, metrics_port)
         log.info("Training on the %s.", device_name(device))
         log.log(logging.WARNING if policy == Policy() else logging.INFO, "%s", consent_words(policy))
-        threading.Thread(target=learner.watch, args=[threading.Event()], name="watcher", daemon=True).start()
+        for learner in learners.values():
+            threading.Thread(target=learner.watch, args=[threading.Event()], name="watcher", daemon=True).start()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: daemon.stop())
         daemon.run()
+
+
+class _Followed:
+    """One data set, which is read at once, and again whenever its files change."""
+
+    def __init__(self, data: SiteData, folder: ClientFolder, policy: Policy) -> None:
+        self._read = functools.partial(data.read, folder.cache, policy, folder.ledger().secret())
+        stamp = functools.partial(data.stamp, folder.cache, policy)
+        before = stamp(has_photos=False)
+        self._unused: tuple[Holdings, Sources] | None = self._read()
+        has_photos = bool(photos_in(self._unused[0]))
+        self._stamp = functools.partial(stamp, has_photos=has_photos)
+        self._stamp_of_unused = None if has_photos else before
+
+    def learner(self, device: str) -> ReloadingLearner:
+        from fl_client.training.learner import TorchLearner
+
+        return ReloadingLearner(self._stamp, lambda: TorchLearner(self._holdings(), device=device))
+
+    def _holdings(self) -> Holdings:
+        """A large table is not read twice at the start. Photos are only listed again."""
+        found, self._unused = self._unused, None
+        if found is None or self._stamp_of_unused is None or self._stamp() != self._stamp_of_unused:
+            found = self._read()
+        holdings, sources = found
+        parts = (holdings.train, holdings.held_out, holdings.unlabelled)
+        listed = (own.skipped for own in parts if isinstance(own, Photos | Sheet))
+        for words in (*sources.warnings, *skipped_words(itertools.chain(sources.skipped, *listed))):
+            log.warning("%s", words)
+        log.info("Found %s. That is on the card that the coordinator sees.", holdings.card.describe())
+        return holdings
 
 
 def _thermostat(max_celsius: float | None) -> Thermostat:

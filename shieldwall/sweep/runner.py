@@ -17,6 +17,7 @@ from fl_core.base.files import locked
 from fl_core.base.processes import start_worker
 from fl_core.data.partition import is_natural
 from fl_core.data.readers import read_data
+from fl_core.review.survey import checked_against
 from fl_server.records.scores import Measured
 from shieldwall.simulation.ray_cluster import joined
 from shieldwall.sweep.grid import Run, Sweep
@@ -63,9 +64,10 @@ def _simulate(run: Run, folder: Path, where: dict[str, Any]) -> str:
     from shieldwall.simulation.farms import open_farm
     from shieldwall.simulation.run import run_simulation
 
-    shares, test = run.scenario.deal(
-        _read_data(run.data, run.job.framing, by_site=is_natural(run.scenario.partition)), run.job.seed
-    )
+    parts = checked_against(run.job, _read_data(run.data, run.job.framing, by_site=is_natural(run.scenario.partition)))
+    shares, test = run.scenario.deal(parts, run.job.seed)
     with open_farm(**where, clients=len(shares)) as farm:
-        summary = run_simulation(run.job, shares, test, run.scenario, farm, out=folder, with_report=False)
+        summary = run_simulation(
+            run.job, shares, test, run.scenario, farm, out=folder, with_report=False, data_warnings=parts.warnings
+        )
     return ", ".join([summary["status"], *Measured.model_validate(summary).phrases()[:1]])

@@ -17,7 +17,7 @@ BACKDOOR_CLASS = 0
 def with_trigger(data: Dataset, rows: Integers) -> Dataset:
     """A white 3 × 3 patch in the bottom right corner of those images."""
     if len(data.x.shape) != 4:
-        raise InputError("A backdoor's patch needs images, and the data's records are flat.")
+        raise InputError("A backdoor's patch needs 2-D images, and the data's records are not.")
     x = data.array()
     x[rows, :, -3:, -3:] = 1 if x.dtype.kind == "f" else np.iinfo(x.dtype).max
     return dataclasses.replace(data, x=x)

@@ -8,7 +8,7 @@ from torch import nn
 
 from fl_core.base.errors import InputError
 from fl_core.base.metrics import ROBUST_ACCURACY
-from fl_core.data.readers import Sources
+from fl_core.data.sources import Sources
 from fl_core.learning.attacks import evasion
 from fl_core.learning.class_report import ClassReport, measure
 from fl_core.learning.doubts import doubts_about
@@ -32,7 +32,7 @@ def evaluate(
 ) -> dict[str, Any]:
     stored = read_model(path)
     model = factory.load(path)
-    test = HeldOut.of_model(sources.test or sources.train, stored)
+    test = HeldOut.of_model(sources.for_evaluation().framed(stored.framing).train, stored)
     task = test.task
     # PGD at the default radius is what the user gets by saying nothing.
     asks_for_attack = threat and (threat.name != "pgd" or "radius" in threat.settings.model_fields_set)

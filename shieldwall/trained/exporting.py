@@ -14,6 +14,7 @@ from torch import nn
 
 from fl_core.base.errors import InputError, ShieldwallError, missing_extra, printable
 from fl_core.base.files import write_atomically
+from fl_core.data.tables.features import MISSING_NUMBER
 from fl_core.learning.models import factory
 from fl_core.learning.tasks.table import task_for
 from fl_core.vectors.model_file import ModelFile, read_model
@@ -62,10 +63,16 @@ def _describe(stored: ModelFile) -> dict[str, Any]:
             "interpolation": "bilinear, antialiased",
             "centre_crop": shape[1:],
         }
+    if stored.framing.takes_volumes:
+        steps |= {"layout": "NCDHW", "axes_towards": ["head", "back", "left"], "resize": {"size": shape[1:]}}
+    if window := stored.framing.window:
+        steps["window"] = window
     if vocabulary := stored.framing.vocabulary:
         steps |= {"range": [0, len(vocabulary)], "vocabulary": vocabulary, "unknown_or_padding": len(vocabulary)}
     if table := stored.framing.table:
         steps["columns"] = [column.model_dump(exclude_none=True) for column in table.columns]
+        if table.keeps_missing:
+            steps["missing"] = {"flag_after_each_column": True, "number": MISSING_NUMBER, "category": 0}
     return {"labels": task_for(stored.task_spec).output_names, "preprocessing": steps}
 
 

@@ -14,7 +14,7 @@ from fl_client.protocol.effects import Train
 from fl_client.training.learner import TorchLearner
 from fl_core.base.errors import InputError, missing_extra
 from fl_core.base.randomness import SecureRandom
-from fl_core.data.readers import Sources
+from fl_core.data.sources import Sources, framed
 from fl_core.job.files import load_job
 from fl_core.job.sections.attacks import EvaluationAttack
 from fl_core.job.tasks import class_names
@@ -89,7 +89,7 @@ def _trained_surrogate(target: ModelFile, sources: Sources, seed: int) -> nn.Mod
     training = {"steps": _SURROGATE_STEPS, "batch_size": 64, "learning_rate": 0.02, "momentum": 0.9}
     job = load_job({"classes": target.classes, "model": spec, "rounds": 1, "seed": seed + 1, "training": training})
     _, weights = factory.initial_weights(job)
-    weights += TorchLearner(sources.train.framed(target.framing), clock=None).train(
+    weights += TorchLearner(framed(sources.train, target.framing), clock=None).train(
         Train(job, 1, 0, weights, seed, None, None, SecureRandom()), lambda: False
     )
     surrogate = factory.build(job.model, job.class_count)

@@ -45,7 +45,7 @@ def test_sites_publish_cards_and_a_job_is_vetted_before_it_costs_anything(stoppe
             federation.spawn("shieldwall", "client", "run", "--client-dir", folder, "--data", data, *given, **options)
 
     def cards():
-        return [client["card"] or {} for client in federation.remote.get("/clients")]
+        return [next(iter(client["cards"]), {}) for client in federation.remote.get("/clients")]
 
     eventually(lambda: all(cards()))
     assert [client["default_policy"] for client in federation.remote.get("/clients")] == [False, False, True]

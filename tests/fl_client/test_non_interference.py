@@ -1,7 +1,6 @@
 """Two sites with the same card and different records must look the same to a coordinator, whatever it asks.
 
-Time is counted work: a tick for each cell that is read, for each number that is parsed, and for each record that goes
-through a layer.
+Time is counted work: a tick for each cell that is read, and for each record that goes through a layer.
 """
 
 import contextlib
@@ -19,7 +18,8 @@ from fl_client.training.fixed_time import Clock
 from fl_client.training.learner import TorchLearner
 from fl_core.data.holdings import Holdings
 from fl_core.data.readers import open_data
-from fl_core.data.tables import sheets
+from fl_core.data.tables.cells import Cells
+from fl_core.data.tables.findings import require_columns
 from fl_core.learning.models import factory
 from fl_core.privacy.gaussian import DpSgd
 from fl_core.wire import messages as m
@@ -30,6 +30,7 @@ from testbed.toy import FixedLearner, make_clients, make_job, names, run
 ROWS = 70
 TICK = 2.0**-10
 SEEDS = range(24)
+CELL_READERS = ("numbers", "places", "is_missing")
 SENT_TO_SITES = (m.Offer, m.Plan, m.Assignment, m.Roster, m.PeerShares, m.Survivors, m.UnmaskRequest, m.RoundClosed)
 
 
@@ -45,21 +46,20 @@ class CountingClock(Clock):
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock, filled, number = CountingClock(), sheets._filled_cell, sheets.Sheet._number
+    clock = CountingClock()
 
-    def counted_number(*arguments):
-        clock.ticks += 1
-        return number(*arguments)
+    def counted(read):
+        def read_and_count(cells, *arguments):
+            clock.ticks += len(cells)
+            return read(cells, *arguments)
 
-    def counted_cell(*arguments):
-        clock.ticks += 1
-        return filled(*arguments)
+        return read_and_count
 
     def counted_layer(layer, given):
         clock.ticks += len(given[0])
 
-    monkeypatch.setattr(sheets, "_filled_cell", counted_cell)
-    monkeypatch.setattr(sheets.Sheet, "_number", counted_number)
+    for name in CELL_READERS:
+        monkeypatch.setattr(Cells, name, counted(getattr(Cells, name)))
     with torch.nn.modules.module.register_module_forward_pre_hook(counted_layer):
         yield clock
 
@@ -81,7 +81,7 @@ def hostile_job(rng):
     ]
     privacy = [None, {"unit": "record", "noise_multiplier": 2}, {"unit": "client", "noise_multiplier": 2}]
     job = make_job(
-        table={"columns": [*guesses, {"name": "age", "range": [30, 60]}]},
+        table={"columns": [*guesses, {"name": "age", "range": [30, 60]}], "missing": rng.choice(["skip", "keep"])},
         model={"name": "mlp", "layers": 1},
         rounds=2,
         secure_aggregation={"group_size": 3},
@@ -167,7 +167,7 @@ def refusing_by_the_header(monkeypatch):
     profile = TorchLearner._profile
 
     def checking(self, job):
-        self.holdings.train._require_columns([column.name for column in job.table.columns])
+        require_columns(self.holdings.train, [column.name for column in job.table.columns])
         return profile(self, job)
 
     monkeypatch.setattr(TorchLearner, "_profile", checking)
@@ -182,7 +182,8 @@ def test_each_leak_that_is_put_back_is_found(undo, tmp_path, clock, monkeypatch)
 
 
 def test_no_offer_and_no_refused_plan_reads_a_record(tmp_path, clock, monkeypatch):
-    monkeypatch.setattr(sheets, "_filled_cell", None)
+    for name in CELL_READERS:
+        monkeypatch.setattr(Cells, name, None)
     said = transcript(1, 0, tmp_path, clock, Policy(lifetime_epsilon=0))
     assert {kind for _, (kind, _) in said[1:]} == {"Answer", "Refusal"}
 
@@ -195,5 +196,4 @@ def test_even_past_its_fixed_time_a_table_takes_the_same_work_for_a_right_guess_
         clock.ticks = 0
         preparation.prepare(holdings, make_job(table={"columns": columns}, model={"name": "mlp"}), "cpu")
         work.append(clock.ticks)
-    # The site's log is told the first fault of one row.
-    assert abs(work[0] - work[1]) <= 3 < ROWS < min(work)
+    assert ROWS < work[0] == work[1]

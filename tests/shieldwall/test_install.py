@@ -17,6 +17,7 @@ NEEDS = [
     ("datasets", "torchvision", ["data", "check", "builtin:mnist"]),
     ("homomorphic", "tenseal", HOMOMORPHIC),
     ("homomorphic", "zstandard", HOMOMORPHIC),
+    ("medical", "pydicom", ["data", "check", "scans"]),
     ("models", "timm", [*CHECK, "--set", "model={name: timm/resnet18, input: [1, 8, 8]}"]),
     ("models", "torchvision", [*CHECK, "--set", "model={name: torchvision/resnet18, input: [1, 8, 8]}"]),
     ("onnx", "onnxruntime", ["export", "MODEL", "--out", "model.onnx"]),
@@ -47,6 +48,8 @@ def test_a_missing_extra_names_the_command_that_installs_it(extra, module, argum
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     (tmp_path / "job.yaml").write_text(DIGITS_JOB)
+    (tmp_path / "scans" / "ill").mkdir(parents=True)
+    (tmp_path / "scans" / "ill" / "0").write_bytes(bytes(128) + b"DICM")
     if "MODEL" in arguments:
         command(capsys, *SIMULATE, "--limit", 30, "--set", "rounds=1", "--set", "evaluation.attack=null")
     monkeypatch.setitem(sys.modules, module, None)

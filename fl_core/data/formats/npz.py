@@ -1,13 +1,33 @@
-"""NumPy archives of `x`, `y` and, optionally, `class_names` and `sensitive`."""
+"""NumPy archives of `x`, `y` and, optionally, `class_names` and `sensitive`; and MedMNIST's."""
 
+import dataclasses
+import re
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fl_core.base.errors import InputError
 from fl_core.data.dataset import Dataset, Parts
+from fl_core.data.listing import DamagedFileError
+
+VOLUME_KEYS = "volume_keys"
+"""The array in which `data split` says which records are slices of one volume."""
+_MEDMNIST = re.compile(r"(train|val|test)_(images|labels)")
+
+
+def is_npz(path: Path) -> bool:
+    """By its suffix, or by what it holds. A workbook is a zip file too."""
+    if path.suffix.lower() == ".npz":
+        return True
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(name.endswith(".npy") for name in archive.namelist())
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        return False
 
 
 def read_folder(files: dict[str, Path]) -> Parts | None:
@@ -18,20 +38,19 @@ def read_folder(files: dict[str, Path]) -> Parts | None:
 
 
 def read_npz(path: Path, *, labelled: bool = True) -> Parts:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            arrays = {name.lower(): archive[name] for name in archive.files}
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        fix = "Save names with .astype(str)." if "pickle" in str(error) else "Give an .npz file, or a folder."
-        raise InputError(f"{path} cannot be read as .npz ({error}). {fix}") from None
+    arrays = _arrays_in(path)
 
     def part(suffix: str) -> Dataset | None:
-        x, y, sensitive = (arrays.get(name + suffix) for name in ("x", "y", "sensitive"))
+        x, y, sensitive, keys = (arrays.get(name + suffix) for name in ("x", "y", "sensitive", VOLUME_KEYS))
         if x is not None and not labelled:
             return Dataset.from_arrays(x, np.zeros(x.shape[:1]), source=str(path))
         if x is None or y is None:
             return None
         data = Dataset.from_arrays(x, y, arrays.get("class_names"), source=str(path))
+        if keys is not None:
+            if keys.shape != (len(data),) or keys.dtype.kind not in "iu" or keys.astype(np.int64).min() < 0:
+                raise InputError(f"{path}: {VOLUME_KEYS} should hold a whole number from 0 up for each record.")
+            data = dataclasses.replace(data, keys=keys.astype(np.int64))
         return data if sensitive is None else data.with_sensitive(sensitive, source=str(path))
 
     if (train := part("") or part("_train")) is None:
@@ -39,4 +58,23 @@ def read_npz(path: Path, *, labelled: bool = True) -> Parts:
         raise InputError(f"{path} holds {', '.join(arrays) or 'nothing'}; it needs {needed}.")
     if labelled and ("x_test" in arrays) != ("y_test" in arrays):
         raise InputError(f"{path} holds only one of x_test and y_test. Give both, or neither.")
-    return Parts(train, part("_test"))
+    if (test := part("_test")) and "x_val" in arrays:
+        return Parts(train, test, (f"{path} has a val part, which is not used, since it has a test part.",))
+    return Parts(train, test or part("_val"))
+
+
+def _arrays_in(path: Path) -> dict[str, NDArray[Any]]:
+    """Under our own names."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            arrays = {name.lower(): archive[name] for name in archive.files}
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        fix = "Save names with .astype(str)." if "pickle" in str(error) else "Give an .npz file, or a folder."
+        raise DamagedFileError(f"{path} cannot be read as .npz ({error}). {fix}") from None
+    for match in filter(None, map(_MEDMNIST.fullmatch, list(arrays))):
+        values = arrays[match[0]]
+        # Its volumes have no axis for channels, and its colour images have theirs last.
+        is_volumes = values.ndim == 4 and values.shape[-1] > 4 and values.shape[1] > 4
+        name = "x" if match[2] == "images" else "y"
+        arrays.setdefault(f"{name}_{match[1]}", values[:, None] if is_volumes else values)
+    return arrays

@@ -1,4 +1,4 @@
-"""Photos as sites keep them: finding, decoding and caching.
+"""Photos and scans as sites keep them: finding, decoding and caching.
 
-It imports `dataset` and `tables.spreadsheets`, and never torch. Start with `photos`.
+It imports `dataset` and `tables`, and never torch. Start with `photos`, which lists them, and then read `framing`.
 """

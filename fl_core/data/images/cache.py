@@ -95,4 +95,5 @@ class ImageCache:
 
 def _key(framing: Framing) -> str:
     # The first figure is the decoder's version: raising it empties every cache.
-    return repr((1, framing.shape, framing.resize))
+    window = framing.window or ()
+    return repr((1, framing.shape, framing.resize, *window))

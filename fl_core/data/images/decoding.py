@@ -1,86 +1,164 @@
-"""From an image file to the picture that it shows."""
+"""From image files to a model's inputs. A 2-D input takes each slice, and a 3-D one each volume."""
 
 import hashlib
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from numpy.typing import NDArray
+from PIL import Image
 
-from fl_core.base.errors import InputError, printable
+from fl_core.base.names import folded
+from fl_core.data.dataset import scaled
+from fl_core.data.images.formats.image import UnreadableImageError
+from fl_core.data.images.formats.orientation import as_axial, stack_shape
+from fl_core.data.images.formats.table import open_slices
+from fl_core.data.images.photos import Photo, Record
+from fl_core.data.listing import Cause, Skipped
+from fl_core.data.resizing import frame
+from fl_core.job.framing import Framing
 
-MAX_PIXELS = 110_000_000
-# Pillow knows many more, and runs another program for some of them.
-FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF")
-
-_TIFF_BITS, _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0
-_GREY_MODES = ("1", "L", "LA")
-
-# Pillow warns from a lower figure than our own limit, which is checked before anything is decoded.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
-
-class UnreadableImageError(InputError):
-    """The message gives the cause, and never the file's name."""
-
-
-def open_picture(path: Path) -> Image.Image:
-    """Upright and opaque, in mode RGB or L, or in mode F from 0 to 1 where grey is finer than 8 bits."""
-    with _opened(path) as image:
-        tags = dict(getattr(image, "tag_v2", {}))
-        ImageOps.exif_transpose(image, in_place=True)
-        return _deep_grey(image, tags) if image.mode[0] in "IF" else _opaque(image)
+_SLICES_AT_ONCE = 128
+_DECODERS = min(4, os.cpu_count() or 1)
+_NO_VOLUME = Cause("it is one picture, and the job takes volumes", "A scout or a screenshot needs no action.")
+_UNSTACKABLE = Cause(
+    "its series has slices of several sizes or planes, or two at one place", "Export one volume for each series."
+)
+_CHANGED = Cause("it has changed since it was listed", "Try again.")
+_MIXED_LABELS = Cause("the slices of its series have different labels", "Give the whole volume one label.")
 
 
-def digest_and_pixels(path: Path) -> tuple[bytes, int]:
-    """The hash of the file, and the size that its header gives. Nothing is decoded."""
-    digest = hashlib.sha256()
-    with _opened(path) as image, path.open("rb") as file:
-        while piece := file.read(1 << 20):
-            digest.update(piece)
-        return digest.digest(), image.width * image.height
+@dataclass(frozen=True, slots=True, eq=False)
+class Piece:
+    """What is decoded in one go: a file, or for a 3-D input all of a volume's files."""
+
+    key: int
+    """Its record's."""
+    files: tuple[Photo, ...]
+    stamps: tuple[bytes, ...]
+    """One for each input that it gives."""
+
+    @property
+    def first(self) -> Photo:
+        return self.files[0]
+
+    @property
+    def slices(self) -> int:
+        return sum(photo.header.slices for photo in self.files)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    too_large = UnreadableImageError(f"it is over the limit of {MAX_PIXELS:,} pixels")
-    try:
-        with Image.open(path, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
-            yield image
-    except UnreadableImageError:
-        raise
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except UnidentifiedImageError:
-        raise UnreadableImageError("it is not a JPEG, PNG, TIFF, WebP, BMP or GIF image") from None
-    except Exception as error:  # a damaged file can make a decoder fail in any way
-        cause = getattr(error, "strerror", None) or f"it is damaged ({printable(str(error), 100)})"
-        raise UnreadableImageError(cause) from None
+@dataclass(frozen=True)
+class Decoded:
+    inputs: list[NDArray[Any]]
+    """As uint8 or uint16."""
+    darkest: float
+    brightest: float
+    """Of its deep or windowed pictures before they were resized, in [0, 1]. An ordinary photo has 0 and 1."""
 
 
-def _opaque(image: Image.Image) -> Image.Image:
-    """What is transparent is shown on white."""
-    mode = "L" if image.mode in _GREY_MODES else "RGB"
-    if not image.has_transparency_data:
-        return image.convert(mode)
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert(mode)
+def pieces_of(records: Sequence[Record], framing: Framing) -> list[Piece]:
+    if framing.takes_volumes:
+        return [Piece(own.key, own.files, (_stamp_of_volume(own),)) for own in records]
+    return [Piece(own.key, (photo,), _stamps_of_slices(photo)) for own in records for photo in own.files]
 
 
-def _deep_grey(image: Image.Image, tags: dict[int, Any]) -> Image.Image:
-    """Scaled by the file's depth. Pillow's own conversion would clip it, nearly all to white."""
-    values = np.asarray(image)
-    top = 1 if image.mode == "F" else 4095 if tags.get(_TIFF_BITS) == (12,) else 65535
-    if not 0 <= values.min() <= values.max() <= top:
-        raise UnreadableImageError(f"its values are outside 0 to {top}; save it with 8 or 16 bits")
-    if tags.get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO:
-        values = top - values
-    if "transparency" in image.info:
-        values = np.where(values == image.info["transparency"], top, values)
-    if top == 65535 and not (values % 257).any():  # an 8-bit picture, so it is rounded as its original is
-        return Image.fromarray((values // 257).astype(np.uint8))
-    return Image.fromarray(values.astype(np.float32) / top)
+def every_stamp(record: Record) -> Iterator[bytes]:
+    """Under a 2-D input and under a 3-D one, since a job of either kind may come next."""
+    yield _stamp_of_volume(record)
+    for photo in record.files:
+        yield from _stamps_of_slices(photo)
+
+
+def _stamp_of_volume(record: Record) -> bytes:
+    """Its labels are part of it, since a volume whose slices disagree is kept as damaged."""
+    return _stamp(*(photo.stamp + ascii(photo.label).encode() for photo in record.files))
+
+
+def _stamps_of_slices(photo: Photo) -> tuple[bytes, ...]:
+    later = (_stamp(photo.stamp, str(place).encode()) for place in range(1, photo.header.slices))
+    return (photo.stamp, *later)
+
+
+def _stamp(*parts: bytes) -> bytes:
+    return hashlib.sha256(b"".join(parts)).digest()[:16]
+
+
+def decode_all(
+    root: Path, pieces: Sequence[Piece], framing: Framing
+) -> Iterator[list[tuple[Piece, Decoded | Skipped]]]:
+    """A few at a time, so that memory does not grow with their number."""
+
+    def attempt(piece: Piece) -> tuple[Piece, Decoded | Skipped]:
+        try:
+            return piece, decode(root, piece, framing)
+        except UnreadableImageError as error:
+            return piece, error.of(piece.first.name)
+
+    with ThreadPoolExecutor(_DECODERS, "decoder") as pool:
+        for batch in _batches(pieces):
+            yield list(pool.map(attempt, batch))
+
+
+def _batches(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
+    batch: list[Piece] = []
+    slices = 0
+    for piece in pieces:
+        batch.append(piece)
+        slices += piece.slices
+        if slices >= _SLICES_AT_ONCE and len(batch) >= _DECODERS:
+            yield batch
+            batch, slices = [], 0
+    if batch:
+        yield batch
+
+
+def decode(root: Path, piece: Piece, framing: Framing) -> Decoded:
+    extremes: list[Any] = []
+
+    def pictures() -> Iterator[Image.Image]:
+        for photo in piece.files:
+            for picture in open_slices(root / photo.name, framing.window):
+                extremes.append(_extremes(picture, framing))
+                yield picture
+
+    if framing.takes_volumes:
+        _require_a_volume(piece)
+        inputs = [_frame_volume(pictures(), piece.first.header.plane, framing)]
+    else:
+        inputs = [frame(picture, framing) for picture in pictures()]
+    if len(extremes) != piece.slices:
+        raise UnreadableImageError(_CHANGED)
+    return Decoded(inputs, min(low for low, _ in extremes), max(high for _, high in extremes))
+
+
+def _extremes(picture: Image.Image, framing: Framing) -> tuple[float, float]:
+    if picture.mode != "F" and framing.window is None:
+        return 0, 1
+    values = np.asarray(picture)
+    top = 1 if picture.mode == "F" else 255
+    return float(values.min()) / top, float(values.max()) / top
+
+
+def _require_a_volume(piece: Piece) -> None:
+    headers = [photo.header for photo in piece.files]
+    if piece.slices < 2:
+        raise UnreadableImageError(_NO_VOLUME)
+    are_alike = len({(own.height, own.width, own.plane) for own in headers}) == 1
+    if not are_alike or len({own.position for own in headers}) < len(headers):
+        raise UnreadableImageError(_UNSTACKABLE)
+    if len({folded(photo.label) for photo in piece.files}) > 1:
+        raise UnreadableImageError(_MIXED_LABELS)
+
+
+def _frame_volume(pictures: Iterator[Image.Image], plane: int, framing: Framing) -> NDArray[Any]:
+    """The whole of it is scaled to the input, and nothing is cropped. Each slice shrinks as soon as it is read."""
+    count, height, width = stack_shape(framing.shape[1:], plane)
+    one_slice = Framing((1, height, width), resize=(height, width))
+    stack = np.stack([scaled(frame(picture, one_slice)).ravel() for picture in pictures])
+    # As a picture with a row for each slice, it can be resized along the stack in the same way.
+    resized = frame(Image.fromarray(stack), Framing((1, count, height * width), resize=(count, height * width)))
+    return as_axial(resized.reshape(count, height, width), plane)[None]

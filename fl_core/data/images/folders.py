@@ -5,20 +5,24 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fl_core.data.images.photos import Photos
-from fl_core.data.listing import TEST_NAMES, TRAINING_NAMES, Skipped, is_stray
+from fl_core.data.listing import TEST_NAMES, TRAINING_NAMES, Cause, Skipped, is_stray, other_part, unreadable
+
+_READ_BEFORE = Cause("it is a folder that has been read under another name", "There is nothing to do.")
+_NO_FILE = Cause("it is a broken link, or not a file", "Mend the link, or remove it.")
+_NO_CLASS = Cause("it is not in a class's folder", "Move it into one, or list the images in a label file.")
 
 
 def files_under(root: Path, skipped: list[Skipped]) -> Iterator[str]:
     """Paths from `root`. Links are followed, and a folder that two of them lead to is read once."""
     seen = set()
 
-    def unreadable(error: OSError) -> None:
-        skipped.append(Skipped(os.path.relpath(error.filename, root), error.strerror or "it cannot be read"))
+    def note(error: OSError) -> None:
+        skipped.append(unreadable(os.path.relpath(error.filename, root), error))
 
-    for folder, inner, names in os.walk(root, onerror=unreadable, followlinks=True):
+    for folder, inner, names in os.walk(root, onerror=note, followlinks=True):
         here = Path(folder).relative_to(root)
         if (real := os.path.realpath(folder)) in seen:
-            skipped.append(Skipped(here.as_posix(), "it is a folder that has been read under another name"))
+            skipped.append(_READ_BEFORE.of(here.as_posix()))
             inner.clear()
             continue
         seen.add(real)
@@ -27,7 +31,7 @@ def files_under(root: Path, skipped: list[Skipped]) -> Iterator[str]:
             if os.path.isfile(os.path.join(folder, name)):
                 yield (here / name).as_posix()
             else:
-                skipped.append(Skipped((here / name).as_posix(), "it is a broken link, or not a file"))
+                skipped.append(_NO_FILE.of((here / name).as_posix()))
 
 
 def read_folders(root: Path, *, by_site: bool, labelled: bool = True) -> tuple[Photos, Photos]:
@@ -42,11 +46,11 @@ def read_folders(root: Path, *, by_site: bool, labelled: bool = True) -> tuple[P
         name, top, folders = "/".join(parts), parts[0].lower(), parts[in_parts:-1]
         part = test if in_parts and top == test_name else train
         if in_parts and len(parts) > 1 and top not in (*TRAINING_NAMES, test_name):
-            part.skipped.append(Skipped(name, f"only train and {test_name or 'test'} are read"))
+            part.skipped.append(other_part(test_name).of(name))
         elif not labelled:
             part.add(name, "")
         elif not folders:
-            part.skipped.append(Skipped(name, "it is not in a class's folder"))
+            part.skipped.append(_NO_CLASS.of(name))
         elif by_site and len(folders) > 1:
             part.add(name, folders[1], folders[0])
         else:

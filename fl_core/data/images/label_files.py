@@ -1,146 +1,165 @@
-"""A CSV of files and their labels, as people and spreadsheets save it."""
+"""A table that lists image files with their labels: in one column, or in a 0/1 column for each class."""
 
-import csv
-import io
-import os
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path, PureWindowsPath
+from itertools import chain
 
-from fl_core.base.errors import InputError
+import numpy as np
+
+from fl_core.base.errors import InputError, printable
 from fl_core.base.names import folded
-from fl_core.data.images.folders import files_under
+from fl_core.data.description import Description
+from fl_core.data.images.finder import Finder
 from fl_core.data.images.photos import Photos
-from fl_core.data.listing import TEST_NAMES, TRAINING_NAMES, Skipped
-from fl_core.data.tables.spreadsheets import ROWS_ABOVE_THE_HEADER, SEPARATORS, read_text
+from fl_core.data.listing import TEST_NAMES, TRAINING_NAMES, Cause, other_part
+from fl_core.data.tables.cells import Cells, MissingValues
+from fl_core.data.tables.grid import FLAW_CAUSES, Chunk, Flaw, Grid
+from fl_core.data.tables.header import FILE_NAMES, LABEL_NAMES, ROWS_LOOKED_AT
 from fl_core.job.sections.table import column_name
 
-SUFFIXES = (".csv", ".tsv", ".txt")
-# The first name of each is ours, and wins over the others.
 _COLUMNS = {
-    "file": ("file", "filename", "filepath", "path", "image", "imagename", "imagepath", "imagefile", "photo"),
-    "label": ("label", "labels", "class", "classname", "category"),
+    "file": FILE_NAMES,
+    "label": LABEL_NAMES,
     "site": ("site",),
     "split": ("split",),
     "sensitive": ("sensitive",),
 }
-
-
-class NoHeaderError(InputError):
-    pass
+OR_A_TABLE = "If its rows are the records themselves, say `kind: table` in a data description."
+_NO_FILE = Cause("has no file", "Name one, or remove the row.")
+_NO_LABEL = Cause("has no label", "A record needs a label.")
+_NOT_ONE_CLASS = Cause("does not have 1 for one class and 0 for the others", "A record needs exactly one class.")
+_NOT_THERE = Cause("names a file that is not there", "Put the images in the label file's folder, or below it.")
+_TWO_FILES = Cause("could mean two files", "Write its folder and its suffix too.")
+_REPEATED = Cause("repeats an earlier line", "The file is used once, so there is nothing to do.")
+_CONTRADICTED = Cause("is contradicted by a later one", "Remove the line that is wrong.")
 
 
 @dataclass(frozen=True)
 class _Row:
     line: int
     file: str
-    label: str
+    label: str = ""
     site: str = ""
     split: str = ""
     sensitive: str | None = None
-    overflows: bool = False
+    fault: Cause | None = None
 
 
-def read_label_file(path: Path) -> tuple[Photos, Photos]:
+def is_label_file(grid: Grid, description: Description) -> bool:
+    if description.kind:
+        return description.kind == "photos"
+    names = set(map(column_name, grid.titles))
+    if not names.intersection(FILE_NAMES):
+        return False
+    return bool(names.intersection(LABEL_NAMES)) or _has_a_column_for_each_class(grid)
+
+
+def read_label_file(grid: Grid, description: Description) -> tuple[Photos, Photos]:
     """The training part, and the rows that a `split` column marks for testing."""
-    rows, finder = list(_rows(path)), _Finder(path.parent)
-    train, test = Photos(path.parent), Photos(path.parent)
-    test_name = next((name for name in TEST_NAMES if any(folded(row.split) == name for row in rows)), None)
+    return _listed(grid, list(_rows(grid, description)), Finder(grid.path.parent))
+
+
+def _has_a_column_for_each_class(grid: Grid) -> bool:
+    """Only if it holds nothing else, and names images that are there. `kind` settles any other case."""
+    if (first := grid.first_chunk()) is None:
+        return False
+    finder = Finder(grid.path.parent)
+    files = [place for place, title in enumerate(grid.titles) if column_name(title) in FILE_NAMES]
+    classes = [first.columns[place][:ROWS_LOOKED_AT].to_pylist() for place in _class_places(grid)]
+    marks = [sum(grid.notation.number(cell) in (0, 1) for cell in column) / max(1, len(column)) for column in classes]
+    if len(files) != 1 or len(classes) < 2 or min(marks) <= 0.5:
+        return False
+    return any(cell and finder.find(cell) for cell in first.columns[files[0]][:ROWS_LOOKED_AT].to_pylist())
+
+
+def _class_places(grid: Grid) -> list[int]:
+    taken = {"", *chain.from_iterable(_COLUMNS.values())}
+    return [place for place, title in enumerate(grid.titles) if column_name(title) not in taken]
+
+
+def _places(grid: Grid) -> dict[str, int]:
+    header = list(map(column_name, grid.titles))
+    places: dict[str, int] = {}
+    for key, names in _COLUMNS.items():
+        # An id stands for the file only where nothing else does.
+        candidates = ((key,), tuple(name for name in names if name != "imageid"), names)
+        wanted = next((own for own in candidates if set(own).intersection(header)), ())
+        found = [place for place, name in enumerate(header) if name in wanted]
+        if len(found) > 1:
+            raise InputError(
+                f"{grid.path}: columns {found[0] + 1} and {found[1] + 1} could each be the {key}. "
+                f"Call just one `{key}`, or `rename` one in a data description. {OR_A_TABLE}"
+            )
+        if found:
+            places[key] = found[0]
+    if "file" not in places or ("label" not in places and len(_class_places(grid)) < 2):
+        raise InputError(
+            f"{grid.path} has no header that names the columns `file` and `label`. Use `rename` in a data description."
+        )
+    return places
+
+
+def _rows(grid: Grid, description: Description) -> Iterator[_Row]:
+    places = _places(grid)
+    missing = MissingValues(description.missing, grid.notation)
+    for chunk in grid.chunks:
+        columns = {key: chunk.columns[place].to_pylist() for key, place in places.items()}
+        if "label" in places:
+            labels = _written_labels(Cells.of(chunk.columns[places["label"]], grid.notation, missing))
+        else:
+            labels = _marked_labels(grid, chunk, missing)
+        for row, (label, fault) in enumerate(labels):
+            cells = {key: column[row] for key, column in columns.items()} | {"label": label}
+            flaw = Flaw(chunk.flaws[row])
+            if any("\n" in cell or "\r" in cell for cell in cells.values()):
+                flaw = Flaw.MISQUOTED
+            yield _Row(int(chunk.lines[row]), fault=FLAW_CAUSES.get(flaw, fault), **cells)
+
+
+def _written_labels(cells: Cells) -> Iterator[tuple[str, Cause | None]]:
+    """A class may be called NA, so only an empty cell and the description's `missing` are no label."""
+    for label, is_empty in zip(cells.text.to_pylist(), cells.is_empty(), strict=True):
+        yield ("", _NO_LABEL) if is_empty else (label, None)
+
+
+def _marked_labels(grid: Grid, chunk: Chunk, missing: MissingValues) -> Iterator[tuple[str, Cause | None]]:
+    places = _class_places(grid)
+    marks = np.stack([Cells.of(chunk.columns[place], grid.notation, missing).numbers() for place in places], axis=1)
+    has_one = ((marks == 1).sum(axis=1) == 1) & ((marks == 0).sum(axis=1) == len(places) - 1)
+    for is_clear, marked in zip(has_one, (marks == 1).argmax(axis=1), strict=True):
+        yield (grid.titles[places[marked]], None) if is_clear else ("", _NOT_ONE_CLASS)
+
+
+def _listed(grid: Grid, rows: list[_Row], finder: Finder) -> tuple[Photos, Photos]:
+    train, test = Photos(grid.path.parent), Photos(grid.path.parent)
+    splits = {folded(row.split) for row in rows}
+    test_name = next((name for name in TEST_NAMES if name in splits), None)
     listed: dict[str, list[_Row]] = {}
     for row in rows:
-        found = finder.find(row.file) if row.file else []
+        found = finder.find(row.file) if row.file and row.fault not in FLAW_CAUSES.values() else []
         if problem := _problem(row, found, test_name):
-            train.skipped.append(Skipped(row.file or path.name, f"line {row.line} {problem}"))
+            cause, words = problem
+            train.skipped.append(cause.of(printable(row.file).strip() or grid.path.name, f"line {row.line} {words}"))
         else:
-            listed.setdefault(found[0], []).append(row)
+            for name in finder.files_of(found[0]):
+                listed.setdefault(name, []).append(row)
     # A file counts once. Twice would double what differential privacy lets it give away.
     for name, (row, *repeats) in listed.items():
         for repeat in repeats:
-            train.skipped.append(Skipped(name, f"line {repeat.line} repeats line {row.line}"))
+            train.skipped.append(_REPEATED.of(name, f"line {repeat.line} repeats line {row.line}"))
         if len({(folded(own.label), folded(own.split)) for own in (row, *repeats)}) > 1:
-            train.skipped.append(Skipped(name, f"line {row.line} is contradicted by a later one"))
+            train.skipped.append(_CONTRADICTED.of(name, f"line {row.line} {_CONTRADICTED.words}"))
         else:
             (test if folded(row.split) == test_name else train).add(name, row.label, row.site, row.sensitive)
     return train, test
 
 
-def _problem(row: _Row, found: list[str], test_name: str | None) -> str | None:
-    if row.overflows:
-        return "has more cells than the header; put quotes round a cell that holds the separator"
-    if not (row.file and row.label):
-        return f"has no {'label' if row.file else 'file'}"
+def _problem(row: _Row, found: list[str], test_name: str | None) -> tuple[Cause, str] | None:
+    if cause := row.fault or (None if row.file else _NO_FILE):
+        return cause, cause.words
     if folded(row.split) not in ("", *TRAINING_NAMES, test_name):
-        return f"is in the split '{row.split}', and only train and {test_name or 'test'} are read"
-    if len(found) != 1:
-        return f"could mean {found[0]} or {found[1]}" if found else "names a file that is not there"
-    return None
-
-
-def _rows(path: Path) -> Iterator[_Row]:
-    text = read_text(path)
-    separator, header_line, header = _header(path, text)
-    places = _places(path, header)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if reader.line_num <= header_line or not any(cells) or list(map(column_name, cells)) == header:
-                continue
-            values = {key: cells[place] if place < len(cells) else "" for key, place in places.items()}
-            if any("\n" in value or "\r" in value for value in values.values()):
-                raise InputError(f"{path}, line {reader.line_num}: a cell runs over several lines. Close its quote.")
-            yield _Row(reader.line_num, overflows=any(cells[len(header) :]), **values)
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
-
-
-def _header(path: Path, text: str) -> tuple[str, int, list[str]]:
-    """The separator is the one under which a line reads as a header. Returns it, that line's number and its names."""
-    for number, line in enumerate(islice(io.StringIO(text, newline=""), ROWS_ABOVE_THE_HEADER), 1):
-        for separator in SEPARATORS:
-            with suppress(csv.Error):
-                names = list(map(column_name, next(csv.reader([line], delimiter=separator, skipinitialspace=True))))
-                if all(set(names).intersection(_COLUMNS[key]) for key in ("file", "label")):
-                    return separator, number, names
-    raise NoHeaderError(f"{path} has no header that names the columns `file` and `label`. Add the line: file,label")
-
-
-def _places(path: Path, header: list[str]) -> dict[str, int]:
-    places: dict[str, int] = {}
-    for key, names in _COLUMNS.items():
-        found = [place for place, name in enumerate(header) if name in ((key,) if key in header else names)]
-        if len(found) > 1:
-            raise InputError(
-                f"{path}: columns {found[0] + 1} and {found[1] + 1} could each be the {key}. Call just one `{key}`."
-            )
-        if found:
-            places[key] = found[0]
-    return places
-
-
-class _Finder:
-    """Finds a row's file, which may have been written on Windows, in another letter case or in another folder."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._by_name: dict[str, list[str]] | None = None
-
-    def find(self, written: str) -> list[str]:
-        """The paths from the root that it could mean."""
-        exact = os.path.join(self._root, written.replace("\\", "/"))
-        if os.path.isfile(exact):
-            return [os.path.relpath(exact, self._root)]
-        if self._by_name is None:
-            self._by_name = {}
-            for name in files_under(self._root, []):
-                self._by_name.setdefault(folded(os.path.basename(name)), []).append(name)
-        path = PureWindowsPath(folded(written))
-        found = {name: tuple(folded(name).split("/")) for name in self._by_name.get(path.name, [])}
-        # Never by the last name alone: a missing cat/1.jpg must not become dog/1.jpg.
-        if path.anchor:
-            inside = [name for name, parts in found.items() if path.parts[-len(parts) :] == parts]
-            return [name for name in inside if len(found[name]) == max(len(found[other]) for other in inside)]
-        ending = [name for name, parts in found.items() if parts[-len(path.parts) :] == path.parts]
-        return [name for name in ending if found[name] == path.parts] or ending
+        cause = other_part(test_name)
+        return cause, f"is in the split '{row.split}', and {cause.words}"
+    if len(found) > 1:
+        return _TWO_FILES, f"could mean {found[0]} or {found[1]}"
+    return None if found else (_NOT_THERE, _NOT_THERE.words)

@@ -1,4 +1,5 @@
-"""Tables with a row for each record, as people and spreadsheets save them.
+"""Tables with a row for each record, as people, spreadsheets and databases save them.
 
-It imports `dataset`, and knows nothing of images. Start with `sheets`.
+A file in any of the `formats` becomes a `grid` of text. That is kept as a `Sheet` of `cells`, whatever the job.
+`features` then fits it to one job. It imports `dataset`, and knows nothing of images. Start with `sheets`.
 """

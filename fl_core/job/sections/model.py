@@ -8,8 +8,10 @@ from pydantic import Field, field_validator
 
 from fl_core.base.documents import AnyCase, Section, expecting
 from fl_core.base.names import Label
+from fl_core.job.sections.fields import Range
 
 MAX_SIDE = 4096
+MAX_VOLUME_SIDE = 512
 NOT_A_FILE = re.compile(r"pretrained$|job:|sha256:", re.IGNORECASE)
 
 Activation = Literal["relu", "tanh"]
@@ -21,7 +23,7 @@ Size = Annotated[Side | tuple[Side, Side], expecting(f"a number of pixels up to 
 
 class Model(Section):
     name: Annotated[Label, AnyCase]
-    input: tuple[Annotated[int, Field(ge=1, le=100_000)], ...] = Field(min_length=1, max_length=3)
+    input: tuple[Annotated[int, Field(ge=1, le=100_000)], ...] = Field(min_length=1, max_length=4)
     hidden: int | None = Field(default=None, ge=1, le=8192)
     layers: int | None = Field(default=None, ge=1, le=16)
     activation: Annotated[Activation | None, AnyCase] = None
@@ -61,6 +63,7 @@ class Images(Section):
         bool | tuple[Annotated[Literal["crop", "flip"], AnyCase], ...],
         expecting("true, false, or a list of crop and flip"),
     ] = False
+    window: Range | None = None
 
     @property
     def augmentations(self) -> tuple[str, ...]:

@@ -2,27 +2,30 @@
 
 import functools
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from fl_core.base.documents import Section
+from fl_core.base.documents import AnyCase, Section
+from fl_core.base.errors import refuse_unknown
 from fl_core.base.names import Label, folded
+from fl_core.job.sections.fields import Range
 
-
-def _rising(ends: tuple[float, float]) -> tuple[float, float]:
-    if not 1e-30 < ends[1] - ends[0] < 1e30:
-        raise ValueError("give [lowest, highest], with the lowest first")
-    return ends
-
-
-Range = Annotated[tuple[float, float], AfterValidator(_rising)]
+# With the marks of direction and of line breaking, which cannot be seen.
+_SPACING = re.compile(r"[\s_\u00ad\u200b\u200e\u200f\u2060\ufeff]+")
+_JOINED_WORDS = re.compile(r"(?<=[^\W\d])[-.](?=[^\W\d])")
+_SPACE_WITHOUT_MEANING = re.compile(r"(?<!\d) | (?!\d)")
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def column_name(cell: str) -> str:
-    """How headers are compared: by their letters and digits."""
-    return re.sub(r"[\W_]", "", folded(cell))
+    """How headers are compared: without letter case and spacing, and with all else.
+
+    An underscore is spacing, and so is a hyphen or a dot between two letters. Between two digits, spacing has a
+    meaning: `x_1_12` is not `x_11_2`.
+    """
+    spaced = _SPACING.sub(" ", _JOINED_WORDS.sub(" ", folded(cell)))
+    return _SPACE_WITHOUT_MEANING.sub("", spaced)
 
 
 class Column(Section):
@@ -46,17 +49,29 @@ class Column(Section):
 class Table(Section):
     label: Label = "label"
     columns: tuple[Column, ...] = Field(min_length=1, max_length=10_000)
+    missing: Annotated[Literal["skip", "keep"], AnyCase] = "skip"
 
     @model_validator(mode="after")
     def _distinct_names(self) -> "Table":
         names = [column_name(name) for name in (self.label, *(column.name for column in self.columns))]
         if len(set(names)) < len(names) or not all(names):
-            raise ValueError("the label and the columns need names that differ in their letters or digits")
+            raise ValueError("the label and the columns need names that differ in more than letter case and spacing")
         return self
 
     @property
+    def keeps_missing(self) -> bool:
+        """If so, each column's inputs are followed by one that says whether its cell is missing."""
+        match self.missing:
+            case "skip":
+                return False
+            case "keep":
+                return True
+            case _:
+                refuse_unknown("table.missing", self.missing)
+
+    @property
     def width(self) -> int:
-        return sum(column.width for column in self.columns)
+        return sum(column.width + self.keeps_missing for column in self.columns)
 
 
 class Regression(Section):

@@ -46,14 +46,15 @@ class Lstm(nn.Module):
 
 
 def cnn_small(spec: Model, classes: int) -> nn.Module:
-    """Two strided convolutions: 106k parameters on 28 × 28."""
-    channels, height, width = _image_shape(spec)
+    """Two strided convolutions: 106k parameters on 28 × 28. It also takes volumes."""
+    channels, *sides = _image_shape(spec, or_volume=True)
+    convolution = nn.Conv3d if len(sides) == 3 else nn.Conv2d
     activation = _activation(spec.activation or "tanh")
     return nn.Sequential(
         Centre(),
-        *(nn.Conv2d(channels, 16, 4, stride=2, padding=1), nn.GroupNorm(4, 16), activation()),
-        *(nn.Conv2d(16, 32, 3, stride=2, padding=1), nn.GroupNorm(4, 32), activation()),
-        *_head(32 * ((height + 2) // 4) * ((width + 2) // 4), spec.hidden or 64, spec, classes),
+        *(convolution(channels, 16, 4, stride=2, padding=1), nn.GroupNorm(4, 16), activation()),
+        *(convolution(16, 32, 3, stride=2, padding=1), nn.GroupNorm(4, 32), activation()),
+        *_head(32 * math.prod((side + 2) // 4 for side in sides), spec.hidden or 64, spec, classes),
     )
 
 
@@ -121,11 +122,12 @@ def _head(features: int, hidden: int, spec: Model, classes: int) -> list[nn.Modu
     ]
 
 
-def _image_shape(spec: Model) -> tuple[int, ...]:
+def _image_shape(spec: Model, *, or_volume: bool = False) -> tuple[int, ...]:
     if spec.layers:
         raise InputError(f"model.layers applies to mlp and lstm, and not to {spec.name}. Remove it.")
-    if len(spec.input) != 3 or min(spec.input[1:]) < 4:
-        raise InputError(f"model.input: {spec.name} takes [channels, height, width], at least 4 pixels a side.")
+    if len(spec.input) not in (3, 3 + or_volume) or min(spec.input[1:]) < 4:
+        shapes = "[channels, height, width]" + " or [channels, depth, height, width]" * or_volume
+        raise InputError(f"model.input: {spec.name} takes {shapes}, at least 4 pixels a side.")
     return spec.input
 
 

@@ -62,10 +62,12 @@ def test_bad_arrays_are_refused_with_the_cause(npz, arrays, message):
 
 
 def test_a_missing_or_foreign_file_is_named(tmp_path):
-    (tmp_path / "notes.bin").write_text("hello")
+    (tmp_path / "notes.npz").write_text("hello")
+    (tmp_path / "notes.bin").write_bytes(b"\x93NUMPY")
     for name, message in [
         ("gone.npz", "No such file"),
-        ("notes.bin", "cannot be read as .npz"),
+        ("notes.npz", "cannot be read as .npz"),
+        ("notes.bin", "is not UTF-8 text, Parquet, Excel or an .npz"),
         ("", "gives no labelled records"),
     ]:
         with pytest.raises(InputError, match=message):

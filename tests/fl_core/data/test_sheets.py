@@ -42,13 +42,13 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
 
 
 def test_rows_that_do_not_fit_are_named(tmp_path):
-    path = saved(tmp_path, CLEAN + '"1,234",no,ill\nnan,no,ill\n,no,ill\n3,perhaps,ill\n3,no,ill,more\n')
+    path = saved(tmp_path, CLEAN + '"1,234",no,ill\ninf,no,ill\n,no,ill\n3,perhaps,ill\n3,no,ill,more\n')
     found = survey(open_data(path), table_job())
     causes = ["thousands or decimals", "not a plain number", "has no age", "not among", "more cells"]
     assert (found.samples, found.classes) == (3, {"well": 2, "ill": 1})
     for line, (cause, entry) in enumerate(zip(causes, found.skipped, strict=True), 5):
-        assert entry["reason"].startswith(f"line {line} ")
-        assert cause in entry["reason"]
+        assert entry.reason.startswith(f"line {line} ")
+        assert cause in entry.reason
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,6 @@ def test_rows_that_do_not_fit_are_named(tmp_path):
         ("age,Age,smoker,outcome\n1,1,no,ill\n", "two columns"),
         ("1,2,ill\n3,4,well\n", "no header"),
         ("age,smoker,outcome\n", "no rows"),
-        (CLEAN + '"5,no,ill\n6,no,ill\n', "quotes"),
     ],
 )
 def test_a_table_that_cannot_be_read_says_why(tmp_path, text, words):

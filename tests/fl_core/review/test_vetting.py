@@ -5,7 +5,7 @@ from fl_client.protocol.policy import Policy
 from fl_core.base.errors import InputError
 from fl_core.data.card import Card
 from fl_core.review.vetting import Vetting, vet
-from shieldwall.site.daemon import SiteData
+from shieldwall.site.data import SiteData
 from testbed.pictures import write_photos
 from testbed.toy import make_job
 
@@ -21,7 +21,7 @@ def card_of(folder, description, **policy):
     np.savez(folder / "arrays.npz", x=np.zeros((3, 4)), y=[0.5, 1.5, 2.5])
     write_photos(folder / "photos", {"red": 2})
     (folder / "data.YAML").write_text(description)
-    return SiteData(folder / "data.YAML").holdings(folder / "cache", Policy(**policy)).card
+    return SiteData(folder / "data.YAML").read(folder / "cache", Policy(**policy))[0].card
 
 
 def test_a_card_holds_only_what_its_description_publishes(tmp_path):
@@ -77,7 +77,7 @@ def test_a_job_is_held_against_a_card(card, misfit, doubt):
 )
 def test_one_misspelt_class_is_refused_if_every_site_publishes_its_own(classes, second_site, refused, unheld):
     cards = {
-        name: Card(kind="table", records=9, columns=["age", "label"], classes=own)
+        name: [Card(kind="table", records=9, columns=["age", "label"], classes=own)]
         for name, own in (("first", ["cat", "dog"]), ("second", second_site))
     }
     vetting = Vetting.of(make_job(**TABLE | {"classes": classes}), cards)

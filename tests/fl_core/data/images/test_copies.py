@@ -5,7 +5,9 @@ import numpy as np
 
 from fl_client.training.preparation import prepare
 from fl_core.data.holdings import Holdings
+from fl_core.data.images.framing import framed_at_site, undecoded_slices
 from fl_core.data.readers import open_data
+from fl_core.data.sources import framed
 from fl_core.job.framing import Framing
 from testbed.pictures import write_photos
 from testbed.toy import make_job
@@ -23,7 +25,7 @@ def test_copies_and_links_of_a_photo_are_one_record(tmp_path):
     sources = open_data(tmp_path)
     assert [photo.name for photo in sources.train.files] == ["train/blue/0.jpg", "train/red/0.jpg", "train/red/2.jpg"]
     assert [photo.name for photo in sources.test.files] == ["test/red/3.jpg"]
-    assert ("train/blue/other.jpg", "a copy of it has another label") in sources.train.skipped
+    assert ("train/blue/other.jpg", "a copy of it has another label") in [entry[:2] for entry in sources.train.skipped]
 
 
 def test_a_label_file_counts_a_copy_once_and_a_table_keeps_its_equal_rows(tmp_path):
@@ -54,18 +56,18 @@ def test_at_a_site_a_damaged_photo_keeps_its_place_with_no_label_and_is_decoded_
     whole = write_photos(tmp_path / "photos", {"red": 3}, suffix="png") / "red" / "0.png"
     whole.write_bytes(whole.read_bytes()[:100])
     photos = open_data(tmp_path / "photos", cache=tmp_path / "cache").train
-    data, damaged = photos.framed_at_site(FRAMING)
-    assert (sorted(data.y), photos.unresized(FRAMING)) == (["", "red", "red"], 0)
-    assert not data.pixels(np.array(list(damaged))).any()
-    assert len(photos.framed(FRAMING)) == 2
+    data, damaged = framed_at_site(photos, FRAMING)
+    assert (sorted(data.y), undecoded_slices(photos, FRAMING)) == (["", "red", "red"], 0)
+    assert ([own.file for own in damaged], data.pixels(np.flatnonzero(data.y == "")).any()) == (["red/0.png"], False)
+    assert len(framed(photos, FRAMING)) == 2
 
 
 def test_a_framing_that_is_still_read_outlasts_newer_ones(tmp_path):
     photos = open_data(write_photos(tmp_path / "photos", {"red": 3}), cache=tmp_path / "cache").train
-    in_use = photos.framed(FRAMING)
+    in_use = framed(photos, FRAMING)
     for side in (4, 5, 6):
-        photos.framed(Framing((3, side, side)))
-    assert (len(in_use), photos.unresized(FRAMING), photos.unresized(Framing((3, 4, 4)))) == (3, 0, 3)
+        framed(photos, Framing((3, side, side)))
+    assert (len(in_use), undecoded_slices(photos, FRAMING), undecoded_slices(photos, Framing((3, 4, 4)))) == (3, 0, 3)
 
 
 def test_a_class_whose_name_is_not_text_can_be_published(tmp_path):

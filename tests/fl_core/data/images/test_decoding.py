@@ -7,7 +7,8 @@ from PIL import Image
 from torchvision.transforms import functional
 
 from fl_core.data.dataset import scaled
-from fl_core.data.images.decoding import UnreadableImageError, open_picture
+from fl_core.data.images.formats.image import UnreadableImageError
+from fl_core.data.images.formats.pictures import open_picture
 from fl_core.data.resizing import frame
 from fl_core.job.framing import Framing
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from fl_core.base.errors import InputError
-from fl_core.data.images import photos
+from fl_core.data.dataset import in_the_tenth
+from fl_core.data.images import decoding
 from fl_core.data.readers import open_data
 from fl_core.job.framing import Framing
 from fl_core.review.survey import survey
@@ -30,8 +31,8 @@ def test_strays_are_passed_over_and_a_damaged_file_is_counted_and_named(root):
         (root / stray).write_bytes(b"junk")
     found = survey(open_data(root))
     assert (found.samples, found.classes) == (3, {"blue": 1, "red": 2})
-    assert [entry["file"] for entry in found.skipped] == ["blue/broken.jpg"]
-    assert len(open_data(root).train.framed(FRAMING)) == 3
+    assert [entry.file for entry in found.skipped] == ["blue/broken.jpg"]
+    assert len(open_data(root).framed(FRAMING).train) == 3
 
 
 @pytest.mark.field_report("timm 957")
@@ -41,7 +42,7 @@ def test_labels_map_by_name_whatever_folders_are_empty_missing_or_unknown(root):
     job = make_job(classes=["amber", "green", "Red"], model={"name": "mlp", "input": [3, 8, 8]})
     found = survey(open_data(root), job)
     assert (found.unknown_classes, found.missing_classes) == ({"blue": 1}, ["amber", "green"])
-    data = open_data(root).train.framed(FRAMING)
+    data = open_data(root).framed(FRAMING).train
     is_red = data.pixels(np.arange(3)).mean(axis=(2, 3)).argmax(axis=1) == 0
     assert data.labels(job.classes).tolist() == np.where(is_red, 2, -1).tolist()
 
@@ -86,6 +87,7 @@ def test_a_label_file_reads_the_same_however_it_was_saved(root, content):
         ("red/0.jpg,blue", "contradicted", 2),
         ("red/9.jpg,", "has no label", 3),
         ("red/0.jpg,red,dark", "more cells", 3),
+        ('"red/0.jpg,red', "not closed", 3),
     ],
 )
 def test_a_doubtful_row_is_skipped_with_its_line(root, row, words, left):
@@ -99,7 +101,6 @@ def test_a_doubtful_row_is_skipped_with_its_line(root, row, words, left):
     [
         (b"red/0.jpg,red\n", "no header"),
         (b"image,path,label\na,b,c", "could each be the file"),
-        (b'file,label\n"red/0.jpg,red\nred/1.jpg,red\n', "Close its quote"),
         ("file,label\nred/0.jpg,rôt".encode("cp1252"), "Save it as CSV UTF-8"),
     ],
 )
@@ -110,11 +111,11 @@ def test_an_ambiguous_label_file_is_refused_with_the_cause(root, content, words)
 
 
 def test_each_file_is_decoded_once_until_it_changes(root, tmp_path, monkeypatch):
-    decoded, decode = [], photos.open_picture
-    monkeypatch.setattr(photos, "open_picture", lambda path: decoded.append(path) or decode(path))
+    decoded, decode = [], decoding.open_slices
+    monkeypatch.setattr(decoding, "open_slices", lambda path, window: decoded.append(path) or decode(path, window))
 
     def redness():
-        data = open_data(root, cache=tmp_path / "cache").train.framed(FRAMING)
+        data = open_data(root, cache=tmp_path / "cache").framed(FRAMING).train
         return (data.pixels(np.arange(3))[:, 0].mean(axis=(1, 2)) > 0.5).sum()
 
     assert (redness(), redness(), len(decoded)) == (2, 2, 3)
@@ -124,7 +125,8 @@ def test_each_file_is_decoded_once_until_it_changes(root, tmp_path, monkeypatch)
 
 def test_a_photo_that_is_held_out_stays_so_as_others_come(root):
     def held_out():
-        return set(open_data(root).train.framed(FRAMING).with_a_tenth_held_out()[1].keys.tolist())
+        keys = open_data(root).framed(FRAMING).train.keys
+        return set(keys[in_the_tenth(len(keys), keys, b"")].tolist())
 
     write_photos(root, {"green": 60})
     before = held_out()

@@ -1,0 +1,49 @@
+"""Tells an image's format by its first bytes, whatever its suffix."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from PIL import Image
+
+from fl_core.data.images.formats import dicom, nifti, pictures
+from fl_core.data.images.formats.image import Header, ImageFormat, UnreadableImageError, Window
+from fl_core.data.listing import DAMAGED_FILE
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".dcm", ".dicom", ".nii", ".nii.gz")
+"""A label file may leave these out. They play no part in telling the format."""
+_FIRST_BYTES = 1024
+
+FORMATS: tuple[tuple[Callable[[bytes], bool], ImageFormat], ...] = (
+    # First, since a DICOM file may also pass for a TIFF.
+    (dicom.recognises, dicom),
+    (nifti.recognises, nifti),
+    # Pillow tells its own formats apart, and refuses whatever is none of them.
+    (lambda start: True, pictures),
+)
+
+
+def open_slices(path: Path, window: Window = None) -> Iterator[Image.Image]:
+    return _format_of(path).slices(path, window)
+
+
+def digest_and_header(path: Path) -> tuple[bytes, Header]:
+    """Nothing is decoded."""
+    header = _format_of(path).header(path)
+    digest = hashlib.sha256()
+    try:
+        with path.open("rb") as file:
+            while piece := file.read(1 << 20):
+                digest.update(piece)
+    except OSError as error:
+        raise UnreadableImageError(DAMAGED_FILE, error.strerror) from None
+    return digest.digest(), header
+
+
+def _format_of(path: Path) -> ImageFormat:
+    try:
+        with path.open("rb") as file:
+            start = file.read(_FIRST_BYTES)
+    except OSError as error:
+        raise UnreadableImageError(DAMAGED_FILE, error.strerror) from None
+    return next(found for recognises, found in FORMATS if recognises(start))

@@ -1,0 +1,156 @@
+"""The data set that a list of image files becomes, once a job says what input it takes."""
+
+import itertools
+import logging
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_core.base.errors import InputError, printable
+from fl_core.data.brightness import NEARLY_BLACK, doubts_about_brightness
+from fl_core.data.card import Part
+from fl_core.data.dataset import Dataset, Readout, Streamed, scaled
+from fl_core.data.fitting import misfit
+from fl_core.data.images.cache import ImageCache
+from fl_core.data.images.decoding import Decoded, Piece, decode, decode_all, every_stamp, pieces_of
+from fl_core.data.images.formats.image import DAMAGED, UnreadableImageError
+from fl_core.data.images.formats.table import open_slices
+from fl_core.data.images.photos import Photos
+from fl_core.data.listing import Skipped
+from fl_core.job.framing import Framing
+
+log = logging.getLogger(__name__)
+
+
+def part_of(photos: Photos) -> Part:
+    headers = [photo.header for photo in photos.files]
+    records = len(photos)
+    mean = sum(own.height * own.width * own.slices * own.slowness for own in headers) / photos.slices
+    return Part(
+        kind="scans" if any(own.is_scan for own in headers) else "photos",
+        records=records,
+        slices=photos.slices if photos.slices > records else 0,
+        pixels=2 ** math.ceil(math.log2(mean)),
+        needs_window=any(own.needs_window for own in headers),
+    )
+
+
+def own_framing(photos: Photos) -> Framing | None:
+    """The images as they are, if all are of one size."""
+    shapes: set[tuple[int, int, int]] = set()
+    for photo in photos.files:
+        try:
+            picture = next(open_slices(photos.root / photo.name))
+        except UnreadableImageError:
+            continue
+        shapes.add((len(picture.getbands()), picture.height, picture.width))
+        if len({shape[1:] for shape in shapes}) > 1:
+            return None
+    return Framing(max(shapes, default=(1, 1, 1)))
+
+
+def undecoded_slices(photos: Photos, framing: Framing) -> int:
+    held = ImageCache(photos.cache_path).held(framing)
+    return sum(piece.slices for piece in _pieces(photos, framing) if piece.stamps[0] not in held)
+
+
+def framed_at_site(photos: Photos, framing: Framing) -> tuple[Dataset, list[Skipped]]:
+    """Every image, and those that are damaged. Such a one stays, blank and without a label."""
+    pieces = _pieces(photos, framing)
+    cache = ImageCache(photos.cache_path)
+    damaged = {piece: found for piece, found in _fill(cache, photos, pieces, framing) if isinstance(found, Skipped)}
+    labels = ["" if piece in damaged else piece.first.label for piece in pieces]
+    return _dataset(photos, pieces, labels, framing, cache), list(damaged.values())
+
+
+def readout(photos: Photos, framing: Framing, *, keep: bool = True) -> Readout:
+    """Damaged files are left out. Without `keep` no pixel is stored, and any that is wanted is decoded again."""
+    pieces = _pieces(photos, framing)
+    cache = ImageCache(photos.cache_path if keep else None)
+    if keep:
+        outcomes = _fill(cache, photos, pieces, framing)
+    else:
+        outcomes = itertools.chain.from_iterable(decode_all(photos.root, pieces, framing))
+    damaged = {}
+    counts: Counter[str] = Counter()
+    for piece, found in outcomes:
+        if isinstance(found, Skipped):
+            damaged[piece] = found
+        else:
+            counts["dark"] += found.brightest <= NEARLY_BLACK
+            counts["white"] += found.darkest == 1
+    sound = [piece for piece in pieces if piece not in damaged]
+    warnings = list(doubts_about_brightness(counts["dark"], counts["white"], len(sound), framing))
+    if paged := [photo.name for photo in photos.files if photo.header.has_unread_pages]:
+        warnings.append(f"Only the first page is read of {len(paged):,} TIFF files, such as {printable(paged[0])}.")
+    data = _dataset(photos, sound, [piece.first.label for piece in sound], framing, cache)
+    return Readout(data, [*photos.skipped, *damaged.values()], warnings)
+
+
+def _pieces(photos: Photos, framing: Framing) -> list[Piece]:
+    """In order of key, which is as good as shuffled: the first N are not all of one class."""
+    if problem := misfit(part_of(photos), framing):
+        raise InputError(problem)
+    return pieces_of(sorted(photos.records(), key=lambda record: record.key), framing)
+
+
+def _fill(
+    cache: ImageCache, photos: Photos, pieces: Sequence[Piece], framing: Framing
+) -> Iterator[tuple[Piece, Decoded | Skipped]]:
+    """Decodes what the cache lacks. Gives each outcome, and each piece that was found damaged before."""
+    cache.keep_only({stamp for record in photos.records() for stamp in every_stamp(record)}, framing)
+    held = cache.held(framing)
+    yield from ((piece, DAMAGED.of(piece.first.name)) for piece in pieces if held.get(piece.stamps[0]))
+    for batch in decode_all(photos.root, [piece for piece in pieces if piece.stamps[0] not in held], framing):
+        inputs: dict[bytes, NDArray[Any]] = {}
+        damaged: list[bytes] = []
+        for piece, found in batch:
+            if isinstance(found, Decoded):
+                inputs.update(zip(piece.stamps, found.inputs, strict=True))
+            # A file on a disk that is away is not damaged, and is tried again.
+            elif all(os.access(photos.root / photo.name, os.R_OK) for photo in piece.files):
+                damaged += piece.stamps
+        cache.put(framing, inputs)
+        cache.put_damaged(framing, damaged)
+        yield from batch
+
+
+def _dataset(
+    photos: Photos, pieces: Sequence[Piece], labels: list[str], framing: Framing, cache: ImageCache
+) -> Dataset:
+    counts = np.array([len(piece.stamps) for piece in pieces], np.int64)
+    inputs = [(piece, place) for piece in pieces for place in range(len(piece.stamps))]
+
+    def load(row: int) -> NDArray[Any]:
+        piece, place = inputs[row]
+        if (pixels := cache.get(framing, piece.stamps[place])) is None:
+            try:
+                pixels = decode(photos.root, piece, framing).inputs[place]
+            except UnreadableImageError as error:
+                # Failing the round would tell the coordinator that this one record was sampled.
+                log.warning("%s is blank until the files are read again: %s.", printable(piece.first.name), error)
+                pixels = np.zeros(framing.shape, np.uint8)
+        # As floats, so that `Dataset.framed` does not apply the window a second time.
+        return scaled(pixels) if framing.window else pixels
+
+    def column(values: list[Any], kind: type) -> NDArray[Any]:
+        return np.repeat(np.array(values, kind), counts)
+
+    sites = [piece.first.site for piece in pieces]
+    sensitive = [piece.first.sensitive or "" for piece in pieces]
+    return Dataset(
+        Streamed(load, np.arange(len(inputs)), framing.shape),
+        column(labels, str),
+        keys=column([piece.key for piece in pieces], np.int64),
+        sites=column(sites, str) if all(sites) else None,
+        sensitive=column(sensitive, str) if has_sensitive(photos) else None,
+    )
+
+
+def has_sensitive(photos: Photos) -> bool:
+    return any(photo.sensitive is not None for photo in photos.files)

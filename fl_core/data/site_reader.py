@@ -1,0 +1,159 @@
+"""A site's own torch Dataset of (input, label) pairs. It is read as training goes.
+
+One pass at the start takes the labels and checks the inputs. After that no input is kept, so the data may exceed
+memory, and its augmentation is new each time. Nothing here imports torch, though the site's own code will.
+"""
+
+import functools
+import importlib
+import logging
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_core.base.arrays import Integers
+from fl_core.base.errors import InputError, printable
+from fl_core.data.dataset import Dataset, Streamed, checked_inputs, checked_labels
+from fl_core.data.listing import Cause, skipped_words
+from fl_core.data.sources import Sources
+
+log = logging.getLogger(__name__)
+
+_FAILED = Cause("the reader raised an error", "Mend that record's file, or the reader.")
+_READ_TWICE = 8
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A description's `reader`. Its module may lie beside the description."""
+
+    name: str
+    folder: Path
+    path: str | None
+    """The function is called with this, if there is one."""
+
+    @functools.cached_property
+    def _pairs(self) -> Any:
+        module, _, function = self.name.partition(":")
+        if str(self.folder) not in sys.path:
+            # Last, so that no file among the data can take the place of a library.
+            sys.path.append(str(self.folder))
+        arguments = [] if self.path is None else [self.path]
+        try:
+            importlib.invalidate_caches()
+            return getattr(importlib.import_module(module), function)(*arguments)
+        except Exception as error:  # the site's own code can fail in any way
+            called = f"{self.name}({', '.join(map(repr, arguments))})"
+            raise InputError(f"reader: {called} failed with {printable(repr(error))}.") from None
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._pairs[index]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process calls the function for itself."""
+        return Reader, (self.name, self.folder, self.path)
+
+
+def read_pairs(pairs: Any, source: str) -> Sources:
+    """Raises InputError if they are not such pairs. One that cannot be read is skipped."""
+    indices, labels, skipped = [], [], []
+    first: NDArray[Any] | None = None
+    texts = []
+    for index in range(_length(pairs, source)):
+        try:
+            pair = pairs[index]
+        except Exception as error:  # the site's own code can fail in any way
+            skipped.append(_FAILED.of(f"{source}[{index}]", f"the reader raised {printable(repr(error), 200)}"))
+            continue
+        given, label = _unpacked(pair, source)
+        record = checked_inputs(given[None], f"{source}[{index}]")[0]
+        first = record if first is None else first
+        if record.shape != first.shape:
+            raise InputError(f"{source} gives inputs of {first.shape} and of {record.shape}. Resize them all alike.")
+        indices.append(index)
+        labels.append(label)
+        # Tokens are numbered all at once, and take little room.
+        if record.dtype.kind == "U":
+            texts.append(record)
+    if first is None:
+        raise InputError("\n".join([f"{source} gives no record.", *skipped_words(skipped)]))
+    y = _stacked_labels(labels, source)
+    if texts:
+        return Sources(Dataset.from_arrays(texts, y, source=source), None, tuple(skipped))
+    loader = _Loader(pairs, np.array(indices), y, first.shape, source)
+    loader.require_a_fixed_order()
+    x = Streamed(loader, np.arange(len(indices)), first.shape, is_live=True)
+    return Sources(Dataset(x, checked_labels(y, source)), None, tuple(skipped))
+
+
+def _length(pairs: Any, source: str) -> int:
+    try:
+        return len(pairs)
+    except TypeError:
+        raise not_pairs(source, "it has no length, and differential privacy must be able to sample from it") from None
+
+
+def _unpacked(pair: Any, source: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    try:
+        if isinstance(pair, Mapping):
+            raise TypeError("it gives a mapping")
+        given, label = pair
+        return np.asarray(given), np.asarray(label).copy()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise not_pairs(source, str(error)) from None
+
+
+def _stacked_labels(labels: list[NDArray[Any]], source: str) -> NDArray[Any]:
+    if len({(label.shape, label.dtype.kind in "SU") for label in labels}) > 1:
+        raise not_pairs(source, "its labels differ in kind")
+    return np.stack(labels)
+
+
+def not_pairs(source: str, why: str) -> InputError:
+    return InputError(f"{source} should be a path, (x, y), or a data set of (input, label) pairs: {printable(why)}")
+
+
+@dataclass(frozen=True, eq=False)
+class _Loader:
+    pairs: Any
+    indices: Integers
+    labels: NDArray[Any]
+    """As the first pass found them."""
+    shape: tuple[int, ...]
+    source: str
+
+    def __call__(self, row: int) -> NDArray[Any]:
+        try:
+            return self._read(row)
+        except Exception as error:  # the site's own code can fail in any way
+            # Failing the round would tell the coordinator that this one record was sampled.
+            log.warning("%s[%d] is blank this time: %s", self.source, self.indices[row], printable(str(error)))
+            return np.zeros(self.shape, np.float32)
+
+    def require_a_fixed_order(self) -> None:
+        for row in np.linspace(0, len(self.indices) - 1, _READ_TWICE).astype(np.int64):
+            with suppress(OSError):
+                self._read(row)
+
+    def _read(self, row: int) -> NDArray[Any]:
+        given, label = _unpacked(self.pairs[int(self.indices[row])], self.source)
+        if not np.array_equal(label, self.labels[row]):
+            raise InputError(f"{self.source} must give the same record for an index each time, and a label changed.")
+        if given.dtype.kind == "f":
+            # An augmentation may overshoot now and then.
+            given = given.clip(0, 1)
+        record = checked_inputs(given[None], self.source)[0]
+        if record.shape != self.shape:
+            raise InputError(
+                f"{self.source} gives inputs of {self.shape} and of {record.shape}. Resize them all alike."
+            )
+        return record

@@ -1,0 +1,102 @@
+"""Records that have yet to be fitted to a model's input, and how the data's own holder fits them."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from typing_extensions import assert_never
+
+from fl_core.base.errors import InputError
+from fl_core.data.brightness import doubts_about_arrays
+from fl_core.data.card import Part
+from fl_core.data.dataset import Dataset, Parts, Readout
+from fl_core.data.images import framing as image_framing
+from fl_core.data.images.photos import Photos
+from fl_core.data.listing import Skipped, skipped_words
+from fl_core.data.tables import framing as table_framing
+from fl_core.data.tables.sheets import Sheet
+from fl_core.job.framing import Framing
+
+log = logging.getLogger(__name__)
+
+Source = Dataset | Photos | Sheet
+
+
+@dataclass(frozen=True)
+class Sources:
+    train: Source
+    test: Source | None
+    skipped: tuple[Skipped, ...] = ()
+    """Beside those that a source lists itself."""
+    warnings: tuple[str, ...] = ()
+
+    def for_evaluation(self) -> "Sources":
+        """The test part alone, or all of a data set that has only one part."""
+        return Sources(self.test or self.train, None, self.skipped, self.warnings)
+
+    def with_test(self, test: "Sources") -> "Sources":
+        return Sources(self.train, test.train, self.skipped + test.skipped, self.warnings + test.warnings)
+
+    def framed(self, framing: Framing | None) -> Parts:
+        """Logs what `data check` would say. Without a framing, the records keep their own shape."""
+        train = _usable(self.train, framing)
+        if framing is None and not isinstance(self.test, Dataset):
+            framing = train.data.own_framing()
+        test = _usable(self.test, framing) if self.test else None
+        warnings = [*self.warnings, *skipped_words(self.skipped), *_remarks(train)]
+        if test:
+            warnings += map(in_the_test_part, _remarks(test))
+        for warning in warnings:
+            log.warning("%s", warning)
+        return Parts(train.data, test.data if test else None, tuple(warnings))
+
+
+def _usable(source: Source, framing: Framing | None) -> Readout:
+    found = readout(source, framing)
+    if not found.data:
+        raise InputError("\n".join(["No record can be used.", *skipped_words(found.skipped)]))
+    return found
+
+
+def in_the_test_part(words: str) -> str:
+    return f"In the test part: {words}"
+
+
+def _remarks(found: Readout) -> list[str]:
+    return [*skipped_words(found.skipped), *found.warnings]
+
+
+def framed(source: Source, framing: Framing) -> Dataset:
+    return Sources(source, None).framed(framing).train
+
+
+def readout(source: Source, framing: Framing | None, *, keep: bool = True, also: Iterable[str] = ()) -> Readout:
+    """Without `keep`, decoded images are not stored. `also` has the labels that the site's policy maps."""
+    match source:
+        case Dataset():
+            data = source.framed(framing) if framing else source
+            return Readout(data, warnings=list(doubts_about_arrays(data, framing or source.own_framing())))
+        case Sheet():
+            if framing is None:
+                raise table_framing.needs_table(source)
+            return table_framing.readout(source, framing, also=also)
+        case Photos():
+            if (framing := framing or image_framing.own_framing(source)) is None:
+                raise InputError(
+                    "The images differ in size. Give --job, whose model.input says what to resize them to."
+                )
+            return image_framing.readout(source, framing, keep=keep)
+        case _:
+            assert_never(source)
+
+
+def part_of(source: Source) -> Part:
+    match source:
+        case Dataset():
+            return source.part
+        case Sheet():
+            return Part(kind="table", records=len(source))
+        case Photos():
+            return image_framing.part_of(source)
+        case _:
+            assert_never(source)

@@ -1,0 +1,120 @@
+"""Fits a table's rows to one job: its cells become the model's inputs, and its labels the job's classes.
+
+The coordinator writes the job, so nothing here raises an error. Every cell that the job names is read in every row,
+and takes the same work whether or not it is among the job's values. So the time does not depend on a guess, even if it
+overruns what the site allowed.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_core.base.arrays import Flags, Floats, Integers
+from fl_core.data.matching import NO_MATCH, LabelMap, Names
+from fl_core.data.tables.cells import Cells, Lookup
+from fl_core.data.tables.sheets import Block, Sheet
+from fl_core.job.framing import Framing
+from fl_core.job.sections.table import Column, Table
+
+MISSING_NUMBER = 0.5
+"""The middle of the range, which the built-in models centre on zero."""
+FITS = -1
+WHOLE_ROW = -2
+
+
+@dataclass(frozen=True)
+class Encoded:
+    x: Floats
+    """Rows by inputs, in [0, 1]. A row that does not fit has zeros."""
+    y: NDArray[Any]
+    """Numbers in a regression. Otherwise names, which are empty for a label that nobody has listed."""
+    faults: Integers
+    """For each row FITS, WHOLE_ROW, or the place of its first bad column among the job's. The label comes last."""
+    clipped: Integers
+    """For each of the job's columns, how many cells are outside its range."""
+    missing: Integers
+
+
+class Encoder:
+    def __init__(self, table: Table, framing: Framing, *, labelled: bool = True, also: Iterable[str] = ()) -> None:
+        """`also` has the labels that the site's policy maps, which are kept for that."""
+        self._table = table
+        self._numeric_labels = framing.numeric_labels
+        self._labelled = labelled
+        self._categories = {column.name: Lookup(Names(column.values)) for column in table.columns if column.values}
+        self._kept_labels = [Names(also), Names(framing.classes)]
+
+    def encode(self, sheet: Sheet) -> Encoded:
+        count = len(sheet)
+        found = Encoded(
+            x=np.zeros((count, self._table.width), np.float32),
+            y=np.zeros(count) if self._numeric_labels else np.full(count, "", object),
+            faults=np.empty(count, np.int16),
+            clipped=np.zeros(len(self._table.columns), np.int64),
+            missing=np.zeros(len(self._table.columns), np.int64),
+        )
+        label_map = LabelMap(sheet.label_map)
+        # The first list that has a label says what it is called from here on.
+        lists = [(label_map.own, label_map.theirs), *((names, names.names) for names in self._kept_labels)]
+        namings = [(Lookup(own), np.array([*theirs, ""], object)) for own, theirs in lists if theirs]
+        start = 0
+        for block in sheet.blocks:
+            rows = slice(start, start + len(block))
+            faults = self._fill_inputs(block, found.x[rows], found)
+            if self._labelled:
+                found.y[rows], fits = self._labels(block, namings)
+                faults = np.where((faults == FITS) & ~fits, len(self._table.columns), faults)
+            found.faults[rows] = faults
+            found.x[rows] *= (faults == FITS)[:, None]
+            start = rows.stop
+        return found
+
+    def _fill_inputs(self, block: Block, x: Floats, totals: Encoded) -> Integers:
+        """Returns the faults. A column that the header lacks fits no row, so that a misspelling is not a gap."""
+        faults = np.where(block.is_unreadable, WHOLE_ROW, FITS)
+        keeps_missing = self._table.keeps_missing
+        start = 0
+        for place, column in enumerate(self._table.columns):
+            end = start + column.width
+            fits = np.zeros(len(block), np.bool_)
+            if cells := block.column(column.name):
+                x[:, start:end], fits, is_outside = self._inputs(column, cells)
+                is_missing = cells.is_missing() & ~fits
+                totals.clipped[place] += is_outside.sum()
+                totals.missing[place] += is_missing.sum()
+                if keeps_missing:
+                    x[:, end] = is_missing
+                    fits |= is_missing
+            faults = np.where((faults == FITS) & ~fits, place, faults)
+            start = end + keeps_missing
+        return faults
+
+    def _inputs(self, column: Column, cells: Cells) -> tuple[NDArray[Any], Flags, Flags]:
+        """The column's inputs, which cells fit, and which are outside its range."""
+        if column.range is None:
+            places = cells.places(self._categories[column.name])
+            return places[:, None] == np.arange(column.width), places != NO_MATCH, np.zeros(0, np.bool_)
+        low, high = column.range
+        numbers = cells.numbers()
+        fits = ~np.isnan(numbers)
+        scaled = np.where(fits, (numbers.clip(low, high) - low) / (high - low), MISSING_NUMBER)
+        return scaled[:, None], fits, (numbers < low) | (numbers > high)
+
+    def _labels(self, block: Block, namings: list[tuple[Lookup, NDArray[Any]]]) -> tuple[Any, Flags]:
+        """The labels, and which rows have one. It need not be among the job's classes."""
+        cells = block.column(self._table.label)
+        if cells is None:
+            return 0.0 if self._numeric_labels else "", np.zeros(len(block), np.bool_)
+        if self._numeric_labels:
+            numbers = cells.numbers()
+            return numbers, ~np.isnan(numbers)
+        labels = np.full(len(block), "", object)
+        is_named = np.zeros(len(block), np.bool_)
+        for lookup, names in reversed(namings):
+            places = cells.places(lookup)
+            labels = np.where(places == NO_MATCH, labels, names[places])
+            is_named |= places != NO_MATCH
+        return labels, is_named | ~cells.is_missing()

@@ -1,0 +1,74 @@
+"""Puts a first job together: what follows from the data, and then protections that suit any."""
+
+from typing_extensions import assert_never
+
+from fl_core.base import documents
+from fl_core.base.errors import InputError
+from fl_core.data.dataset import Dataset
+from fl_core.data.images.photos import Photos
+from fl_core.data.sources import Source
+from fl_core.data.tables.sheets import Sheet
+from fl_core.job.schema import Job
+from fl_core.job.tasks import TaskName
+from fl_core.review.feasibility import require_feasible
+from shieldwall.drafting.draft import Draft, quoted
+from shieldwall.drafting.images import draft_arrays, draft_photos
+from shieldwall.drafting.tables import draft_table
+
+SEEN_BY_ALL = (
+    "Every site will see this job. Its classes, ranges and values come from your sample, "
+    "and no privacy budget covers them. Check that none gives a person away."
+)
+_HEAD = """\
+# Every site will see this file. Its classes, ranges and values come from a sample of the data, and no
+# privacy budget covers them. Where you can, put in their place what is known without the data.
+version: 1"""
+_TRAINING = """\
+rounds: 10
+training:
+  epochs: 1
+  batch_size: 32
+  learning_rate: {rate}
+# The coordinator sees only the sum of the sites' updates. That takes at least three sites.
+secure_aggregation: {{group_size: all}}"""
+_PRIVACY = """\
+# Differential privacy for each record. A lower epsilon protects more, and learns less.
+privacy: {unit: record, epsilon: 8, delta: 1e-5}"""
+_NO_PRIVACY = "# Text cannot be protected record by record. With many sites, add privacy: {unit: client, epsilon: 8}."
+_NO_ATTACK = """\
+# Only the plain figures are measured, and none under an attack.
+evaluation: {attack: null}"""
+
+
+def job_text(source: Source, name: str, label: str | None, task: TaskName | None) -> tuple[str, list[str]]:
+    """The file, and the guesses that its author should check."""
+    draft = _draft(source, label, task)
+    lines = [
+        _HEAD,
+        f"name: {quoted(name[:100])}",
+        *draft.lines,
+        _TRAINING.format(rate=0.5 if isinstance(source, Sheet) else 0.2),
+        _PRIVACY if draft.protects_records else _NO_PRIVACY,
+        *([] if draft.is_attacked else [_NO_ATTACK]),
+    ]
+    text = "\n".join(lines) + "\n"
+    what = "The job that follows from the data"
+    require_feasible(documents.validate(Job, documents.parse_yaml(text, what), what))
+    return text, draft.remarks
+
+
+def _draft(source: Source, label: str | None, task: TaskName | None) -> Draft:
+    if label and not isinstance(source, Sheet):
+        raise InputError(
+            "--label names a column of a table, and the data is not one. "
+            "For a label file, `rename` that column to `label` in a data description."
+        )
+    match source:
+        case Sheet():
+            return draft_table(source, label, task)
+        case Photos():
+            return draft_photos(source, task)
+        case Dataset():
+            return draft_arrays(source, task)
+        case _:
+            assert_never(source)
