@@ -84,14 +84,14 @@ def report(name, clock, times, secrets):
 
 def early_exit():
     """A parser that reads no further once the first cell fails the job's guess. Ours reads every cell regardless."""
-    fill = Encoder._fill_inputs
+    values = Encoder._values
 
-    def fill_if_matching(encoder, block, *arrays):
-        if block.column("hiv").text[0].as_py() in encoder._table.columns[0].values:
-            return fill(encoder, block, *arrays)
-        return np.zeros(len(block), np.int64)
+    def values_if_matching(encoder, block, totals):
+        if block.column("hiv").text()[0].as_py() in encoder._table.columns[0].values:
+            return values(encoder, block, totals)
+        return np.zeros((len(encoder._table.columns), len(block))), np.zeros(len(block), np.int64)
 
-    return mock.patch.object(Encoder, "_fill_inputs", fill_if_matching)
+    return mock.patch.object(Encoder, "_values", values_if_matching)
 
 
 def rows(clock):

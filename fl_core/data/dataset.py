@@ -66,6 +66,19 @@ class Streamed:
         return batch
 
 
+@dataclass(frozen=True, eq=False)
+class StreamedInBatches(Streamed):
+    """Its `load` also takes many rows at once, and gives float32."""
+
+    load: Callable[[Any], Floats]
+
+    def array(self) -> Floats:
+        return self.load(self.rows)
+
+    def pixels(self) -> Floats:
+        return self.load(self.rows)
+
+
 def scaled(pixels: NDArray[Any]) -> Floats:
     """In [0, 1], but for tokens' numbers."""
     if pixels.dtype == TOKEN_NUMBER:

@@ -110,5 +110,5 @@ def _classes_of_table(sheet: Sheet) -> set[str]:
             "publish: classes reads a table's column `label`, and it has none. "
             "Give the label's column that name with `rename`, give a label_map, or publish only the columns."
         )
-    written = (cells.text.filter(~cells.is_empty()).unique().to_pylist() for cells in sheet.column("label"))
+    written = (cells.text().filter(~cells.is_empty()).unique().to_pylist() for cells in sheet.column("label"))
     return set(map(LabelMap(sheet.label_map), itertools.chain.from_iterable(written)))

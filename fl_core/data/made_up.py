@@ -45,7 +45,7 @@ def made_up(part: Part, framing: Framing, folder: Path) -> Source:
             tokens = np.array(framing.vocabulary or ())
             return _labelled(rng.choice(tokens, (_count(part, _MOST_VALUES // part.shape[0]), *part.shape)), framing)
         case "table":
-            return _table(part, framing)
+            return _table(part, framing, rng)
         case "photos":
             return _photos(part, framing, folder, rng)
         case "scans":
@@ -67,7 +67,7 @@ def _labelled(x: NDArray[Any], framing: Framing) -> Dataset:
     return Dataset(x, names.astype(float) if framing.numeric_labels else names, sensitive=np.full(len(x), "some"))
 
 
-def _table(part: Part, framing: Framing) -> Sheet:
+def _table(part: Part, framing: Framing, rng: np.random.Generator) -> Sheet:
     """One block, as large as a real one, since much of a block's work is the same whatever its length."""
     table = framing.table
     if table is None:
@@ -76,7 +76,7 @@ def _table(part: Part, framing: Framing) -> Sheet:
     count = max(1, min(part.records, chunk_rows(len(titles.written))))
     notation = Notation(",")
     # Every cell is a different number, which is looked up both as text and by its value.
-    numbers = pa.array([f"-{row},12345678" for row in range(count)])
+    numbers = pa.array([f"-1,{digits}" for digits in rng.integers(10**10, size=count)])
     cells = Cells.of(numbers, notation, MissingValues((), notation))
     return Sheet((Block(Path(), titles, np.arange(count), [cells] * len(titles.written), np.zeros(count, np.int8)),))
 

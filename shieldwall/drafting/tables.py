@@ -52,12 +52,12 @@ class _Sample:
             cells = cells.filter(~block.is_unreadable)
             is_missing = cells.is_missing()
             values = cells.numbers()
-            own_words = cells.text.filter(np.isnan(values) & ~is_missing).to_pylist()
+            own_words = cells.text().filter(np.isnan(values) & ~is_missing).to_pylist()
             _refuse_ambiguous(own_words, cells, name)
             words += own_words
             numbers.append(values[~np.isnan(values)])
             if len(spellings) <= _MOST_SPELLINGS:
-                spellings.update(cells.text.filter(~is_missing).unique().to_pylist())
+                spellings.update(cells.text().filter(~is_missing).unique().to_pylist())
             has_gaps |= bool(is_missing.any())
         return cls(words, np.concatenate(numbers), list(spellings), has_gaps)
 

@@ -14,7 +14,7 @@ from torch import nn
 
 from fl_core.base.errors import InputError, ShieldwallError, missing_extra, printable
 from fl_core.base.files import write_atomically
-from fl_core.data.tables.features import MISSING_NUMBER
+from fl_core.data.tables.inputs import MISSING_NUMBER
 from fl_core.learning.models import factory
 from fl_core.learning.tasks.table import task_for
 from fl_core.vectors.model_file import ModelFile, read_model

@@ -75,7 +75,7 @@ def _rows(
     ids = places
     if id_column:
         require_columns(sheet, [id_column])
-        ids = [cell for cells in sheet.column(id_column) for cell in cells.text.to_pylist()]
+        ids = [cell for cells in sheet.column(id_column) for cell in cells.text().to_pylist()]
     found = table_framing.readout(sheet, framing, labelled=False)
     skipped += found.skipped
     for warning in found.warnings:

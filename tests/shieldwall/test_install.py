@@ -17,7 +17,7 @@ NEEDS = [
     ("datasets", "torchvision", ["data", "check", "builtin:mnist"]),
     ("homomorphic", "tenseal", HOMOMORPHIC),
     ("homomorphic", "zstandard", HOMOMORPHIC),
-    ("medical", "pydicom", ["data", "check", "scans"]),
+    ("medical", "nibabel", ["data", "check", "scans"]),
     ("models", "timm", [*CHECK, "--set", "model={name: timm/resnet18, input: [1, 8, 8]}"]),
     ("models", "torchvision", [*CHECK, "--set", "model={name: torchvision/resnet18, input: [1, 8, 8]}"]),
     ("onnx", "onnxruntime", ["export", "MODEL", "--out", "model.onnx"]),
@@ -49,7 +49,7 @@ def test_a_missing_extra_names_the_command_that_installs_it(extra, module, argum
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     (tmp_path / "job.yaml").write_text(DIGITS_JOB)
     (tmp_path / "scans" / "ill").mkdir(parents=True)
-    (tmp_path / "scans" / "ill" / "0").write_bytes(bytes(128) + b"DICM")
+    (tmp_path / "scans" / "ill" / "0").write_bytes(bytes(344) + b"n+1\0")
     if "MODEL" in arguments:
         command(capsys, *SIMULATE, "--limit", 30, "--set", "rounds=1", "--set", "evaluation.attack=null")
     monkeypatch.setitem(sys.modules, module, None)

@@ -118,7 +118,7 @@ def _rows(grid: Grid, description: Description) -> Iterator[_Row]:
 
 def _written_labels(cells: Cells) -> Iterator[tuple[str, Cause | None]]:
     """A class may be called NA, so only an empty cell and the description's `missing` are no label."""
-    for label, is_empty in zip(cells.text.to_pylist(), cells.is_empty(), strict=True):
+    for label, is_empty in zip(cells.text().to_pylist(), cells.is_empty(), strict=True):
         yield ("", _NO_LABEL) if is_empty else (label, None)
 
 

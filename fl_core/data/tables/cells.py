@@ -1,15 +1,17 @@
 """One column's cells, kept compactly, and read as numbers or as names only when a job asks.
 
-Most cells of a large table are plain numbers, which stay as text in Arrow. Each of the others is worked out once for
-each spelling. What a cell is never depends on another cell.
+Most cells of a large table are plain numbers. Their text is kept, since `250.10` may be a code, but it is packed. Each
+of the other cells is worked out once for each spelling. What a cell is never depends on another cell.
 """
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from fl_core.base.arrays import Flags, Floats, Integers
 from fl_core.base.names import folded
@@ -53,18 +55,58 @@ class Lookup:
 
 
 @dataclass(frozen=True, eq=False)
+class _Packed:
+    """Short strings of digits, in under half of the memory that Arrow would take."""
+
+    lengths: NDArray[np.uint8]
+    compressed: bytes
+
+    @classmethod
+    def of(cls, text: pa.Array) -> "_Packed":
+        lengths = pc.binary_length(text).to_numpy()
+        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "")[0].as_buffer()
+        return cls(lengths.astype(np.uint8), pa.Codec("zstd").compress(joined, asbytes=True))
+
+    def unpacked(self) -> pa.Array:
+        offsets = np.zeros(len(self.lengths) + 1, np.int32)
+        np.cumsum(self.lengths, out=offsets[1:])
+        joined = pa.Codec("zstd").decompress(self.compressed, int(offsets[-1]))
+        return pa.StringArray.from_buffers(len(self.lengths), pa.py_buffer(offsets), joined)
+
+
+@dataclass(frozen=True, eq=False)
+class _Spellings:
+    """The different cells of a column that are not plain numbers."""
+
+    written: pa.Array
+    folded: pa.Array
+    """Empty where the description says that it is missing."""
+    numbers: Floats
+    is_missing: Flags
+
+    @classmethod
+    def of(cls, written: pa.Array, notation: Notation, missing: MissingValues) -> "_Spellings":
+        names = []
+        numbers = []
+        for cell in written.to_pylist():
+            name = folded(cell[:_LONGEST_COMPARED])
+            number = notation.number(cell)
+            is_declared = name in missing.texts or number in missing.numbers
+            names.append("" if is_declared else name)
+            numbers.append(math.nan if is_declared else number)
+        is_missing = np.array([name in USUALLY_MISSING for name in names], np.bool_)
+        return cls(written, pa.array(names, pa.string()), np.array(numbers), is_missing)
+
+
+@dataclass(frozen=True, eq=False)
 class Cells:
-    text: pa.Array
-    """As written."""
     notation: Notation
     is_plain: Flags
     """Whether each matches the notation's `plain_pattern`."""
-    spellings: Integers
-    """For each of the other cells, its place in the three arrays below."""
-    folded: pa.Array
-    """Empty where the description says that it is missing."""
-    values: Floats
-    is_blank: Flags
+    plain: _Packed
+    spellings: _Spellings
+    others: Integers
+    """For each cell that is not plain, its place among the spellings."""
 
     @classmethod
     def of(cls, text: pa.Array, notation: Notation, missing: MissingValues) -> "Cells":
@@ -72,52 +114,46 @@ class Cells:
         if missing.numbers:
             is_plain[is_plain] = ~np.isin(_plain_numbers(text.filter(is_plain), notation), missing.numbers)
         others = text.filter(~is_plain).dictionary_encode()
-        names = []
-        values = []
-        for spelling in others.dictionary.to_pylist():
-            name = folded(spelling[:_LONGEST_COMPARED])
-            value = notation.number(spelling)
-            is_missing = name in missing.texts or value in missing.numbers
-            names.append("" if is_missing else name)
-            values.append(math.nan if is_missing else value)
-        is_blank = np.array([name in USUALLY_MISSING for name in names], np.bool_)
-        spellings = others.indices.to_numpy()
-        return cls(text, notation, is_plain, spellings, pa.array(names, pa.string()), np.array(values), is_blank)
+        spellings = _Spellings.of(others.dictionary, notation, missing)
+        return cls(notation, is_plain, _Packed.of(text.filter(is_plain)), spellings, np.array(others.indices))
 
     def __len__(self) -> int:
-        return len(self.text)
+        return len(self.is_plain)
 
     def filter(self, kept: Flags) -> "Cells":
-        text = self.text.filter(kept)
-        spellings = self.spellings[kept[~self.is_plain]]
-        return Cells(text, self.notation, self.is_plain[kept], spellings, self.folded, self.values, self.is_blank)
+        plain = _Packed.of(self.plain.unpacked().filter(kept[self.is_plain]))
+        return Cells(self.notation, self.is_plain[kept], plain, self.spellings, self.others[kept[~self.is_plain]])
+
+    def text(self) -> pa.Array:
+        """As written."""
+        plain = self.plain.unpacked()
+        places = self._merged(np.arange(len(plain)), len(plain) + np.arange(len(self.spellings.written)))
+        return pa.concat_arrays([plain, self.spellings.written]).take(places)
 
     def numbers(self) -> Floats:
         """NaN where a cell is no number."""
-        numbers = np.empty(len(self))
-        numbers[self.is_plain] = _plain_numbers(self.text.filter(self.is_plain), self.notation)
-        numbers[~self.is_plain] = self.values[self.spellings]
-        return numbers
+        return self._merged(_plain_numbers(self.plain.unpacked(), self.notation), self.spellings.numbers)
 
     def places(self, lookup: Lookup) -> Integers:
         """Each cell's place among the names, or NO_MATCH. Both ways of matching are tried on every cell."""
-        as_text = np.empty(len(self), np.int64)
-        as_text[self.is_plain] = lookup.of_texts(pc.ascii_lower(self.text.filter(self.is_plain)))
-        as_text[~self.is_plain] = lookup.of_texts(self.folded)[self.spellings]
+        of_plain = lookup.of_texts(pc.ascii_lower(self.plain.unpacked()))
+        as_text = self._merged(of_plain, lookup.of_texts(self.spellings.folded))
         return np.where(as_text == NO_MATCH, lookup.of_numbers(self.numbers()), as_text)
 
     def is_empty(self) -> Flags:
         """Or missing by the description's word."""
-        return self._of_the_others(as_flags(pc.equal(self.folded, "")))
+        return self._merged(False, as_flags(pc.equal(self.spellings.folded, "")))
 
     def is_missing(self) -> Flags:
         """By its spelling alone. A job's own value comes first, since NA may be a region."""
-        return self._of_the_others(self.is_blank)
+        return self._merged(False, self.spellings.is_missing)
 
-    def _of_the_others(self, by_spelling: Flags) -> Flags:
-        flags = np.zeros(len(self), np.bool_)
-        flags[~self.is_plain] = by_spelling[self.spellings]
-        return flags
+    def _merged(self, of_plain_cells: Any, of_spellings: NDArray[Any]) -> NDArray[Any]:
+        """A value for each cell."""
+        merged = np.empty(len(self), of_spellings.dtype)
+        merged[self.is_plain] = of_plain_cells
+        merged[~self.is_plain] = of_spellings[self.others]
+        return merged
 
 
 def _plain_numbers(text: pa.Array, notation: Notation) -> Floats:

@@ -15,20 +15,19 @@ from numpy.typing import NDArray
 from fl_core.base.arrays import Flags, Floats, Integers
 from fl_core.data.matching import NO_MATCH, LabelMap, Names
 from fl_core.data.tables.cells import Cells, Lookup
+from fl_core.data.tables.inputs import UNUSED
 from fl_core.data.tables.sheets import Block, Sheet
 from fl_core.job.framing import Framing
 from fl_core.job.sections.table import Column, Table
 
-MISSING_NUMBER = 0.5
-"""The middle of the range, which the built-in models centre on zero."""
 FITS = -1
 WHOLE_ROW = -2
 
 
 @dataclass(frozen=True)
 class Encoded:
-    x: Floats
-    """Rows by inputs, in [0, 1]. A row that does not fit has zeros."""
+    values: Floats
+    """Rows by columns, as `inputs_of` takes them. A row that does not fit is UNUSED."""
     y: NDArray[Any]
     """Numbers in a regression. Otherwise names, which are empty for a label that nobody has listed."""
     faults: Integers
@@ -50,7 +49,7 @@ class Encoder:
     def encode(self, sheet: Sheet) -> Encoded:
         count = len(sheet)
         found = Encoded(
-            x=np.zeros((count, self._table.width), np.float32),
+            values=np.zeros((count, len(self._table.columns)), np.float32),
             y=np.zeros(count) if self._numeric_labels else np.full(count, "", object),
             faults=np.empty(count, np.int16),
             clipped=np.zeros(len(self._table.columns), np.int64),
@@ -63,45 +62,39 @@ class Encoder:
         start = 0
         for block in sheet.blocks:
             rows = slice(start, start + len(block))
-            faults = self._fill_inputs(block, found.x[rows], found)
+            values, faults = self._values(block, found)
             if self._labelled:
                 found.y[rows], fits = self._labels(block, namings)
                 faults = np.where((faults == FITS) & ~fits, len(self._table.columns), faults)
             found.faults[rows] = faults
-            found.x[rows] *= (faults == FITS)[:, None]
+            found.values[rows] = np.where(faults == FITS, values, UNUSED).T
             start = rows.stop
         return found
 
-    def _fill_inputs(self, block: Block, x: Floats, totals: Encoded) -> Integers:
-        """Returns the faults. A column that the header lacks fits no row, so that a misspelling is not a gap."""
+    def _values(self, block: Block, totals: Encoded) -> tuple[Floats, Integers]:
+        """Columns by rows, and the faults. A column that the header lacks fits no row: a misspelling is not a gap."""
+        values = np.zeros((len(self._table.columns), len(block)), np.float32)
         faults = np.where(block.is_unreadable, WHOLE_ROW, FITS)
-        keeps_missing = self._table.keeps_missing
-        start = 0
         for place, column in enumerate(self._table.columns):
-            end = start + column.width
             fits = np.zeros(len(block), np.bool_)
             if cells := block.column(column.name):
-                x[:, start:end], fits, is_outside = self._inputs(column, cells)
+                values[place], outside = self._column(column, cells)
+                fits = ~np.isnan(values[place])
                 is_missing = cells.is_missing() & ~fits
-                totals.clipped[place] += is_outside.sum()
+                fits |= is_missing & self._table.keeps_missing
+                totals.clipped[place] += outside
                 totals.missing[place] += is_missing.sum()
-                if keeps_missing:
-                    x[:, end] = is_missing
-                    fits |= is_missing
             faults = np.where((faults == FITS) & ~fits, place, faults)
-            start = end + keeps_missing
-        return faults
+        return values, faults
 
-    def _inputs(self, column: Column, cells: Cells) -> tuple[NDArray[Any], Flags, Flags]:
-        """The column's inputs, which cells fit, and which are outside its range."""
+    def _column(self, column: Column, cells: Cells) -> tuple[Floats, int]:
+        """Its values, with NaN for a cell that does not fit; and how many are outside its range."""
         if column.range is None:
             places = cells.places(self._categories[column.name])
-            return places[:, None] == np.arange(column.width), places != NO_MATCH, np.zeros(0, np.bool_)
+            return np.where(places == NO_MATCH, np.nan, places), 0
         low, high = column.range
         numbers = cells.numbers()
-        fits = ~np.isnan(numbers)
-        scaled = np.where(fits, (numbers.clip(low, high) - low) / (high - low), MISSING_NUMBER)
-        return scaled[:, None], fits, (numbers < low) | (numbers > high)
+        return (numbers.clip(low, high) - low) / (high - low), int(((numbers < low) | (numbers > high)).sum())
 
     def _labels(self, block: Block, namings: list[tuple[Lookup, NDArray[Any]]]) -> tuple[Any, Flags]:
         """The labels, and which rows have one. It need not be among the job's classes."""

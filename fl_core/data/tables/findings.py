@@ -65,7 +65,7 @@ def _why(block: Block, table: Table, fault: int, rows: Integers) -> Iterator[tup
         yield from [(absent, absent.words)] * len(rows)
         return
     gap = Cause(f"has no {name}", "Set table.missing: keep in the job." if column else "A record needs a label.")
-    for cell, is_missing in zip(cells.text.take(rows).to_pylist(), cells.is_missing()[rows], strict=True):
+    for cell, is_missing in zip(cells.text().take(rows).to_pylist(), cells.is_missing()[rows], strict=True):
         if is_missing:
             yield gap, gap.words
         else:
@@ -97,7 +97,7 @@ def doubts(sheet: Sheet, table: Table, encoded: Encoded, numeric_columns: Sequen
         if example := _of_mixed_marks(list(sheet.column(name))):
             yield f"The numbers of {name} use both marks, so {example} may be off by a thousand times. {SAY_DECIMAL}"
     if short := sum(int((block.flaws == Flaw.SHORT).sum()) for block in sheet.blocks):
-        yield f"{short:,} rows have fewer cells than the header. Their last cells count as missing."
+        yield f"{short:,} of the rows have fewer cells than the header. Their last cells count as missing."
 
 
 def _of_mixed_marks(column: list[Cells]) -> str | None:
@@ -107,12 +107,13 @@ def _of_mixed_marks(column: list[Cells]) -> str | None:
         return None
     for cells in uncertain:
         pattern = f"^[+-]?[1-9][0-9]{{0,2}}[{cells.notation.decimal}][0-9]{{3}}$"
-        if found := cells.text.filter(pc.match_substring_regex(cells.text, pattern)):
+        text = cells.text()
+        if found := text.filter(pc.match_substring_regex(text, pattern)):
             return str(found[0])
     return None
 
 
 def _has_other_decimal_mark(cells: Cells) -> bool:
     usual = Notation(cells.notation.decimal, is_certain=True)
-    numbers = cells.folded.filter(~np.isnan(cells.values)).to_pylist()
+    numbers = cells.spellings.written.filter(~np.isnan(cells.spellings.numbers)).to_pylist()
     return any(np.isnan(usual.number(cell)) for cell in numbers)

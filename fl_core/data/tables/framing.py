@@ -13,6 +13,7 @@ from fl_core.data.notation import spelt
 from fl_core.data.tables import findings
 from fl_core.data.tables.cells import Cells
 from fl_core.data.tables.features import FITS, Encoder
+from fl_core.data.tables.inputs import inputs_of
 from fl_core.data.tables.sheets import Block, Sheet
 from fl_core.job.framing import Framing
 from fl_core.job.sections.table import Table
@@ -20,8 +21,9 @@ from fl_core.job.sections.table import Table
 
 def framed_at_site(sheet: Sheet, framing: Framing, also: Iterable[str]) -> tuple[Dataset, Flags]:
     """Every row, and which of them fit. No reason is worked out, since that work would show whether there was one."""
-    encoded = Encoder(_table_of(sheet, framing), framing, also=also).encode(sheet)
-    return Dataset(encoded.x, encoded.y), encoded.faults == FITS
+    table = _table_of(sheet, framing)
+    encoded = Encoder(table, framing, also=also).encode(sheet)
+    return Dataset(inputs_of(encoded.values, table), encoded.y), encoded.faults == FITS
 
 
 def readout(sheet: Sheet, framing: Framing, *, labelled: bool = True, also: Iterable[str] = ()) -> Readout:
@@ -31,11 +33,11 @@ def readout(sheet: Sheet, framing: Framing, *, labelled: bool = True, also: Iter
     y = encoded.y
     if labelled and not framing.numeric_labels:
         y = _with_unlisted_labels(y, list(sheet.column(table.label)))
-    data = Dataset(encoded.x, y, sites=_sites(sheet))
+    data = Dataset(inputs_of(encoded.values, table), y, sites=_sites(sheet))
     rows = np.flatnonzero(encoded.faults == FITS)
     numeric = [column.name for column in table.columns if column.range] + [table.label] * framing.numeric_labels
     return Readout(
-        data if len(rows) == len(data) else data.take(rows),
+        data.take(rows),
         skipped=[*sheet.skipped, *findings.skipped_rows(sheet, table, encoded.faults)],
         warnings=list(findings.doubts(sheet, table, encoded, numeric)),
         rows=rows,
@@ -61,7 +63,7 @@ def _with_unlisted_labels(labels: NDArray[Any], column: list[Cells]) -> NDArray[
     start = 0
     for cells in column:
         rows = np.flatnonzero(labels[start : start + len(cells)] == "")
-        texts = cells.text.take(rows).to_pylist()
+        texts = cells.text().take(rows).to_pylist()
         for row, text, number, is_plain in zip(rows, texts, cells.numbers()[rows], cells.is_plain[rows], strict=True):
             labels[start + row] = _unlisted(text, float(number), cells, is_plain=is_plain)
         start += len(cells)
@@ -85,5 +87,5 @@ def _sites_of(block: Block) -> NDArray[Any]:
     cells = block.column("site")
     if block.site or cells is None:
         return np.full(len(block), block.site, object)
-    encoded = cells.text.dictionary_encode()
+    encoded = cells.text().dictionary_encode()
     return np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()]

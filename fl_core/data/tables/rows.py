@@ -1,7 +1,7 @@
-"""From a stream of rows, as a text file or a workbook gives them, to a grid."""
+"""From rows, as a text file or a workbook gives them, to a header and chunks."""
 
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 from fl_core.base.arrays import Flags
 from fl_core.data.description import MAX_COLUMNS, Description
 from fl_core.data.listing import DamagedFileError
-from fl_core.data.notation import Notation
 from fl_core.data.tables.cells import as_flags
-from fl_core.data.tables.grid import Chunk, Flaw, Grid, chunk_rows
-from fl_core.data.tables.header import ROWS_LOOKED_AT, Row, find_header, renamed
+from fl_core.data.tables.grid import Chunk, Flaw, chunk_rows
+from fl_core.data.tables.header import ROWS_LOOKED_AT, Header, Row, find_header
 
 MISQUOTED = ["\x00"]
 """Stands for the cells of a row that cannot be told apart."""
@@ -22,21 +21,19 @@ MISQUOTED = ["\x00"]
 _ROWS_AT_ONCE = 512
 
 
-def grid_of(path: Path, rows: Iterator[Row], notation: Notation, description: Description) -> Grid:
-    first = list(islice(_not_empty(rows), ROWS_LOOKED_AT + (description.header_row or 0)))
-    if any(len(cells) > MAX_COLUMNS for _, cells in first):
+def header_among(path: Path, first_rows: Sequence[Row], description: Description) -> Header:
+    if any(len(cells) > MAX_COLUMNS for _, cells in first_rows):
         raise DamagedFileError(f"{path} is over the limit of {MAX_COLUMNS:,} columns.")
-    stripped = [(line, [cell.strip() for cell in cells]) for line, cells in first]
-    header = find_header(path, stripped, description)
-    below = chain((row for row in first if row[0] > header.line), rows)
-    return Grid(path, renamed(header.titles, description), notation, _chunks(below, header.titles))
+    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in first_rows)
+    return find_header(path, [row for row in stripped if any(row[1])], description)
 
 
-def _not_empty(rows: Iterator[Row]) -> Iterator[Row]:
-    return (row for row in rows if any(map(str.strip, row[1])))
+def rows_looked_at(description: Description) -> int:
+    """Of those that are not empty."""
+    return ROWS_LOOKED_AT + (description.header_row or 0)
 
 
-def _chunks(rows: Iterator[Row], titles: list[str]) -> Iterator[Chunk]:
+def chunks_of(rows: Iterator[Row], titles: list[str]) -> Iterator[Chunk]:
     while True:
         some = islice(rows, chunk_rows(len(titles)))
         lines: list[int] = []
@@ -65,10 +62,20 @@ def _chunk(lines: list[int], rows: pa.Array, titles: list[str]) -> Chunk:
         [Flaw.MISQUOTED, Flaw.LONG, Flaw.SHORT],
         Flaw.NONE,
     )
-    # Files that were joined end to end have the header again.
-    is_header = np.all([_equal(column, title) for column, title in zip(columns, titles, strict=True)], axis=0)
-    kept = (filled > 0) & ~is_header
-    return Chunk(np.array(lines)[kept], [column.filter(kept) for column in columns], flaws[kept].astype(np.int8))
+    return of_records(Chunk(np.array(lines), columns, flaws.astype(np.int8)), titles)
+
+
+def of_records(chunk: Chunk, titles: Sequence[str]) -> Chunk:
+    """Without empty rows, and without the header, which files that were joined end to end have again."""
+    is_empty = chunk.flaws != Flaw.LONG
+    is_header = np.ones(len(chunk.lines), np.bool_)
+    for column, title in zip(chunk.columns, titles, strict=True):
+        if not (is_empty.any() or is_header.any()):
+            return chunk
+        is_empty &= _equal(column, "")
+        is_header &= _equal(column, title)
+    kept = ~(is_empty | is_header)
+    return Chunk(chunk.lines[kept], [column.filter(kept) for column in chunk.columns], chunk.flaws[kept])
 
 
 def _equal(column: pa.Array, text: str) -> Flags:

@@ -6,10 +6,12 @@ what a row holds.
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fl_core.base.arrays import Flags, Integers
@@ -80,9 +82,14 @@ class Sheet:
                 raise repeated_column(grid.path, name)
         missing = MissingValues(description.missing, grid.notation)
         blocks = []
-        for chunk in grid.chunks:
-            columns = [Cells.of(text, grid.notation, missing) for text in chunk.columns]
-            blocks.append(Block(grid.path, titles, chunk.lines, columns, chunk.flaws))
+        # Arrow lets go of Python's lock, so the next chunk is parsed while this one's cells are worked out.
+        with ThreadPoolExecutor(1, "parser") as parser:
+            coming = parser.submit(next, grid.chunks, None)
+            while chunk := coming.result():
+                coming = parser.submit(next, grid.chunks, None)
+                columns = [Cells.of(text, grid.notation, missing) for text in chunk.columns]
+                blocks.append(Block(grid.path, titles, chunk.lines, columns, chunk.flaws))
+        pa.default_memory_pool().release_unused()
         if not any(blocks):
             raise InputError(f"{grid.path} has no rows below its header.")
         return cls(tuple(filter(None, blocks)))

@@ -3,6 +3,7 @@
 Tags hold patients' details. So none is kept but a hash of the series, and nothing that pydicom says is passed on.
 """
 
+import functools
 import hashlib
 import logging
 import warnings
@@ -33,11 +34,6 @@ _MAX_BYTES = 2 << 30
 _NO_PIXELS = Cause("it is DICOM, and holds no image", "A report or a plan needs no action.")
 _AS_STORED = Orientation(along=(2, 1, 0), is_reversed=(False, False, False))
 
-# It quotes the tags that it finds fault with, in its log and in warnings.
-logging.getLogger("pydicom").propagate = False
-logging.getLogger("pydicom").addHandler(logging.NullHandler())
-warnings.filterwarnings("ignore", module=r"pydicom(\.|$)")
-
 
 def recognises(start: bytes) -> bool:
     return start[128:132] == b"DICM"
@@ -50,14 +46,12 @@ def header(path: Path) -> Header:
 
 def slices(path: Path, window: Window) -> Iterator[Image.Image]:
     with without_tags("DICOM"):
-        from pydicom.pixels import pixel_array
-
         found = header(path)
         if window is None and found.needs_window:
             raise UnreadableImageError(NO_WINDOW)
         tags = _read(path, stop_before_pixels=False)
         plugin = dicom_codecs.plugin_for(tags.file_meta.TransferSyntaxUID)
-        frames = pixel_array(tags, decoding_plugin=plugin)
+        frames = _quiet_pydicom().pixels.pixel_array(tags, decoding_plugin=plugin)
         frames = frames.reshape(found.slices, tags.Rows, tags.Columns, tags.get("SamplesPerPixel", 1))
         for frame in sorted(range(found.slices), key=lambda frame: _position(tags, frame) or 0):
             stored = _orientation(tags, frame).upright(frames[frame][None], found.plane)[0]
@@ -65,11 +59,20 @@ def slices(path: Path, window: Window) -> Iterator[Image.Image]:
 
 
 def _read(path: Path, *, stop_before_pixels: bool) -> Any:
-    import pydicom
-
     if path.stat().st_size > _MAX_BYTES:
         raise UnreadableImageError(TOO_LARGE)
-    return pydicom.dcmread(path, stop_before_pixels=stop_before_pixels)
+    return _quiet_pydicom().dcmread(path, stop_before_pixels=stop_before_pixels)
+
+
+@functools.cache
+def _quiet_pydicom() -> Any:
+    """It would quote the tags that it finds fault with, in its log and in warnings."""
+    import pydicom
+
+    pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
+    pydicom.config.logger.setLevel(logging.CRITICAL + 1)
+    warnings.filterwarnings("ignore", module=r"pydicom(\.|$)")
+    return pydicom
 
 
 def _header_of(tags: Any) -> Header:

@@ -15,6 +15,7 @@ from fl_core.data.listing import DamagedFileError
 from fl_core.data.notation import Notation
 from fl_core.data.tables.grid import Chunk, Grid, chunk_rows, require_within_limit
 from fl_core.data.tables.header import renamed
+from fl_core.data.tables.rows import of_records
 
 # What the shortest cell takes in memory.
 _CELL_BYTES = 4
@@ -42,9 +43,8 @@ def _chunks(path: Path, file: ParquetFile, notation: Notation) -> Iterator[Chunk
             columns = [_as_text(column, notation) for column in batch.columns]
             unpacked_bytes += sum(column.nbytes for column in columns)
             require_within_limit(path, unpacked_bytes)
-            kept = np.any([pc.binary_length(column).to_numpy() > 0 for column in columns], axis=0)
-            lines = done + 1 + np.flatnonzero(kept)
-            yield Chunk(lines, [column.filter(kept) for column in columns], np.zeros(len(lines), np.int8))
+            lines = done + 1 + np.arange(len(batch))
+            yield of_records(Chunk(lines, columns, np.zeros(len(lines), np.int8)), batch.schema.names)
             done += len(batch)
 
 
@@ -57,7 +57,7 @@ def _as_text(column: pa.Array, notation: Notation) -> pa.Array:
         # Lists and pictures do no harm in a column that no job names.
         return pa.repeat(_NO_TEXT, len(column))
     if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
-        text = pc.replace_substring(text, ".", notation.decimal)
+        return pc.replace_substring(text.fill_null(""), ".", notation.decimal)
     return pc.utf8_trim_whitespace(text.fill_null(""))
 
 

@@ -1,28 +1,37 @@
-"""Text with a separator between its cells, plain or gzipped. It is read as a stream."""
+"""Text with a separator between its cells, plain or gzipped. It is read as a stream.
+
+Arrow parses it. But Arrow cannot say on which line a row began, and takes a stray quote in silence. So any stretch of
+lines that are not each one whole, well-quoted row goes to the csv module, which can.
+"""
 
 import csv
 import gzip
 import io
 import zlib
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import webencodings
+from pyarrow import csv as arrow_csv
 
 from fl_core.data.description import Description
 from fl_core.data.listing import DamagedFileError
 from fl_core.data.notation import Notation
-from fl_core.data.tables.grid import Grid, require_within_limit
-from fl_core.data.tables.header import ROWS_LOOKED_AT, Row
-from fl_core.data.tables.rows import MISQUOTED, grid_of
+from fl_core.data.tables.grid import Chunk, Grid, chunk_rows, require_within_limit
+from fl_core.data.tables.header import Row, renamed
+from fl_core.data.tables.rows import MISQUOTED, chunks_of, header_among, of_records, rows_looked_at
 
 # Of two that suit a file equally well, the earlier is the less likely to be inside a cell.
 _SEPARATORS = "|\t;,"
 _LONGEST_LINE = 1 << 24
 _READ_BYTES = 1 << 20
+_MOST_FIRST_LINES = 20_000
 
 
 def read(path: Path, description: Description) -> Grid:
@@ -34,12 +43,26 @@ def read_gzipped(path: Path, description: Description) -> Grid:
 
 
 def _grid(path: Path, lines: Iterator[str], description: Description) -> Grid:
-    first = list(islice(lines, 2 * ROWS_LOOKED_AT + (description.header_row or 0)))
+    first = _first_lines(lines, rows_looked_at(description))
     if any("\x00" in line for line in first[:1]):
         raise _not_text(path)
     separator = _separator(first[(description.header_row or 1) - 1 :])
+    parser = _Parser(separator, lines)
+    first_rows = list(parser.rows(first))
+    header = header_among(path, first_rows, description)
+    below = chunks_of((row for row in first_rows if row[0] > header.line), header.titles)
     notation = Notation.of(description.decimal, separator)
-    return grid_of(path, _rows(chain(first, lines), separator), notation, description)
+    return Grid(path, renamed(header.titles, description), notation, chain(below, parser.chunks(header.titles)))
+
+
+def _first_lines(lines: Iterator[str], filled: int) -> list[str]:
+    first = []
+    for line in islice(lines, _MOST_FIRST_LINES):
+        first.append(line)
+        filled -= bool(line.strip(f"{_SEPARATORS} \r\n"))
+        if not filled:
+            break
+    return first
 
 
 def _lines(path: Path, opener: Callable[..., Any]) -> Iterator[str]:
@@ -58,7 +81,8 @@ def _lines(path: Path, opener: Callable[..., Any]) -> Iterator[str]:
         raise _not_text(path) from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise DamagedFileError(f"{path} is cut short or damaged. Get it again.") from None
-    yield unfinished
+    if unfinished:
+        yield unfinished
 
 
 def _not_text(path: Path) -> DamagedFileError:
@@ -73,42 +97,78 @@ def _separator(lines: list[str]) -> str:
     alike = {separator: _rows_alike(lines, separator) for separator in _SEPARATORS}
     best = max(alike, key=alike.__getitem__)
     half = sum(bool(line.strip()) for line in lines) / 2
-    if alike[best] <= 1 and _rows_alike(list(map(str.strip, lines)), " ") > max(1, half):
+    if alike[best] <= 1 and _rows_alike([f"{line.strip()}\n" for line in lines], " ") > max(1, half):
         return " "
     return best
 
 
 def _rows_alike(lines: list[str], separator: str) -> int:
     """How many have the commonest number of cells, if that is more than one."""
-    widths = Counter(len(cells) for _, cells in _rows(lines, separator) if len(cells) > 1)
+    widths = Counter(len(cells) for _, cells in _Parser(separator, iter(())).rows(lines) if len(cells) > 1)
     return max(widths.values(), default=0)
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    """A quote that is never closed spoils its own line alone. The lines that it took in are read again."""
-    unread = iter(lines)
-    again: deque[str] = deque()
-    taken: list[str] = []
+class _Parser:
+    def __init__(self, separator: str, unread: Iterator[str]) -> None:
+        self._separator = separator
+        self._unread = unread
+        self._line = 1
 
-    def feed() -> Iterator[str]:
-        for line in chain((again.popleft() for _ in range(len(again))), unread):
-            taken.append(line)
-            yield line
+    def chunks(self, titles: list[str]) -> Iterator[Chunk]:
+        while lines := list(islice(self._unread, chunk_rows(len(titles)))):
+            columns = _columns(lines, self._separator, len(titles))
+            if columns is None:
+                yield from chunks_of(self.rows(lines), titles)
+                continue
+            numbers = self._line + np.arange(len(lines))
+            self._line += len(lines)
+            yield of_records(Chunk(numbers, columns, np.zeros(len(lines), np.int8)), titles)
 
-    number = 1
-    while True:
-        try:
-            for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True):
-                is_doubtful = len(taken) > 1 and _holds_rows(cells, separator)
-                yield number, MISQUOTED if is_doubtful else cells
-                number += len(taken)
-                taken.clear()
-            return
-        except csv.Error:
-            yield number, MISQUOTED
-            number += 1
-            again.extendleft(reversed(taken[1:]))
+    def rows(self, lines: list[str]) -> Iterator[Row]:
+        """It reads past those lines only to finish a quoted cell."""
+        waiting = deque(lines)
+        taken: list[str] = []
+
+        def feed() -> Iterator[str]:
+            while line := waiting.popleft() if waiting else next(self._unread, ""):
+                taken.append(line)
+                yield line
+
+        while waiting:
+            try:
+                cells = next(csv.reader(feed(), delimiter=self._separator, skipinitialspace=True, strict=True), [])
+            except csv.Error:
+                # A quote that is never closed spoils its own line alone. The lines that it took in are read again.
+                waiting.extendleft(reversed(taken[1:]))
+                del taken[1:]
+                cells = MISQUOTED
+            yield self._line, MISQUOTED if len(taken) > 1 and _holds_rows(cells, self._separator) else cells
+            self._line += len(taken)
             taken.clear()
+
+
+def _columns(lines: list[str], separator: str, width: int) -> list[pa.Array] | None:
+    """None unless each line is one whole row, which the csv module would read in the same way."""
+    if separator == " " or max(map(len, lines)) > csv.field_size_limit():
+        return None
+    names = list(map(str, range(width)))
+    text = "".join([separator.join(names), "\n", *lines])
+    cell = f'([^{separator}"\r\n]*|"([^"\r\n]|"")*")'
+    if '"' in text and not pc.match_substring_regex(text, f"^{cell}([{separator}\r\n]{cell})*$").as_py():
+        return None
+    content = text.encode()
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(content),
+            arrow_csv.ReadOptions(use_threads=False, block_size=len(content) + 1),
+            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if len(table) != len(lines):
+        return None
+    return [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]
 
 
 def _holds_rows(cells: list[str], separator: str) -> bool:

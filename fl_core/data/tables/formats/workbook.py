@@ -1,6 +1,7 @@
 """Excel's .xlsx, .xlsb and .xls, and OpenDocument's .ods. A formula gives the value that was saved with it."""
 
 import zipfile
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from fl_core.data.description import Description
 from fl_core.data.listing import DamagedFileError
 from fl_core.data.notation import Notation, spelt
 from fl_core.data.tables.grid import Grid, require_within_limit
-from fl_core.data.tables.rows import grid_of
+from fl_core.data.tables.header import renamed
+from fl_core.data.tables.rows import chunks_of, header_among, rows_looked_at
 
 ZIP = b"PK\x03\x04"
 OLD_EXCEL = b"\xd0\xcf\x11\xe0"
@@ -31,7 +33,11 @@ def read(path: Path, description: Description) -> Grid:
         raise DamagedFileError(f"{path} cannot be read as a workbook: {printable(str(error))}.") from None
     notation = Notation.of(description.decimal, None)
     rows = ((line, [_as_text(value, notation) for value in row]) for line, row in enumerate(values, 1))
-    return grid_of(path, rows, notation, description)
+    filled = (row for row in rows if any(map(str.strip, row[1])))
+    first = list(islice(filled, rows_looked_at(description)))
+    header = header_among(path, first, description)
+    below = chain((row for row in first if row[0] > header.line), filled)
+    return Grid(path, renamed(header.titles, description), notation, chunks_of(below, header.titles))
 
 
 def _chosen(path: Path, workbook: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
