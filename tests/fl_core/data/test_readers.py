@@ -134,3 +134,15 @@ def test_a_written_split_reads_back_the_same(tmp_path):
     for path, data in zip(write_split(tmp_path, shares, test), [*shares, test], strict=True):
         assert_array_equal(read_data(path).train.x, data.x)
     assert len(test) == 360
+
+
+@pytest.mark.parametrize(("stored", "shape"), [((9, 9), (1, 9, 9)), ((9, 9, 3), (3, 9, 9)), ((9, 9, 9), (1, 9, 9, 9))])
+def test_medmnist_is_read_grey_coloured_or_as_volumes(tmp_path, stored, shape):
+    arrays = {}
+    for part, count in (("train", 6), ("val", 2), ("test", 3)):
+        arrays[f"{part}_images"] = np.full((count, *stored), 200, np.uint8)
+        arrays[f"{part}_labels"] = LABELS[:count, None].astype(np.uint8)
+    np.savez(tmp_path / "organ.npz", **arrays)
+    parts = read_data(tmp_path / "organ.npz")
+    assert (parts.train.x.shape, parts.test.y.tolist()) == ((6, *shape), [0, 1, 2])
+    assert "val part, which is not used" in parts.warnings[0]

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from fl_core.base.errors import InputError
@@ -104,3 +106,14 @@ def test_the_screen_survives_the_wire(aggregation, factor):
 def test_groups_are_fixed_unless_there_is_dp():
     assert make_job().fixed_groups
     assert not make_job(privacy={"unit": "record", "epsilon": 1}).fixed_groups
+
+
+def test_a_job_is_the_same_as_yaml_as_json_and_as_a_mapping(tmp_path):
+    text = """{"classes": [0.5, 1.0, 2], "rounds": 1, "dataset": 2024, "model": {"name": "mlp"},
+      "training": {"class_weights": {"0.5": 2}},
+      "table": {"label": 13, "columns": [{"name": 1, "values": [0, 1]}, {"name": "b", "values": [true, false]}]}}"""
+    (path := tmp_path / "job.yaml").write_text(text)
+    assert load_job(path) == job_from_json(text) == load_job(json.loads(text))
+    assert load_job(path).table.columns[0].values == ("0", "1")
+    path.write_text(codes := text.replace("1.0, 2]", "250.1, 250.10]"))
+    assert load_job(path).classes == job_from_json(codes).classes == ("0.5", "250.1", "250.10")

@@ -8,7 +8,9 @@ from fl_core.data.readers import open_data
 from fl_core.job.framing import Framing
 from fl_core.review.survey import survey
 from testbed.pictures import photo, write_photos
+from testbed.scans import write_series
 from testbed.toy import make_job
+from tests.fl_core.data.tables.reading import described
 
 FRAMING = Framing((3, 8, 8))
 LISTED = [("blue/0.jpg", "blue"), ("red/0.jpg", "red"), ("red/1.jpg", "red")]
@@ -132,3 +134,43 @@ def test_a_photo_that_is_held_out_stays_so_as_others_come(root):
     before = held_out()
     write_photos(root, {"green": 60}, first=60)
     assert set() < before < held_out()
+
+
+def challenge(folder):
+    (folder / "input").mkdir()
+    for number, colour in enumerate(["red", "blue", "red"]):
+        photo(colour, number).save(folder / "input" / f"SKIN_{number:02}.JPG")
+        (folder / "input" / f"SKIN_{number:02}.json").write_text("{}")
+
+
+@pytest.mark.parametrize(
+    ("content", "keys"),
+    [
+        ("image,label\nSKIN_00,red\nskin_01,blue\ninput/SKIN_02,red\n", {}),
+        ("image,red,blue\nSKIN_00,1.0,0.0\nSKIN_01,0.0,1.0\nSKIN_02,1,0\n", {}),
+        ("image_id,age,dx\nSKIN_00,1,red\nSKIN_01,2,blue\nSKIN_02,3,red\n", {"rename": {"dx": "label"}}),
+        ("Bild;rot;blau\nSKIN_00;1;0\nSKIN_01;0;1,0\nSKIN_02;1;0\n", {"rename": {"Bild": "file", "rot": "red"}}),
+        ("SKIN_00 0\nSKIN_01 1\nSKIN_02 0\n", {"header": ["file", "label"]}),
+    ],
+)
+def test_a_label_file_is_read_as_a_challenge_publishes_it(tmp_path, content, keys):
+    challenge(tmp_path)
+    (tmp_path / "truth.txt").write_text(content)
+    path = described(tmp_path, path="truth.txt", label_map={0: "red", 1: "blue", "blau": "blue"}, **keys)
+    expected = [(f"input/SKIN_{number:02}.JPG", colour) for number, colour in enumerate(["red", "blue", "red"])]
+    assert listing(path) == (expected, [])
+
+
+def test_a_row_without_exactly_one_class_or_one_file_is_skipped(tmp_path):
+    challenge(tmp_path)
+    photo("red", 9).save(tmp_path / "input" / "SKIN_02.png")
+    (tmp_path / "truth.csv").write_text("image,red,blue\nSKIN_00,1,0\nSKIN_01,1,1\nSKIN_02,1,0\n")
+    files, skipped = listing(tmp_path / "truth.csv")
+    assert (len(files), "1 for one class" in skipped[0].reason, "could mean" in skipped[1].reason) == (1, True, True)
+
+
+def test_a_row_may_name_the_folder_of_a_series(tmp_path):
+    write_series(tmp_path / "scans" / "00017", np.arange(48, dtype=np.uint16).reshape(3, 4, 4))
+    (tmp_path / "labels.csv").write_text("file,label\n00017,ill\n")
+    found = survey(open_data(tmp_path))
+    assert (found.classes, found.people) == ({"ill": 3}, 1)

@@ -1,0 +1,104 @@
+import csv
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import shieldwall
+from fl_core.base.documents import parse_yaml
+from fl_core.job.files import load_job
+from shieldwall.drafting.draft import in_brackets, rounded_outwards
+from testbed.pictures import write_photos
+from testbed.scans import write_nifti
+from tests.shieldwall.commands import command
+
+RNG = np.random.default_rng(0)
+
+
+def table(folder):
+    rows = [["Patient ID", "Name", "Seen", "Age", "neut #", "Smoker", "ward", "Outcome"]]
+    for row in range(400):
+        age = int(RNG.integers(23, 88))
+        smoker = ["no", "Yes", "yes", "null: [a, b] #c", "?"][row % 5]
+        rows.append([7000 + 3 * row, f"Person {row}", f"2024-01-01 {row}", age, "NA" if row % 9 else 3.25, smoker, "A"])
+        rows[-1].append("ill" if age > 55 else "well")
+    with (folder / "rows.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return folder / "rows.csv"
+
+
+def photos(folder):
+    return write_photos(folder / "photos", {"red": 30, "blue": 30})
+
+
+def twelve_bits(folder):
+    for number in range(12):
+        (folder / "grey" / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(RNG.integers(4096, size=(8, 8), dtype=np.uint16)).save(
+            folder / f"grey/{number % 2}/{number}.png"
+        )
+    return folder / "grey"
+
+
+def scans(folder):
+    for number in range(12):
+        write_nifti(folder / "scans" / str(number % 2) / f"{number}.nii", RNG.integers(-990, 1234, (3, 8, 8), np.int16))
+    return folder / "scans"
+
+
+def arrays(folder):
+    np.savez(folder / "data.npz", x=RNG.integers(2, size=(40, 5)), y=RNG.random(40))
+    return folder / "data.npz"
+
+
+def text(folder):
+    np.savez(folder / "data.npz", x=RNG.choice(list("ab"), (40, 5)), y=RNG.choice(list("ab"), 40))
+    return folder / "data.npz"
+
+
+@pytest.mark.parametrize(
+    ("write", "window"),
+    [(table, None), (photos, None), (twelve_bits, (0, 5000)), (scans, (-1000, 2000)), (arrays, (0, 1)), (text, None)],
+)
+def test_the_job_runs_as_it_is_written_with_no_warning_of_the_data(tmp_path, capsys, write, window):
+    data, path = write(tmp_path), tmp_path / "first.yaml"
+    code, _, error = command(capsys, "job", "init", "--data", data, "--out", path)
+    assert (code, "Every site will see" in error, load_job(path).images.window) == (0, True, window)
+    summary = shieldwall.simulate(path, data=data, clients=3, overrides=["rounds=2"])
+    assert (summary["status"], load_job(path).masked) == ("completed", True)
+    assert "Warning" not in command(capsys, "data", "check", data, "--job", path)[1]
+
+
+def test_a_tables_job_keeps_gaps_rounds_outwards_and_names_nobody(tmp_path, capsys):
+    data, path = table(tmp_path), tmp_path / "first.yaml"
+    error = command(capsys, "job", "init", "--data", data, "--out", path)[2]
+    job = load_job(path)
+    assert (job.classes, job.table.label, job.table.missing) == (("ill", "well"), "Outcome", "keep")
+    assert {own.name: own.range or own.values for own in job.table.columns} == {
+        "Age": (20, 90),
+        "neut #": (3, 4),
+        "Smoker": ("no", "null: [a, b] #c", "yes"),
+    }
+    assert (error.count("Left out"), "Person" in path.read_text(), "7000" in path.read_text()) == (4, False, False)
+    assert shieldwall.simulate(path, data=data, clients=3)["clean_accuracy"] > 0.85
+
+
+def test_the_label_and_the_task_can_be_chosen_and_nothing_is_overwritten(tmp_path, capsys):
+    given = ["job", "init", "--data", table(tmp_path), "--out", path := tmp_path / "first.yaml"]
+    for more in (["--label", "gone"], ["--task", "regression"], ["--task", "guessing"], ["--label", "ward"]):
+        assert (command(capsys, *given, *more)[0], path.exists()) == (2, False)
+    assert [command(capsys, *given, "--label", "age")[0], command(capsys, *given)[0]] == [0, 2]
+    assert load_job(path).regression.range == (20, 90)
+
+
+@given(st.lists(st.floats(-1e12, 1e12).map(lambda value: round(value, 9)), min_size=1, max_size=2))
+def test_a_range_holds_its_sample(values):
+    low, high = map(float, rounded_outwards(min(values), max(values)))
+    assert (low <= min(values), max(values) <= high, low < high) == (True, True, True)
+
+
+@given(st.lists(st.text(min_size=1).filter(str.isprintable) | st.sampled_from(["null", "~", "- a", "a: b", " a"])))
+def test_any_name_is_written_so_that_it_reads_back(names):
+    assert parse_yaml(in_brackets(names), "") == names
