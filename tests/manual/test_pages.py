@@ -1,4 +1,6 @@
+import csv
 import json
+import re
 import shutil
 
 import onnxruntime
@@ -32,6 +34,20 @@ def test_the_guide_leads_from_photos_to_a_shipped_model(type_in, tmp_path):
         assert site in (tmp_path / "privacy.html").read_text("utf-8")
     assert sum(line.startswith("photos/north/cat/") for line in printed.splitlines()) == 100
     assert onnxruntime.InferenceSession(tmp_path / "model.onnx").get_outputs()[0].shape[1:] == [2]
+
+
+def test_the_guide_for_tables_reads_every_row_and_trains_four_daemons(type_in, tmp_path):
+    printed = type_in(*blocks("docs/tables.md", "sh"))
+    assert (re.findall(r"^Records +(\d+)", printed, re.MULTILINE), "Skipped" in printed) == (
+        ["303", "294", "123", "200"],
+        False,
+    )
+    assert json.loads((tmp_path / "rehearsal" / "summary.json").read_text())["clean_accuracy"] > 0.8
+    for site in ("cleveland", "hungarian", "switzerland", "va"):
+        spent = ClientFolder.open(tmp_path / site).statement()
+        assert ([own.rounds for own in spent.jobs], 7 < spent.epsilon_spent <= 8) == ([10], True)
+    answers = csv.DictReader((tmp_path / "answers.csv").read_text("utf-8-sig").splitlines())
+    assert {row["case"]: row["label"] for row in answers} == {"A-17": "ill", "A-18": "well"}
 
 
 def test_the_readme_deploys_the_job_that_it_simulates(type_in, grey_images, tmp_path):
