@@ -22,8 +22,8 @@ training:
   steps: 1
   # Every row in every step. A larger site then adds less noise for each row.
   batch_size: 1000
-  learning_rate: 1.0
+  learning_rate: 4
 secure_aggregation: {group_size: all}
 aggregation: {weighting: samples}
-privacy: {unit: record, epsilon: 1, delta: 1e-4, clip: 1.0}
+privacy: {unit: record, epsilon: 1, delta: 1e-4, clip: 0.5}
 evaluation: {attack: null}

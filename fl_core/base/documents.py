@@ -19,6 +19,7 @@ from fl_core.base.errors import InputError
 MAX_DOCUMENT_BYTES = 1 << 20
 MAX_NESTING = 16
 _HINTS = {
+    "but found ','": 'Put quotes round a comma that is a value: ",".',
     "'\\t'": "Indent with spaces, not tabs.",
     "mapping values": "On this line or the one above, check the indent, and that a plain space follows the colon.",
 }
@@ -82,6 +83,8 @@ def _problems(schema: type[Section], error: ValidationError) -> Iterator[str]:
             message = f"unknown key; {fix}"
         elif item["type"] == "missing":
             message = "this key is required; add it"
+        elif item["type"] == "tuple_type":
+            message = f"should be a list, as in [a, b], not {item['input']!r:.60}"
         elif item["type"] == "model_type":
             message = "should be a mapping of keys to values"
         elif item["type"] != "value_error":
@@ -180,6 +183,10 @@ class _TextLoader(yaml.BaseLoader):
             # YAML reads a forgotten value as null, which would switch a protection off.
             if value.value == "" and value.style is None:
                 problem = f"{key.value}: the value is empty; give one, or write null"
+                if key.value == "":
+                    problem = 'a ? or a : stands alone; if it is a value, put quotes round it: "?"'
+                elif ":" in key.value:
+                    problem = f"{key.value}: put a space after the colon"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             if key.value in seen:
                 problem = f"the key '{key.value}' is repeated; keep one"

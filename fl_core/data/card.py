@@ -17,6 +17,7 @@ MAX_CARDS = 12
 # So that all of a site's cards fit in one message.
 MAX_CARD_BYTES = 1 << 16
 MAX_NAME_LENGTH = 1000
+FEW_BLOCKS = 4
 Kind = Literal["arrays", "text", "table", "photos", "scans"]
 Publishable = Literal["columns", "classes"]
 _Count = Annotated[int, Field(ge=0, le=2**40)]
@@ -40,6 +41,8 @@ class Part(BaseModel):
 
     It sets the time that the site allows itself to resize them.
     """
+    blocks: _Count = 0
+    """Of a table that is held in many, rounded up to a power of two. It sets the time allowed for reading its cells."""
     needs_window: bool = False
     """Whether any file has units of its own, such as a CT's."""
 

@@ -332,8 +332,8 @@ def checked_inputs(x: NDArray[Any], source: str) -> NDArray[Any]:
     top = 1 if kind is np.float32 else np.iinfo(kind).max  # type: ignore[type-var]
     if not 0 <= x.min() <= x.max() <= top:
         raise InputError(
-            f"{source}: x runs from {x.min():g} to {x.max():g}, outside 0 to {top}. "
-            "Save it as uint8, as uint16, or as floats scaled to [0, 1]."
+            f"{source}: x runs from {x.min():.8g} to {x.max():.8g}, outside 0 to {top}. "
+            "Give uint8, uint16, or floats scaled to [0, 1], and leave any normalisation to the model."
         )
     return np.ascontiguousarray(x, kind)
 

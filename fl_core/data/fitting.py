@@ -36,6 +36,8 @@ def fits_as_it_is(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
 
 
 def _misfit_of_files(part: Part, framing: Framing) -> str | None:
+    if framing.table:
+        return "The data is image files, and the job is for a table."
     if not (framing.takes_images or (framing.takes_volumes and part.slices)):
         or_volumes = f", or [1, depth, height, width], up to {MAX_VOLUME_SIDE}" if part.slices else ""
         return (

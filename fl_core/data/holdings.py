@@ -1,7 +1,6 @@
 """What a site holds, as it was read when its files last changed, and the card that follows from that."""
 
 import functools
-import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -17,6 +16,7 @@ from fl_core.data.images.framing import has_sensitive
 from fl_core.data.images.photos import Photos
 from fl_core.data.matching import LabelMap
 from fl_core.data.sources import Source, part_of
+from fl_core.data.tables.grid import Flaw
 from fl_core.data.tables.sheets import Sheet
 
 
@@ -110,5 +110,10 @@ def _classes_of_table(sheet: Sheet) -> set[str]:
             "publish: classes reads a table's column `label`, and it has none. "
             "Give the label's column that name with `rename`, give a label_map, or publish only the columns."
         )
-    written = (cells.text().filter(~cells.is_empty()).unique().to_pylist() for cells in sheet.column("label"))
-    return set(map(LabelMap(sheet.label_map), itertools.chain.from_iterable(written)))
+    written = set()
+    for block in sheet.blocks:
+        if cells := block.column("label"):
+            # In a row of another width, the cell may be a neighbouring column's.
+            is_sound = (block.flaws == Flaw.NONE) & ~cells.is_empty()
+            written.update(cells.text().filter(is_sound).unique().to_pylist())
+    return set(map(LabelMap(sheet.label_map), written))

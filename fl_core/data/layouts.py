@@ -1,6 +1,7 @@
 """Finds the layout of one path, and reads it. Arrays and tables are read whole, and image files only listed."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -26,8 +27,8 @@ from fl_core.data.tables.sheets import Sheet
 _LABEL_FILE_SUFFIXES = (".csv", ".tsv")
 _PART_OF_A_TABLE = r"\.(csv|tsv|txt|data|parquet|xlsx|xls|ods)(\.gz)?"
 _LAYOUTS = (
-    "Give a folder with a folder of images for each class, a table, a label file with the header file,label, an .npz, "
-    "or the unpacked folder of IDX, CIFAR, SVHN, STL-10 or LEAF."
+    "For a table, a label file or an .npz, give the file itself. A folder should hold a folder of images for each "
+    "class, or the unpacked files of IDX, CIFAR, SVHN, STL-10 or LEAF."
 )
 
 
@@ -35,7 +36,7 @@ def read_path(data: str, description: Description, *, by_site: bool) -> Sources:
     name = data.lower().removeprefix(BUILT_IN_PREFIX).strip()
     if is_builtin(data) and name == "digits":
         return _arrays(builtin.digits(), data, description)
-    path = builtin.downloaded(name) if is_builtin(data) else Path(data).expanduser()
+    path = builtin.downloaded(name) if is_builtin(data) else Path(os.path.expanduser(data))
     with explained(path):
         if path.is_dir():
             return _folder(path, description, by_site=by_site)
@@ -48,7 +49,7 @@ def read_path(data: str, description: Description, *, by_site: bool) -> Sources:
 
 def read_unlabelled(data: str, description: Description) -> Source:
     """Images in folders at any depth, an .npz of `x`, or the training part of a data set, whose labels are not used."""
-    path = Path(data).expanduser()
+    path = Path(os.path.expanduser(data))
     with explained(path):
         if is_builtin(data) or not (path.is_dir() or npz.is_npz(path)):
             return read_path(data, description, by_site=False).train
@@ -66,7 +67,8 @@ def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from None
+        fix = " A pattern is not expanded, so list each path." * ("*" in path.name)
+        raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.{fix}") from None
 
 
 def _folder(path: Path, description: Description, *, by_site: bool) -> Sources:
@@ -114,7 +116,7 @@ def _table_or_label_file(path: Path, description: Description, *, in_parts: bool
     else:
         sheet = Sheet.of(grid, description)
         found = Sources(*sheet.parts()) if in_parts else Sources(sheet, None)
-    return dataclasses.replace(found, warnings=_unused_renamings(grid, description))
+    return dataclasses.replace(found, warnings=_columns_not_found(grid, description))
 
 
 def _label_files_among(files: dict[str, Path], description: Description) -> Sources | None:
@@ -140,9 +142,10 @@ def _label_files_among(files: dict[str, Path], description: Description) -> Sour
     return _photos(first.parent, train, test, fix)
 
 
-def _unused_renamings(grid: Grid, description: Description) -> tuple[str, ...]:
-    unused = [own for own, theirs in description.rename.items() if theirs not in grid.titles]
-    return tuple(printable(f"rename: {grid.path} has no column '{own}'.", 1000) for own in unused)
+def _columns_not_found(grid: Grid, description: Description) -> tuple[str, ...]:
+    named = dict.fromkeys(description.named_columns)
+    absent = [name for name in named if not any(description.means(name, title) for title in grid.titles)]
+    return tuple(printable(f"{grid.path} has no column '{name}', which its description names.") for name in absent)
 
 
 def _photos(path: Path, train: Photos, test: Photos, fix: str) -> Sources:

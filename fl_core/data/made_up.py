@@ -4,6 +4,7 @@ They are as slow to prepare as records of that kind can be expected to be: every
 every photo is noise, which does not compress.
 """
 
+import itertools
 import math
 import os
 from pathlib import Path
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from typing_extensions import assert_never
 
-from fl_core.data.card import Part
+from fl_core.data.card import FEW_BLOCKS, Part
 from fl_core.data.dataset import Dataset
 from fl_core.data.images.formats.image import MAX_PIXELS, Header
 from fl_core.data.images.photos import Photo, Photos
@@ -32,6 +33,7 @@ _MOST_VALUES = 1 << 20
 _FEWEST_PHOTOS = 4
 _MOST_PHOTOS = 256
 _FEWEST_SLICES = 2
+_BLOCKS_TIMED = 2
 
 
 def made_up(part: Part, framing: Framing, folder: Path) -> Source:
@@ -68,34 +70,37 @@ def _labelled(x: NDArray[Any], framing: Framing) -> Dataset:
 
 
 def _table(part: Part, framing: Framing, rng: np.random.Generator) -> Sheet:
-    """One block, as large as a real one, since much of a block's work is the same whatever its length."""
+    """Blocks no longer than the site's, since much of a block's work is the same whatever its length."""
     table = framing.table
     if table is None:
         raise ValueError("a table fits no job without a `table` section")
     titles = Titles([table.label, *(column.name for column in table.columns)])
-    count = max(1, min(part.records, chunk_rows(len(titles.written))))
+    count = max(1, min(part.records // max(part.blocks, FEW_BLOCKS), chunk_rows(len(titles.written))))
     notation = Notation(",")
     # Every cell is a different number, which is looked up both as text and by its value.
     numbers = pa.array([f"-1,{digits}" for digits in rng.integers(10**10, size=count)])
     cells = Cells.of(numbers, notation, MissingValues((), notation))
-    return Sheet((Block(Path(), titles, np.arange(count), [cells] * len(titles.written), np.zeros(count, np.int8)),))
+    block = Block(Path(), titles, np.arange(count), [cells] * len(titles.written), np.zeros(count, np.int8))
+    return Sheet((block,) * _BLOCKS_TIMED)
 
 
 def _photos(part: Part, framing: Framing, folder: Path, rng: np.random.Generator) -> Photos:
     side = _side(part)
     Image.fromarray(rng.integers(256, size=(side, side, 3), dtype=np.uint8)).save(folder / "0.jpg", quality=90)
-    return _copies(folder / "0.jpg", Header(side, side), max(_FEWEST_PHOTOS, _affordable(part, framing)))
+    return _copies(folder / "0.jpg", [Header(side, side)] * max(_FEWEST_PHOTOS, _affordable(part, framing)))
 
 
 def _scans(part: Part, framing: Framing, folder: Path, rng: np.random.Generator) -> Photos:
-    """A file for each slice, or volumes as deep as the site's, if they are small enough to be timed."""
+    """A DICOM file for each slice, which is the slowest way to keep a volume."""
     side = _side(part)
+    _write_dicom(folder / "0.dcm", rng.integers(1 << 16, size=(side, side), dtype=np.uint16))
     if not framing.takes_volumes:
-        _write_dicom(folder / "0.dcm", rng.integers(1 << 16, size=(1, side, side), dtype=np.uint16))
-        return _copies(folder / "0.dcm", Header(side, side), max(_FEWEST_PHOTOS, _affordable(part, framing)))
-    depth = max(_FEWEST_SLICES, min(part.slices // part.records, _MOST_VALUES * _FEWEST_PHOTOS // part.pixels))
-    _write_dicom(folder / "0.dcm", rng.integers(1 << 16, size=(depth, side, side), dtype=np.uint16))
-    return _copies(folder / "0.dcm", Header(side, side, depth), _FEWEST_PHOTOS)
+        return _copies(folder / "0.dcm", [Header(side, side)] * max(_FEWEST_PHOTOS, _affordable(part, framing)))
+    affordable = min(_MOST_PHOTOS // _FEWEST_PHOTOS, _MOST_VALUES * _FEWEST_PHOTOS // part.pixels)
+    depth = max(_FEWEST_SLICES, min(part.slices // part.records, affordable))
+    places = itertools.product(range(_FEWEST_PHOTOS), range(depth))
+    headers = [Header(side, side, series=bytes([1 + volume]), position=place) for volume, place in places]
+    return _copies(folder / "0.dcm", headers)
 
 
 def _side(part: Part) -> int:
@@ -106,12 +111,15 @@ def _affordable(part: Part, framing: Framing) -> int:
     return _count(part, min(_MOST_PHOTOS, _MOST_VALUES // max(part.pixels, math.prod(framing.shape))))
 
 
-def _copies(file: Path, header: Header, count: int) -> Photos:
-    photos = [Photo(file.name, label, "", os.urandom(16), "some", os.urandom(32), header) for label in _labels(count)]
+def _copies(file: Path, headers: list[Header]) -> Photos:
+    photos = [
+        Photo(file.name, header.series.hex() or label, "", os.urandom(16), "some", os.urandom(32), header)
+        for header, label in zip(headers, _labels(len(headers)), strict=True)
+    ]
     return Photos(file.parent, photos, cache_path=file.parent / "cache.sqlite")
 
 
-def _write_dicom(file: Path, frames: NDArray[np.uint16]) -> None:
+def _write_dicom(file: Path, pixels: NDArray[np.uint16]) -> None:
     """Deflated, and with a place and an orientation to be worked out."""
     import pydicom
 
@@ -119,6 +127,6 @@ def _write_dicom(file: Path, frames: NDArray[np.uint16]) -> None:
     tags.SOPClassUID = pydicom.uid.MRImageStorage
     tags.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
     tags.ImagePositionPatient = [0, 0, 0]
-    tags.set_pixel_data(frames if len(frames) > 1 else frames[0], "MONOCHROME2", 16)
+    tags.set_pixel_data(pixels, "MONOCHROME2", 16)
     tags.file_meta.TransferSyntaxUID = pydicom.uid.DeflatedExplicitVRLittleEndian
     tags.save_as(file, enforce_file_format=True)

@@ -11,6 +11,8 @@ Mark = Literal[".", ","]
 _EXPONENT = "([eE][+-]?[0-9]{1,3})?"
 _SIGNS = str.maketrans("−＋－．，٫٬’\u00a0\u2009\u202f", "-+-.,.''   ")
 _LONGEST_NUMBER = 400
+# As a spreadsheet or a database writes a column that is 0 or 1 elsewhere.
+_TRUTHS = {"false": 0.0, "true": 1.0}
 
 
 def _pattern(decimal: Mark, thousands: Mark) -> re.Pattern[str]:
@@ -50,6 +52,8 @@ class Notation:
 
     def number(self, cell: str) -> float:
         """NaN for a cell that is no number, or that could be two."""
+        if (truth := _TRUTHS.get(cell.lower())) is not None:
+            return truth
         usual = _read(cell, self.decimal)
         if self.is_certain:
             return usual

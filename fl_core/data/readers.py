@@ -1,6 +1,7 @@
 """Reads DATA as its description says."""
 
 import dataclasses
+import os
 from pathlib import Path
 
 from typing_extensions import assert_never
@@ -13,7 +14,8 @@ from fl_core.data.images.photos import Photos
 from fl_core.data.joining import joined
 from fl_core.data.listing import DamagedFileError, Skipped, skipped_words
 from fl_core.data.matching import LabelMap
-from fl_core.data.site_reader import Reader, read_pairs
+from fl_core.data.reader_modules import Reader
+from fl_core.data.site_reader import read_pairs
 from fl_core.data.sources import Source, Sources
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.framing import Framing
@@ -60,8 +62,8 @@ def open_unlabelled(data: str | Path, *, cache: Path | None = None) -> Source:
 def _read_all(data: str | Path, paths: tuple[str, ...], description: Description, *, by_site: bool) -> Sources:
     def read(path: str | None) -> Sources:
         if description.reader:
-            reader = Reader(description.reader, Path(data).expanduser().absolute().parent, path)
-            return read_pairs(reader, description.reader)
+            reader = Reader(description.reader, Path(os.path.expanduser(data)).parent.resolve(), path)
+            return read_pairs(reader, description.reader, reader.class_names)
         return layouts.read_path(str(path), description, by_site=by_site and len(paths) == 1)
 
     if len(paths) < 2:

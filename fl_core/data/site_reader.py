@@ -4,14 +4,9 @@ One pass at the start takes the labels and checks the inputs. After that no inpu
 memory, and its augmentation is new each time. Nothing here imports torch, though the site's own code will.
 """
 
-import functools
-import importlib
 import logging
-import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,43 +22,11 @@ log = logging.getLogger(__name__)
 
 _FAILED = Cause("the reader raised an error", "Mend that record's file, or the reader.")
 _READ_TWICE = 8
+# How far outside [0, 1] an input may be before its scale is taken to be wrong.
+_ROUNDING = 0.01
 
 
-@dataclass(frozen=True)
-class Reader:
-    """A description's `reader`. Its module may lie beside the description."""
-
-    name: str
-    folder: Path
-    path: str | None
-    """The function is called with this, if there is one."""
-
-    @functools.cached_property
-    def _pairs(self) -> Any:
-        module, _, function = self.name.partition(":")
-        if str(self.folder) not in sys.path:
-            # Last, so that no file among the data can take the place of a library.
-            sys.path.append(str(self.folder))
-        arguments = [] if self.path is None else [self.path]
-        try:
-            importlib.invalidate_caches()
-            return getattr(importlib.import_module(module), function)(*arguments)
-        except Exception as error:  # the site's own code can fail in any way
-            called = f"{self.name}({', '.join(map(repr, arguments))})"
-            raise InputError(f"reader: {called} failed with {printable(repr(error))}.") from None
-
-    def __len__(self) -> int:
-        return len(self._pairs)
-
-    def __getitem__(self, index: int) -> Any:
-        return self._pairs[index]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Another process calls the function for itself."""
-        return Reader, (self.name, self.folder, self.path)
-
-
-def read_pairs(pairs: Any, source: str) -> Sources:
+def read_pairs(pairs: Any, source: str, class_names: Sequence[str] | None = None) -> Sources:
     """Raises InputError if they are not such pairs. One that cannot be read is skipped."""
     indices, labels, skipped = [], [], []
     first: NDArray[Any] | None = None
@@ -75,6 +38,8 @@ def read_pairs(pairs: Any, source: str) -> Sources:
             skipped.append(_FAILED.of(f"{source}[{index}]", f"the reader raised {printable(repr(error), 200)}"))
             continue
         given, label = _unpacked(pair, source)
+        if given.dtype.kind == "f":
+            given = np.where(np.abs(given - 0.5) <= 0.5 + _ROUNDING, given.clip(0, 1), given)
         record = checked_inputs(given[None], f"{source}[{index}]")[0]
         first = record if first is None else first
         if record.shape != first.shape:
@@ -92,7 +57,9 @@ def read_pairs(pairs: Any, source: str) -> Sources:
     loader = _Loader(pairs, np.array(indices), y, first.shape, source)
     loader.require_a_fixed_order()
     x = Streamed(loader, np.arange(len(indices)), first.shape, is_live=True)
-    return Sources(Dataset(x, checked_labels(y, source)), None, tuple(skipped))
+    y = checked_labels(y, source)
+    are_numbered = class_names and y.dtype.kind == "i" and 0 <= y.min() <= y.max() < len(class_names)
+    return Sources(Dataset(x, y, tuple(class_names or ()) if are_numbered else None), None, tuple(skipped))
 
 
 def _length(pairs: Any, source: str) -> int:
@@ -141,8 +108,12 @@ class _Loader:
 
     def require_a_fixed_order(self) -> None:
         for row in np.linspace(0, len(self.indices) - 1, _READ_TWICE).astype(np.int64):
-            with suppress(OSError):
+            try:
                 self._read(row)
+            except InputError:
+                raise
+            except Exception as error:  # the site's own code can fail in any way
+                log.warning("%s[%d] failed the second time: %s", self.source, self.indices[row], printable(str(error)))
 
     def _read(self, row: int) -> NDArray[Any]:
         given, label = _unpacked(self.pairs[int(self.indices[row])], self.source)

@@ -8,7 +8,7 @@ from typing_extensions import assert_never
 
 from fl_core.base.errors import InputError
 from fl_core.data.brightness import doubts_about_arrays
-from fl_core.data.card import Part
+from fl_core.data.card import FEW_BLOCKS, Part
 from fl_core.data.dataset import Dataset, Parts, Readout
 from fl_core.data.images import framing as image_framing
 from fl_core.data.images.photos import Photos
@@ -95,7 +95,8 @@ def part_of(source: Source) -> Part:
         case Dataset():
             return source.part
         case Sheet():
-            return Part(kind="table", records=len(source))
+            blocks = 1 << (len(source.blocks) - 1).bit_length()
+            return Part(kind="table", records=len(source), blocks=blocks if blocks > FEW_BLOCKS else 0)
         case Photos():
             return image_framing.part_of(source)
         case _:

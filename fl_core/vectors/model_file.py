@@ -87,6 +87,8 @@ def _unused_keys(job: Job) -> dict[str, Any]:
 
 
 def read_model(path: Path) -> ModelFile:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the model's own file, such as {path / 'model.safetensors'}.")
     try:
         with safetensors.safe_open(path, "np") as file:
             metadata = _Metadata.model_validate_json((file.metadata() or {})[METADATA_KEY])

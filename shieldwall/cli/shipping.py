@@ -1,5 +1,6 @@
 """`shieldwall predict` and `export`."""
 
+import os
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from shieldwall.trained.predicting import Prediction
 
 _MOST_NAMED = 20
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".json", ".gz")
 
 
 class Format(str, Enum):
@@ -40,8 +42,10 @@ def predict(
     from shieldwall.trained import predicting
 
     read = [str(model), *files, *(path for file in files for path in described(file).all_paths)]
-    if out and out.resolve() in {Path(path).expanduser().resolve() for path in read}:
+    if out and out.resolve() in {Path(os.path.expanduser(path)).resolve() for path in read}:
         raise InputError("--out would overwrite the model or the data. Choose another name.")
+    if out and out.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"--out writes a CSV, so do not end its name with {out.suffix}.")
     predictions, skipped = predicting.predict(model, files, id_column=id_column, probabilities=probabilities)
     if out and predictions:
         out.parent.mkdir(parents=True, exist_ok=True)

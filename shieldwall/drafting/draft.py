@@ -3,18 +3,23 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
 from fl_core.base.errors import InputError, printable, refuse_unknown
 from fl_core.base.names import folded
+from fl_core.data.card import listed
 from fl_core.data.notation import Notation, spelt
 from fl_core.job.tasks import TaskName
 
 # A label with more different numbers than this is taken for a measurement.
 _MOST_NUMBERED_CLASSES = 20
 _MOST_CLASSES = 1000
+_FEW_CLASSES = 5
+_HIDDEN_UNITS = 128
+_FURTHEST = 1e29
 _PLAIN = re.compile(r"\w([\w .+-]*[\w+])?")
 
 
@@ -25,7 +30,8 @@ class Draft:
     remarks: list[str] = field(default_factory=list)
     """The guesses that its author should check."""
     protects_records: bool = True
-    is_attacked: bool = False
+    is_regression: bool = False
+    learning_rate: float = 0.2
 
 
 def quoted(text: str) -> str:
@@ -41,6 +47,7 @@ def in_brackets(names: Iterable[str]) -> str:
 
 def rounded_outwards(lowest: float, highest: float) -> tuple[str, str]:
     """To round figures, which hide the sample's own extremes unless those are round too."""
+    lowest, highest = (max(-_FURTHEST, min(_FURTHEST, end)) for end in (lowest, highest))
     span = highest - lowest or abs(highest) or 1
     step = Decimal(10) ** math.floor(math.log10(span))
     low = math.floor(Decimal(str(lowest)) / step) * step
@@ -48,6 +55,11 @@ def rounded_outwards(lowest: float, highest: float) -> tuple[str, str]:
     if low == high:
         high += step
     return spelt(float(low)), spelt(float(high))
+
+
+def stable_rate(inputs: int) -> float:
+    """On a squared error, a linear layer whose inputs lie in [-1, 1] cannot diverge below 1 / (inputs + 1)."""
+    return float(f"{0.6 / (inputs + 1):.1g}")
 
 
 def distinct(names: Iterable[str]) -> list[str]:
@@ -59,8 +71,15 @@ def distinct(names: Iterable[str]) -> list[str]:
     return sorted(once.values(), key=numbers.__getitem__)
 
 
-def task_lines(labels: Sequence[str], numbers: Sequence[float] | None, wanted: TaskName | None) -> list[str]:
-    """`numbers` has the labels' values, if they are numbers."""
+def seen_once(counts: Mapping[str, int]) -> list[str]:
+    totals: Counter[str] = Counter()
+    for name, count in counts.items():
+        totals[folded(name)] += count
+    return [name for name in distinct(counts) if totals[folded(name)] == 1]
+
+
+def draft_task(labels: Mapping[str, int], numbers: Sequence[float] | None, wanted: TaskName | None) -> Draft:
+    """`labels` counts the records of each, and `numbers` has their values, if they are numbers."""
     classes = distinct(labels)
     has_many_numbers = numbers is not None and len(set(numbers)) > _MOST_NUMBERED_CLASSES
     match wanted or ("regression" if has_many_numbers else "classification"):
@@ -70,13 +89,25 @@ def task_lines(labels: Sequence[str], numbers: Sequence[float] | None, wanted: T
                     f"The sample has {len(classes):,} different labels, and a first job needs 2 to {_MOST_CLASSES:,}. "
                     "Check --label, or give a sample that has every class."
                 )
-            return ["# Add any class that only other sites hold.", f"classes: {in_brackets(classes)}"]
+            rare = seen_once(labels)
+            if len(classes) > _FEW_CLASSES and 2 * len(rare) > len(classes):
+                raise InputError(
+                    "Most of the labels belong to one record each, so they may be names, and none is written. "
+                    "Give a table's --label, or put images in a folder for each class, and not for each patient."
+                )
+            lines = ["# Add any class that only other sites hold.", f"classes: {in_brackets(classes)}"]
+            return Draft(lines, [rare_words("classes", rare)] if rare else [])
         case "regression":
             if numbers is None:
                 raise InputError("--task regression needs labels that are numbers, and these are not.")
             low, high = rounded_outwards(min(numbers), max(numbers))
-            return ["# The label is a number in this range.", f"regression: {{range: [{low}, {high}]}}"]
+            lines = ["# The label is a number in this range.", f"regression: {{range: [{low}, {high}]}}"]
+            return Draft(lines, is_regression=True, learning_rate=stable_rate(_HIDDEN_UNITS))
         case "next_token":
             raise InputError("--task next_token needs text, and the data is not.")
         case unknown:
             refuse_unknown("--task", unknown)
+
+
+def rare_words(what: str, rare: Sequence[str]) -> str:
+    return printable(f"Among the {what}, only one record has {listed(rare)}. Check that it gives nobody away.", 2000)

@@ -1,6 +1,7 @@
 """A first job for photos, scans, arrays or text."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -15,7 +16,7 @@ from fl_core.data.images.formats.table import open_slices
 from fl_core.data.images.framing import part_of
 from fl_core.data.images.photos import Photos
 from fl_core.job.tasks import TaskName
-from shieldwall.drafting.draft import Draft, rounded_outwards, task_lines
+from shieldwall.drafting.draft import Draft, draft_task, rounded_outwards
 
 _FILES_LOOKED_AT = 32
 _SMALLEST_SIDE, _LARGEST_SIDE = 4, 64
@@ -27,7 +28,8 @@ _WINDOW_COMMENT = "  # The pixel values, in the files' own units, that become 0 
 def draft_photos(photos: Photos, task: TaskName | None) -> Draft:
     if task == "regression":
         raise InputError("--task regression needs a table or arrays, and the data is image files.")
-    draft = Draft(task_lines([photo.label for photo in photos.files], None, task), is_attacked=True)
+    labels = Counter(label for record in photos.records() for label in {photo.label for photo in record.files})
+    draft = draft_task(labels, None, task)
     side = min(min(photo.header.height, photo.header.width) for photo in photos.files)
     side = min(_LARGEST_SIDE, max(_SMALLEST_SIDE, side))
     is_coloured = False
@@ -74,16 +76,15 @@ def draft_arrays(data: Dataset, task: TaskName | None) -> Draft:
         if task not in (None, "next_token"):
             raise InputError(f"--task {task} does not suit text. Leave it out.")
         return _draft_text(data)
-    labels = [data.name_of(label) for label in np.unique(data.y).tolist()]
+    labels = Counter(map(data.name_of, data.y.tolist()))
     is_numbered = data.y.dtype.kind == "i" and task is None
     numbers = data.y.tolist() if data.has_values else None
-    draft = Draft(task_lines(labels, None if is_numbered else numbers, task))
+    draft = draft_task(labels, None if is_numbered else numbers, task)
     rows = np.linspace(0, len(data) - 1, _FILES_LOOKED_AT).astype(np.int64)
     records = [data.record(row) for row in rows]
     if records[0].dtype.kind != "f" and data.pixels(rows).max() <= NEARLY_BLACK:
         draft.lines += _window_lines(0, float(np.max(records)))
     is_image = len(shape) >= 3 and min(shape[1:]) >= _SMALLEST_SIDE
-    draft.is_attacked = is_image and any(line.startswith("classes:") for line in draft.lines)
     draft.lines.append(f"model: {{name: {'cnn-small' if is_image else 'mlp'}, input: {list(shape)}}}")
     return draft
 

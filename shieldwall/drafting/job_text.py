@@ -47,9 +47,9 @@ def job_text(source: Source, name: str, label: str | None, task: TaskName | None
         _HEAD,
         f"name: {quoted(name[:100])}",
         *draft.lines,
-        _TRAINING.format(rate=0.5 if isinstance(source, Sheet) else 0.2),
+        _TRAINING.format(rate=draft.learning_rate),
         _PRIVACY if draft.protects_records else _NO_PRIVACY,
-        *([] if draft.is_attacked else [_NO_ATTACK]),
+        _NO_ATTACK,
     ]
     text = "\n".join(lines) + "\n"
     what = "The job that follows from the data"

@@ -5,28 +5,71 @@ cells is written.
 """
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from fl_core.base.arrays import Floats
 from fl_core.base.errors import InputError, printable
+from fl_core.data.card import listed
 from fl_core.data.matching import LabelMap
 from fl_core.data.tables.cells import Cells
 from fl_core.data.tables.findings import SAY_DECIMAL, require_columns
-from fl_core.data.tables.header import LABEL_NAMES
+from fl_core.data.tables.header import USUAL_LABELS
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.sections.table import column_name
 from fl_core.job.tasks import TaskName
-from shieldwall.drafting.draft import Draft, distinct, in_brackets, quoted, rounded_outwards, task_lines
+from shieldwall.drafting.draft import (
+    Draft,
+    distinct,
+    draft_task,
+    in_brackets,
+    quoted,
+    rare_words,
+    rounded_outwards,
+    seen_once,
+    stable_rate,
+)
 
 _MOST_CATEGORIES = 30
 _MOST_SPELLINGS = 100_000
 _LONGEST_NAME = 100
 # A few stray words do not make a column of numbers into categories.
 _SHARE_OF_NUMBERS = 0.9
-_USUAL_LABELS = (*LABEL_NAMES[:-1], "target", "outcome")
-_ID_WORDS = re.compile(r"(?i:(^|[\W_])(id|mrn|ssn|uid|uuid|index|name|surname|subject|patient)[\W_]*$)|[a-z]I[Dd]$")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_NAMING_WORDS = frozenset(
+    [
+        "id",
+        "ids",
+        "pid",
+        "uid",
+        "uuid",
+        "mrn",
+        "ssn",
+        "name",
+        "names",
+        "firstname",
+        "lastname",
+        "fullname",
+        "surname",
+        "patientname",
+        "patientid",
+        "subjectid",
+        "email",
+        "phone",
+        "telephone",
+        "dob",
+        "birthdate",
+        "birthday",
+        "address",
+        "postcode",
+        "zip",
+    ]
+)
+# As part of a title these are harmless, as in `patient_age` and `body mass index`.
+_NAMING_TITLES = frozenset(["patient", "patientno", "patientnumber", "subject", "person", "case", "index", "unnamed"])
 
 
 @dataclass(frozen=True)
@@ -36,15 +79,15 @@ class _Sample:
     words: list[str]
     """Those that are no numbers."""
     numbers: Floats
-    spellings: list[str]
-    """Every different cell."""
+    spellings: Counter[str]
+    """Every different cell, with its count."""
     has_gaps: bool
 
     @classmethod
     def of(cls, sheet: Sheet, name: str) -> "_Sample":
         words: list[str] = []
         numbers = []
-        spellings: set[str] = set()
+        spellings: Counter[str] = Counter()
         has_gaps = False
         for block in sheet.blocks:
             if (cells := block.column(name)) is None:
@@ -57,9 +100,9 @@ class _Sample:
             words += own_words
             numbers.append(values[~np.isnan(values)])
             if len(spellings) <= _MOST_SPELLINGS:
-                spellings.update(cells.text().filter(~is_missing).unique().to_pylist())
+                spellings.update(cells.text().filter(~is_missing).to_pylist())
             has_gaps |= bool(is_missing.any())
-        return cls(words, np.concatenate(numbers), list(spellings), has_gaps)
+        return cls(words, np.concatenate(numbers), spellings, has_gaps)
 
     def __len__(self) -> int:
         return len(self.words) + len(self.numbers)
@@ -75,26 +118,30 @@ def _refuse_ambiguous(words: list[str], cells: Cells, name: str) -> None:
 
 
 def draft_table(sheet: Sheet, label: str | None, task: TaskName | None) -> Draft:
-    draft = Draft()
+    chosen = label or _guessed_label(sheet)
+    require_columns(sheet, [chosen])
+    draft = _draft_task(sheet, _Sample.of(sheet, chosen), task)
     if label is None:
-        label = _guessed_label(sheet)
-        draft.remarks.append(f"The label is taken to be the column '{printable(label)}'. If it is not, give --label.")
-    require_columns(sheet, [label])
-    draft.lines += _task_lines(sheet, _Sample.of(sheet, label), task)
+        draft.remarks.append(f"The label is taken to be the column '{printable(chosen)}'. If it is not, give --label.")
     columns, left_out = [], []
     has_gaps = False
+    inputs = 0
     for title in sheet.titles:
-        if column_name(title) in (column_name(label), "split", "site"):
+        if column_name(title) in (column_name(chosen), "split", "site"):
             continue
         if why := _unfit_title(sheet, title) or _unfit_cells(sample := _Sample.of(sheet, title)):
-            left_out.append(f"'{printable(title, _LONGEST_NAME)}', which {why}")
-        else:
-            columns.append(f"    - {{name: {quoted(title)}, {_scale(sample)}}}")
-            has_gaps |= sample.has_gaps
+            left_out.append(f"Left out: '{printable(title, _LONGEST_NAME)}', which {why}.")
+            continue
+        columns.append(f"    - {{name: {quoted(title)}, {_scale(sample)}}}")
+        has_gaps |= sample.has_gaps
+        inputs += 1 if sample.is_numeric else len(distinct(sample.spellings))
+        if not sample.is_numeric and (rare := seen_once(sample.spellings)):
+            draft.remarks.append(rare_words(f"values of {title}", rare))
     if not columns:
-        raise InputError("\n".join(["No column can be an input:", *(f"  - {words}" for words in left_out)]))
-    draft.remarks += [f"Left out: {words}." for words in left_out]
-    draft.lines += ["table:", f"  label: {quoted(label)}"]
+        raise InputError("\n".join(["No column can be an input.", *left_out]))
+    draft.remarks += [*left_out, *_repeated_people(sheet)]
+    draft.learning_rate = stable_rate(inputs + has_gaps * len(columns)) if draft.is_regression else 0.5
+    draft.lines += ["table:", f"  label: {quoted(chosen)}"]
     if has_gaps:
         draft.lines += ["  # The sample has gaps. With `skip`, a row that has one is not used.", "  missing: keep"]
     draft.lines += [
@@ -102,30 +149,56 @@ def draft_table(sheet: Sheet, label: str | None, task: TaskName | None) -> Draft
         "  # Where numbers are codes, `values` serves better than `range`.",
         "  columns:",
         *columns,
-        *(f"    # Left out: {words}." for words in left_out),
+        *(f"    # {words}" for words in left_out),
+        *["    # To use such a column, add a line for it above."] * bool(left_out),
         "# With one layer it is a linear model, which stands up best to the noise on a small table.",
         "model: {name: mlp, layers: 1}",
     ]
     return draft
 
 
+def _repeated_people(sheet: Sheet) -> Iterator[str]:
+    for title in filter(_names_a_person, sheet.titles):
+        counts = Counter(cell for cells in sheet.column(title) for cell in cells.text().to_pylist() if cell)
+        if 0 < len(counts) < counts.total():
+            yield (
+                f"Values of '{printable(title)}' repeat, so a person may have several rows. "
+                "The job's guarantee is for one row, and is weaker for such a person."
+            )
+            return
+
+
 def _guessed_label(sheet: Sheet) -> str:
-    titles = {column_name(title): title for title in sheet.titles if column_name(title) not in ("split", "site")}
+    candidates = (title for title in sheet.titles if column_name(title) in USUAL_LABELS or not _names_a_person(title))
+    titles = {column_name(title): title for title in candidates if column_name(title) not in ("split", "site")}
     if not titles:
         raise InputError("The table has no column that could be the label.")
-    return next((titles[name] for name in _USUAL_LABELS if name in titles), list(titles.values())[-1])
+    return next((titles[name] for name in USUAL_LABELS if name in titles), list(titles.values())[-1])
 
 
-def _task_lines(sheet: Sheet, sample: _Sample, task: TaskName | None) -> list[str]:
-    numbers = sample.numbers.tolist() if sample.is_numeric else None
-    if sheet.label_map and task != "regression":
-        return task_lines(_once_for_each_number(list(map(LabelMap(sheet.label_map), sample.spellings))), None, task)
-    return task_lines(_once_for_each_number(sample.spellings), numbers, task)
+def _draft_task(sheet: Sheet, sample: _Sample, task: TaskName | None) -> Draft:
+    is_mapped = bool(sheet.label_map) and task != "regression"
+    # A word among numbers is more likely a note than a class.
+    strays = set(sample.words) if sample.is_numeric and not is_mapped else set()
+    label_map = LabelMap(sheet.label_map)
+    labels: Counter[str] = Counter()
+    for spelling, count in sample.spellings.items():
+        if spelling not in strays:
+            labels[_without_a_zero_fraction(label_map(spelling))] += count
+    draft = draft_task(labels, sample.numbers.tolist() if sample.is_numeric and not is_mapped else None, task)
+    if strays:
+        draft.remarks.append(printable(f"These labels are not numbers, and are left out: {listed(sorted(strays))}."))
+    return draft
 
 
-def _once_for_each_number(spellings: list[str]) -> list[str]:
-    """`1` and `1.0` are one value. `250.1` and `250.10` may be two codes, and stay."""
-    return [re.sub(r"^([0-9]+)[.,]0{1,2}$", r"\1", spelling) for spelling in spellings]
+def _without_a_zero_fraction(label: str) -> str:
+    """`1` and `1.0` are one class. `250.1` and `250.10` may be two codes, and stay."""
+    return re.sub(r"^([0-9]+)[.,]0{1,2}$", r"\1", label)
+
+
+def _names_a_person(title: str) -> bool:
+    words = [word.lower() for word in _WORD.findall(title)]
+    return "".join(words) in _NAMING_TITLES or not _NAMING_WORDS.isdisjoint(words)
 
 
 def _unfit_title(sheet: Sheet, title: str) -> str | None:
@@ -133,7 +206,7 @@ def _unfit_title(sheet: Sheet, title: str) -> str | None:
         return "is not in every header exactly once"
     if len(title) > _LONGEST_NAME or not title.isprintable() or not column_name(title):
         return "needs a plainer name, from the description's `rename`"
-    return "seems to say who a row is about" if _ID_WORDS.search(title) else None
+    return "seems to say who a row is about" if _names_a_person(title) else None
 
 
 def _unfit_cells(sample: _Sample) -> str | None:

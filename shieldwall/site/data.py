@@ -44,7 +44,7 @@ class SiteData:
         """It changes when the files do. Photos lie at any depth, so they are listed again, though not read again."""
         try:
             given = [path for path in (self.data, self.eval_data, self.aux_data) if path]
-            paths = {Path(own).expanduser() for path in given for own in (path, *described(path).all_paths)}
+            paths = {Path(os.path.expanduser(own)) for path in given for own in (path, *described(path).all_paths)}
             if not has_photos:
                 return _stamps(file for path in paths for file in (path.iterdir() if path.is_dir() else [path]))
             found, _ = self.read(cache, policy)
@@ -89,7 +89,7 @@ def _named(text: str) -> tuple[str | None, str]:
 
 
 def _real_paths(data: str | Path) -> set[Path]:
-    return {Path(path).expanduser().resolve() for path in described(data).path or [data]}
+    return {Path(os.path.expanduser(path)).resolve() for path in described(data).path or [data]}
 
 
 def _stamps(files: Iterable[Path]) -> set[tuple[Path, int, int]]:

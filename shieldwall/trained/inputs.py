@@ -64,7 +64,9 @@ def inputs_in(given: Sequence[str], framing: Framing, id_column: str | None, ski
 def _rows(
     file: str, description: Description, framing: Framing, id_column: str | None, skipped: list[Skipped]
 ) -> Iterator[Input]:
-    path = Path(file).expanduser()
+    path = Path(os.path.expanduser(file))
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and the model takes the rows of a table. Give the table's file.")
     try:
         with layouts.explained(path):
             sheet = Sheet.of(read_grid(path, description), description)

@@ -1,6 +1,7 @@
 """Two sites with the same card and different records must look the same to a coordinator, whatever it asks.
 
-Time is counted work: a tick for each cell that is read, and for each record that goes through a layer.
+Time is counted work: a tick for each cell that is read, for each number that is parsed, and for each record that goes
+through a layer.
 """
 
 import contextlib
@@ -50,7 +51,7 @@ def clock(monkeypatch):
 
     def counted(read):
         def read_and_count(cells, *arguments):
-            clock.ticks += len(cells)
+            clock.ticks += len(cells) + int(cells.is_plain.sum())
             return read(cells, *arguments)
 
         return read_and_count
@@ -197,3 +198,33 @@ def test_even_past_its_fixed_time_a_table_takes_the_same_work_for_a_right_guess_
         preparation.prepare(holdings, make_job(table={"columns": columns}, model={"name": "mlp"}), "cpu")
         work.append(clock.ticks)
     assert ROWS < work[0] == work[1]
+
+
+def test_a_column_that_is_absent_takes_the_work_of_one_that_is_there(tmp_path, clock):
+    (tmp_path / "rows.csv").write_text("hiv,label\n" + "yes,ill\n" * ROWS)
+    holdings, work = Holdings(open_data(tmp_path / "rows.csv").train), []
+    for name, label in (("hiv", "label"), ("age", "outcome")):
+        table = {"label": label, "columns": [{"name": name, "values": ["yes", "no"]}]}
+        clock.ticks = 0
+        preparation.prepare(holdings, make_job(table=table, model={"name": "mlp"}), "cpu")
+        work.append(clock.ticks)
+    assert ROWS < work[0] == work[1]
+
+
+def test_the_fixed_time_allows_for_a_table_in_many_small_files(tmp_path, monkeypatch):
+    for number in range(40):
+        (tmp_path / f"{number}.csv").write_text("age,label\n30,1\n31,0\n")
+    (tmp_path / "data.yaml").write_text(f"path: {[f'{number}.csv' for number in range(40)]}")
+    clock, numbers = CountingClock(), Cells.numbers
+
+    def tick_for_each_call(cells):
+        clock.ticks += 1
+        return numbers(cells)
+
+    monkeypatch.setattr(Cells, "numbers", tick_for_each_call)
+    holdings = Holdings(open_data(tmp_path / "data.yaml").train)
+    job = make_job(table={"columns": [{"name": "age", "range": [0, 99]}]}, model={"name": "mlp"})
+    allowed = preparation._Rehearsal(holdings.train, job, tmp_path, clock).allowed_seconds()
+    clock.ticks = 0
+    preparation.prepare(holdings, job, "cpu")
+    assert 0 < clock.now() < allowed

@@ -26,7 +26,7 @@ _SLICES_AT_ONCE = 128
 _DECODERS = min(4, os.cpu_count() or 1)
 _NO_VOLUME = Cause("it is one picture, and the job takes volumes", "A scout or a screenshot needs no action.")
 _UNSTACKABLE = Cause(
-    "its series has slices of several sizes or planes, or two at one place", "Export one volume for each series."
+    "its series has slices of several sizes or planes, or several volumes", "Export one volume for each series."
 )
 _CHANGED = Cause("it has changed since it was listed", "Try again.")
 _MIXED_LABELS = Cause("the slices of its series have different labels", "Give the whole volume one label.")
@@ -148,7 +148,9 @@ def _require_a_volume(piece: Piece) -> None:
     if piece.slices < 2:
         raise UnreadableImageError(_NO_VOLUME)
     are_alike = len({(own.height, own.width, own.plane) for own in headers}) == 1
-    if not are_alike or len({own.position for own in headers}) < len(headers):
+    are_apart = len({own.position for own in headers}) == len(headers) and headers[0].stacks
+    is_one_volume = len(headers) in (1, piece.slices)
+    if not (are_alike and are_apart and is_one_volume):
         raise UnreadableImageError(_UNSTACKABLE)
     if len({folded(photo.label) for photo in piece.files}) > 1:
         raise UnreadableImageError(_MIXED_LABELS)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fl_core.base.errors import InputError, printable
+from fl_core.base.names import folded
 from fl_core.data.brightness import NEARLY_BLACK, doubts_about_brightness
 from fl_core.data.card import Part
 from fl_core.data.dataset import Dataset, Readout, Streamed, scaled
@@ -25,6 +26,11 @@ from fl_core.data.listing import Skipped
 from fl_core.job.framing import Framing
 
 log = logging.getLogger(__name__)
+
+_MIXED_LABELS = (
+    "are in a series whose slices have different labels. A series counts as one person, so check that the files of "
+    "different patients do not share one."
+)
 
 
 def part_of(photos: Photos) -> Part:
@@ -86,10 +92,20 @@ def readout(photos: Photos, framing: Framing, *, keep: bool = True) -> Readout:
             counts["white"] += found.darkest == 1
     sound = [piece for piece in pieces if piece not in damaged]
     warnings = list(doubts_about_brightness(counts["dark"], counts["white"], len(sound), framing))
-    if paged := [photo.name for photo in photos.files if photo.header.has_unread_pages]:
-        warnings.append(f"Only the first page is read of {len(paged):,} TIFF files, such as {printable(paged[0])}.")
+    warnings += _caveats(photos)
     data = _dataset(photos, sound, [piece.first.label for piece in sound], framing, cache)
     return Readout(data, [*photos.skipped, *damaged.values()], warnings)
+
+
+def _caveats(photos: Photos) -> Iterator[str]:
+    by_caveat: dict[str, list[str]] = {}
+    for record in photos.records():
+        is_mixed = len({folded(photo.label) for photo in record.files}) > 1
+        for photo in record.files:
+            by_caveat.setdefault(_MIXED_LABELS if is_mixed else photo.header.caveat, []).append(photo.name)
+    for caveat, names in by_caveat.items():
+        if caveat:
+            yield f"{len(names):,} of the files, such as {printable(names[0])}, {caveat}"
 
 
 def _pieces(photos: Photos, framing: Framing) -> list[Piece]:

@@ -24,6 +24,7 @@ _COLUMNS = {
     "split": ("split",),
     "sensitive": ("sensitive",),
 }
+_IMAGE_ID = "imageid"
 OR_A_TABLE = "If its rows are the records themselves, say `kind: table` in a data description."
 _NO_FILE = Cause("has no file", "Name one, or remove the row.")
 _NO_LABEL = Cause("has no label", "A record needs a label.")
@@ -49,27 +50,38 @@ def is_label_file(grid: Grid, description: Description) -> bool:
     if description.kind:
         return description.kind == "photos"
     names = set(map(column_name, grid.titles))
-    if not names.intersection(FILE_NAMES):
+    files = names.intersection(FILE_NAMES)
+    if not files:
         return False
-    return bool(names.intersection(LABEL_NAMES)) or _has_a_column_for_each_class(grid)
+    if not names.intersection(LABEL_NAMES):
+        return _has_a_column_for_each_class(grid) and _names_images(grid)
+    # A table of measurements may well have an id for each image.
+    return files != {_IMAGE_ID} or _names_images(grid)
 
 
 def read_label_file(grid: Grid, description: Description) -> tuple[Photos, Photos]:
     """The training part, and the rows that a `split` column marks for testing."""
+    if description.value_map:
+        raise InputError(f"value_map is for a table of records, and {grid.path} lists images. Use label_map.")
     return _listed(grid, list(_rows(grid, description)), Finder(grid.path.parent))
 
 
 def _has_a_column_for_each_class(grid: Grid) -> bool:
-    """Only if it holds nothing else, and names images that are there. `kind` settles any other case."""
-    if (first := grid.first_chunk()) is None:
-        return False
+    """Only if it holds nothing else. `kind` settles any other case."""
+    columns = [_first_cells(grid, place) for place in _class_places(grid)]
+    are_marks = (2 * sum(grid.notation.number(cell) in (0, 1) for cell in own) > len(own) for own in columns)
+    return len(columns) > 1 and all(are_marks)
+
+
+def _names_images(grid: Grid) -> bool:
     finder = Finder(grid.path.parent)
-    files = [place for place, title in enumerate(grid.titles) if column_name(title) in FILE_NAMES]
-    classes = [first.columns[place][:ROWS_LOOKED_AT].to_pylist() for place in _class_places(grid)]
-    marks = [sum(grid.notation.number(cell) in (0, 1) for cell in column) / max(1, len(column)) for column in classes]
-    if len(files) != 1 or len(classes) < 2 or min(marks) <= 0.5:
-        return False
-    return any(cell and finder.find(cell) for cell in first.columns[files[0]][:ROWS_LOOKED_AT].to_pylist())
+    places = (place for place, title in enumerate(grid.titles) if column_name(title) in FILE_NAMES)
+    return any(cell and finder.find(cell) for place in places for cell in _first_cells(grid, place))
+
+
+def _first_cells(grid: Grid, place: int) -> list[str]:
+    first = grid.first_chunk()
+    return first.columns[place][:ROWS_LOOKED_AT].to_pylist() if first else []
 
 
 def _class_places(grid: Grid) -> list[int]:
@@ -82,7 +94,7 @@ def _places(grid: Grid) -> dict[str, int]:
     places: dict[str, int] = {}
     for key, names in _COLUMNS.items():
         # An id stands for the file only where nothing else does.
-        candidates = ((key,), tuple(name for name in names if name != "imageid"), names)
+        candidates = ((key,), tuple(name for name in names if name != _IMAGE_ID), names)
         wanted = next((own for own in candidates if set(own).intersection(header)), ())
         found = [place for place, name in enumerate(header) if name in wanted]
         if len(found) > 1:
@@ -101,7 +113,7 @@ def _places(grid: Grid) -> dict[str, int]:
 
 def _rows(grid: Grid, description: Description) -> Iterator[_Row]:
     places = _places(grid)
-    missing = MissingValues(description.missing, grid.notation)
+    missing = MissingValues(description.missing_in("label"), grid.notation)
     for chunk in grid.chunks:
         columns = {key: chunk.columns[place].to_pylist() for key, place in places.items()}
         if "label" in places:

@@ -1,6 +1,6 @@
 """A list of labelled image files, as it is held before any job is known.
 
-A record is a photo or a volume. A volume is one file, or the files of a DICOM series that lie at different places.
+A record is a photo or a volume. A volume is one file, or the files of one DICOM series.
 """
 
 import dataclasses
@@ -120,18 +120,22 @@ class Photos:
             if files is None:
                 found.append(Record(_key(photo.digest), (photo,)))
             elif photo is files[0]:
-                in_order = sorted(files, key=lambda own: (own.header.position, own.digest))
+                in_order = sorted(files, key=lambda own: (_place(own), own.digest))
                 found.append(Record(_key(photo.header.series), tuple(in_order)))
         return found
 
 
 def _volumes(files: Iterable[Photo]) -> dict[bytes, list[Photo]]:
-    """The files of each series that is a volume. Pictures that all lie at one place are not."""
+    """The files of each series that has several. Those that all claim one place and number only share a template."""
     by_series: dict[bytes, list[Photo]] = {}
     for photo in files:
         if photo.header.series:
             by_series.setdefault(photo.header.series, []).append(photo)
-    return {series: own for series, own in by_series.items() if len({photo.header.position for photo in own}) > 1}
+    return {series: own for series, own in by_series.items() if len(set(map(_place, own))) > 1}
+
+
+def _place(photo: Photo) -> tuple[float, int]:
+    return photo.header.position, photo.header.number
 
 
 def _key(digest: bytes) -> int:

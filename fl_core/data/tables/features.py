@@ -76,14 +76,13 @@ class Encoder:
         values = np.zeros((len(self._table.columns), len(block)), np.float32)
         faults = np.where(block.is_unreadable, WHOLE_ROW, FITS)
         for place, column in enumerate(self._table.columns):
-            fits = np.zeros(len(block), np.bool_)
-            if cells := block.column(column.name):
-                values[place], outside = self._column(column, cells)
-                fits = ~np.isnan(values[place])
-                is_missing = cells.is_missing() & ~fits
-                fits |= is_missing & self._table.keeps_missing
-                totals.clipped[place] += outside
-                totals.missing[place] += is_missing.sum()
+            cells, is_there = _column_or_stand_in(block, column.name)
+            values[place], outside = self._column(column, cells)
+            is_read = ~np.isnan(values[place])
+            is_missing = cells.is_missing() & ~is_read
+            fits = (is_read | (is_missing & self._table.keeps_missing)) & is_there
+            totals.clipped[place] += outside
+            totals.missing[place] += is_missing.sum()
             faults = np.where((faults == FITS) & ~fits, place, faults)
         return values, faults
 
@@ -98,16 +97,20 @@ class Encoder:
 
     def _labels(self, block: Block, namings: list[tuple[Lookup, NDArray[Any]]]) -> tuple[Any, Flags]:
         """The labels, and which rows have one. It need not be among the job's classes."""
-        cells = block.column(self._table.label)
-        if cells is None:
-            return 0.0 if self._numeric_labels else "", np.zeros(len(block), np.bool_)
+        cells, is_there = _column_or_stand_in(block, self._table.label)
         if self._numeric_labels:
             numbers = cells.numbers()
-            return numbers, ~np.isnan(numbers)
+            return numbers, ~np.isnan(numbers) & is_there
         labels = np.full(len(block), "", object)
         is_named = np.zeros(len(block), np.bool_)
         for lookup, names in reversed(namings):
             places = cells.places(lookup)
             labels = np.where(places == NO_MATCH, labels, names[places])
             is_named |= places != NO_MATCH
-        return labels, is_named | ~cells.is_missing()
+        return labels, (is_named | ~cells.is_missing()) & is_there
+
+
+def _column_or_stand_in(block: Block, name: str) -> tuple[Cells, bool]:
+    """With whether it is there. Another is read in place of one that is not, so that the time does not tell."""
+    cells = block.column(name)
+    return cells or block.columns[0], cells is not None

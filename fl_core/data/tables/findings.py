@@ -9,7 +9,7 @@ from fl_core.base.arrays import Integers
 from fl_core.base.errors import InputError, printable
 from fl_core.data.card import listed
 from fl_core.data.listing import Cause, Skipped
-from fl_core.data.notation import Notation
+from fl_core.data.notation import Notation, spelt
 from fl_core.data.tables.cells import Cells
 from fl_core.data.tables.features import FITS, WHOLE_ROW, Encoded
 from fl_core.data.tables.grid import FLAW_CAUSES, Flaw
@@ -17,15 +17,17 @@ from fl_core.data.tables.sheets import Block, Sheet, repeated_column
 from fl_core.job.sections.table import Column, Table
 
 SAY_DECIMAL = 'Say which mark is the decimal one in a data description: `decimal: ","` or `decimal: "."`.'
-_OR_MISSING = "If it stands for no value, list it under `missing` in a data description."
+_OR_MISSING = "A data description can give it another value with `value_map`, or call it `missing`."
+_MOST_TITLES = 40
 
 
 def require_columns(sheet: Sheet, wanted: Sequence[str]) -> None:
     for path, titles in sheet.headers.items():
         if absent := [name for name in wanted if not titles.places(name)]:
+            header = printable(listed(titles.written, _MOST_TITLES), 2000)
             raise InputError(
-                f"{path} has no column {listed(absent, 8)}. Its header is {printable(listed(titles.written), 1000)}. "
-                "A data description can `rename` a column, or give the `header_row`."
+                f"{path} has no column {listed(absent, 8)}. Its header is {header}. A data description can give the "
+                "`header_row`, or `rename` a column, as in {the file's name: the job's}."
             )
         if repeated := [name for name in wanted if len(titles.places(name)) > 1]:
             raise repeated_column(path, repeated[0])
@@ -77,22 +79,28 @@ def _what_is_wrong(cell: str, column: Column | None, notation: Notation) -> tupl
     if notation.is_ambiguous(cell):
         return f"is ambiguous, since '{notation.other}' could mark thousands or decimals", SAY_DECIMAL
     if column and column.values:
-        return "is not among the job's values", f"Add it to the job. {_OR_MISSING}"
+        return "is not among the job's values", f"Add it to the job, if it is a new value. {_OR_MISSING}"
     if notation.is_certain:
-        return f"is not a plain number with the decimal mark '{notation.decimal}'", f"Correct it. {_OR_MISSING}"
-    return "is not a plain number", f"Correct it. {_OR_MISSING}"
+        return f"is not a plain number with the decimal mark '{notation.decimal}'", _OR_MISSING
+    return "is not a plain number", _OR_MISSING
 
 
 def doubts(sheet: Sheet, table: Table, encoded: Encoded, numeric_columns: Sequence[str]) -> Iterator[str]:
     for column, clipped, missing in zip(table.columns, encoded.clipped, encoded.missing, strict=True):
         if clipped and column.range:
             low, high = column.range
+            numbers = np.concatenate([cells.numbers() for cells in sheet.column(column.name)])
+            spellings, counts = np.unique(numbers[(numbers < low) | (numbers > high)], return_counts=True)
+            commonest = spelt(float(spellings[counts.argmax()]))
             yield (
                 f"{column.name}: {clipped:,} of the values are outside its range of {low:g} to {high:g}, and are "
-                "clipped. Check their units. If one stands for no value, list it under `missing` in a data description."
+                f"clipped. The commonest is {commonest}. Check their units. If it stands for no value, say "
+                f"`missing: {{{column.name}: {commonest}}}` in a data description."
             )
         if table.keeps_missing and missing == len(sheet):
             yield f"Every value of {column.name} is missing."
+    if len(table.columns) > 1 and (blank := int(np.isnan(encoded.values).all(axis=1).sum())):
+        yield f"{blank:,} of the rows have no value in any of the job's columns, and are used all the same."
     for name in numeric_columns:
         if example := _of_mixed_marks(list(sheet.column(name))):
             yield f"The numbers of {name} use both marks, so {example} may be off by a thousand times. {SAY_DECIMAL}"

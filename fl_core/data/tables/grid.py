@@ -30,10 +30,12 @@ class Flaw(enum.IntEnum):
     """Some programs leave out the empty cells at the end of a row, so it is read all the same."""
     LONG = 2
     MISQUOTED = 3
+    SHIFTED = 4
 
 
 FLAW_CAUSES = {
     Flaw.LONG: Cause("has more cells than the header", "Put quotes round a cell that holds the separator."),
+    Flaw.SHIFTED: Cause("lacks a cell, and spaces do not show which", "Write ? or NA in its place."),
     Flaw.MISQUOTED: Cause(
         "has quotes that are not closed, or that take in other rows",
         'Close the quotes on that line. Inside quotes, write a quote as "".',

@@ -33,6 +33,7 @@ FILE_NAMES = (
     "imageid",
 )
 LABEL_NAMES = ("label", "labels", "class", "classname", "category")
+USUAL_LABELS = ("label", "labels", "class", "classname", "target", "outcome")
 _DATE = re.compile(r"[0-9]{1,4}([-./])[0-9]{1,2}\1[0-9]{1,4}")
 
 Row = tuple[int, list[str]]
@@ -64,7 +65,7 @@ def find_header(path: Path, first_rows: Sequence[Row], description: Description)
             names = set(map(column_name, renamed(cells, description)))
             if names.intersection(FILE_NAMES) and names.intersection(LABEL_NAMES):
                 return Header(line, cells)
-    return _found(path, first_rows, {*USUALLY_MISSING, *map(folded, description.missing)})
+    return _found(path, first_rows, {*USUALLY_MISSING, *map(folded, description.missing_in(None))})
 
 
 def renamed(titles: Sequence[str], description: Description) -> tuple[str, ...]:
@@ -94,7 +95,7 @@ def _found(path: Path, rows: Sequence[Row], missing: Collection[str]) -> Header:
         raise NoHeaderError(f"{path} has no header, or no rows below it.")
     second = below[0]
     is_all_words = _filled(second) >= enough and not any(map(_is_value, second))
-    if is_all_words and _heads_numbers(second, below[1:], missing):
+    if is_all_words and _heads_numbers(second, below[1:], missing) and not _recurring(second, below[1:]):
         second_line = next(number for number, cells in rows if cells is second)
         raise NoHeaderError(
             f"{path}: line {line} or line {second_line} could be the header. "
@@ -110,12 +111,16 @@ def _found(path: Path, rows: Sequence[Row], missing: Collection[str]) -> Header:
 
 
 def _is_a_record(row: list[str], below: list[list[str]], missing: Collection[str]) -> bool:
-    if 2 * sum(map(_is_value, row)) >= _filled(row):
+    if 2 * sum(map(_is_value, row)) >= _filled(row) or _recurring(row, below) > 1:
         return True
-    if _heads_numbers(row, below, missing):
+    if _heads_numbers(row, below, missing) or set(map(column_name, row)).intersection(USUAL_LABELS):
         return False
-    repeats = (cell and cell in _column(below, place) for place, cell in enumerate(row))
-    return any(map(_is_value, row)) or any(repeats)
+    return any(map(_is_value, row)) or _recurring(row, below) > 0
+
+
+def _recurring(row: list[str], below: list[list[str]]) -> int:
+    """How many of its cells are met again in their own columns, as a record's categories are."""
+    return sum(bool(cell) and cell in _column(below, place) for place, cell in enumerate(row))
 
 
 def _heads_numbers(row: list[str], below: list[list[str]], missing: Collection[str]) -> bool:

@@ -33,7 +33,8 @@ def rows_looked_at(description: Description) -> int:
     return ROWS_LOOKED_AT + (description.header_row or 0)
 
 
-def chunks_of(rows: Iterator[Row], titles: list[str]) -> Iterator[Chunk]:
+def chunks_of(rows: Iterator[Row], titles: list[str], *, marks_gaps: bool = True) -> Iterator[Chunk]:
+    """`marks_gaps` says whether an empty cell keeps its place, as it cannot between spaces."""
     while True:
         some = islice(rows, chunk_rows(len(titles)))
         lines: list[int] = []
@@ -43,10 +44,10 @@ def chunks_of(rows: Iterator[Row], titles: list[str]) -> Iterator[Chunk]:
             lists.append(pa.array([cells for _, cells in few], pa.list_(pa.string())))
         if not lines:
             return
-        yield _chunk(lines, pa.concat_arrays(lists), titles)
+        yield _chunk(lines, pa.concat_arrays(lists), titles, marks_gaps)
 
 
-def _chunk(lines: list[int], rows: pa.Array, titles: list[str]) -> Chunk:
+def _chunk(lines: list[int], rows: pa.Array, titles: list[str], marks_gaps: bool) -> Chunk:
     cells = pc.utf8_trim_whitespace(rows.values)
     starts = rows.offsets.to_numpy()[:-1]
     widths = np.diff(rows.offsets.to_numpy())
@@ -57,11 +58,13 @@ def _chunk(lines: list[int], rows: pa.Array, titles: list[str]) -> Chunk:
     # The cell that is appended stands in for those that a short row lacks.
     padded = pa.concat_arrays([cells, pa.array([""])])
     columns = [padded.take(np.where(place < widths, starts + place, len(cells))) for place in range(len(titles))]
-    flaws = np.select(
-        [_equal(columns[0], MISQUOTED[0]), filled > filled_under_titles, widths < len(titles)],
-        [Flaw.MISQUOTED, Flaw.LONG, Flaw.SHORT],
-        Flaw.NONE,
-    )
+    has_flaw = {
+        Flaw.MISQUOTED: _equal(columns[0], MISQUOTED[0]),
+        Flaw.LONG: filled > filled_under_titles,
+        Flaw.SHIFTED: (filled < len(titles)) & (not marks_gaps),
+        Flaw.SHORT: widths < len(titles),
+    }
+    flaws = np.select(list(has_flaw.values()), list(has_flaw), Flaw.NONE)
     return of_records(Chunk(np.array(lines), columns, flaws.astype(np.int8)), titles)
 
 

@@ -5,13 +5,14 @@ what a row holds.
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fl_core.base.arrays import Flags, Integers
@@ -19,6 +20,7 @@ from fl_core.base.errors import InputError
 from fl_core.data.description import Description
 from fl_core.data.listing import TEST_NAMES, TRAINING_NAMES, Skipped, other_part
 from fl_core.data.matching import NO_MATCH, Names
+from fl_core.data.notation import Notation
 from fl_core.data.tables.cells import Cells, Lookup, MissingValues
 from fl_core.data.tables.grid import FLAW_CAUSES, Grid
 from fl_core.job.sections.table import column_name
@@ -80,14 +82,14 @@ class Sheet:
         for name in ("split", "site"):
             if len(titles.places(name)) > 1:
                 raise repeated_column(grid.path, name)
-        missing = MissingValues(description.missing, grid.notation)
+        readers = [_column_reader(title, grid.notation, description) for title in grid.titles]
         blocks = []
         # Arrow lets go of Python's lock, so the next chunk is parsed while this one's cells are worked out.
         with ThreadPoolExecutor(1, "parser") as parser:
             coming = parser.submit(next, grid.chunks, None)
             while chunk := coming.result():
                 coming = parser.submit(next, grid.chunks, None)
-                columns = [Cells.of(text, grid.notation, missing) for text in chunk.columns]
+                columns = [read(text) for read, text in zip(readers, chunk.columns, strict=True)]
                 blocks.append(Block(grid.path, titles, chunk.lines, columns, chunk.flaws))
         pa.default_memory_pool().release_unused()
         if not any(blocks):
@@ -134,12 +136,29 @@ class Sheet:
         return first, found[1] if found[1:] else None
 
 
+def _column_reader(title: str, notation: Notation, description: Description) -> Callable[[pa.Array], Cells]:
+    missing = MissingValues(description.missing_in(title), notation)
+    value_map = description.values_in(title)
+    if not value_map:
+        return lambda text: Cells.of(text, notation, missing)
+    own_values = Lookup(Names(value_map))
+    their_values = pa.array(list(value_map.values()))
+
+    def read(text: pa.Array) -> Cells:
+        places = Cells.of(text, notation, missing).places(own_values)
+        mapped = their_values.take(pa.array(places, mask=places == NO_MATCH))
+        return Cells.of(pc.coalesce(mapped, text), notation, missing)
+
+    return read
+
+
 def _splits_of(block: Block) -> NDArray[np.str_]:
-    """Each row's part, by its usual name. A row that names none is trained on."""
+    """Each row's part, by its usual name. A row that names none, or gives the number of a fold, is trained on."""
     cells = block.column("split")
     if cells is None:
         return np.full(len(block), TRAINING_NAMES[0])
-    places = np.where(cells.is_missing(), 0, cells.places(Lookup(Names(_SPLITS))))
+    names_none = cells.is_missing() | ~np.isnan(cells.numbers())
+    places = np.where(names_none, 0, cells.places(Lookup(Names(_SPLITS))))
     return np.where(places == NO_MATCH, "other", np.array(_SPLITS)[places])
 
 

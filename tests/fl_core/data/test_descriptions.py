@@ -54,7 +54,9 @@ def test_a_photo_that_two_paths_hold_is_one_record(tmp_path):
     [
         ({"path": ["z", "./z"]}, "twice"),
         ({"path": "z", "test_path": ["z"]}, "twice"),
+        ({"path": [".", "train.csv"]}, "through its folder"),
         ({"path": ["z", "gone"]}, "gone"),
+        ({"path": "~nobody-at-all/z"}, "Cannot read"),
         ({"path": ["z", "photos"]}, "different kinds"),
         ({"path": "z", "test_path": "photos"}, "only one of"),
         ({"path": "photos", "decimal": ","}, "decimal is for a table"),
@@ -64,12 +66,16 @@ def test_a_photo_that_two_paths_hold_is_one_record(tmp_path):
         ({"path": "z", "header": ["a"], "header_row": 1}, "not both"),
         ({"path": "z", "header_row": 9}, "line 9"),
         ({"path": "z", "decimal": ";"}, "decimal"),
+        ({"path": "z", "encoding": "klingon"}, "unknown"),
+        ({"path": "z", "missing": "keep"}, "belong in the job"),
+        ({"path": "z", "label_map": {"ill": [1, 2]}}, "to one class"),
         ({"path": "z", "label_map": {"a": "well", "A": "ill"}}, "twice"),
         ({"reader": "a:b", "missing": ["-9"]}, "up to the reader"),
     ],
 )
 def test_a_key_that_cannot_be_followed_is_refused(tmp_path, keys, words):
     tables(tmp_path)
+    saved(tmp_path, "age,outcome\n1,a\n", name="train.csv")
     write_photos(tmp_path / "photos", {"red": 1})
     with pytest.raises(InputError, match=words):
         open_data(described(tmp_path, **keys))
@@ -79,3 +85,17 @@ def test_a_renaming_that_finds_no_column_is_told(tmp_path):
     tables(tmp_path)
     found = survey(open_data(described(tmp_path, path="z", rename={"Altre": "years"})))
     assert "has no column 'Altre'" in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("missing: [?, -9]", "quotes"),
+        ("decimal: ,", "quotes"),
+        ("label_map: {0:well}", "space"),
+        ("header: true", "list"),
+    ],
+)
+def test_a_slip_in_the_yaml_gets_its_fix(tmp_path, line, words):
+    with pytest.raises(InputError, match=words):
+        open_data(saved(tmp_path, f"path: z\n{line}", name="data.yaml"))

@@ -1,6 +1,7 @@
 """A site's own torch Dataset."""
 
 import pickle
+import shutil
 import sys
 
 import numpy as np
@@ -13,6 +14,7 @@ from fl_core.base.errors import InputError
 from fl_core.data.readers import open_data
 from fl_core.data.site_reader import read_pairs
 from fl_core.review.survey import survey
+from testbed.pictures import write_photos
 from testbed.toy import RECORD_DP, job_document, make_job
 
 MODULE = """
@@ -126,3 +128,34 @@ def test_a_reader_that_cannot_be_called_is_named(description, reader, words):
     description.write_text(f"reader: {reader}")
     with pytest.raises(InputError, match=words):
         open_data(description)
+
+
+def test_two_readers_of_one_name_each_give_their_own_records(description, tmp_path):
+    for name, count in (("one", 3), ("two", 5)):
+        (folder := tmp_path / name).mkdir()
+        (folder / "ward_count.py").write_text(f"COUNT = {count}")
+        (folder / "ward_rows.py").write_text(MODULE.replace("else 40", "else COUNT") + "from ward_count import COUNT")
+        shutil.copy(description, folder)
+    assert [len(open_data(tmp_path / name / "data.yaml").train) for name in ("one", "two", "one")] == [3, 5, 3]
+
+
+def test_a_reader_that_a_library_would_hide_is_refused(description, tmp_path):
+    (tmp_path / "json.py").write_text(MODULE)
+    description.write_text("reader: json:rows")
+    with pytest.raises(InputError, match="another name"):
+        open_data(description)
+
+
+def test_an_input_that_is_over_1_by_rounding_is_clipped():
+    assert read_pairs([(np.array([1.0000002, 0.5]), 0)], "data").train.array().tolist() == [[1, 0.5]]
+
+
+def test_an_image_folders_classes_are_matched_by_name(description, tmp_path):
+    write_photos(tmp_path / "photos", {"red": 2})
+    (tmp_path / "ward_rows.py").write_text(
+        "from torchvision import datasets, transforms\n"
+        "def rows(path): return datasets.ImageFolder(path, transforms.RandomCrop(8))"
+    )
+    description.write_text("reader: ward_rows:rows\npath: photos")
+    data = open_data(description).train
+    assert (data.labels(("blue", "red")).tolist(), data.x.shape) == ([1, 1], (2, 3, 8, 8))

@@ -102,3 +102,30 @@ def test_a_range_holds_its_sample(values):
 @given(st.lists(st.text(min_size=1).filter(str.isprintable) | st.sampled_from(["null", "~", "- a", "a: b", " a"])))
 def test_any_name_is_written_so_that_it_reads_back(names):
     assert parse_yaml(in_brackets(names), "") == names
+
+
+@pytest.mark.parametrize("title", ["PatientName", "lastname", "e-mail address", "MRN_no", "subject#", "pid"])
+def test_a_column_that_names_people_is_neither_an_input_nor_the_label(tmp_path, capsys, title):
+    rows = "".join(f"{row},{row % 2},Person {row % 10}\n" for row in range(100, 0, -1))
+    (tmp_path / "rows.csv").write_text(f"body mass index,sick,{title}\n{rows}0,see Dr Person,Person 1\n")
+    command(capsys, "job", "init", "--data", tmp_path / "rows.csv", "--out", path := tmp_path / "job.yaml")
+    job = load_job(path)
+    assert ([own.name for own in job.table.columns], job.classes) == (["body mass index"], ("0", "1"))
+    assert "Person" not in path.read_text()
+
+
+def test_a_folder_for_each_patient_is_not_written_as_the_classes(tmp_path, capsys):
+    for number in range(6):
+        write_nifti(tmp_path / "scans" / f"Person {number}" / "ct.nii", np.full((3, 4, 4), number, np.uint8))
+    code, _, error = command(capsys, "job", "init", "--data", tmp_path / "scans", "--out", tmp_path / "job.yaml")
+    assert (code, "may be names" in error, (tmp_path / "job.yaml").exists()) == (2, True, False)
+
+
+def test_a_regression_on_many_skewed_columns_learns_and_repeated_people_are_told(tmp_path, capsys):
+    x = np.random.default_rng(1).random((3000, 30)) ** 3
+    rows = np.column_stack([np.arange(3000) // 9, x, 100 * x[:, 0]])
+    header = ",".join(["subject", *(f"x{place}" for place in range(30)), "score"])
+    np.savetxt(data := tmp_path / "rows.csv", rows, "%.4f", ",", header=header, comments="")
+    error = command(capsys, "job", "init", "--data", data, "--out", path := tmp_path / "job.yaml")[2]
+    assert "a person may have several rows" in error
+    assert shieldwall.simulate(path, data=data, clients=3)["mse"] < 0.7 * rows[:, -1].var()

@@ -23,6 +23,7 @@ from fl_core.data.images.formats.image import (
     Header,
     UnreadableImageError,
     Window,
+    require_within_limits,
     without_tags,
 )
 from fl_core.data.images.formats.orientation import Orientation
@@ -32,6 +33,7 @@ from fl_core.data.resizing import windowed
 
 _MAX_BYTES = 2 << 30
 _NO_PIXELS = Cause("it is DICOM, and holds no image", "A report or a plan needs no action.")
+_NO_SERIES = "are slices that name no series. Each counts as a record, so a volume of them is protected less."
 _AS_STORED = Orientation(along=(2, 1, 0), is_reversed=(False, False, False))
 
 
@@ -82,10 +84,12 @@ def _header_of(tags: Any) -> Header:
     orientation = _orientation(tags, 0)
     plane = orientation.along[0]
     _, height, width = ((count, tags.Rows, tags.Columns)[axis] for axis in orientation.order(plane))
-    position = _position(tags, 0)
-    series = b""
-    if count == 1 and position is not None and tags.get("SeriesInstanceUID"):
-        series = hashlib.sha256(str(tags.SeriesInstanceUID).encode()).digest()
+    require_within_limits(height, width, count)
+    is_enhanced = "PerFrameFunctionalGroupsSequence" in tags
+    positions = [_position(tags, frame) for frame in range(count if is_enhanced else 1)]
+    series = tags.get("SeriesInstanceUID") or tags.get("FrameOfReferenceUID") or tags.get("StudyInstanceUID")
+    number = int(tags.get("InstanceNumber") or 0)
+    is_a_lone_slice = count == 1 and positions[0] is not None and not series
     return Header(
         height,
         width,
@@ -94,8 +98,11 @@ def _header_of(tags: Any) -> Header:
         needs_window=not _has_a_depth(tags),
         slowness=dicom_codecs.slowness_of(tags.file_meta.TransferSyntaxUID),
         plane=plane,
-        series=series,
-        position=position or 0,
+        series=hashlib.sha256(str(series).encode()).digest() if series else b"",
+        position=number if positions[0] is None else positions[0],
+        number=number,
+        stacks=None in positions or len(set(positions)) == len(positions),
+        caveat=_NO_SERIES if is_a_lone_slice else "",
     )
 
 
@@ -163,7 +170,11 @@ def _orientation(tags: Any, frame: int) -> Orientation:
 def _position(tags: Any, frame: int) -> float | None:
     """It rises towards the patient's left, back or head. Instance numbers and file names may run either way."""
     corner = _of_frame(tags, frame, "PlanePositionSequence").get("ImagePositionPatient")
-    if not corner or (directions := _directions(tags, frame)) is None:
-        return None
+    if not corner:
+        location = tags.get("SliceLocation")
+        return None if location in (None, "") else float(location)
+    if (directions := _directions(tags, frame)) is None:
+        # It still changes steadily from slice to slice.
+        return round(float(np.sum(corner)), 3)
     sign = -1 if Orientation.of(directions).is_reversed[0] else 1
     return round(sign * float(directions[:, 0] @ np.array(corner, float)), 3)

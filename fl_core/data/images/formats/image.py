@@ -14,13 +14,15 @@ from fl_core.data.listing import Cause, Skipped
 
 MAX_PIXELS = 110_000_000
 MAX_VOXELS = 300_000_000
+MAX_SLICES = 20_000
 SAGITTAL, CORONAL, AXIAL = range(3)
 """Each is also the number of the patient's axis that runs through such slices: left, back, and head."""
 
 Window = tuple[float, float] | None
 
 TOO_LARGE = Cause(
-    f"it is over the limit of {MAX_PIXELS:,} pixels, or {MAX_VOXELS:,} in a volume", "Save a smaller copy of it."
+    f"it is over the limit of {MAX_PIXELS:,} pixels, or for a volume {MAX_VOXELS:,} voxels or {MAX_SLICES:,} slices",
+    "Save a smaller copy of it.",
 )
 DAMAGED = Cause("it is damaged", "Get it again.")
 NO_WINDOW = Cause("its values have no scale of their own", ADD_WINDOW)
@@ -50,10 +52,15 @@ class Header:
     """About how many times as long as usual its compression takes to undo."""
     plane: int = AXIAL
     series: bytes = field(default=b"", repr=False)
-    """A hash that the files of one DICOM series share, if each is one slice and says where it lies."""
+    """A hash that the files of one DICOM series share."""
     position: float = field(default=0, repr=False)
-    """In millimetres, along the axis that runs through its plane."""
-    has_unread_pages: bool = False
+    """Along the axis that runs through its plane."""
+    number: int = field(default=0, repr=False)
+    """Its place in its series, by the scanner's count."""
+    stacks: bool = True
+    """False if two of its frames lie at one place, as in a scan over time."""
+    caveat: str = ""
+    """For `data check`. It completes "3 files, such as a.tif,"."""
 
     def __post_init__(self) -> None:
         require_within_limits(self.height, self.width, self.slices)
@@ -62,7 +69,7 @@ class Header:
 def require_within_limits(height: int, width: int, slices: int = 1) -> None:
     if min(height, width, slices) < 1:
         raise UnreadableImageError(DAMAGED)
-    if height * width > MAX_PIXELS or height * width * slices > MAX_VOXELS:
+    if height * width > MAX_PIXELS or height * width * slices > MAX_VOXELS or slices > MAX_SLICES:
         raise UnreadableImageError(TOO_LARGE)
 
 

@@ -17,7 +17,7 @@ from fl_core.data.images.formats.orientation import Orientation
 from fl_core.data.listing import Cause
 from fl_core.data.resizing import windowed
 
-_GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b"
 _LONGEST_HEADER = 540
 # NIfTI's directions are towards the patient's right, front and head.
 _TO_DICOM = np.diag([-1, -1, 1])
@@ -32,7 +32,7 @@ def recognises(start: bytes) -> bool:
 
 
 def _version(start: bytes) -> int | None:
-    if start.startswith(_GZIP):
+    if start.startswith(GZIP):
         try:
             start = zlib.decompressobj(wbits=31).decompress(start, _LONGEST_HEADER)
         except zlib.error:
@@ -67,7 +67,7 @@ def _opened(path: Path) -> Iterator[Any]:
         start = file.read(2 * _LONGEST_HEADER)
         file.seek(0)
         kind = nibabel.Nifti1Image if _version(start) == 1 else nibabel.Nifti2Image
-        stream: Any = gzip.GzipFile(fileobj=file) if start.startswith(_GZIP) else file
+        stream: Any = gzip.GzipFile(fileobj=file) if start.startswith(GZIP) else file
         yield kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False)
 
 

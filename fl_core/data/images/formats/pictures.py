@@ -27,6 +27,7 @@ FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF")
 
 _TIFF_BITS, _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0
 _GREY_MODES = ("1", "L", "LA")
+_PAGES = "have several pages, of which only the first is read."
 _NO_IMAGE = Cause(
     "it is not a JPEG, PNG, TIFF, WebP, BMP, GIF, DICOM or NIfTI image", "If it is an image, save it as one of those."
 )
@@ -41,7 +42,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 def header(path: Path) -> Header:
     with _opened(path) as image:
         has_pages = image.format == "TIFF" and getattr(image, "is_animated", False)
-        return Header(image.height, image.width, has_unread_pages=has_pages)
+        return Header(image.height, image.width, caveat=_PAGES if has_pages else "")
 
 
 def slices(path: Path, window: Window) -> Iterator[Image.Image]:

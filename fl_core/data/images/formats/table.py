@@ -1,18 +1,22 @@
 """Tells an image's format by its first bytes, whatever its suffix."""
 
+import gzip
 import hashlib
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from PIL import Image
 
 from fl_core.data.images.formats import dicom, nifti, pictures
-from fl_core.data.images.formats.image import Header, ImageFormat, UnreadableImageError, Window
+from fl_core.data.images.formats.image import DAMAGED, MAX_VOXELS, Header, ImageFormat, UnreadableImageError, Window
 from fl_core.data.listing import DAMAGED_FILE
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".dcm", ".dicom", ".nii", ".nii.gz")
 """A label file may leave these out. They play no part in telling the format."""
 _FIRST_BYTES = 1024
+# No image within the limits needs more.
+_MOST_HASHED = 8 * MAX_VOXELS
 
 FORMATS: tuple[tuple[Callable[[bytes], bool], ImageFormat], ...] = (
     # First, since a DICOM file may also pass for a TIFF.
@@ -28,13 +32,16 @@ def open_slices(path: Path, window: Window = None) -> Iterator[Image.Image]:
 
 
 def digest_and_header(path: Path) -> tuple[bytes, Header]:
-    """Nothing is decoded."""
+    """No picture is decoded. A gzipped file has the digest of what it holds, since its unpacked copy is often kept."""
     header = _format_of(path).header(path)
     digest = hashlib.sha256()
     try:
-        with path.open("rb") as file:
-            while piece := file.read(1 << 20):
+        with path.open("rb") as stored:
+            file = gzip.GzipFile(fileobj=stored) if stored.peek(2).startswith(nifti.GZIP) else stored
+            while file.tell() < _MOST_HASHED and (piece := file.read(1 << 20)):
                 digest.update(piece)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise UnreadableImageError(DAMAGED) from None
     except OSError as error:
         raise UnreadableImageError(DAMAGED_FILE, error.strerror) from None
     return digest.digest(), header

@@ -19,6 +19,7 @@ from fl_core.data.tables.rows import of_records
 
 # What the shortest cell takes in memory.
 _CELL_BYTES = 4
+_LONGEST_BYTES = 2000
 _NO_TEXT = "(not a single value)"
 
 
@@ -53,9 +54,13 @@ def _as_text(column: pa.Array, notation: Notation) -> pa.Array:
         column = column.dictionary_decode()
     try:
         text = column.cast(pa.string())
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-        # Lists and pictures do no harm in a column that no job names.
+    except pa.ArrowNotImplementedError:
+        # Lists do no harm in a column that no job names.
         return pa.repeat(_NO_TEXT, len(column))
+    except pa.ArrowInvalid:
+        # Some of its bytes are not text, which must not spoil the other cells.
+        cells = column.cast(pa.binary()).to_pylist()
+        text = pa.array([(cell or b"")[:_LONGEST_BYTES].decode(errors="replace") for cell in cells])
     if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
         return pc.replace_substring(text.fill_null(""), ".", notation.decimal)
     return pc.utf8_trim_whitespace(text.fill_null(""))

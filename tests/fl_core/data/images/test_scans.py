@@ -224,7 +224,7 @@ def test_a_bad_scan_is_named_and_skipped_and_no_tag_is_told(tmp_path, caplog, ca
     assert PATIENT not in repr([found.as_json(), caplog.text, capfd.readouterr(), open_data(tmp_path)])
 
 
-def test_pictures_of_one_series_at_one_place_are_no_volume(tmp_path):
+def test_pictures_that_only_share_a_template_are_no_volume(tmp_path):
     for number in range(3):
         save(dicom(SIGNED + number, SeriesInstanceUID="1.2.3", **WHERE), tmp_path / "ill" / f"{number}.dcm")
     assert (len(open_data(tmp_path).train), survey(open_data(tmp_path)).people) == (3, None)
@@ -254,3 +254,32 @@ def test_the_slices_of_a_volume_stay_together_in_a_split_and_in_its_files(tmp_pa
     assert sorted(np.concatenate(people)) == list(range(0, 120, 10))
     assert [part.part.records for part in parts] == list(map(len, people))
     assert sum(map(len, parts)) == 48
+
+
+@pytest.mark.parametrize(
+    "tags_of",
+    [
+        lambda place: {"ImagePositionPatient": [0, 0, place]},
+        lambda place: {"SliceLocation": place},
+        lambda place: {"InstanceNumber": place},
+        lambda place: {"SliceLocation": place, "SeriesInstanceUID": "", "StudyInstanceUID": "1.2.4"},
+    ],
+)
+def test_a_series_is_one_record_however_little_its_tags_say(tmp_path, tags_of):
+    for place, pixels in enumerate(VOLUME):
+        save(dicom(pixels, **{"SeriesInstanceUID": "1.2.3"} | tags_of(place)), tmp_path / "ill" / str(9 - place))
+    assert_allclose(inputs(tmp_path, (1, 5, 6, 7)), through(VOLUME)[None, None], atol=CLOSE)
+
+
+def test_slices_without_a_series_and_a_series_in_two_classes_are_warned_of(tmp_path):
+    series = write_series(tmp_path / "ill", VOLUME)
+    save(dicom(SIGNED, SeriesInstanceUID="", **WHERE), tmp_path / "well" / "alone")
+    (series / "IM0").rename(tmp_path / "well" / "IM0")
+    mixed, alone = read_data(tmp_path, Framing((1, 4, 4), window=WINDOW)).warnings
+    assert ("different labels" in mixed, "name no series" in alone) == (True, True)
+
+
+def test_a_nifti_beside_its_gzipped_copy_is_one_record(tmp_path):
+    for name in ("a.nii", "a.nii.gz"):
+        write_nifti(tmp_path / "ill" / name, VOLUME)
+    assert len(open_data(tmp_path).train) == 1

@@ -106,7 +106,8 @@ def test_a_file_that_is_or_unpacks_to_over_the_limit_is_refused(tmp_path, monkey
     [
         ('"5,no,ill\n6,no,ill\n7,"no",ill\n', [5], 5),
         ('5,"no"x,ill\n6,no,ill\n', [5], 4),
-        ('5,"no,ill\n6,no",ill\n7,no,ill\n', [5], 4),
+        ('5,no,"ill\n6,no,ill\n7,no,ill\n8,no,ill"\n', [5], 6),
+        ('5,no,"ill\n6,no,ill,\n7,no,ill\n8,no,ill"\n', [5], 6),
     ],
 )
 def test_a_stray_quote_is_named_and_spoils_no_later_row(tmp_path, rows, lines, left):
@@ -130,11 +131,11 @@ LINES = st.tuples(PIECES, PIECES, st.sampled_from(["\n", "\r\n", "\r"])).map(lam
 @given(st.lists(LINES | st.just("\n"), max_size=8))
 def test_arrow_reads_a_line_just_as_the_csv_module_does(rows):
     lines = io.StringIO("".join(rows), newline="").readlines()
-    exact = cells_of(text.chunks_of(text._Parser(",", iter(())).rows(lines), ["x", "x"]))
+    exact = cells_of(text.chunks_of(text._Parser(",", 2, iter(())).rows(lines), ["x", "x"]))
     with pytest.MonkeyPatch.context() as patch:
         for size in (1, 3):
             patch.setattr(grid, "_CHUNK_ROWS", size)
-            assert cells_of(text._Parser(",", iter(lines)).chunks(["x", "x"])) == exact
+            assert cells_of(text._Parser(",", 2, iter(lines)).chunks(["x", "x"])) == exact
 
 
 def test_lines_are_counted_through_a_long_file_and_its_cells_of_several_lines(tmp_path, monkeypatch):
@@ -146,3 +147,19 @@ def test_lines_are_counted_through_a_long_file_and_its_cells_of_several_lines(tm
     )
     found = survey(open_data(saved(tmp_path, content.getvalue() + "1,perhaps,ill,\n")), table_job())
     assert (found.samples, found.skipped[0].reason[:8]) == (600, "line 606")
+
+
+def test_short_rows_and_commas_in_titles_and_numbers_do_not_change_the_separator(tmp_path):
+    content = "Ward 4, spring\nBy age, too\nage;weight, kg;outcome;note\n" + "1;2,5;ill;x\n" * 5 + "1;2,5;ill\n" * 2
+    assert open_data(saved(tmp_path, content)).train.titles == ("age", "weight, kg", "outcome", "note")
+
+
+def test_between_spaces_a_row_with_a_gap_is_skipped_and_not_shifted(tmp_path):
+    job = table_job([{"name": name, "range": [0, 99]} for name in ("age", "chol")], missing="keep")
+    found = survey(open_data(saved(tmp_path, "outcome age chol\nill 50 80\nill 51 81\nill    80 \n")), job)
+    assert (found.samples, "spaces do not show" in found.skipped[0].reason) == (2, True)
+
+
+def test_bytes_that_are_not_text_spoil_one_cell_of_parquet_alone(tmp_path):
+    as_parquet(tmp_path / "ward", smoker=[b"no", b"\xff", b"yes"])
+    assert read(tmp_path / "ward")[0].tolist() == FEATURES[[0, 2]].tolist()

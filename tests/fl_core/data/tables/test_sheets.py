@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from fl_client.training.learner import TorchLearner
 from fl_core.base.errors import InputError
+from fl_core.data.card import Part
 from fl_core.data.dataset import Dataset
 from fl_core.data.holdings import Holdings
 from fl_core.data.readers import open_data, read_data
+from fl_core.data.sources import part_of
 from fl_core.data.tables.framing import framed_at_site
 from fl_core.job.sections.table import column_name
 from fl_core.learning.tasks.table import task_of
@@ -189,9 +191,30 @@ def test_a_doubt_is_refused_with_the_key_that_settles_it(tmp_path, text, words, 
     assert read(described(tmp_path, path="ward.csv", **keys))[0].tolist() == FEATURES.tolist()
 
 
-def test_a_first_row_of_words_that_recur_is_not_published_as_the_header(tmp_path):
+@pytest.mark.parametrize(
+    "text", ["ann,f,hiv\nbob,m,well\neve,f,well\n", "ann,f,hiv,unknown\nbob,f,hiv,3\neve,m,well,4\n"]
+)
+def test_a_first_row_of_words_that_recur_is_not_published_as_the_header(tmp_path, text):
     with pytest.raises(InputError, match="no header"):
-        open_data(saved(tmp_path, "ann,f,hiv\nbob,m,well\neve,f,well\n"))
+        open_data(saved(tmp_path, text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image_id,area,label\na,1,x\nb,2,x\nc,3,x\n",
+        "age,sex,label\nunknown,m,a\n2,m,a\n3,f,b\n",
+        "smoker,sex,label\nsmoker,m,a\nno,m,a\nno,f,b\n",
+        "age,split,label\n1,0,a\n2,1,a\n3,2,b\n",
+    ],
+)
+def test_a_table_that_only_looks_doubtful_is_read(tmp_path, text):
+    assert part_of(open_data(saved(tmp_path, text)).train) == Part(kind="table", records=3)
+
+
+def test_a_cell_of_a_shifted_row_is_not_published_as_a_class(tmp_path):
+    sheet = open_data(saved(tmp_path, "age,name,label\n1,a,well\n2,b,well\n44,Doe, John,ill\n")).train
+    assert Holdings(sheet, publish=["classes"]).card.classes == ("well",)
 
 
 def test_what_is_read_doubtfully_is_counted_by_column(tmp_path):
@@ -215,6 +238,18 @@ def test_no_row_changes_how_another_is_read(tmp_path_factory, rows, separator):
         data, fits = framed_at_site(sheet, job.framing, ())
         return list(zip(data.array().tolist(), fits.tolist(), strict=True))[1:]
 
-    # Two stray quotes in one column are a cell of several lines, by the rules of the format.
-    assume([a for a, _ in rows].count('"') < 2)
     assert read_as(rows) == [own for row in rows for own in read_as([row])]
+
+
+def test_a_description_gives_the_encoding_and_one_columns_gaps_and_values(tmp_path):
+    saved(tmp_path, "Alter;smoker;outcome\n20,5;0;0\n50;täglich;1\n130;2,0;0\n0;0;1\n-9;0;1\n", "cp1252")
+    keys = {"rename": {"Alter": "age"}, "value_map": {"smoker": {0: "no", 2: "yes", "Täglich": "yes"}}}
+    path = described(tmp_path, path="ward.csv", encoding="cp1252", missing=[-9, {"Alter": 0}], **keys)
+    x, y = read(path, table_job(classes=2))
+    assert (x.tolist(), y) == (FEATURES.tolist(), [0, 1, 0])
+
+
+def test_true_and_false_are_1_and_0(tmp_path):
+    path = saved(tmp_path, "age,smoker,outcome\nTRUE,false,true\n")
+    x, y = read(path, table_job([{"name": "age", "range": [0, 1]}, {"name": "smoker", "values": [0, 1]}], classes=2))
+    assert (x.tolist(), y) == ([[1, 1, 0]], [1])
