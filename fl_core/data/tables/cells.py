@@ -101,11 +101,10 @@ class _Spellings:
 @dataclass(frozen=True, eq=False)
 class Cells:
     notation: Notation
-    is_plain: Flags
-    """Whether each matches the notation's `plain_pattern`."""
+    plain_bits: NDArray[np.uint8]
     plain: _Packed
     spellings: _Spellings
-    others: Integers
+    others: NDArray[np.unsignedinteger[Any]]
     """For each cell that is not plain, its place among the spellings."""
 
     @classmethod
@@ -115,14 +114,21 @@ class Cells:
             is_plain[is_plain] = ~np.isin(_plain_numbers(text.filter(is_plain), notation), missing.numbers)
         others = text.filter(~is_plain).dictionary_encode()
         spellings = _Spellings.of(others.dictionary, notation, missing)
-        return cls(notation, is_plain, _Packed.of(text.filter(is_plain)), spellings, np.array(others.indices))
+        places = others.indices.to_numpy().astype(np.min_scalar_type(len(others.dictionary)))
+        return cls(notation, np.packbits(is_plain), _Packed.of(text.filter(is_plain)), spellings, places)
 
     def __len__(self) -> int:
-        return len(self.is_plain)
+        return len(self.plain.lengths) + len(self.others)
+
+    @property
+    def is_plain(self) -> Flags:
+        """Whether each matches the notation's `plain_pattern`."""
+        return np.unpackbits(self.plain_bits, count=len(self)).view(np.bool_)
 
     def filter(self, kept: Flags) -> "Cells":
         plain = _Packed.of(self.plain.unpacked().filter(kept[self.is_plain]))
-        return Cells(self.notation, self.is_plain[kept], plain, self.spellings, self.others[kept[~self.is_plain]])
+        others = self.others[kept[~self.is_plain]]
+        return Cells(self.notation, np.packbits(self.is_plain[kept]), plain, self.spellings, others)
 
     def text(self) -> pa.Array:
         """As written."""

@@ -91,6 +91,7 @@ class Sheet:
                 coming = parser.submit(next, grid.chunks, None)
                 columns = [read(text) for read, text in zip(readers, chunk.columns, strict=True)]
                 blocks.append(Block(grid.path, titles, chunk.lines, columns, chunk.flaws))
+            parser.submit(pa.default_memory_pool().release_unused)
         pa.default_memory_pool().release_unused()
         if not any(blocks):
             raise InputError(f"{grid.path} has no rows below its header.")

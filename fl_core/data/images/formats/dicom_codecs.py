@@ -22,9 +22,9 @@ class _Codec(NamedTuple):
 
 
 _UNCOMPRESSED = _Codec("", 1)
-_JPEG = _Codec(_OURS, 1)
-_JPEG_LS = _Codec("pyjpegls", 2)
-_JPEG_2000 = _Codec("pylibjpeg", 8)
+_JPEG = _Codec(_OURS, 2)
+_JPEG_LS = _Codec("pyjpegls", 8)
+_JPEG_2000 = _Codec("pylibjpeg", 32)
 # By the end of the transfer syntax's UID.
 _UID = "1.2.840.10008.1.2"
 _CODECS = {
@@ -43,7 +43,7 @@ _CODECS = {
     ".4.201": _JPEG_2000,
     ".4.202": _JPEG_2000,
     ".4.203": _JPEG_2000,
-    ".5": _Codec("pydicom", 2),
+    ".5": _Codec("pydicom", 8),
 }
 _REGISTERING = threading.Lock()
 

@@ -19,6 +19,7 @@ from fl_core.data.tables.rows import of_records
 
 # What the shortest cell takes in memory.
 _CELL_BYTES = 4
+_READ_BYTES = 1 << 16
 _LONGEST_BYTES = 2000
 _NO_TEXT = "(not a single value)"
 
@@ -27,7 +28,7 @@ def read(path: Path, description: Description) -> Grid:
     if key := description.first_given("header", "header_row"):
         raise InputError(f"{key}: {path} is Parquet, which names its own columns. Use `rename`.")
     with _explained(path):
-        file = ParquetFile(path)
+        file = ParquetFile(path, pre_buffer=False, buffer_size=_READ_BYTES)
         titles = file.schema_arrow.names
     if not 0 < len(titles) <= MAX_COLUMNS:
         raise DamagedFileError(f"{path} has no columns, or over the limit of {MAX_COLUMNS:,}.")
