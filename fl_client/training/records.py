@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from fl_core.base.arrays import Integers, in_parts
-from fl_core.data.dataset import UNKNOWN_LABEL, Dataset, Streamed
+from fl_core.data.dataset import UNKNOWN_LABEL, Dataset
+from fl_core.data.streamed import Streamed
 from fl_core.job.schema import Job
 
 _MAX_MICRO_BATCH = 1024

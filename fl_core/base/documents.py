@@ -105,6 +105,9 @@ def read_mapping(path: Path) -> dict[str, Any]:
             content = file.read(MAX_DOCUMENT_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if path.suffix.lower() == ".json":
+        # YAML reads JSON, but for tabs. In JSON a bare one can only be white space.
+        content = content.replace(b"\t", b" ")
     document = parse_yaml(content, str(path))
     if document is None:
         raise InputError(f"{path} is empty. It should hold lines of `key: value`.")

@@ -1,8 +1,4 @@
-"""Labelled records, in memory or streamed. No torch.
-
-Pixels are scaled by their type, never by their values: a scale taken from the data would let one
-record change all the others, which no privacy charge covers.
-"""
+"""Labelled records, in memory or streamed. No torch."""
 
 import dataclasses
 import functools
@@ -20,70 +16,17 @@ from fl_core.base.arrays import Flags, Floats, Integers
 from fl_core.base.errors import InputError
 from fl_core.data.card import Kind, Part
 from fl_core.data.fitting import fits_as_it_is, misfit
+from fl_core.data.given_arrays import as_text, checked_inputs, checked_labels
 from fl_core.data.listing import Skipped
 from fl_core.data.matching import NO_MATCH, LabelMap, Names
 from fl_core.data.notation import spelt
 from fl_core.data.resizing import frame_array, windowed
+from fl_core.data.streamed import TOKEN_NUMBER, Streamed, scaled
 from fl_core.job.framing import Framing
 from fl_core.job.tasks import class_names
 from fl_core.job.text import token_numbers
 
 UNKNOWN_LABEL = NO_MATCH
-TOKEN_NUMBER = np.int32
-_CHANNEL_COUNTS = (1, 3, 4)
-
-
-@dataclass(frozen=True, eq=False)
-class Streamed:
-    """Stands in for an array of images, each of which is loaded when it is wanted."""
-
-    load: Callable[[int], NDArray[Any]]
-    rows: Integers
-    record_shape: tuple[int, ...]
-    is_live: bool = False
-    """Whether `load` is a site's own code, which may give something new each time."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (len(self.rows), *self.record_shape)
-
-    def __getitem__(self, rows: Integers | slice) -> "Streamed":
-        return dataclasses.replace(self, rows=self.rows[rows])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Another process cannot reach our cache, so it is sent the array. That would freeze a live one."""
-        if self.is_live:
-            return Streamed, (self.load, self.rows, self.record_shape, True)
-        return np.asarray, (self.array(),)
-
-    def array(self) -> NDArray[Any]:
-        return _stacked(list(map(self.load, self.rows)))
-
-    def pixels(self) -> Floats:
-        batch = np.empty(self.shape, np.float32)
-        for place, row in enumerate(self.rows):
-            batch[place] = scaled(self.load(row))
-        return batch
-
-
-@dataclass(frozen=True, eq=False)
-class StreamedInBatches(Streamed):
-    """Its `load` also takes many rows at once, and gives float32."""
-
-    load: Callable[[Any], Floats]
-
-    def array(self) -> Floats:
-        return self.load(self.rows)
-
-    def pixels(self) -> Floats:
-        return self.load(self.rows)
-
-
-def scaled(pixels: NDArray[Any]) -> Floats:
-    """In [0, 1], but for tokens' numbers."""
-    if pixels.dtype == TOKEN_NUMBER:
-        return pixels.astype(np.float32)
-    return pixels if pixels.dtype.kind == "f" else pixels.astype(np.float32) / np.float32(np.iinfo(pixels.dtype).max)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +54,7 @@ class Dataset:
         inputs, labels = checked_inputs(np.asarray(x), source), checked_labels(np.asarray(y), source)
         if len(inputs) != len(labels):
             raise InputError(f"{source}: x has {len(inputs)} records and y has {len(labels)}.")
-        names = None if class_names is None else tuple(_as_text(np.asarray(class_names)).ravel().tolist())
+        names = None if class_names is None else tuple(as_text(np.asarray(class_names)).ravel().tolist())
         if names and labels.dtype.kind == "i" and not 0 <= labels.min() <= labels.max() < len(names):
             raise InputError(f"{source}: y should run from 0 to {len(names) - 1}, one for each of class_names.")
         return cls(inputs, labels, names)
@@ -121,7 +64,7 @@ class Dataset:
             raise InputError(f"{source}: sensitive should hold a name or a number for each of {len(self)} records.")
         if values.dtype.kind == "f":
             values = np.array(["" if math.isnan(value) else spelt(value) for value in values.ravel().tolist()])
-        return dataclasses.replace(self, sensitive=_as_text(values).ravel())
+        return dataclasses.replace(self, sensitive=as_text(values).ravel())
 
     def __len__(self) -> int:
         return len(self.y)
@@ -304,50 +247,3 @@ def _keyed_hash(key: int, secret: bytes) -> int:
     mac = HMAC(secret, hashes.SHA256())
     mac.update(key.to_bytes(8, "big"))
     return int.from_bytes(mac.finalize()[:7], "big")
-
-
-def _stacked(records: list[NDArray[Any]]) -> NDArray[Any]:
-    if any(record.dtype.kind == "f" for record in records):
-        return np.stack(list(map(scaled, records)))
-    deep = any(record.dtype == np.uint16 for record in records)
-    return np.stack([record * np.uint16(257) if deep and record.dtype == np.uint8 else record for record in records])
-
-
-def _as_text(names: NDArray[Any]) -> NDArray[Any]:
-    return np.char.decode(names, "utf-8", "replace") if names.dtype.kind == "S" else names.astype(str)
-
-
-def checked_inputs(x: NDArray[Any], source: str) -> NDArray[Any]:
-    if x.ndim == 2 and x.size and x.dtype.kind in "SU":
-        return _as_text(x)
-    if not 2 <= x.ndim <= 5 or x.size == 0 or x.dtype.kind not in "biuf":
-        raise InputError(
-            f"{source}: x should hold numbers, a row, an image or a volume for each record; it is {x.dtype} {x.shape}."
-        )
-    if x.ndim == 3:
-        x = x[:, None]
-    elif x.ndim >= 4 and x.shape[1] not in _CHANNEL_COUNTS and x.shape[-1] in _CHANNEL_COUNTS:
-        x = np.moveaxis(x, -1, 1)
-    kind = np.float32 if x.dtype.kind in "bf" else np.uint16 if x.dtype.str[1:] == "u2" else np.uint8
-    top = 1 if kind is np.float32 else np.iinfo(kind).max  # type: ignore[type-var]
-    if not 0 <= x.min() <= x.max() <= top:
-        raise InputError(
-            f"{source}: x runs from {x.min():.8g} to {x.max():.8g}, outside 0 to {top}. "
-            "Give uint8, uint16, or floats scaled to [0, 1], and leave any normalisation to the model."
-        )
-    return np.ascontiguousarray(x, kind)
-
-
-def checked_labels(y: NDArray[Any], source: str) -> NDArray[Any]:
-    if y.ndim == 2 and y.shape[1] == 1:
-        y = y[:, 0]
-    if y.ndim != 1:
-        raise InputError(
-            f"{source}: y is {y.shape}; it should be one label a record. If it is one-hot, save y.argmax(1)."
-        )
-    if y.dtype.kind in "SU":
-        return _as_text(y)
-    if y.dtype.kind not in "biuf" or not np.isfinite(y).all():
-        raise InputError(f"{source}: y should hold finite numbers or names.")
-    whole = (y == np.round(y.astype(float))).all() and np.abs(y.astype(float)).max(initial=0) < 2**53
-    return y.astype(np.int64 if whole else np.float64)

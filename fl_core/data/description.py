@@ -23,7 +23,7 @@ from fl_core.job.sections.table import column_name
 
 BUILT_IN_PREFIX = "builtin:"
 MAX_COLUMNS = 100_000
-TABLE_KEYS = ("header", "header_row", "sheet", "encoding", "missing", "decimal", "rename", "value_map")
+TABLE_KEYS = ("header", "header_row", "sheet", "encoding", "separator", "missing", "decimal", "rename", "value_map")
 """They say how to read a table or a label file, and are refused for anything else."""
 _SUFFIXES = (".yaml", ".yml")
 
@@ -55,6 +55,7 @@ class Description(Section):
     """Counted from 1 and with the empty lines, as an editor counts."""
     sheet: Label | None = None
     encoding: Label | None = None
+    separator: Literal[",", ";", "\t", "|", " "] | None = None
     missing: Annotated[tuple[_Missing, ...], _OneOrMore] = ()
     """A spelling applies to every column, and a mapping to the columns that it names."""
     decimal: Mark | None = None

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from typing_extensions import assert_never
 
 from fl_core.base.errors import InputError
-from fl_core.data.dataset import Dataset, Streamed
+from fl_core.data.dataset import Dataset
 from fl_core.data.images.photos import Photos
 from fl_core.data.matching import LabelMap
 from fl_core.data.sources import Source
+from fl_core.data.streamed import Streamed
 from fl_core.data.tables.sheets import Sheet
 
 S = TypeVar("S", Dataset, Photos, Sheet)

@@ -25,7 +25,7 @@ from fl_core.data.tables.sheets import Sheet
 
 # Inside a folder, a file is taken for a table only by its name. Notes and licences are text too.
 _LABEL_FILE_SUFFIXES = (".csv", ".tsv")
-_PART_OF_A_TABLE = r"\.(csv|tsv|txt|data|parquet|xlsx|xls|ods)(\.gz)?"
+_TRAINING_TABLE = r"train\.(csv|tsv|txt|data|parquet|xlsx|xls|ods)(\.gz)?"
 _LAYOUTS = (
     "For a table, a label file or an .npz, give the file itself. A folder should hold a folder of images for each "
     "class, or the unpacked files of IDX, CIFAR, SVHN, STL-10 or LEAF."
@@ -77,9 +77,9 @@ def _folder(path: Path, description: Description, *, by_site: bool) -> Sources:
         return _arrays(parts, path, description)
     if description.kind != "table" and (listed := _label_files_among(files, description)):
         return listed
-    if train_file := _table_among(files, TRAINING_NAMES):
-        train = _table_or_label_file(train_file, description)
-        if test_file := _table_among(files, TEST_NAMES):
+    if suffix := _suffix_of_the_parts(path, files):
+        train = _table_or_label_file(files[f"train{suffix}"], description)
+        if test_file := files.get(f"test{suffix}"):
             return dataclasses.replace(train, test=_table_or_label_file(test_file, description, in_parts=False).train)
         return train
     if description.kind == "table":
@@ -98,14 +98,16 @@ def _in_a_known_layout(folder: Path, files: dict[str, Path]) -> Parts | None:
     return next(filter(None, found), None) or leaf.read_folder(folder)
 
 
-def _table_among(files: dict[str, Path], stems: tuple[str, ...]) -> Path | None:
-    for stem in stems:
-        found = [path for name, path in files.items() if re.fullmatch(stem + _PART_OF_A_TABLE, name)]
-        if found := [path for path in found if path.name.lower() == f"{stem}.csv"] or found:
-            if len(found) > 1:
-                raise InputError(f"Both {found[0]} and {found[1]} could be the data. Give the one to read.")
-            return found[0]
-    return None
+def _suffix_of_the_parts(folder: Path, files: dict[str, Path]) -> str | None:
+    """That of train.csv, or of the same in another format. Beside folders of images, train.txt only lists them."""
+    if "train.csv" in files:
+        return ".csv"
+    if any(entry.is_dir() and not is_stray(entry.name) for entry in folder.iterdir()):
+        return None
+    found = [name for name in files if re.fullmatch(_TRAINING_TABLE, name)]
+    if len(found) > 1:
+        raise InputError(f"Both {files[found[0]]} and {files[found[1]]} could be the data. Give the one to read.")
+    return found[0].removeprefix("train") if found else None
 
 
 def _table_or_label_file(path: Path, description: Description, *, in_parts: bool = True) -> Sources:

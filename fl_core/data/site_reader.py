@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 
 from fl_core.base.arrays import Integers
 from fl_core.base.errors import InputError, printable
-from fl_core.data.dataset import Dataset, Streamed, checked_inputs, checked_labels
+from fl_core.data.dataset import Dataset
+from fl_core.data.given_arrays import checked_inputs, checked_labels
 from fl_core.data.listing import Cause, skipped_words
 from fl_core.data.sources import Sources
+from fl_core.data.streamed import Streamed
 
 log = logging.getLogger(__name__)
 

@@ -120,7 +120,7 @@ def _rows_counted(sheet: Sheet) -> Readout:
     count = len(sheet) - len(flawed)
     warning = (
         "This reads as a table with a record in each row. Its cells are checked only against a job, so give --job. "
-        "If it lists photos, its header must name the columns `file` and `label`."
+        "If it lists photos, its header must name the columns `file` and `label`, or a description say `kind: photos`."
     )
     return Readout(Dataset(np.zeros((count, 0)), np.zeros(count)), [*sheet.skipped, *flawed], [warning])
 

@@ -11,7 +11,7 @@ from typing import Any
 import loky
 
 from fl_core.base.errors import InputError, ShieldwallError
-from fl_core.data.dataset import Streamed
+from fl_core.data.streamed import Streamed
 from shieldwall.simulation.farm import Done, WorkOrder
 
 # A worker takes about this long to import torch, so a shorter simulation never starts one.

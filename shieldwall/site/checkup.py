@@ -24,10 +24,11 @@ from fl_core.base.errors import InputError, ShieldwallError, printable
 from fl_core.base.randomness import SecureRandom
 from fl_core.data import sensitive
 from fl_core.data.card import chosen_name
-from fl_core.data.dataset import TOKEN_NUMBER, Dataset
+from fl_core.data.dataset import Dataset
 from fl_core.data.holdings import Holdings
 from fl_core.data.listing import skipped_words
 from fl_core.data.sources import readout
+from fl_core.data.streamed import TOKEN_NUMBER
 from fl_core.job.files import load_job
 from fl_core.job.schema import Job
 from fl_core.learning.algorithms.algorithm import SiteState

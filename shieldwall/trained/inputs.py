@@ -11,7 +11,6 @@ import numpy as np
 from fl_core.base.arrays import Floats
 from fl_core.base.errors import InputError
 from fl_core.data import layouts
-from fl_core.data.dataset import scaled
 from fl_core.data.description import Description, described, is_description
 from fl_core.data.images.decoding import decode_all, pieces_of
 from fl_core.data.images.folders import files_under
@@ -19,6 +18,7 @@ from fl_core.data.images.photos import Photos
 from fl_core.data.listing import Cause, DamagedFileError, Skipped
 from fl_core.data.readers import open_unlabelled
 from fl_core.data.sources import framed
+from fl_core.data.streamed import scaled
 from fl_core.data.tables import framing as table_framing
 from fl_core.data.tables.findings import require_columns
 from fl_core.data.tables.formats.table import read_grid

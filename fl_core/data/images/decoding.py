@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fl_core.base.names import folded
-from fl_core.data.dataset import scaled
 from fl_core.data.images.formats.image import UnreadableImageError
 from fl_core.data.images.formats.orientation import as_axial, stack_shape
 from fl_core.data.images.formats.table import open_slices
 from fl_core.data.images.photos import Photo, Record
 from fl_core.data.listing import Cause, Skipped
 from fl_core.data.resizing import frame
+from fl_core.data.streamed import scaled
 from fl_core.job.framing import Framing
 
 _SLICES_AT_ONCE = 128

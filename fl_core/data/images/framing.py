@@ -15,7 +15,7 @@ from fl_core.base.errors import InputError, printable
 from fl_core.base.names import folded
 from fl_core.data.brightness import NEARLY_BLACK, doubts_about_brightness
 from fl_core.data.card import Part
-from fl_core.data.dataset import Dataset, Readout, Streamed, scaled
+from fl_core.data.dataset import Dataset, Readout
 from fl_core.data.fitting import misfit
 from fl_core.data.images.cache import ImageCache
 from fl_core.data.images.decoding import Decoded, Piece, decode, decode_all, every_stamp, pieces_of
@@ -23,6 +23,7 @@ from fl_core.data.images.formats.image import DAMAGED, UnreadableImageError
 from fl_core.data.images.formats.table import open_slices
 from fl_core.data.images.photos import Photos
 from fl_core.data.listing import Skipped
+from fl_core.data.streamed import Streamed, scaled
 from fl_core.job.framing import Framing
 
 log = logging.getLogger(__name__)

@@ -68,9 +68,7 @@ def read_label_file(grid: Grid, description: Description) -> tuple[Photos, Photo
 
 def _has_a_column_for_each_class(grid: Grid) -> bool:
     """Only if it holds nothing else. `kind` settles any other case."""
-    columns = [_first_cells(grid, place) for place in _class_places(grid)]
-    are_marks = (2 * sum(grid.notation.number(cell) in (0, 1) for cell in own) > len(own) for own in columns)
-    return len(columns) > 1 and all(are_marks)
+    return 1 < len(_class_places(grid)) == len(_other_places(grid))
 
 
 def _names_images(grid: Grid) -> bool:
@@ -84,9 +82,16 @@ def _first_cells(grid: Grid, place: int) -> list[str]:
     return first.columns[place][:ROWS_LOOKED_AT].to_pylist() if first else []
 
 
-def _class_places(grid: Grid) -> list[int]:
+def _other_places(grid: Grid) -> list[int]:
     taken = {"", *chain.from_iterable(_COLUMNS.values())}
     return [place for place, title in enumerate(grid.titles) if column_name(title) not in taken]
+
+
+def _class_places(grid: Grid) -> list[int]:
+    """Those of the other columns that hold mostly 0 and 1. So an age or an id is no class."""
+    columns = {place: _first_cells(grid, place) for place in _other_places(grid)}
+    marks = {place: sum(grid.notation.number(cell) in (0, 1) for cell in own) for place, own in columns.items()}
+    return [place for place, own in columns.items() if 2 * marks[place] > len(own)]
 
 
 def _places(grid: Grid) -> dict[str, int]:
@@ -113,13 +118,14 @@ def _places(grid: Grid) -> dict[str, int]:
 
 def _rows(grid: Grid, description: Description) -> Iterator[_Row]:
     places = _places(grid)
+    classes = [] if "label" in places else _class_places(grid)
     missing = MissingValues(description.missing_in("label"), grid.notation)
     for chunk in grid.chunks:
         columns = {key: chunk.columns[place].to_pylist() for key, place in places.items()}
         if "label" in places:
             labels = _written_labels(Cells.of(chunk.columns[places["label"]], grid.notation, missing))
         else:
-            labels = _marked_labels(grid, chunk, missing)
+            labels = _marked_labels(grid, chunk, classes, missing)
         for row, (label, fault) in enumerate(labels):
             cells = {key: column[row] for key, column in columns.items()} | {"label": label}
             flaw = Flaw(chunk.flaws[row])
@@ -134,8 +140,9 @@ def _written_labels(cells: Cells) -> Iterator[tuple[str, Cause | None]]:
         yield ("", _NO_LABEL) if is_empty else (label, None)
 
 
-def _marked_labels(grid: Grid, chunk: Chunk, missing: MissingValues) -> Iterator[tuple[str, Cause | None]]:
-    places = _class_places(grid)
+def _marked_labels(
+    grid: Grid, chunk: Chunk, places: list[int], missing: MissingValues
+) -> Iterator[tuple[str, Cause | None]]:
     marks = np.stack([Cells.of(chunk.columns[place], grid.notation, missing).numbers() for place in places], axis=1)
     has_one = ((marks == 1).sum(axis=1) == 1) & ((marks == 0).sum(axis=1) == len(places) - 1)
     for is_clear, marked in zip(has_one, (marks == 1).argmax(axis=1), strict=True):

@@ -6,7 +6,7 @@ A category takes one input for each of its values, so the inputs of a whole tabl
 import numpy as np
 
 from fl_core.base.arrays import Floats, Integers
-from fl_core.data.dataset import StreamedInBatches
+from fl_core.data.streamed import StreamedInBatches
 from fl_core.job.sections.table import Table
 
 MISSING_NUMBER = 0.5

@@ -114,6 +114,8 @@ def test_a_job_is_the_same_as_yaml_as_json_and_as_a_mapping(tmp_path):
       "table": {"label": 13, "columns": [{"name": 1, "values": [0, 1]}, {"name": "b", "values": [true, false]}]}}"""
     (path := tmp_path / "job.yaml").write_text(text)
     assert load_job(path) == job_from_json(text) == load_job(json.loads(text))
+    (tmp_path / "job.json").write_text(json.dumps(json.loads(text), indent="\t"))
+    assert load_job(tmp_path / "job.json") == load_job(path)
     assert load_job(path).table.columns[0].values == ("0", "1")
     path.write_text(codes := text.replace("1.0, 2]", "250.1, 250.10]"))
     assert load_job(path).classes == job_from_json(codes).classes == ("0.5", "250.1", "250.10")

@@ -9,7 +9,8 @@ from torch import nn
 
 import shieldwall
 from fl_core.base.errors import ShieldwallError
-from fl_core.data.dataset import Dataset, Streamed
+from fl_core.data.dataset import Dataset
+from fl_core.data.streamed import Streamed
 from shieldwall.simulation import local_farm
 from testbed.federation import ROOT
 from tests.shieldwall.commands import DIGITS_JOB, command

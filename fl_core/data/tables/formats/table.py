@@ -27,6 +27,6 @@ def read_grid(path: Path, description: Description) -> Grid:
     read = next(read for mark, read in BY_FIRST_BYTES.items() if start.startswith(mark))
     if description.sheet and read is not workbook.read:
         raise InputError(f"sheet is for a workbook, and {path} is not one. Remove it.")
-    if description.encoding and read not in (text.read, text.read_gzipped):
-        raise InputError(f"encoding is for text, and {path} is not. Remove it.")
+    if read not in (text.read, text.read_gzipped) and (key := description.first_given("encoding", "separator")):
+        raise InputError(f"{key} is for text, and {path} is not. Remove it.")
     return read(path, description)

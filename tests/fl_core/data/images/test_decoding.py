@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 from torchvision.transforms import functional
 
-from fl_core.data.dataset import scaled
 from fl_core.data.images.formats.image import UnreadableImageError
 from fl_core.data.images.formats.pictures import open_picture
 from fl_core.data.resizing import frame
+from fl_core.data.streamed import scaled
 from fl_core.job.framing import Framing
 
 # Blocks of 8 pixels, which JPEG keeps. No turn or mirror image of it is like it.

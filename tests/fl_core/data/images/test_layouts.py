@@ -150,6 +150,7 @@ def challenge(folder):
         ("image,red,blue\nSKIN_00,1.0,0.0\nSKIN_01,0.0,1.0\nSKIN_02,1,0\n", {}),
         ("image_id,age,dx\nSKIN_00,1,red\nSKIN_01,2,blue\nSKIN_02,3,red\n", {"rename": {"dx": "label"}}),
         ("Bild;rot;blau\nSKIN_00;1;0\nSKIN_01;0;1,0\nSKIN_02;1;0\n", {"rename": {"Bild": "file", "rot": "red"}}),
+        ("image,age,red,blue\nSKIN_00,50,1,0\nSKIN_01,1,0,1\nSKIN_02,61,1,0\n", {"kind": "photos"}),
         ("SKIN_00 0\nSKIN_01 1\nSKIN_02 0\n", {"header": ["file", "label"]}),
     ],
 )

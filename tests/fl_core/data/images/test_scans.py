@@ -283,3 +283,11 @@ def test_a_nifti_beside_its_gzipped_copy_is_one_record(tmp_path):
     for name in ("a.nii", "a.nii.gz"):
         write_nifti(tmp_path / "ill" / name, VOLUME)
     assert len(open_data(tmp_path).train) == 1
+
+
+def test_a_modality_table_gives_the_units(tmp_path):
+    table = pydicom.Dataset()
+    table.add_new("LUTDescriptor", "US", [4096, 0, 16])
+    table.add_new("LUTData", "OW", (np.arange(4096) ** 2 // 9000).astype("<u2").tobytes())
+    tags = dicom(TWELVE_BITS, bits=12, ModalityLUTSequence=[table])
+    assert_allclose(one_slice(tmp_path, tags)[0], through(TWELVE_BITS.astype(int) ** 2 // 9000), atol=CLOSE)

@@ -16,8 +16,10 @@ from pyarrow import parquet
 from fl_core.base.errors import InputError
 from fl_core.data.readers import open_data
 from fl_core.data.tables import grid
-from fl_core.data.tables.formats import text
+from fl_core.data.tables.formats.lines import LineParser
+from fl_core.data.tables.rows import chunks_of
 from fl_core.review.survey import survey
+from testbed.pictures import write_photos
 from tests.fl_core.data.tables.reading import CLEAN, FEATURES, described, read, saved, table_job
 
 ROWS = [["age", "smoker", "outcome"], [20.5, "no", "well"], [50, "yes", "ill"], [130, "yes", "well"]]
@@ -131,11 +133,11 @@ LINES = st.tuples(PIECES, PIECES, st.sampled_from(["\n", "\r\n", "\r"])).map(lam
 @given(st.lists(LINES | st.just("\n"), max_size=8))
 def test_arrow_reads_a_line_just_as_the_csv_module_does(rows):
     lines = io.StringIO("".join(rows), newline="").readlines()
-    exact = cells_of(text.chunks_of(text._Parser(",", 2, iter(())).rows(lines), ["x", "x"]))
+    exact = cells_of(chunks_of(LineParser(",", 2, iter(())).rows(lines), ["x", "x"]))
     with pytest.MonkeyPatch.context() as patch:
         for size in (1, 3):
             patch.setattr(grid, "_CHUNK_ROWS", size)
-            assert cells_of(text._Parser(",", 2, iter(lines)).chunks(["x", "x"])) == exact
+            assert cells_of(LineParser(",", 2, iter(lines)).chunks(["x", "x"])) == exact
 
 
 def test_lines_are_counted_through_a_long_file_and_its_cells_of_several_lines(tmp_path, monkeypatch):
@@ -163,3 +165,17 @@ def test_between_spaces_a_row_with_a_gap_is_skipped_and_not_shifted(tmp_path):
 def test_bytes_that_are_not_text_spoil_one_cell_of_parquet_alone(tmp_path):
     as_parquet(tmp_path / "ward", smoker=[b"no", b"\xff", b"yes"])
     assert read(tmp_path / "ward")[0].tolist() == FEATURES[[0, 2]].tolist()
+
+
+def test_the_description_settles_a_separator_that_the_rows_leave_open(tmp_path):
+    saved(tmp_path, "1;2,ill\n3;4,well\n")
+    sheet = open_data(described(tmp_path, path="ward.csv", header=["codes", "outcome"], separator=",")).train
+    assert next(sheet.column("codes")).text().to_pylist() == ["1;2", "3;4"]
+
+
+def test_a_folder_gives_its_train_and_test_tables_unless_they_only_list_its_photos(tmp_path):
+    for part in ("train", "test"):
+        saved(tmp_path, CLEAN, name=f"{part}.txt")
+    assert (len(open_data(tmp_path).train), len(open_data(tmp_path).test)) == (3, 3)
+    write_photos(tmp_path, {"red": 2})
+    assert (len(open_data(tmp_path).train), open_data(tmp_path).test) == (2, None)
