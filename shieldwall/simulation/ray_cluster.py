@@ -1,5 +1,6 @@
 """Joins a Ray cluster, or starts one on this machine."""
 
+import functools
 import logging
 import os
 import site
@@ -12,22 +13,28 @@ from typing import Any
 from fl_core.base.errors import InputError, missing_extra
 
 
+@functools.cache
+def _home() -> "tempfile.TemporaryDirectory[str]":
+    """It lasts as long as the process. Ray keeps a token there, which it makes only for its first cluster."""
+    home = tempfile.TemporaryDirectory()
+    (Path(home.name) / "ray_bootstrap_config.yaml").write_text("{}")
+    return home
+
+
 @contextmanager
 def keeping_to_this_machine() -> Iterator[None]:
     """For starting a cluster. Ray must be imported inside it, or else it dials out to learn its own address.
 
     Even with its usage reports off, Ray asks three clouds' metadata addresses where it is, unless the home folder says.
     """
-    with tempfile.TemporaryDirectory() as home:
-        (Path(home) / "ray_bootstrap_config.yaml").write_text("{}")
-        quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        before = os.environ.copy()
-        os.environ.update(quiet, HOME=home, PYTHONUSERBASE=site.getuserbase())
-        try:
-            yield
-        finally:
-            os.environ.clear()
-            os.environ.update(before)
+    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    before = os.environ.copy()
+    os.environ.update(quiet, HOME=_home().name, PYTHONUSERBASE=site.getuserbase())
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 @contextmanager

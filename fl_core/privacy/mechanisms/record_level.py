@@ -21,7 +21,7 @@ class RecordLevel(PrivateMechanism):
     clips_records = True
     clips_update = False
     protects = "each record"
-    words = "per record (one photo, or one row of a table)"
+    words = "per record (one photo, one volume, or one row of a table)"
     accounts: ClassVar[Mapping[Unit, Conversion]] = {"record": as_charged}
 
     def round_noise(self, multiplier: float, *, records: int, coordinates: int) -> DpSgd:

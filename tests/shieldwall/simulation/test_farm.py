@@ -13,6 +13,8 @@ from fl_core.data.dataset import Dataset
 from fl_core.data.streamed import Streamed
 from shieldwall.simulation import local_farm
 from testbed.federation import ROOT
+from testbed.toy import job_document
+from tests.fl_core.data.test_site_reader import MODULE
 from tests.shieldwall.commands import DIGITS_JOB, command
 
 pytestmark = pytest.mark.slow
@@ -73,3 +75,15 @@ def test_two_ray_nodes_give_the_local_model_though_a_worker_is_killed(tmp_path, 
     script = [sys.executable, "-m", "tests.shieldwall.simulation.two_nodes", *map(str, common), tmp_path / "ray"]
     assert "Exit 0. Nodes that trained: 2. Workers killed: 1." in subprocess.check_output(script, cwd=ROOT, text=True)
     assert len({(tmp_path / folder / "model.safetensors").read_bytes() for folder in ("local", "ray")}) == 1
+
+
+def test_a_reader_is_read_on_ray_as_it_is_here_in_one_cluster_after_another(tmp_path):
+    (tmp_path / "ward_rows.py").write_text(MODULE)
+    (tmp_path / "data.yaml").write_text("reader: ward_rows:rows")
+    script = f"""
+import shieldwall
+for out, ray in (("here", None), ("first", "local"), ("second", "local")):
+    shieldwall.simulate({job_document()}, data="data.yaml", clients=4, ray=ray, out=out)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert len({(tmp_path / out / "model.safetensors").read_bytes() for out in ("here", "first", "second")}) == 1
