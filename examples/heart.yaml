@@ -16,7 +16,7 @@ table:
     - {name: thalach, range: [80, 200]}
     - {name: exang, range: [0, 1]}
     - {name: oldpeak, range: [-1, 3]}
-model: {name: mlp, layers: 1}
+model: {name: linear}
 rounds: 10
 training:
   steps: 1

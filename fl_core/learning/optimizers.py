@@ -19,5 +19,7 @@ def optimizer_of(training: Training) -> Factory:
     match training.optimizer:
         case "sgd":
             return functools.partial(torch.optim.SGD, momentum=training.momentum, weight_decay=training.weight_decay)
+        case "adamw":
+            return functools.partial(torch.optim.AdamW, weight_decay=training.weight_decay)
         case _:
             refuse_unknown("training.optimizer", training.optimizer)

@@ -151,8 +151,8 @@ def draft_table(sheet: Sheet, label: str | None, task: TaskName | None) -> Draft
         *columns,
         *(f"    # {words}" for words in left_out),
         *["    # To use such a column, add a line for it above."] * bool(left_out),
-        "# With one layer it is a linear model, which stands up best to the noise on a small table.",
-        "model: {name: mlp, layers: 1}",
+        "# A linear model stands up best to the noise on a small table. With many rows, try mlp.",
+        "model: {name: linear}",
     ]
     return draft
 

@@ -17,7 +17,7 @@ class Training(Section):
     epochs: int | None = Field(default=None, ge=1, le=1000)
     steps: Count | None = None
     batch_size: Count = 32
-    optimizer: Annotated[Literal["sgd"], AnyCase] = "sgd"
+    optimizer: Annotated[Literal["sgd", "adamw"], AnyCase] = "sgd"
     learning_rate: Positive = 0.05
     momentum: float = Field(default=0, ge=0, lt=1)
     weight_decay: float = Field(default=0, ge=0, le=1)

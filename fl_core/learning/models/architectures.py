@@ -29,6 +29,13 @@ def mlp(spec: Model, classes: int) -> nn.Module:
     return nn.Sequential(Centre(), nn.Flatten(), *hidden, nn.Linear(widths[-1], classes))
 
 
+def linear(spec: Model, classes: int) -> nn.Module:
+    """Logistic or linear regression. With few parameters to noise, it suits small tables under DP."""
+    if key := next((key for key in ("hidden", "layers", "activation") if getattr(spec, key)), None):
+        raise InputError(f"model.{key}: linear has one layer, and no activation. Remove it, or use mlp.")
+    return nn.Sequential(Centre(), nn.Flatten(), nn.Linear(math.prod(spec.input), classes))
+
+
 class Lstm(nn.Module):
     """Paper B's and LEAF's: two layers of 256, which take tokens' numbers and predict the next token."""
 
@@ -132,6 +139,7 @@ def _image_shape(spec: Model, *, or_volume: bool = False) -> tuple[int, ...]:
 
 
 BUILT_IN: dict[str, Callable[[Model, int], nn.Module]] = {
+    "linear": linear,
     "lstm": Lstm,
     "mlp": mlp,
     "cnn-small": cnn_small,

@@ -10,6 +10,7 @@ from fl_core.base.randomness import SecureRandom
 from fl_core.data.dataset import Dataset
 from fl_core.learning.dp import private_gradient
 from fl_core.learning.models import factory, flat
+from fl_core.review.feasibility import require_feasible
 from fl_core.wire.messages import Plan
 from fl_server.protocol.global_model import GlobalModel
 from testbed.toy import RECORD_DP, dp_sgd_of, make_clients, make_job, names, run
@@ -103,3 +104,22 @@ def test_the_inputs_gradient_is_tried_for_rounding_whenever_an_attack_takes_it(r
     task = Train(job, 1, 0, factory.initial_weights(job)[1], 0, radius, dp_sgd, SecureRandom(bytes(32)))
     TorchLearner(DATA).train(task, lambda: False)
     assert sizes == {1 if radius else 32}
+
+
+@pytest.mark.parametrize("privacy", [None, RECORD_DP], ids=["plain", "dp"])
+def test_adamw_takes_adams_step_on_the_gradient_that_sgd_is_given_and_decays_apart_from_it(privacy):
+    def one_step(**training):
+        job = make_job(training={"steps": 1, "learning_rate": 0.01, **training}, privacy=privacy)
+        dp_sgd = dp_sgd_of(job, noise_multiplier=1, sample_rate=0.5, steps=1)
+        work = Train(job, 1, 0, factory.initial_weights(job)[1], 0, None, dp_sgd, SecureRandom(bytes(32)))
+        return work.weights, TorchLearner(DATA).train(work, lambda: False)
+
+    weights, descent = one_step(learning_rate=1)
+    _, by_adamw = one_step(optimizer="AdamW", weight_decay=0.5)
+    np.testing.assert_allclose(by_adamw, 0.01 * (descent / (np.abs(descent) + 1e-8) - 0.5 * weights), atol=1e-5)
+
+
+@pytest.mark.parametrize("training", [{"algorithm": "fednova"}, {"algorithm": "scaffold"}, {"momentum": 0.9}])
+def test_adamw_is_refused_with_what_assumes_sgd(training):
+    with pytest.raises(InputError, match="sgd"):
+        require_feasible(make_job(training={"optimizer": "adamw", **training}))

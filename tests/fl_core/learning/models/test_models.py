@@ -104,3 +104,12 @@ def test_a_sites_own_model_is_found_by_its_entry_point(tmp_path, monkeypatch):
         factory.checked_layout(job_of("lab-net"))
     monkeypatch.syspath_prepend(tmp_path)
     assert factory.checked_layout(job_of("lab-net")).parameters == 3 * 32 * 32 * 3 + 3
+
+
+def test_linear_is_one_affine_map_and_takes_no_settings_of_a_deeper_model():
+    model, (one, other) = first_model(job_of("linear", side=4)), torch.rand(2, 5, 3, 4, 4)
+    torch.testing.assert_close(model((one + other) / 2), (model(one) + model(other)) / 2)
+    assert sum(parameter.numel() for parameter in model.parameters()) == 3 * (48 + 1)
+    for setting in ({"hidden": 8}, {"layers": 2}, {"activation": "relu"}):
+        with pytest.raises(InputError, match="use mlp"):
+            first_model(job_of("linear", **setting))
