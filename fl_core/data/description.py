@@ -88,9 +88,8 @@ class Description(Section):
             raise ValueError("give header for a file that has none, or header_row for one that has, and not both")
         if self.reader and (key := self.first_given("kind", *TABLE_KEYS)):
             raise ValueError(f"{key} says how to read a file, which is up to the reader; remove it")
-        if len({(folded(own), folded(theirs)) for own, theirs in self.label_map.items()}) > len(
-            set(map(folded, self.label_map))
-        ):
+        pairs = {(folded(own), folded(theirs)) for own, theirs in self.label_map.items()}
+        if len(pairs) > len(dict(pairs)):
             raise ValueError("label_map has a label twice (letter case is ignored); keep one")
         return self
 

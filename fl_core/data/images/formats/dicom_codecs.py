@@ -19,12 +19,13 @@ _UNKNOWN = Cause("its DICOM transfer syntax is a video's, or a private one", "Ex
 class _Codec(NamedTuple):
     plugin: str
     slowness: int
+    module: str = "pydicom.pixels"
 
 
 _UNCOMPRESSED = _Codec("", 1)
-_JPEG = _Codec(_OURS, 2)
-_JPEG_LS = _Codec("pyjpegls", 8)
-_JPEG_2000 = _Codec("pylibjpeg", 32)
+_JPEG = _Codec(_OURS, 2, "imagecodecs")
+_JPEG_LS = _Codec("pyjpegls", 8, "jpeg_ls")
+_JPEG_2000 = _Codec("pylibjpeg", 32, "openjpeg")
 # By the end of the transfer syntax's UID.
 _UID = "1.2.840.10008.1.2"
 _CODECS = {
@@ -49,7 +50,10 @@ _REGISTERING = threading.Lock()
 
 
 def slowness_of(syntax: str) -> int:
-    return _codec(syntax).slowness
+    """Raises ImportError if its library is absent, which would otherwise pass for a damaged file."""
+    codec = _codec(syntax)
+    importlib.import_module(codec.module)
+    return codec.slowness
 
 
 def plugin_for(syntax: str) -> str:
@@ -70,8 +74,6 @@ def _codec(syntax: str) -> _Codec:
 def _register(syntax: str) -> None:
     from pydicom.pixels import get_decoder
 
-    # Here, so that its absence is not taken for a damaged file.
-    importlib.import_module("imagecodecs")
     get_decoder(syntax).add_plugin(_OURS, (__name__, decode_frame.__name__))
 
 

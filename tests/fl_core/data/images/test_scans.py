@@ -3,6 +3,7 @@
 import itertools
 import logging
 import shutil
+import sys
 
 import imagecodecs
 import nibabel
@@ -291,3 +292,11 @@ def test_a_modality_table_gives_the_units(tmp_path):
     table.add_new("LUTData", "OW", (np.arange(4096) ** 2 // 9000).astype("<u2").tobytes())
     tags = dicom(TWELVE_BITS, bits=12, ModalityLUTSequence=[table])
     assert_allclose(one_slice(tmp_path, tags)[0], through(TWELVE_BITS.astype(int) ** 2 // 9000), atol=CLOSE)
+
+
+def test_a_missing_decoder_is_not_taken_for_a_damaged_file(tmp_path, monkeypatch):
+    (tags := dicom(SIGNED)).compress(uid.JPEGLSLossless)
+    save(tags, tmp_path / "ill" / "a.dcm")
+    monkeypatch.setitem(sys.modules, "jpeg_ls", None)
+    with pytest.raises(InputError, match=r"pip install .shieldwall\[medical"):
+        open_data(tmp_path)
