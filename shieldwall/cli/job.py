@@ -36,12 +36,12 @@ def init(
     """Write a commented job that runs, from a sample of the data."""
     from fl_core.base.files import write_atomically
     from fl_core.data.readers import open_data
-    from fl_core.job.tasks import TaskName
+    from shieldwall.drafting.draft import DraftedTask
     from shieldwall.drafting.job_text import SEEN_BY_ALL, job_text
 
     if out.exists():
         raise InputError(f"{out} exists. Edit it, or give a new name.")
-    tasks: dict[str, TaskName] = {name: name for name in get_args(TaskName)}
+    tasks: dict[str, DraftedTask] = {name: name for name in get_args(DraftedTask)}
     if task and task.lower() not in tasks:
         raise InputError(f"--task {task}: use one of {', '.join(tasks)}.")
     sources = open_data(data)

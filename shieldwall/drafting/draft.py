@@ -7,12 +7,17 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import Literal
 
-from fl_core.base.errors import InputError, printable, refuse_unknown
+from typing_extensions import assert_never
+
+from fl_core.base.errors import InputError, printable
 from fl_core.base.names import folded
 from fl_core.data.card import listed
 from fl_core.data.notation import Notation, spelt
-from fl_core.job.tasks import TaskName
+
+DraftedTask = Literal["classification", "regression", "next_token"]
+"""The tasks for which a job can be drafted. Another task needs no change here."""
 
 # A label with more different numbers than this is taken for a measurement.
 _MOST_NUMBERED_CLASSES = 20
@@ -78,7 +83,7 @@ def seen_once(counts: Mapping[str, int]) -> list[str]:
     return [name for name in distinct(counts) if totals[folded(name)] == 1]
 
 
-def draft_task(labels: Mapping[str, int], numbers: Sequence[float] | None, wanted: TaskName | None) -> Draft:
+def draft_task(labels: Mapping[str, int], numbers: Sequence[float] | None, wanted: DraftedTask | None) -> Draft:
     """`labels` counts the records of each, and `numbers` has their values, if they are numbers."""
     classes = distinct(labels)
     has_many_numbers = numbers is not None and len(set(numbers)) > _MOST_NUMBERED_CLASSES
@@ -106,7 +111,7 @@ def draft_task(labels: Mapping[str, int], numbers: Sequence[float] | None, wante
         case "next_token":
             raise InputError("--task next_token needs text, and the data is not.")
         case unknown:
-            refuse_unknown("--task", unknown)
+            assert_never(unknown)
 
 
 def rare_words(what: str, rare: Sequence[str]) -> str:

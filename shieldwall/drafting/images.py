@@ -15,8 +15,7 @@ from fl_core.data.images.formats.image import UnreadableImageError, Window
 from fl_core.data.images.formats.table import open_slices
 from fl_core.data.images.framing import part_of
 from fl_core.data.images.photos import Photos
-from fl_core.job.tasks import TaskName
-from shieldwall.drafting.draft import Draft, draft_task, rounded_outwards
+from shieldwall.drafting.draft import Draft, DraftedTask, draft_task, rounded_outwards
 
 _FILES_LOOKED_AT = 32
 _SMALLEST_SIDE, _LARGEST_SIDE = 4, 64
@@ -25,7 +24,7 @@ _WIDE_WINDOWS = (16.0, 2.0**17, 2.0**33)
 _WINDOW_COMMENT = "  # The pixel values, in the files' own units, that become 0 and 1. Narrow it to what matters."
 
 
-def draft_photos(photos: Photos, task: TaskName | None) -> Draft:
+def draft_photos(photos: Photos, task: DraftedTask | None) -> Draft:
     if task == "regression":
         raise InputError("--task regression needs a table or arrays, and the data is image files.")
     labels = Counter(label for record in photos.records() for label in {photo.label for photo in record.files})
@@ -70,7 +69,7 @@ def _extremes(photos: Photos) -> tuple[float, float]:
     return float(values.min()), float(values.max())
 
 
-def draft_arrays(data: Dataset, task: TaskName | None) -> Draft:
+def draft_arrays(data: Dataset, task: DraftedTask | None) -> Draft:
     shape = data.x.shape[1:]
     if data.is_text:
         if task not in (None, "next_token"):

@@ -9,9 +9,8 @@ from fl_core.data.images.photos import Photos
 from fl_core.data.sources import Source
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.schema import Job
-from fl_core.job.tasks import TaskName
 from fl_core.review.feasibility import require_feasible
-from shieldwall.drafting.draft import Draft, quoted
+from shieldwall.drafting.draft import Draft, DraftedTask, quoted
 from shieldwall.drafting.images import draft_arrays, draft_photos
 from shieldwall.drafting.tables import draft_table
 
@@ -40,7 +39,7 @@ _NO_ATTACK = """\
 evaluation: {attack: null}"""
 
 
-def job_text(source: Source, name: str, label: str | None, task: TaskName | None) -> tuple[str, list[str]]:
+def job_text(source: Source, name: str, label: str | None, task: DraftedTask | None) -> tuple[str, list[str]]:
     """The file, and the guesses that its author should check."""
     draft = _draft(source, label, task)
     lines = [
@@ -57,7 +56,7 @@ def job_text(source: Source, name: str, label: str | None, task: TaskName | None
     return text, draft.remarks
 
 
-def _draft(source: Source, label: str | None, task: TaskName | None) -> Draft:
+def _draft(source: Source, label: str | None, task: DraftedTask | None) -> Draft:
     if label and not isinstance(source, Sheet):
         raise InputError(
             "--label names a column of a table, and the data is not one. "

@@ -20,9 +20,9 @@ from fl_core.data.tables.findings import SAY_DECIMAL, require_columns
 from fl_core.data.tables.header import USUAL_LABELS
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.sections.table import column_name
-from fl_core.job.tasks import TaskName
 from shieldwall.drafting.draft import (
     Draft,
+    DraftedTask,
     distinct,
     draft_task,
     in_brackets,
@@ -117,7 +117,7 @@ def _refuse_ambiguous(words: list[str], cells: Cells, name: str) -> None:
         raise InputError(f"{name} has {cell!r}, which is ambiguous. {SAY_DECIMAL}")
 
 
-def draft_table(sheet: Sheet, label: str | None, task: TaskName | None) -> Draft:
+def draft_table(sheet: Sheet, label: str | None, task: DraftedTask | None) -> Draft:
     chosen = label or _guessed_label(sheet)
     require_columns(sheet, [chosen])
     draft = _draft_task(sheet, _Sample.of(sheet, chosen), task)
@@ -176,7 +176,7 @@ def _guessed_label(sheet: Sheet) -> str:
     return next((titles[name] for name in USUAL_LABELS if name in titles), list(titles.values())[-1])
 
 
-def _draft_task(sheet: Sheet, sample: _Sample, task: TaskName | None) -> Draft:
+def _draft_task(sheet: Sheet, sample: _Sample, task: DraftedTask | None) -> Draft:
     is_mapped = bool(sheet.label_map) and task != "regression"
     # A word among numbers is more likely a note than a class.
     strays = set(sample.words) if sample.is_numeric and not is_mapped else set()

@@ -54,7 +54,7 @@ def needs_table(sheet: Sheet) -> InputError:
     return InputError(
         f"{sheet.blocks[0].path} reads as a table with a record in each row, so it needs a job with a `table`. "
         "`shieldwall job init` writes one. If it lists photos, its header must name the columns `file` and `label`, "
-        "which a data description can do with `rename`."
+        "which a data description can do with `rename`. With a column for each class, it says `kind: photos`."
     )
 
 
