@@ -48,13 +48,13 @@ def _tables(by_site: dict[str, Sheet]) -> Sheet:
 
 
 def _photos(by_site: dict[str, Photos]) -> Photos:
+    """They are listed afresh from the folder that holds them all. `merge_copies` then reads their headers."""
     found = Photos(Path(os.path.commonpath([photos.root.absolute() for photos in by_site.values()])))
     for site, photos in by_site.items():
         inner = photos.root.absolute().relative_to(found.root)
         found.skipped += [entry._replace(file=str(inner / entry.file)) for entry in photos.skipped]
         for photo in photos.files:
             found.add(str(inner / photo.name), photo.label, site, photo.sensitive)
-    found.inspect()
     return found
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fl_core.base.errors import InputError, printable
 from fl_core.base.names import folded
@@ -83,9 +84,11 @@ def survey(sources: Sources, job: Job | None = None, label_map: Mapping[str, str
     if job and data:
         _hold_against(job, data, label_map, found)
     if test and not is_blind:
-        remarks = [*test.warnings, *(_label_doubts(job, test.data, label_map) if job and test.data else ())]
+        remarks = list(test.warnings)
         if not test.data:
             remarks.append("No record can be used, so a simulation refuses the data.")
+        elif job:
+            remarks += _label_doubts(job, test.data, task_of(job).targets(test.data, label_map))
         found.warnings += map(in_the_test_part, remarks)
     return found
 
@@ -128,19 +131,19 @@ def _rows_counted(sheet: Sheet) -> Readout:
 def _hold_against(job: Job, data: Dataset, label_map: Mapping[str, str] | None, found: Survey) -> None:
     if job.pirf and job.pirf.reads_attribute and data.sensitive is None:
         raise InputError(missing_words("pirf"))
-    found.warnings += _label_doubts(job, data, label_map)
     task = task_of(job)
+    labels = task.targets(data, label_map)
+    found.warnings += _label_doubts(job, data, labels)
     if task.has_classes:
-        labels = task.targets(data, label_map)
         found.unknown_classes = _counts(data.take(np.flatnonzero(labels == UNKNOWN_LABEL)))
         present = set(np.unique(labels).tolist())
         found.missing_classes = [name for place, name in enumerate(class_names(job.classes)) if place not in present]
 
 
-def _label_doubts(job: Job, data: Dataset, label_map: Mapping[str, str] | None) -> list[str]:
+def _label_doubts(job: Job, data: Dataset, labels: NDArray[Any]) -> list[str]:
     task = task_of(job)
     doubts = task.misfits(data)
-    if task.has_classes and ((labels := task.targets(data, label_map)) == UNKNOWN_LABEL).any():
+    if task.has_classes and (labels == UNKNOWN_LABEL).any():
         doubts.append(
             f"{printable(data.describe_unknown(labels), 1000)} At a site they add nothing, and a simulation refuses "
             "them. Correct the job's classes, or use `label_map` in a data description."

@@ -95,12 +95,13 @@ class _Sample:
             cells = cells.filter(~block.is_unreadable)
             is_missing = cells.is_missing()
             values = cells.numbers()
-            own_words = cells.text().filter(np.isnan(values) & ~is_missing).to_pylist()
+            text = cells.text()
+            own_words = text.filter(np.isnan(values) & ~is_missing).to_pylist()
             _refuse_ambiguous(own_words, cells, name)
             words += own_words
             numbers.append(values[~np.isnan(values)])
             if len(spellings) <= _MOST_SPELLINGS:
-                spellings.update(cells.text().filter(~is_missing).to_pylist())
+                spellings.update(text.filter(~is_missing).to_pylist())
             has_gaps |= bool(is_missing.any())
         return cls(words, np.concatenate(numbers), spellings, has_gaps)
 

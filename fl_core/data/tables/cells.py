@@ -138,13 +138,14 @@ class Cells:
 
     def numbers(self) -> Floats:
         """NaN where a cell is no number."""
-        return self._merged(_plain_numbers(self.plain.unpacked(), self.notation), self.spellings.numbers)
+        return self._numbers(self.plain.unpacked())
 
     def places(self, lookup: Lookup) -> Integers:
         """Each cell's place among the names, or NO_MATCH. Both ways of matching are tried on every cell."""
-        of_plain = lookup.of_texts(pc.ascii_lower(self.plain.unpacked()))
+        plain = self.plain.unpacked()
+        of_plain = lookup.of_texts(pc.ascii_lower(plain))
         as_text = self._merged(of_plain, lookup.of_texts(self.spellings.folded))
-        return np.where(as_text == NO_MATCH, lookup.of_numbers(self.numbers()), as_text)
+        return np.where(as_text == NO_MATCH, lookup.of_numbers(self._numbers(plain)), as_text)
 
     def is_empty(self) -> Flags:
         """Or missing by the description's word."""
@@ -154,11 +155,15 @@ class Cells:
         """By its spelling alone. A job's own value comes first, since NA may be a region."""
         return self._merged(False, self.spellings.is_missing)
 
+    def _numbers(self, plain: pa.Array) -> Floats:
+        return self._merged(_plain_numbers(plain, self.notation), self.spellings.numbers)
+
     def _merged(self, of_plain_cells: Any, of_spellings: NDArray[Any]) -> NDArray[Any]:
         """A value for each cell."""
         merged = np.empty(len(self), of_spellings.dtype)
-        merged[self.is_plain] = of_plain_cells
-        merged[~self.is_plain] = of_spellings[self.others]
+        is_plain = self.is_plain
+        merged[is_plain] = of_plain_cells
+        merged[~is_plain] = of_spellings[self.others]
         return merged
 
 

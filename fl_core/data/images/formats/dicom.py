@@ -48,10 +48,10 @@ def header(path: Path) -> Header:
 
 def slices(path: Path, window: Window) -> Iterator[Image.Image]:
     with without_tags("DICOM"):
-        found = header(path)
+        tags = _read(path, stop_before_pixels=False)
+        found = _header_of(tags)
         if window is None and found.needs_window:
             raise UnreadableImageError(NO_WINDOW)
-        tags = _read(path, stop_before_pixels=False)
         plugin = dicom_codecs.plugin_for(tags.file_meta.TransferSyntaxUID)
         frames = _quiet_pydicom().pixels.pixel_array(tags, decoding_plugin=plugin)
         frames = frames.reshape(found.slices, tags.Rows, tags.Columns, tags.get("SamplesPerPixel", 1))
