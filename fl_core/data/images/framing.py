@@ -28,6 +28,10 @@ from fl_core.job.framing import Framing
 
 log = logging.getLogger(__name__)
 
+_NO_PLACES = (
+    "share a series, and differ in neither place nor number. Each counts as a record, so if they are one person's, "
+    "that person is protected less."
+)
 _MIXED_LABELS = (
     "are in a series whose slices have different labels. A series counts as one person, so check that the files of "
     "different patients do not share one."
@@ -99,11 +103,18 @@ def readout(photos: Photos, framing: Framing, *, keep: bool = True) -> Readout:
 
 
 def _caveats(photos: Photos) -> Iterator[str]:
+    records = photos.records()
+    records_in_series = Counter(record.files[0].header.series for record in records)
     by_caveat: dict[str, list[str]] = {}
-    for record in photos.records():
+    for record in records:
         is_mixed = len({folded(photo.label) for photo in record.files}) > 1
         for photo in record.files:
-            by_caveat.setdefault(_MIXED_LABELS if is_mixed else photo.header.caveat, []).append(photo.name)
+            caveat = photo.header.caveat
+            if is_mixed:
+                caveat = _MIXED_LABELS
+            elif photo.header.series and records_in_series[photo.header.series] > 1:
+                caveat = _NO_PLACES
+            by_caveat.setdefault(caveat, []).append(photo.name)
     for caveat, names in by_caveat.items():
         if caveat:
             yield f"{len(names):,} of the files, such as {printable(names[0])}, {caveat}"

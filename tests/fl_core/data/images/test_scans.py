@@ -229,6 +229,7 @@ def test_pictures_that_only_share_a_template_are_no_volume(tmp_path):
     for number in range(3):
         save(dicom(SIGNED + number, SeriesInstanceUID="1.2.3", **WHERE), tmp_path / "ill" / f"{number}.dcm")
     assert (len(open_data(tmp_path).train), survey(open_data(tmp_path)).people) == (3, None)
+    assert "3 of the files" in survey(open_data(tmp_path)).warnings[0]
 
 
 def test_a_series_that_is_trained_on_is_not_tested_on(tmp_path):
