@@ -38,6 +38,22 @@ class ArrayBytes:
         return self._bytes[part].tobytes()
 
 
+class FileBytes:
+    """A file that does not change."""
+
+    def __init__(self, path: Path) -> None:
+        self._handle = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._handle)
+        self._size = os.fstat(self._handle).st_size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, part: slice) -> bytes:
+        start, stop, _ = part.indices(self._size)
+        return os.pread(self._handle, max(0, stop - start), start)
+
+
 class Spool:
     """In a file with no name, which goes with this object or its process.
 

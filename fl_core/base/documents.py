@@ -6,6 +6,7 @@ named `no` into False and leave `1e-5` a string.
 
 import copy
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -88,8 +89,13 @@ def _problems(schema: type[Section], error: ValidationError) -> Iterator[str]:
         elif item["type"] == "model_type":
             message = "should be a mapping of keys to values"
         elif item["type"] != "value_error":
-            message = f"{message.removeprefix('Input ')}, not {item['input']!r:.60}"
+            message = f"{expectation(item['msg'])}, not {item['input']!r:.60}"
         yield f"{'.'.join(path)}: {message}" if path else message
+
+
+def expectation(message: str) -> str:
+    """Pydantic's message, to follow a key's name: without its own name for the value, or its account of parsing it."""
+    return re.sub(r"^\w+ (?=should)|, unable to .*", "", message)
 
 
 def _keys_at(schema: type[Section], path: list[str]) -> list[str]:

@@ -11,6 +11,8 @@ class Reason(str, Enum):
     POLICY = "policy"
     BUDGET_SPENT = "budget_spent"
     UNSUITABLE_JOB = "unsuitable_job"
+    AWAITING_APPROVAL = "awaiting_approval"
+    DECLINED = "declined"
     # Why a client left a round.
     DEADLINE = "deadline"
     DISCONNECTED = "disconnected"
@@ -44,6 +46,11 @@ class ShieldwallError(Exception):
 
 class InputError(ShieldwallError, ValueError):
     """The user's file, flag or argument is at fault. The message names the cause and the fix."""
+
+    def __init__(self, message: str, *, on_a_page: str | None = None) -> None:
+        super().__init__(message)
+        self.on_a_page = on_a_page or message
+        """For someone at the dashboard, to whom a flag or a command is no fix."""
 
 
 class NotFoundError(InputError):

@@ -13,7 +13,7 @@ import filelock
 
 from fl_core.base.errors import InputError, StorageError
 
-# Of the coordinator's disk, for its database, so that operators can still steer and sites still connect.
+# Of a disk, for its database, so that operators can still steer, and sites still connect and store their charges.
 SPARE_BYTES = 64 << 20
 _BAD_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.EACCES, errno.ENAMETOOLONG)
 

@@ -1,6 +1,9 @@
 """The names that users give to classes, columns and jobs."""
 
+import functools
+import re
 import unicodedata
+from collections.abc import Iterable
 from numbers import Number
 from typing import Annotated, Any
 
@@ -26,3 +29,19 @@ DEFAULT_DATASET = "default"
 def folded(name: str) -> str:
     """How names of classes are compared. macOS spells accents in file names with separate marks."""
     return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def natural_key(name: str) -> str:
+    """Sorts names as people do: site-2 before site-10, in any letter case. It is text, so that SQL can sort by it."""
+
+    def with_its_length(digits: re.Match[str]) -> str:
+        number = digits[0].lstrip("0")
+        return f"{len(number):03}{number}"
+
+    return f"{re.sub('[0-9]+', with_its_length, name.casefold())} {name}"
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """For showing. The protocol keeps to plain order, on which the two sides agree."""
+    return sorted(names, key=natural_key)

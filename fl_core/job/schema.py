@@ -4,6 +4,7 @@ Jobs are stored and sent with only the keys that their author set, so a default 
 the format and may never change.
 """
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -13,8 +14,9 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from fl_core.base.documents import AnyCase, Section, expecting, key_in, value_in
 from fl_core.base.errors import refuse_unknown
 from fl_core.base.names import DATASET_PATTERN, AsTyped, Label, folded
-from fl_core.job import task_keys
+from fl_core.job import kinds, task_keys
 from fl_core.job.framing import Framing
+from fl_core.job.kinds import Kind
 from fl_core.job.sections.aggregation import Aggregation
 from fl_core.job.sections.attacks import Adversarial, Evaluation
 from fl_core.job.sections.clients import Clients
@@ -26,6 +28,7 @@ from fl_core.job.sections.model import Images, Model, sides
 from fl_core.job.sections.outcomes import Regression, Segmentation, Survival
 from fl_core.job.sections.privacy import Privacy, Unit
 from fl_core.job.sections.secure_aggregation import MAX_GROUP, MIN_GROUP, SecureAggregation
+from fl_core.job.sections.statistics import Statistics
 from fl_core.job.sections.table import Table
 from fl_core.job.sections.training import Training
 from fl_core.job.tasks import TaskSpec, class_names, implied_task
@@ -39,6 +42,7 @@ _DATASET_WORDS = "a name of letters, digits, - and _"
 class Job(Section):
     version: int = Field(default=1, ge=1, le=1)
     name: Label = "unnamed"
+    kind: Annotated[Kind, AnyCase] = "train"
     task: Annotated[str, Field(pattern=_TASK_PATTERN), AnyCase, expecting("a task's name")] | None = None
     task_options: TaskOptions | None = None
     task_package: TaskPackage | None = None
@@ -66,13 +70,16 @@ class Job(Section):
     pirf: Pirf | None = None
     ngpa: Ngpa | None = None
     evaluation: Evaluation = Evaluation()
+    statistics: Statistics = Statistics()
 
     @model_validator(mode="before")
     @classmethod
     def _implied_keys(cls, given: Any) -> Any:
-        return _with_one_step(task_keys.with_implied(given)) if isinstance(given, Mapping) else given
+        if not isinstance(given, Mapping):
+            return given
+        return _with_one_step(task_keys.with_implied(kinds.with_implied(given)))
 
-    @field_validator("images", "clients", "training", "aggregation", "evaluation", mode="before")
+    @field_validator("images", "clients", "training", "aggregation", "evaluation", "statistics", mode="before")
     @classmethod
     def _null_removes_a_section(cls, section: Any) -> Any:
         return {} if section is None else section
@@ -87,6 +94,8 @@ class Job(Section):
             return {**model, "input": (3, *sides(size))}
         if table and table.text:
             return {**model, "input": (_DEFAULT_TOKENS,)}
+        if info.data.get("kind") == "statistics" and not table and "table" in info.data:
+            raise ValueError("give table.columns, or for pictures their size: images.resize, or model.input")
         return {**model, "input": (table.width,)} if table else model
 
     @field_validator("training", mode="before")
@@ -115,7 +124,7 @@ class Job(Section):
             raise ValueError(f"images.resize is smaller than the input of {list(shape[1:])}; raise it")
         if images.window and (self.table or self.tokens):
             raise ValueError("images.window is for images, and the job is on a table or on text; remove it")
-        if self.framing.takes_texts != (self.model.library == "hf" and len(shape) == 1):
+        if self.has_model and self.framing.takes_texts != (self.model.library == "hf" and len(shape) == 1):
             raise ValueError("table.text goes with a model named hf/ORG/NAME, whose model.input is [tokens]")
         if isinstance(weights, tuple) and len(weights) != self.class_count:
             raise ValueError(f"training.class_weights has {len(weights)} weights for {self.class_count} classes")
@@ -123,7 +132,20 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _keys_suit_the_task(self) -> "Job":
-        task_keys.require_agreement(self.task_spec, self.framing, self.images)
+        if self.has_labels:
+            task_keys.require_agreement(self.task_spec, self.framing, self.images)
+        elif self.framing.label_columns:
+            raise ValueError("the table names a label, so give classes, regression or survival; or remove the label")
+        return self
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> "Job":
+        if self.kind != "statistics" and "statistics" in self.model_fields_set:
+            raise ValueError("statistics applies only to kind: statistics; add that, or remove it")
+        if self.kind != "evaluate" and "records" in self.evaluation.model_fields_set:
+            raise ValueError("evaluation.records applies only to kind: evaluate; remove it")
+        if self.kind == "evaluate" and self.model.init is None:
+            raise ValueError("kind: evaluate scores the model that model.init names; give job:ID, or a file")
         return self
 
     @field_validator("classes")
@@ -132,6 +154,32 @@ class Job(Section):
         if isinstance(classes, tuple) and len(set(map(folded, classes))) < len(classes):
             raise ValueError("two classes have the same name (letter case is ignored); keep one")
         return classes
+
+    @property
+    def trains(self) -> bool:
+        """Otherwise each site sends one tally, once."""
+        match self.kind:
+            case "train":
+                return True
+            case "evaluate" | "statistics":
+                return False
+            case _:
+                refuse_unknown("kind", self.kind)
+
+    @property
+    def has_model(self) -> bool:
+        match self.kind:
+            case "train" | "evaluate":
+                return True
+            case "statistics":
+                return False
+            case _:
+                refuse_unknown("kind", self.kind)
+
+    @property
+    def has_labels(self) -> bool:
+        """Only statistics can do without."""
+        return self.has_model or self.classes != 1 or bool(self.regression or self.survival)
 
     @property
     def class_count(self) -> int:
@@ -153,7 +201,8 @@ class Job(Section):
 
     @property
     def framing(self) -> Framing:
-        return Framing.of(self.images, self.model, self.table, self.task_spec)
+        framing = Framing.of(self.images, self.model, self.table, self.task_spec)
+        return framing if self.has_labels else dataclasses.replace(framing, labels="any")
 
     @property
     def additions(self) -> Additions:
@@ -173,6 +222,17 @@ class Job(Section):
                 return True
             case _:
                 refuse_unknown("evaluation.where", self.evaluation.where)
+
+    @property
+    def reads_held_out(self) -> bool:
+        """Whether a site sets records aside for it, if it has no test part."""
+        match self.evaluation.records:
+            case "held_out":
+                return self.evaluates_at_clients and self.has_model
+            case "training":
+                return False
+            case _:
+                refuse_unknown("evaluation.records", self.evaluation.records)
 
     @property
     def site_evaluations(self) -> int:
@@ -217,6 +277,9 @@ class Job(Section):
         """Sums over changing groups can be solved for single updates, unless DP bounds the leak."""
         if self.secure_aggregation is None:
             return False
+        if not self.trains:
+            # A round that is tried again sums the very same tallies.
+            return True
         match regroup := self.secure_aggregation.regroup:
             case None:
                 return self.privacy is None
@@ -249,6 +312,10 @@ class Job(Section):
     def quorum(self) -> int:
         """The clients that must be available before a round starts."""
         return self.quorum_with(self.clients.minimum)
+
+    def concerns(self, client: str) -> bool:
+        """Whether it is offered to that client."""
+        return self.clients.includes(client) or client == self.keyholder
 
     def quorum_with(self, minimum: int) -> int:
         """A lower minimum never shrinks a group, or the number of groups that the rule needs."""

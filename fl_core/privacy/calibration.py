@@ -64,7 +64,11 @@ class NoisePlan:
 
     @property
     def tally_noise(self) -> TallyNoise | None:
-        return self.mechanism.tally_noise() if self.mechanism.job.evaluates_at_clients else None
+        job = self.mechanism.job
+        if not job.trains:
+            # The one tally has the job's whole budget.
+            return self.mechanism.tally_noise_at(self.multiplier(0))
+        return self.mechanism.tally_noise() if job.evaluates_at_clients else None
 
     def events(self, turns: int | None = None) -> list[Event]:
         """All that the job will charge, or that its first turns will with their share of the evaluations."""
@@ -74,6 +78,8 @@ class NoisePlan:
             events.append(contrast_noise.event)
         if tally_noise := self.tally_noise:
             events += [tally_noise.event] * math.ceil(self.mechanism.job.site_evaluations * turns / self.turns)
+        if not self.mechanism.job.trains:
+            return events
 
         stages = min(self.turns, _STAGES)
         starts = [math.ceil(stage * self.turns / stages) for stage in range(stages + 1)]
@@ -109,6 +115,15 @@ def calibrate(job: Job, privacy: Privacy, *, records: int, parameters: int, turn
     if multiplier is None:
         raise InputError(f"No amount of noise meets epsilon {target:g}. Raise it, or train for less.")
     return plan(multiplier)
+
+
+def tally_noise_of(job: Job) -> TallyNoise | None:
+    """What the job asks of each site. In a job that does not train, a site may add more to fit its cap."""
+    if job.privacy is None:
+        return None
+    if job.trains:
+        return private_mechanism_of(job, job.privacy).tally_noise()
+    return calibrate(job, job.privacy, records=1, parameters=1, turns=1).tally_noise
 
 
 @functools.lru_cache(maxsize=4096)

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from fl_core.base.names import Label
+from fl_core.job.kinds import Kind
 from fl_core.job.sections.privacy import MAX_RECORDS_PER_PERSON, Unit
 from fl_core.privacy.events import Cost, Event
 from fl_core.privacy.mechanisms.table import mechanism_for
@@ -18,7 +19,7 @@ from fl_core.wire.rounds import MAX_SERIAL, RoundId, RoundKind
 
 JOB_ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
 LOST_ROUNDS = "lost"
-_SINCE_PROTOCOL_2 = ("overflow", "peers_pinned", "keyholder", "max_records_per_person")
+_SINCE_PROTOCOL_2 = ("overflow", "peers_pinned", "keyholder", "max_records_per_person", "job_kind", "repeat")
 
 
 class Charge(BaseModel):
@@ -57,6 +58,9 @@ class Charge(BaseModel):
     """The fingerprint of the key holder that a homomorphic round trusted."""
     max_records_per_person: int | None = Field(default=None, ge=1, le=MAX_RECORDS_PER_PERSON)
     """The most that any person had among the records of this round, if the site itself saw to that."""
+    job_kind: Kind = "train"
+    repeat: bool = False
+    """The round was for a tally that an earlier entry had paid for. A site noises it once, however often it is sent."""
 
     def to_json(self, protocol: int = PROTOCOL) -> str:
         """A later field is written only where it says something, and never for a peer that would reject it."""
@@ -77,6 +81,8 @@ class Charge(BaseModel):
 
     def costs(self, account: Unit) -> list[Cost] | None:
         """None where this round gave that unit no guarantee."""
+        if self.unit and self.repeat and not self.events:
+            return []
         if self.unit is None or not self.events:
             return None
         return mechanism_for(self.unit).converted(self.events, account, self.max_records_per_person)

@@ -6,10 +6,12 @@ unbounded, and `caveats` lists all that the figures rest on besides the site's o
 
 import math
 from collections.abc import Callable, Iterator
+from datetime import datetime, timezone
 from typing import get_args
 
 from pydantic import BaseModel
 
+from fl_core.job.kinds import Kind
 from fl_core.job.sections.privacy import Unit
 from fl_core.privacy.charges import Charge
 from fl_core.privacy.events import Gaussian
@@ -21,13 +23,14 @@ from fl_core.wire.rounds import RoundKind
 class JobSpending(BaseModel):
     job_id: str
     name: str
+    kind: Kind = "train"
     unit: Unit | None
     epsilon: float | None
     """This job alone, for its own unit, at the site's δ. None without DP."""
     rounds: int
     values: int
     evaluations: int
-    """How many times it sent counts of the model's answers on its held-out records."""
+    """How many tallies it sent: counts of a model's answers, or in a statistics job counts of its records."""
     masked: bool
     peers_pinned: bool | None = None
     """In every masked round. None without masks, and where the ledger does not say."""
@@ -39,6 +42,30 @@ class JobSpending(BaseModel):
     released_pixel_std: bool
     first_time: float
     last_time: float
+
+
+class Cap(BaseModel):
+    epsilon: float
+    unit: Unit
+    delta: float
+
+    def describe(self) -> str:
+        return f"ε = {self.epsilon:g} per {self.unit} at δ = {self.delta:g}"
+
+    def is_kept_by(self, other: "Cap | None") -> bool:
+        """Whether the other is surely as tight. One for another unit is not taken to be."""
+        return (
+            other is not None
+            and other.unit == self.unit
+            and other.epsilon <= self.epsilon
+            and other.delta <= self.delta
+        )
+
+
+class FormerCap(Cap):
+    until: float
+    passed: bool | None = None
+    """Whether the site has now spent more, for that unit and at that δ. None where that cannot be added up."""
 
 
 class Statement(BaseModel):
@@ -69,6 +96,15 @@ class Statement(BaseModel):
     incomplete: bool = False
     """The coordinator's copy may lack entries, as it does after a restore until the site connects."""
     jobs: list[JobSpending]
+    budget_known: bool = True
+    """This and those below are the coordinator's to know. False until the present device has told it its budget."""
+    former_caps: list[FormerCap] = []
+    """For each unit, the tightest that the site has since raised or dropped."""
+    replaced_at: float | None = None
+    """When its present device took the place of another."""
+    revoked_at: float | None = None
+    quarantined: bool = False
+    """In a job that has not ended."""
 
 
 def statement(
@@ -118,11 +154,15 @@ def caveats(own: Statement) -> Iterator[str]:
         yield "The copy of its ledger here may lack rounds until the site sends it again. Ask for its own report."
     elif not own.computed:
         yield "Its ledger is too long or too varied to add up here. Ask the site for its own report."
+    if own.replaced_at:
+        yield f"Its device was replaced on {day_of(own.replaced_at)}."
     if own.history_unverified:
         yield (
-            "It replaced another device, and had only one copy of that one's ledger to go by. "
+            "It replaced another device, and is not known to have been given that one's whole ledger. "
             "Its earlier history is unverified, and may lack rounds."
         )
+    for former in own.former_caps:
+        yield _former_cap_words(own, former)
     if own.unverified_rounds:
         yield f"{own.unverified_rounds} rounds are inherited on the coordinator's word alone, and are unverified."
     if own.rounds_with_shared_noise:
@@ -150,6 +190,26 @@ def caveats(own: Statement) -> Iterator[str]:
         )
 
 
+def _former_cap_words(own: Statement, former: FormerCap) -> str:
+    if not own.budget_known:
+        now = "Its present cap is not known."
+    elif own.lifetime_epsilon is None:
+        now = "It now has no cap."
+    else:
+        now = f"It now has one of {Cap(epsilon=own.lifetime_epsilon, unit=own.unit, delta=own.delta).describe()}."
+    since = {
+        True: "It has spent more than the earlier cap.",
+        False: "Its ε is still within the earlier cap.",
+        None: "Whether it has spent more than the earlier cap is not known here.",
+    }
+    return f"Until {day_of(former.until)} it had a cap of {former.describe()}. {now} {since[former.passed]}"
+
+
+def day_of(timestamp: float) -> str:
+    """In UTC."""
+    return datetime.fromtimestamp(timestamp, timezone.utc).strftime("%Y-%m-%d")
+
+
 def rounded_up(epsilon: float | None) -> str:
     """For people. Rounding to the nearest would understate half of the time."""
     return "unbounded" if epsilon is None or math.isinf(epsilon) else f"{math.ceil(epsilon * 100) / 100:.2f}"
@@ -164,15 +224,17 @@ def _job_spending(totals: Totals, delta: float) -> JobSpending:
     charges = [charge for charge, _ in totals.counted()]
     first = charges[0]
     updates = [(charge, count) for charge, count in totals.counted() if charge.kind is RoundKind.TRAINING]
+    tallies = totals.of_kind(RoundKind.EVALUATION).counted()
     shared = [charge for charge in charges if charge.noise_from != "site"]
     return JobSpending(
         job_id=first.job_id,
         name=first.job_name,
+        kind=first.job_kind,
         unit=first.unit,
         epsilon=_bounded(spent(totals, first.unit, delta)) if first.unit else None,
         rounds=sum(count for _, count in updates),
         values=sum(count * charge.values for charge, count in updates),
-        evaluations=sum(count for charge, count in totals.counted() if charge.kind is RoundKind.EVALUATION),
+        evaluations=sum(count for charge, count in tallies if not charge.repeat),
         masked=all(charge.masked for charge in charges),
         peers_pinned=_all_pinned(charges),
         keyholders=sorted({charge.keyholder for charge in charges if charge.keyholder}),

@@ -31,6 +31,9 @@ class TallyNoise(Protocol):
     @property
     def event(self) -> Event: ...
 
+    @property
+    def multiplier(self) -> float: ...
+
     def variance(self, part: TallyPart) -> float:
         """In each count, from a site that adds the whole noise."""
 
@@ -45,6 +48,10 @@ class GaussianTallyNoise:
     """Each site adds all of it, whatever its group."""
 
     event: Gaussian
+
+    @property
+    def multiplier(self) -> float:
+        return self.event.noise_multiplier
 
     def variance(self, part: TallyPart) -> float:
         return (self.event.noise_multiplier * part.bound) ** 2 / part.share

@@ -26,10 +26,13 @@ class Advice(BaseModel):
     round_success: float
     gives_up: str | None
 
-    def describe(self) -> str:
-        flags = " ".join(f"--set {setting}" for setting in self.settings)
+    def describe(self, *, as_flags: bool = True) -> str:
+        if as_flags:
+            changes = " ".join(f"--set {setting}" for setting in self.settings)
+        else:
+            changes = " and ".join(setting.replace("=", " set to ") for setting in self.settings)
         groups = " and ".join(map(str, self.group_sizes[:4])) + " …" * (len(self.group_sizes) > 4)
-        words = f"With {flags}, the groups are of {groups}, and {self.round_success:.0%} of rounds commit."
+        words = f"With {changes}, the groups are of {groups}, and {self.round_success:.0%} of rounds commit."
         return f"{words} It gives up {self.gives_up}." if self.gives_up else words
 
 
@@ -47,8 +50,16 @@ def require_workable(job: Job, clients: int, dropout: float) -> None:
     try:
         require_feasible(job, clients=clients)
     except InputError as error:
-        advice = advise(job, clients, dropout)
-        raise InputError(f"{error}\nRecommended: {advice.describe()}" if advice else str(error)) from None
+        raise with_advice(error, advise(job, clients, dropout)) from None
+
+
+def with_advice(refusal: InputError, advice: Advice | None) -> InputError:
+    if advice is None:
+        return refusal
+    return InputError(
+        f"{refusal}\nRecommended: {advice.describe()}",
+        on_a_page=f"{refusal}\nRecommended: {advice.describe(as_flags=False)}",
+    )
 
 
 def advise(job: Job, clients: int, dropout: float) -> Advice | None:

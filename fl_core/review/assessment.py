@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 
+from fl_core.base.metrics import INTERVAL_DEVIATIONS
 from fl_core.job.schema import Job
 from fl_core.learning.tasks.table import task_of
-from fl_core.privacy.calibration import calibrate, expected_turns
+from fl_core.privacy.calibration import calibrate, expected_turns, tally_noise_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.skellam import USUAL_COLLUDERS, NoiseGroup
 from fl_core.privacy.tally_noise import SITE_WEIGHT
@@ -15,9 +16,10 @@ from fl_core.review.advice import Advice, advise, round_success
 from fl_core.review.feasibility import require_feasible
 from fl_core.review.noise_choice import NoiseChoice, noise_choice
 from fl_core.review.protections import Protection, protections
+from fl_core.review.tallies import tally_of
 from fl_core.review.uploads import upload_size, usual_raise
 from fl_core.secagg.group import group_sizes, threshold
-from fl_core.vectors.codec import levels
+from fl_core.vectors.codec import MAX_RING_BITS, levels
 from fl_core.vectors.weights import Layout
 
 TYPICAL_RECORDS = (500, 3000, 20_000)
@@ -68,7 +70,10 @@ def assess(
     feature_cache: str | None = None,
 ) -> Assessment:
     require_feasible(job, clients=clients, parameters=layout.parameters)
+    clients = min(clients, len(job.clients.names or range(clients)))
     sizes, parameters = group_sizes(job, job.selected_of(clients)), layout.parameters
+    if not job.trains:
+        return _assess_one_tally(job, parameters, sizes, dropout)
     noise = list(_noise_costs(job, clients, parameters, records))
     count = job.sparse_counts(parameters)[-1]
     multiplier = noise[0].first_multiplier * usual_raise(job) if noise else 0
@@ -94,6 +99,48 @@ def assess(
         noise_choice=_noise_choice(job, noise, sizes, count),
         counts_people=mechanism_of(job).counts_people,
     )
+
+
+def _assess_one_tally(job: Job, parameters: int, sizes: list[int], dropout: float) -> Assessment:
+    noise = []
+    if job.privacy:
+        plan = calibrate(job, job.privacy, records=1, parameters=parameters, turns=1)
+        multiplier = plan.multiplier(0)
+        noise.append(
+            NoiseCost(
+                records=None, rounds=1, first_multiplier=multiplier, last_multiplier=multiplier, epsilon=plan.epsilon()
+            )
+        )
+    return Assessment(
+        protections=protections(job),
+        parameters=parameters,
+        group_sizes=sizes,
+        absences_tolerated=min(size - threshold(size) for size in sizes),
+        upload_bytes=upload_size(job, tally_of(job).shape.length, MAX_RING_BITS),
+        round_success=round_success(job, sum(sizes), dropout),
+        noise=noise,
+        warnings=list(_one_tally_warnings(job, sum(sizes))),
+        recommendation=None,
+        counts_people=mechanism_of(job).counts_people,
+    )
+
+
+def _one_tally_warnings(job: Job, clients: int) -> Iterator[str]:
+    if not job.masked:
+        yield "Each site's own figures would show. Sites refuse that unless they set allow_own_figures."
+    if (noise := tally_noise_of(job)) is None:
+        yield (
+            "Two such jobs over overlapping sites give one site's exact figures away. Sites refuse a job without DP "
+            "unless they set allow_exact_figures, and it leaves their epsilon unbounded for good."
+        )
+        return
+    if mechanism_of(job).counts_people:
+        yield "One record of each person is counted. A site declines the job unless its description has `person`."
+    first = tally_of(job).shape.parts[0]
+    reach = INTERVAL_DEVIATIONS * math.sqrt(noise.variance(first) * clients) * noise.scale(first) / first.bound
+    scale = f", where each site weighs {SITE_WEIGHT}" if mechanism_of(job).clips_update else " records"
+    fewer = "" if job.has_model else " Fewer columns, or a larger epsilon, lower that."
+    yield f"Over {clients} sites, the noise leaves each count within about {reach:,.0f}{scale}, 19 times in 20.{fewer}"
 
 
 def _noise_choice(job: Job, noise: list[NoiseCost], sizes: list[int], count: int) -> NoiseChoice | None:

@@ -10,9 +10,10 @@ from fl_core.job.sections.aggregation import Aggregation
 from fl_core.job.sections.secure_aggregation import MAX_GROUP
 from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.learning.tasks.table import task_of
-from fl_core.privacy.calibration import calibrate
+from fl_core.privacy.calibration import calibrate, tally_noise_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.skellam import MAX_NOISE_STEPS
+from fl_core.review.tallies import tally_of
 from fl_core.review.uploads import usual_raise
 from fl_core.secagg.group import colluders_tolerated, group_sizes, largest_group
 from fl_core.vectors import codec
@@ -20,7 +21,21 @@ from fl_core.vectors import codec
 
 def require_feasible(job: Job, *, clients: int | None = None, parameters: int | None = None) -> None:
     """Checks what can be known: the fleet's size and the model's add checks of their own."""
-    problems = [
+    if job.clients.names:
+        clients = min(clients or len(job.clients.names), len(job.clients.names))
+    problems = _problems_of_training(job, clients) if job.trains else list(_problems_of_one_tally(job, clients))
+    if job.keyholder and not all(map(find_spec, ("tenseal", "zstandard"))):
+        problems.append(str(missing_extra("scheme: homomorphic", "homomorphic")))
+    if job.keyholder and job.keyholder in (job.clients.names or ()):
+        problems.append(f"clients.names has the key holder '{job.keyholder}', which holds no data. Remove it there.")
+    if job.trains and parameters and not problems:
+        problems += _noise_problems(job, clients, parameters)
+    if problems:
+        raise documents.refusal(f"The job '{job.name}'", problems)
+
+
+def _problems_of_training(job: Job, clients: int | None) -> list[str]:
+    return [
         *_group_problems(job, clients),
         *_ring_problems(job, clients),
         *_uncharged_problems(job),
@@ -33,12 +48,27 @@ def require_feasible(job: Job, *, clients: int | None = None, parameters: int | 
         *_task_problems(job),
         *_learner_problems(job),
     ]
-    if job.keyholder and not all(map(find_spec, ("tenseal", "zstandard"))):
-        problems.append(str(missing_extra("scheme: homomorphic", "homomorphic")))
-    if parameters and not problems:
-        problems += _noise_problems(job, clients, parameters)
-    if problems:
-        raise documents.refusal(f"The job '{job.name}'", problems)
+
+
+def _problems_of_one_tally(job: Job, clients: int | None) -> Iterator[str]:
+    if job.aggregation.groups_needed > 1:
+        yield (
+            f"kind: {job.kind} adds up the sites' counts, and no rule can tell a false count from a site that differs. "
+            "Remove aggregation."
+        )
+    else:
+        yield from _group_problems(job, clients)
+    if job.keyholder:
+        yield (
+            f"kind: {job.kind} sends the same counts again after a lost round. A key holder could then open two sums "
+            "that differ by one site, and no site could tell. Use secure_aggregation.scheme: masks."
+        )
+    if job.has_model:
+        yield from _task_problems(job)
+    elif mechanism_of(job).clips_update:
+        yield "privacy.unit: client hides a whole site, and a site's counts have no bound. Use unit: record or person."
+    else:
+        yield from _tally_problems(job)
 
 
 def _one_group(job: Job) -> bool:
@@ -171,13 +201,14 @@ def _weighting_problems(job: Job) -> Iterator[str]:
 
 def _tally_problems(job: Job) -> Iterator[str]:
     try:
-        parts = task_of(job).tally(job).shape.parts
+        parts = tally_of(job).shape.parts
+        noise = tally_noise_of(job)
     except InputError as error:
         yield str(error)
         return
-    noise = mechanism_of(job).tally_noise()
     if noise and max(map(noise.variance, parts)) > MAX_NOISE_STEPS**2:
-        yield "the noise on the sites' evaluations does not fit the ring. Evaluate less often, or ask for less noise."
+        less = "Evaluate less often" if job.trains else "Count less"
+        yield f"the noise on the sites' evaluations does not fit the ring. {less}, or ask for less noise."
 
 
 def _uncharged_problems(job: Job) -> Iterator[str]:

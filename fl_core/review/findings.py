@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
+from fl_core.job.schema import Job
 from fl_core.privacy.statement import rounded_up
 from fl_core.review.assessment import Assessment
 
 
-def findings(found: Assessment, dropout: float, *, masked: bool) -> Iterator[tuple[str, str]]:
+def findings(found: Assessment, dropout: float, job: Job, *, with_flags: bool = True) -> Iterator[tuple[str, str]]:
     for protection in found.protections:
         yield protection.name, f"{'On' if protection.on else 'OFF'}. {protection.words}"
-    if masked:
+    if job.masked:
         sizes = " or ".join(map(str, sorted(set(found.group_sizes))))
         yield (
             "Groups",
@@ -21,12 +22,7 @@ def findings(found: Assessment, dropout: float, *, masked: bool) -> Iterator[tup
             "Dropouts",
             f"With {dropout:.0%} of clients vanishing in each round, {found.round_success:.1%} of rounds commit.",
         )
-    share = found.upload_bytes / (4 * found.parameters)
-    yield (
-        "Upload",
-        f"{found.upload_bytes:,} bytes a client a round for {found.parameters:,} parameters, "
-        f"{share:.1%} of dense float32.",
-    )
+    yield "Upload", _upload_words(found) if job.trains else f"{found.upload_bytes:,} bytes of counts a client, once."
     if found.feature_cache:
         yield "Feature cache", found.feature_cache
     for cost in found.noise:
@@ -38,13 +34,19 @@ def findings(found: Assessment, dropout: float, *, masked: bool) -> Iterator[tup
             if cost.records
             else "Each site"
         )
-        yield (
-            "Noise",
-            f"{who}: noise multiplier {multiplier}, and ε = {rounded_up(cost.epsilon)} over its {cost.rounds} rounds.",
-        )
+        span = f"over its {cost.rounds} rounds" if job.trains else "for its counts"
+        yield "Noise", f"{who}: noise multiplier {multiplier}, and ε = {rounded_up(cost.epsilon)} {span}."
     if found.noise_choice:
         yield "Own or shared", found.noise_choice.describe()
     for warning in found.warnings:
         yield "Warning", warning
     if found.recommendation:
-        yield "Recommended", found.recommendation.describe()
+        yield "Recommended", found.recommendation.describe(as_flags=with_flags)
+
+
+def _upload_words(found: Assessment) -> str:
+    share = found.upload_bytes / (4 * found.parameters)
+    return (
+        f"{found.upload_bytes:,} bytes a client a round for {found.parameters:,} parameters, "
+        f"{share:.1%} of dense float32."
+    )

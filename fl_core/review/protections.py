@@ -39,6 +39,12 @@ def attack_words(attack: Mapping[str, Any]) -> str:
 
 
 def protections(job: Job) -> list[Protection]:
+    """Those that a job of its kind can have."""
+    if not job.trains:
+        return [
+            Protection("Secure aggregation", job.masked, _masks(job)),
+            Protection("Differential privacy", job.privacy is not None, _privacy(job)),
+        ]
     return [
         Protection("Adversarial training", job.adversarial is not None, _adversarial(job)),
         Protection("Robust aggregation", job.aggregation.groups_needed > 1, _aggregation(job)),
@@ -125,19 +131,24 @@ def _compression(job: Job) -> str:
 
 def _masks(job: Job) -> str:
     if job.secure_aggregation is None:
-        return "The coordinator sees each client's update."
+        return f"The coordinator sees each client's {'update' if job.trains else 'counts'}."
     dealt = "fixed for the job" if job.fixed_groups else "dealt afresh each round"
     size = job.secure_aggregation.group_size
     groups = "one group of all the clients" if size == "all" else f"groups of {size} or more"
-    return (
-        f"The coordinator sees only sums over {groups}, {dealt}. "
-        f"No sum has fewer than {threshold(job.smallest_group)} clients."
-    ) + (f" This holds unless it and the key holder '{job.keyholder}' work together." if job.keyholder else "")
+    words = [
+        f"The coordinator sees only sums over {groups}, {dealt}.",
+        f"No sum has fewer than {threshold(job.smallest_group)} clients.",
+    ]
+    if job.keyholder:
+        words.append(f"This holds unless it and the key holder '{job.keyholder}' work together.")
+    if job.kind == "evaluate":
+        words.append("A site that sets allow_own_figures may be in no sum, and send its counts alone.")
+    return " ".join(words)
 
 
 def _privacy(job: Job) -> str:
     if (privacy := job.privacy) is None:
-        return "Nothing bounds what the sums or the model reveal about the data."
+        return f"Nothing bounds what the sums{' or the model' * job.trains} reveal about the data."
     strength = (
         f"at most ε = {privacy.epsilon:g}"
         if privacy.epsilon

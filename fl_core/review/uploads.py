@@ -2,9 +2,9 @@
 
 from fl_core.job.schema import Job
 from fl_core.learning.algorithms.table import algorithm_of
-from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.skellam import USUAL_COLLUDERS, least_assured
+from fl_core.review.tallies import tally_of
 from fl_core.secagg import homomorphic
 from fl_core.secagg.group import possible_sizes
 from fl_core.vectors.packing import packed_size
@@ -39,7 +39,7 @@ def upload_size(job: Job, coordinates: int, width: int, *, statistics: int = 0, 
 
 
 def largest_upload(job: Job, layout: Layout) -> int:
-    counts = task_of(job).tally(job).shape.length if job.evaluates_at_clients else 0
+    counts = tally_of(job).shape.length if job.evaluates_at_clients else 0
     # At a narrower width, each of up to seven planes of bits is padded to a whole byte.
     return upload_size(job, max(layout.moving, counts), 32, parameters=layout.parameters) + 7
 

@@ -29,11 +29,13 @@ class Verdict:
 
 
 def vet(job: Job, card: Card) -> Verdict:
-    parts = [card, card.held_out] if job.evaluates_at_clients and card.held_out else [card]
+    parts = [card, card.held_out] if job.reads_held_out and card.held_out else [card]
     for part in parts:
         if problem := misfit(part, job.framing) or people_lacking(job, part):
             return Verdict(misfit=problem)
-    if job.pirf and job.pirf.reads_attribute and not card.has_sensitive:
+    if not job.has_model and job.table and job.table.columns and card.kind != "table":
+        return Verdict(misfit="The job counts the columns of a table, and the data is not one.")
+    if job.trains and job.pirf and job.pirf.reads_attribute and not card.has_sensitive:
         return Verdict(misfit=missing_words("pirf"))
     by_columns = _by_columns(job, card)
     by_classes = _by_classes(job, card)
@@ -60,8 +62,12 @@ def _by_columns(job: Job, card: Card) -> Verdict:
     return Verdict()
 
 
+def _has_classes(job: Job) -> bool:
+    return job.has_labels and task_of(job).has_classes
+
+
 def _by_classes(job: Job, card: Card) -> Verdict:
-    if not task_of(job).has_classes:
+    if not _has_classes(job):
         return Verdict()
     if card.kind == "table" and job.table and job.table.label and column_name(job.table.label) != "label":
         return Verdict(doubt=f"do not publish the values of '{job.table.label}'")
@@ -128,7 +134,7 @@ class Vetting:
                 doubts.setdefault(verdict.doubt, []).append(name)
             elif card:
                 published.update(card.classes or ())
-        if misfits or doubts or not cards or not task_of(job).has_classes or isinstance(job.classes, int):
+        if misfits or doubts or not cards or not _has_classes(job) or isinstance(job.classes, int):
             return cls(len(cards), misfits, doubts)
         held = _held_classes(job, published)
         unheld = tuple(name for name in job.classes if name not in held.values())
@@ -151,5 +157,5 @@ class Vetting:
         for why, names in self.doubts.items():
             yield (
                 f"Cannot tell whether the job fits these sites, which {why}: {listed(names)}. "
-                "Each can find out with `shieldwall client check --job`."
+                "Each can find out by checking the job against its own data."
             )

@@ -1,17 +1,18 @@
 """The model file: safetensors, with all that is needed to rebuild the model in its metadata."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import safetensors
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from fl_core.base.arrays import Floats
 from fl_core.base.errors import InputError
+from fl_core.job.files import spec_digest
 from fl_core.job.framing import Framing
 from fl_core.job.schema import Job
 from fl_core.job.sections.installed_task import TaskOptions, TaskPackage
@@ -24,6 +25,38 @@ from fl_core.vectors.tensor_file import tensor_pieces
 from fl_core.vectors.weights import Layout
 
 METADATA_KEY = "shieldwall"
+PERSONALISED_NOTICE = (
+    "This model was tuned on a site's own records without noise, so that site's privacy guarantee no longer covers it. "
+    "Guard it like those records."
+)
+
+Start = Literal["random", "pretrained", "earlier_model"]
+
+# Not the seed: the first weights would follow from it, and they help an attacker to tell what training added.
+_RECIPE_KEYS = {"rounds", "training", "adversarial", "pirf", "ngpa", "evaluation"}
+_NOT_JOB_KEYS = {"version", "layout", "additions", "recipe", "personalised"}
+
+
+class Recipe(BaseModel):
+    """How the model was trained, so that a site can tune it or train its like. Release 0.1.0 wrote none."""
+
+    model_config = ConfigDict(frozen=True)
+
+    job_digest: str
+    """As in the ledger of each site that took part."""
+    start: Start
+    sections: dict[str, Any]
+    """Of the job. They are checked only when they are used, so that a later release's keys do not spoil the file."""
+
+
+class Personalisation(BaseModel):
+    """One tuning on a site's own records, outside any privacy guarantee."""
+
+    model_config = ConfigDict(frozen=True)
+
+    site: str | None
+    """The client's name, if its folder was given."""
+    epochs: int
 
 
 class _Metadata(BaseModel):
@@ -42,6 +75,8 @@ class _Metadata(BaseModel):
     segmentation: Segmentation | None = None
     task_options: TaskOptions | None = None
     task_package: TaskPackage | None = None
+    recipe: Recipe | None = None
+    personalised: tuple[Personalisation, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,17 +87,54 @@ class ModelFile:
     weights: Floats
     framing: Framing
     additions: Additions
+    _metadata: _Metadata = field(repr=False)
+
+    @property
+    def recipe(self) -> Recipe | None:
+        return self._metadata.recipe
+
+    @property
+    def personalised(self) -> tuple[Personalisation, ...]:
+        """The earliest first. If there is any, no ε may be stated for this model."""
+        return self._metadata.personalised
+
+    @property
+    def job_keys(self) -> dict[str, Any]:
+        """Those of its job that say what the model is, what it reads and what it answers."""
+        return self._metadata.model_dump(mode="json", exclude_unset=True, exclude=_NOT_JOB_KEYS)
+
+    def serialise_personalised(self, weights: Floats, tuning: Personalisation) -> bytes:
+        """The same model with those weights, and with this tuning marked after any earlier ones."""
+        metadata = self._metadata.model_copy(update={"personalised": (*self.personalised, tuning)})
+        described = metadata.model_dump_json(exclude_unset=True)
+        return b"".join(tensor_pieces(self.layout.split(weights), _header(described, is_personalised=True)))
 
     @property
     def classes(self) -> int | tuple[str, ...]:
         return self.task_spec.classes
 
 
-def serialise_model(job: Job, layout: Layout, weights: Floats) -> bytes:
-    return b"".join(model_pieces(job, layout, weights))
+def personalised_report(tunings: Sequence[Personalisation]) -> dict[str, Any] | None:
+    """The mark, as reports and exported files give it. None for a model that no site has tuned."""
+    if not tunings:
+        return None
+    return {"notice": PERSONALISED_NOTICE, "tunings": [tuning.model_dump() for tuning in tunings]}
 
 
-def model_pieces(job: Job, layout: Layout, weights: Floats) -> Iterator[bytes | memoryview]:
+def start_of(model: Model) -> Start:
+    if model.init is None:
+        return "random"
+    return "pretrained" if model.init == "pretrained" else "earlier_model"
+
+
+def serialise_model(job: Job, layout: Layout, weights: Floats, personalised: Sequence[Personalisation] = ()) -> bytes:
+    return b"".join(model_pieces(job, layout, weights, personalised))
+
+
+def model_pieces(
+    job: Job, layout: Layout, weights: Floats, personalised: Sequence[Personalisation] = ()
+) -> Iterator[bytes | memoryview]:
+    """`personalised` is the mark of the model that the job started from."""
     # Where the first weights came from may be a path on its author's machine.
     model = job.model.model_copy(update={"init": None, "batch_norm": job.model.batch_norm_mode})
     metadata = _Metadata(
@@ -80,9 +152,29 @@ def model_pieces(job: Job, layout: Layout, weights: Floats) -> Iterator[bytes | 
         segmentation=job.segmentation,
         task_options=json.loads(job.task_options) if job.task_options else None,
         task_package=job.task_package,
+        recipe=_recipe_of(job),
+        personalised=tuple(personalised),
     )
-    described = metadata.model_dump_json(exclude=_unused_keys(job))
-    return tensor_pieces(layout.split(weights), {METADATA_KEY: described})
+    unused = _unused_keys(job)
+    if not personalised:
+        unused["personalised"] = True
+    described = metadata.model_dump_json(exclude=unused)
+    return tensor_pieces(layout.split(weights), _header(described, is_personalised=bool(personalised)))
+
+
+def _header(described: str, *, is_personalised: bool) -> dict[str, str]:
+    """The notice stands by itself, so that any viewer of safetensors shows it."""
+    if is_personalised:
+        return {METADATA_KEY: described, "privacy": PERSONALISED_NOTICE}
+    return {METADATA_KEY: described}
+
+
+def _recipe_of(job: Job) -> Recipe:
+    return Recipe(
+        job_digest=spec_digest(job.to_json()),
+        start=start_of(job.model),
+        sections=job.model_dump(mode="json", exclude_unset=True, include=_RECIPE_KEYS),
+    )
 
 
 def _unused_keys(job: Job) -> dict[str, Any]:
@@ -126,4 +218,5 @@ def read_model(path: Path) -> ModelFile:
         metadata.task_package,
     )
     framing = Framing.of(metadata.images, metadata.model, metadata.table, task_spec)
-    return ModelFile(metadata.model, task_spec, metadata.layout, np.concatenate(tensors), framing, metadata.additions)
+    weights = np.concatenate(tensors)
+    return ModelFile(metadata.model, task_spec, metadata.layout, weights, framing, metadata.additions, metadata)

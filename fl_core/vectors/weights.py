@@ -39,6 +39,10 @@ class Layout:
         return {name: part.reshape(shape) for (name, shape), part in zip(self.tensors, parts, strict=True)}
 
 
+NO_WEIGHTS = Layout((("none", (0,)),), 0)
+"""Of a job that has no model."""
+
+
 def model_hash(weights: Floats, control: Floats | None = None) -> bytes:
     digest = hashlib.sha256(np.ascontiguousarray(weights, "<f4").data)
     if control is not None:

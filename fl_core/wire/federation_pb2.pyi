@@ -36,7 +36,7 @@ class EnrolReply(_message.Message):
     def __init__(self, certificate: _Optional[bytes] = ..., ledger_entries: _Optional[_Iterable[str]] = ..., ledger_incomplete: bool = ...) -> None: ...
 
 class ClientFrame(_message.Message):
-    __slots__ = ("attachment_sizes", "received", "chunk", "hello", "heartbeat", "ledger_copy", "answer", "model_request", "ready", "refusal", "advert", "shares", "upload", "confirmation", "unmask_reply", "holder_key", "decrypted", "goodbye", "cards")
+    __slots__ = ("attachment_sizes", "received", "chunk", "hello", "heartbeat", "ledger_copy", "answer", "model_request", "ready", "refusal", "advert", "shares", "upload", "confirmation", "unmask_reply", "holder_key", "decrypted", "goodbye", "cards", "inquiry", "collect")
     ATTACHMENT_SIZES_FIELD_NUMBER: _ClassVar[int]
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +56,8 @@ class ClientFrame(_message.Message):
     DECRYPTED_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
     CARDS_FIELD_NUMBER: _ClassVar[int]
+    INQUIRY_FIELD_NUMBER: _ClassVar[int]
+    COLLECT_FIELD_NUMBER: _ClassVar[int]
     attachment_sizes: _containers.RepeatedScalarFieldContainer[int]
     received: int
     chunk: bytes
@@ -75,10 +77,12 @@ class ClientFrame(_message.Message):
     decrypted: Decrypted
     goodbye: Goodbye
     cards: Cards
-    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., received: _Optional[int] = ..., chunk: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., ledger_copy: _Optional[_Union[LedgerCopy, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., model_request: _Optional[_Union[ModelRequest, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., advert: _Optional[_Union[Advert, _Mapping]] = ..., shares: _Optional[_Union[Shares, _Mapping]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ..., unmask_reply: _Optional[_Union[UnmaskReply, _Mapping]] = ..., holder_key: _Optional[_Union[HolderKey, _Mapping]] = ..., decrypted: _Optional[_Union[Decrypted, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., cards: _Optional[_Union[Cards, _Mapping]] = ...) -> None: ...
+    inquiry: Inquiry
+    collect: Collect
+    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., received: _Optional[int] = ..., chunk: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., ledger_copy: _Optional[_Union[LedgerCopy, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., model_request: _Optional[_Union[ModelRequest, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., advert: _Optional[_Union[Advert, _Mapping]] = ..., shares: _Optional[_Union[Shares, _Mapping]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ..., unmask_reply: _Optional[_Union[UnmaskReply, _Mapping]] = ..., holder_key: _Optional[_Union[HolderKey, _Mapping]] = ..., decrypted: _Optional[_Union[Decrypted, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., cards: _Optional[_Union[Cards, _Mapping]] = ..., inquiry: _Optional[_Union[Inquiry, _Mapping]] = ..., collect: _Optional[_Union[Collect, _Mapping]] = ...) -> None: ...
 
 class CoordinatorFrame(_message.Message):
-    __slots__ = ("attachment_sizes", "received", "chunk", "welcome", "offer", "plan", "assignment", "roster", "peer_shares", "survivors", "unmask_request", "round_closed", "encrypt_request", "decrypt_request", "renewal", "early_model")
+    __slots__ = ("attachment_sizes", "received", "chunk", "welcome", "offer", "plan", "assignment", "roster", "peer_shares", "survivors", "unmask_request", "round_closed", "encrypt_request", "decrypt_request", "renewal", "early_model", "job_ended", "finished_model")
     ATTACHMENT_SIZES_FIELD_NUMBER: _ClassVar[int]
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -95,6 +99,8 @@ class CoordinatorFrame(_message.Message):
     DECRYPT_REQUEST_FIELD_NUMBER: _ClassVar[int]
     RENEWAL_FIELD_NUMBER: _ClassVar[int]
     EARLY_MODEL_FIELD_NUMBER: _ClassVar[int]
+    JOB_ENDED_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_MODEL_FIELD_NUMBER: _ClassVar[int]
     attachment_sizes: _containers.RepeatedScalarFieldContainer[int]
     received: int
     chunk: bytes
@@ -111,10 +117,12 @@ class CoordinatorFrame(_message.Message):
     decrypt_request: DecryptRequest
     renewal: Renewal
     early_model: EarlyModel
-    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., received: _Optional[int] = ..., chunk: _Optional[bytes] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ..., peer_shares: _Optional[_Union[PeerShares, _Mapping]] = ..., survivors: _Optional[_Union[Survivors, _Mapping]] = ..., unmask_request: _Optional[_Union[UnmaskRequest, _Mapping]] = ..., round_closed: _Optional[_Union[RoundClosed, _Mapping]] = ..., encrypt_request: _Optional[_Union[EncryptRequest, _Mapping]] = ..., decrypt_request: _Optional[_Union[DecryptRequest, _Mapping]] = ..., renewal: _Optional[_Union[Renewal, _Mapping]] = ..., early_model: _Optional[_Union[EarlyModel, _Mapping]] = ...) -> None: ...
+    job_ended: JobEnded
+    finished_model: FinishedModel
+    def __init__(self, attachment_sizes: _Optional[_Iterable[int]] = ..., received: _Optional[int] = ..., chunk: _Optional[bytes] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ..., peer_shares: _Optional[_Union[PeerShares, _Mapping]] = ..., survivors: _Optional[_Union[Survivors, _Mapping]] = ..., unmask_request: _Optional[_Union[UnmaskRequest, _Mapping]] = ..., round_closed: _Optional[_Union[RoundClosed, _Mapping]] = ..., encrypt_request: _Optional[_Union[EncryptRequest, _Mapping]] = ..., decrypt_request: _Optional[_Union[DecryptRequest, _Mapping]] = ..., renewal: _Optional[_Union[Renewal, _Mapping]] = ..., early_model: _Optional[_Union[EarlyModel, _Mapping]] = ..., job_ended: _Optional[_Union[JobEnded, _Mapping]] = ..., finished_model: _Optional[_Union[FinishedModel, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "oldest_protocol", "unit", "delta", "lifetime_epsilon", "version", "device", "conversation", "ledger_entries", "default_policy")
+    __slots__ = ("protocol", "oldest_protocol", "unit", "delta", "lifetime_epsilon", "version", "device", "conversation", "ledger_entries", "default_policy", "history")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     OLDEST_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     UNIT_FIELD_NUMBER: _ClassVar[int]
@@ -125,6 +133,7 @@ class Hello(_message.Message):
     CONVERSATION_FIELD_NUMBER: _ClassVar[int]
     LEDGER_ENTRIES_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_POLICY_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     oldest_protocol: int
     unit: str
@@ -135,7 +144,8 @@ class Hello(_message.Message):
     conversation: bytes
     ledger_entries: int
     default_policy: bool
-    def __init__(self, protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., unit: _Optional[str] = ..., delta: _Optional[float] = ..., lifetime_epsilon: _Optional[float] = ..., version: _Optional[str] = ..., device: _Optional[str] = ..., conversation: _Optional[bytes] = ..., ledger_entries: _Optional[int] = ..., default_policy: bool = ...) -> None: ...
+    history: str
+    def __init__(self, protocol: _Optional[int] = ..., oldest_protocol: _Optional[int] = ..., unit: _Optional[str] = ..., delta: _Optional[float] = ..., lifetime_epsilon: _Optional[float] = ..., version: _Optional[str] = ..., device: _Optional[str] = ..., conversation: _Optional[bytes] = ..., ledger_entries: _Optional[int] = ..., default_policy: bool = ..., history: _Optional[str] = ...) -> None: ...
 
 class Welcome(_message.Message):
     __slots__ = ("protocol", "ledger_entries", "conversation")
@@ -184,15 +194,17 @@ class LedgerCopy(_message.Message):
     def __init__(self, entries: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Offer(_message.Message):
-    __slots__ = ("job_id", "spec")
+    __slots__ = ("job_id", "spec", "submitter")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTER_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     spec: str
-    def __init__(self, job_id: _Optional[str] = ..., spec: _Optional[str] = ...) -> None: ...
+    submitter: str
+    def __init__(self, job_id: _Optional[str] = ..., spec: _Optional[str] = ..., submitter: _Optional[str] = ...) -> None: ...
 
 class Answer(_message.Message):
-    __slots__ = ("job_id", "reason", "detail", "held_version", "preparing", "cohort", "full_tally", "wants_model")
+    __slots__ = ("job_id", "reason", "detail", "held_version", "preparing", "cohort", "full_tally", "wants_model", "own_figures", "summed_with")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
@@ -201,6 +213,8 @@ class Answer(_message.Message):
     COHORT_FIELD_NUMBER: _ClassVar[int]
     FULL_TALLY_FIELD_NUMBER: _ClassVar[int]
     WANTS_MODEL_FIELD_NUMBER: _ClassVar[int]
+    OWN_FIGURES_FIELD_NUMBER: _ClassVar[int]
+    SUMMED_WITH_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     reason: str
     detail: str
@@ -209,7 +223,9 @@ class Answer(_message.Message):
     cohort: _containers.RepeatedScalarFieldContainer[str]
     full_tally: bool
     wants_model: bool
-    def __init__(self, job_id: _Optional[str] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., held_version: _Optional[int] = ..., preparing: bool = ..., cohort: _Optional[_Iterable[str]] = ..., full_tally: bool = ..., wants_model: bool = ...) -> None: ...
+    own_figures: bool
+    summed_with: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, job_id: _Optional[str] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., held_version: _Optional[int] = ..., preparing: bool = ..., cohort: _Optional[_Iterable[str]] = ..., full_tally: bool = ..., wants_model: bool = ..., own_figures: bool = ..., summed_with: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class EarlyModel(_message.Message):
     __slots__ = ("job_id", "spec", "version", "model_hash")
@@ -222,6 +238,36 @@ class EarlyModel(_message.Message):
     version: int
     model_hash: bytes
     def __init__(self, job_id: _Optional[str] = ..., spec: _Optional[str] = ..., version: _Optional[int] = ..., model_hash: _Optional[bytes] = ...) -> None: ...
+
+class Inquiry(_message.Message):
+    __slots__ = ("open_jobs", "received")
+    OPEN_JOBS_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    open_jobs: _containers.RepeatedScalarFieldContainer[str]
+    received: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, open_jobs: _Optional[_Iterable[str]] = ..., received: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class JobEnded(_message.Message):
+    __slots__ = ("job_id", "status", "model_sha256")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_SHA256_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    status: str
+    model_sha256: str
+    def __init__(self, job_id: _Optional[str] = ..., status: _Optional[str] = ..., model_sha256: _Optional[str] = ...) -> None: ...
+
+class Collect(_message.Message):
+    __slots__ = ("job_id",)
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    def __init__(self, job_id: _Optional[str] = ...) -> None: ...
+
+class FinishedModel(_message.Message):
+    __slots__ = ("job_id",)
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    def __init__(self, job_id: _Optional[str] = ...) -> None: ...
 
 class Plan(_message.Message):
     __slots__ = ("job_id", "round", "spec", "version", "base_version", "model_hash", "bits", "step", "expected_rounds", "layout_digest", "control_step", "full_tally")
@@ -260,18 +306,20 @@ class ModelRequest(_message.Message):
     def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ...) -> None: ...
 
 class Ready(_message.Message):
-    __slots__ = ("job_id", "round", "records", "noise_multiplier", "whole_noise")
+    __slots__ = ("job_id", "round", "records", "noise_multiplier", "whole_noise", "tally_multiplier")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     RECORDS_FIELD_NUMBER: _ClassVar[int]
     NOISE_MULTIPLIER_FIELD_NUMBER: _ClassVar[int]
     WHOLE_NOISE_FIELD_NUMBER: _ClassVar[int]
+    TALLY_MULTIPLIER_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     round: int
     records: int
     noise_multiplier: float
     whole_noise: bool
-    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., records: _Optional[int] = ..., noise_multiplier: _Optional[float] = ..., whole_noise: bool = ...) -> None: ...
+    tally_multiplier: float
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., records: _Optional[int] = ..., noise_multiplier: _Optional[float] = ..., whole_noise: bool = ..., tally_multiplier: _Optional[float] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("job_id", "round", "reason", "detail")

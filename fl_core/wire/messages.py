@@ -8,7 +8,7 @@ from fl_core.wire.rounds import RoundId
 
 OLDEST_PROTOCOL = 1
 PROTOCOL = 2
-"""Version 2 adds cards, `Answer.preparing`, `EarlyModel`, and fields in a ledger's entries."""
+"""Version 2 adds cards, `Answer.preparing`, `EarlyModel`, the delivery of models, and fields in a ledger's entries."""
 NO_VERSION = -1
 KEY_HOLDER = "key holder"
 """What one gives as its device."""
@@ -32,6 +32,7 @@ class Hello(Message):
     conversation: bytes = b""
     ledger_entries: int = 0
     default_policy: bool = False
+    history: str = ""
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,11 @@ class Cards(Message):
 class Offer(Message):
     job_id: str
     spec: str
+    submitter: str = field(default="", compare=False)
+
+
+# Daemons of 0.1.0 send these words too, and nothing else tells the two kinds of spent budget apart. So they must stay.
+PAST_THE_JOBS_EPSILON = "another round would pass the job's epsilon"
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,20 @@ class Answer(Message):
     cohort: tuple[str, ...] = ()
     full_tally: bool = False
     wants_model: bool = False
+    own_figures: bool = False
+    summed_with: tuple[str, ...] = ()
+
+    @property
+    def is_a_verdict(self) -> bool:
+        """Whether it says yes or no to the job. A site that is still preparing its data may yet refuse."""
+        if self.reason is None:
+            return not self.preparing
+        return not self.has_paid_in_full
+
+    @property
+    def has_paid_in_full(self) -> bool:
+        """The site has spent the job's own ε, as each does in a private job's last round. Its cap is not the matter."""
+        return self.reason is Reason.BUDGET_SPENT and self.detail.startswith(PAST_THE_JOBS_EPSILON)
 
 
 @dataclass(frozen=True)
@@ -96,6 +116,30 @@ class EarlyModel(Message):
     model_hash: bytes
     values: Attachment = field(repr=False, metadata=_ATTACHED)
     control: Attachment = field(default=b"", repr=False, metadata=_ATTACHED)
+
+
+@dataclass(frozen=True)
+class Inquiry(Message):
+    open_jobs: tuple[str, ...] = ()
+    received: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class JobEnded(Message):
+    job_id: str
+    status: str
+    model_sha256: str = ""
+
+
+@dataclass(frozen=True)
+class Collect(Message):
+    job_id: str
+
+
+@dataclass(frozen=True)
+class FinishedModel(Message):
+    job_id: str
+    file: Attachment = field(repr=False, metadata=_ATTACHED)
 
 
 @dataclass(frozen=True)
@@ -137,6 +181,7 @@ class Ready(RoundMessage):
     records: int = 0
     noise_multiplier: float = 0.0
     whole_noise: bool = False
+    tally_multiplier: float = 0.0
 
 
 @dataclass(frozen=True)

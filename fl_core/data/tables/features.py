@@ -84,7 +84,7 @@ class Encoder:
         values = np.zeros((len(self._table.columns), len(block)), np.float32)
         faults = np.where(block.is_unreadable, WHOLE_ROW, FITS)
         for place, column in enumerate(self._table.columns):
-            cells, is_there = _column_or_stand_in(block, column.name)
+            cells, is_there = column_or_stand_in(block, column.name)
             values[place], outside = self._column(column, cells)
             is_read = ~np.isnan(values[place])
             is_missing = cells.is_missing() & ~is_read
@@ -105,7 +105,7 @@ class Encoder:
 
     def _texts(self, block: Block, name: str, faults: Integers) -> tuple[list[str], Integers]:
         """The texts, and the faults with theirs added."""
-        cells, is_there = _column_or_stand_in(block, name)
+        cells, is_there = column_or_stand_in(block, name)
         is_missing = cells.is_missing()
         texts = pc.utf8_slice_codeunits(cells.text(), 0, CHARACTERS_A_TOKEN * self._framing.shape[0])
         fits = (~is_missing | self._table.keeps_missing) & is_there
@@ -113,14 +113,14 @@ class Encoder:
 
     def _labels(self, block: Block, read: LabelReader, faults: Integers) -> tuple[NDArray[Any], Integers]:
         """The labels, and the faults with theirs added."""
-        columns = [_column_or_stand_in(block, name) for name in self._framing.label_columns]
+        columns = [column_or_stand_in(block, name) for name in self._framing.label_columns]
         labels, fits = read([cells for cells, _ in columns])
         for place, ((_, is_there), own) in enumerate(zip(columns, fits, strict=True), len(self._table.columns)):
             faults = np.where((faults == FITS) & ~(own & is_there), place, faults)
         return labels, faults
 
 
-def _column_or_stand_in(block: Block, name: str) -> tuple[Cells, bool]:
+def column_or_stand_in(block: Block, name: str) -> tuple[Cells, bool]:
     """With whether it is there. Another is read in place of one that is not, so that the time does not tell."""
     cells = block.column(name)
     return cells or block.columns[0], cells is not None

@@ -64,4 +64,5 @@ class EvaluationAttack(Section):
 class Evaluation(Section):
     where: Annotated[Literal["coordinator", "clients"], AnyCase] = "coordinator"
     every: Count | None = None
+    records: Annotated[Literal["held_out", "training"], AnyCase] = "held_out"
     attack: EvaluationAttack | None = EvaluationAttack()

@@ -2,12 +2,28 @@
 
 from typing import Annotated, Literal
 
+from pydantic import Field, model_validator
+
 from fl_core.base.documents import AnyCase, Section, expecting
+from fl_core.base.identity import NAME_PATTERN
+from fl_core.base.names import AsTyped
 from fl_core.job.sections.fields import Count, Positive
+
+_Name = Annotated[str, Field(pattern=NAME_PATTERN), AsTyped, expecting("a client's name, as `fleet list` gives it")]
 
 
 class Clients(Section):
+    names: tuple[_Name, ...] | None = Field(default=None, min_length=1, max_length=10_000)
     minimum: Count = 1
     per_round: Annotated[Literal["all"] | Count, AnyCase, expecting("'all' or a count")] = "all"
     selection: Annotated[Literal["random", "utility"], AnyCase] = "random"
     deadline_seconds: Positive = 600
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> "Clients":
+        if self.names and len(set(self.names)) < len(self.names):
+            raise ValueError("names has a client twice; keep one")
+        return self
+
+    def includes(self, name: str) -> bool:
+        return self.names is None or name in self.names

@@ -16,7 +16,7 @@ from fl_core.job.sections.model import Lora, Model
 from fl_core.job.tasks import class_names
 from fl_core.learning.devices import suitable_threads
 from fl_core.learning.few_samples import additions
-from fl_core.learning.models import backbones, batch_norm, flat, hub, layer_names, lora, starting, unit_features
+from fl_core.learning.models import backbones, batch_norm, flat, hub, layer_names, lora, scored, starting, unit_features
 from fl_core.learning.models.architectures import BUILT_IN
 from fl_core.learning.models.limits import require_within_limit
 from fl_core.learning.models.text import TextClassifier
@@ -142,12 +142,13 @@ def build_checked(job: Job, builder: Builder = build) -> nn.Module:
     model = of_job(job, builder)
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise InputError("model: it has no trainable parameters.")
-    _require_sendable_statistics(job, model)
+    if job.trains:
+        _require_sendable_statistics(job, model)
     with suitable_threads(flat.layout_of(model).size):
         task.require_fitting(trial_outputs(model, job.model.input, with_gradients=not task.picks_logits))
     if job.pirf or job.ngpa:
         additions.read(model, torch.zeros(2, *job.model.input), task.outputs)
-    if mechanism_of(job).clips_records:
+    if job.trains and mechanism_of(job).clips_records:
         from fl_core.learning.models.dp_check import require_private_trainable  # Opacus takes a second to import
 
         with suitable_threads(flat.layout_of(model).size):
@@ -191,9 +192,18 @@ def with_hub(job: Job, init_file: Path | None = None) -> Job:
 
 def initial_weights(job: Job, builder: Builder = build, init_file: Path | None = None) -> tuple[Layout, Floats]:
     """`init_file` is where the coordinator keeps a model that the job names by its hash, or by an earlier job."""
-    spec, init_file = job.model, init_file or job.model.init_file
+    init_file = init_file or job.model.init_file
+    layout, weights = _drawn_weights(job, builder, init_file, job.seed)
+    if not job.trains:
+        scored.require_unchanged(job, init_file, layout, weights, _drawn_weights(job, builder, init_file, ~job.seed)[1])
+    return layout, weights
+
+
+def _drawn_weights(job: Job, builder: Builder, init_file: Path | None, seed: int) -> tuple[Layout, Floats]:
+    """Those that `model.init` does not give are drawn from the seed."""
+    spec = job.model
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(job.seed)
+        torch.manual_seed(seed)
         model = build_checked(job, builder)
         if spec.init == "pretrained":
             source = starting.Source(

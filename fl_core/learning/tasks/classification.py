@@ -87,7 +87,7 @@ class Classification(CompleteTask):
         figures = {ACCURACY: accuracy(found.outputs, found.targets)}
         if not self.has_classes or self.outputs > MAX_CLASSES:
             return figures
-        if (auc := mean_auc(*_against_the_rest(found))) is not None:
+        if (auc := mean_auc(*against_the_rest(found))) is not None:
             figures[AUC] = auc
         confusion = Confusion(self.outputs)
         exact = confusion.read(confusion.count(found).astype(np.float64), variance=0)
@@ -101,7 +101,7 @@ class Classification(CompleteTask):
         if not self.has_classes or self.outputs > (2 if job.privacy else _MOST_HISTOGRAMS):
             return gauges
         scored = 1 if self.outputs == 2 else self.outputs
-        return (*gauges, Histograms(scored, _against_the_rest, is_noised=job.privacy is not None))
+        return (*gauges, Histograms(scored, against_the_rest, is_noised=job.privacy is not None))
 
     def tally(self, job: Job, *, full: bool = True) -> Tally:
         if full:
@@ -120,7 +120,7 @@ def accuracy(logits: Floats, labels: Integers) -> float:
     return float(np.mean(is_right(logits, labels)))
 
 
-def _against_the_rest(found: Assessed) -> tuple[Floats, Integers]:
+def against_the_rest(found: Assessed) -> tuple[Floats, Integers]:
     """Each class's log-odds and truths. Of two classes, only the second's."""
     logits = found.outputs.astype(np.float64)
     classes = logits.shape[1]

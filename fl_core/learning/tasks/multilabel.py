@@ -126,15 +126,15 @@ class Multilabel(CompleteTask):
             raise InputError("AUC needs a class that some of the test records have, and some have not.")
 
     def figures(self, found: Assessed) -> dict[str, float]:
-        auc = mean_auc(*_scored(found))
-        decisions = Decisions(self.outputs, _scored)
+        auc = mean_auc(*scores_and_truths(found))
+        decisions = Decisions(self.outputs, scores_and_truths)
         exact = decisions.read(decisions.count(found).astype(np.float64), variance=0)
         return ({} if auc is None else {AUC: auc}) | {name: value for name, (value, _) in exact.items()}
 
     def figures_by_class(self, found: Assessed) -> dict[str, dict[str, float]]:
-        decisions = Decisions(self.outputs, _scored)
+        decisions = Decisions(self.outputs, scores_and_truths)
         shares = decisions.by_class(decisions.count(found).astype(np.float64), variance=0)
-        columns = {AUC: aucs(*_scored(found))}
+        columns = {AUC: aucs(*scores_and_truths(found))}
         columns |= {name: [figure[0] if figure else None for figure in own] for name, own in shares.items()}
         return {
             title: {name: value for name, own in columns.items() if (value := own[place]) is not None}
@@ -144,7 +144,9 @@ class Multilabel(CompleteTask):
     def gauges(self, job: Job) -> tuple[Gauge, ...]:
         if self.outputs > _MOST_HISTOGRAMS:
             raise InputError(f"evaluation.where: clients sends histograms of at most {_MOST_HISTOGRAMS} classes.")
-        return Histograms(self.outputs, _scored, is_noised=job.privacy is not None), Decisions(self.outputs, _scored)
+        return Histograms(self.outputs, scores_and_truths, is_noised=job.privacy is not None), Decisions(
+            self.outputs, scores_and_truths
+        )
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -163,7 +165,7 @@ def _odds_against(outputs: Any, marks: Tensor) -> Tensor:
     return logits_in(outputs).float() * (1 - 2 * marks.clamp(min=0))
 
 
-def _scored(found: Assessed) -> tuple[Floats, Integers]:
+def scores_and_truths(found: Assessed) -> tuple[Floats, Integers]:
     truths = found.targets.astype(np.int64)
     return at_their_worst(found.outputs, truths), truths
 

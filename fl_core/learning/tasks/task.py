@@ -190,7 +190,8 @@ class CompleteTask(Task):
         """Without `full`, it is the one that daemons of 0.1.0 send, for a task that they know."""
         main, *details = self.gauges(job)
         highest_loss = _HIGHEST_NOISED_LOSS if job.privacy else _HIGHEST_LOSS
-        return Tally(self.metrics, main, tuple(details), job.evaluation.attack is not None, highest_loss)
+        has_attack = job.evaluation.attack is not None
+        return Tally(self.metrics, main, tuple(details), has_attack, highest_loss if job.trains else None)
 
     # The finished model
 

@@ -30,8 +30,8 @@ class ClientLevel(PrivateMechanism):
     def round_noise(self, multiplier: float, *, records: int, coordinates: int) -> UpdateNoise:
         return UpdateNoise(self.privacy.clip, coordinates, self.job.bits, multiplier)
 
-    def tally_noise(self) -> SkellamTallyNoise:
-        return SkellamTallyNoise(self.tally_multiplier)
+    def tally_noise_at(self, multiplier: float) -> SkellamTallyNoise:
+        return SkellamTallyNoise(multiplier)
 
     def contrast_noise(self, first_multiplier: float) -> None:
         """σ only shapes the update, which is clipped and noised whatever shaped it."""

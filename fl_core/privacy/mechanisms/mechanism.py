@@ -53,7 +53,8 @@ class Mechanism(ABC):
 
     @property
     def shares_noise(self) -> bool:
-        return self.noises_on_grid and self.job.masked
+        """A job that does not train lets each site fit its noise to its cap, so none can count on another's."""
+        return self.noises_on_grid and self.job.masked and self.job.trains
 
     @abstractmethod
     def grid_step(self, count: int) -> float | None:
@@ -65,7 +66,7 @@ class Mechanism(ABC):
 
     @abstractmethod
     def tally_noise(self) -> TallyNoise | None:
-        """For one evaluation at the sites."""
+        """For one evaluation in a job that trains. `calibration.tally_noise_of` serves a job of any kind."""
 
     def ring_width(self, count: int, bits: int, group_size: int, noise_multiplier: float) -> int:
         """Raises ProtocolError if the sum could wrap."""
@@ -97,7 +98,10 @@ class PrivateMechanism(Mechanism):
         """For one round at a site of that many records or people, whose update has that many values."""
 
     @abstractmethod
-    def tally_noise(self) -> TallyNoise: ...
+    def tally_noise_at(self, multiplier: float) -> TallyNoise: ...
+
+    def tally_noise(self) -> TallyNoise:
+        return self.tally_noise_at(self.tally_multiplier)
 
     @abstractmethod
     def contrast_noise(self, first_multiplier: float) -> GaussianNoise | None:

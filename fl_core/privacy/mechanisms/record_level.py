@@ -37,8 +37,8 @@ class RecordLevel(PrivateMechanism):
             event, sensitivity=self.privacy.clip, overflow=OVERFLOW_SHARE * self.privacy.delta, priced_for=records
         )
 
-    def tally_noise(self) -> GaussianTallyNoise:
-        return GaussianTallyNoise(Gaussian(noise_multiplier=self.tally_multiplier))
+    def tally_noise_at(self, multiplier: float) -> GaussianTallyNoise:
+        return GaussianTallyNoise(Gaussian(noise_multiplier=multiplier))
 
     def contrast_noise(self, first_multiplier: float) -> GaussianNoise:
         """It takes about 1% of the budget."""
