@@ -17,7 +17,8 @@ from typing import Literal
 from typing_extensions import assert_never
 
 from fl_client.protocol.effects import Profile
-from fl_client.protocol.policy import MEANINGFUL_EPSILON, Policy
+from fl_client.protocol.kept_tally import KeptTally
+from fl_client.protocol.policy import FAINTEST_TALLY_NOISE, MEANINGFUL_EPSILON, Policy
 from fl_core.base.errors import InputError, ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
 from fl_core.job.schema import Job
@@ -28,12 +29,14 @@ from fl_core.privacy.events import MAX_MEMBERS, Event
 from fl_core.privacy.fixed_work import OVERFLOW_SHARE
 from fl_core.privacy.gaussian import DpSgd, GaussianNoise
 from fl_core.privacy.mechanisms.mechanism import RoundNoise
-from fl_core.privacy.mechanisms.table import mechanism_for, mechanism_of
+from fl_core.privacy.mechanisms.table import mechanism_for, mechanism_of, private_mechanism_of
 from fl_core.privacy.renyi_filter import filter_for
 from fl_core.privacy.shared_step import SharedStep
 from fl_core.privacy.skellam import ALONE, NoiseGroup, UpdateNoise, least_assured
 from fl_core.privacy.tally_noise import TallyNoise
 from fl_core.privacy.totals import Totals, share_of_cap, spent
+from fl_core.review.tallies import tally_of
+from fl_core.wire.messages import PAST_THE_JOBS_EPSILON
 from fl_core.wire.rounds import RoundId, RoundKind
 
 _ROUNDING = 1e-12
@@ -138,14 +141,40 @@ class Budget:
     def quote_evaluation(self, engagement: Engagement, expected_turns: int, *, counts: int) -> Quote:
         """Held-out records are charged to the same account as the others. Nothing proves that they differ."""
         plan, blank = self._terms(engagement, expected_turns)
-        mechanism = mechanism_of(engagement.job)
-        noise = mechanism.tally_noise()
+        noise = plan.tally_noise if plan else None
         charge = _paying_for(blank.model_copy(update={"values": counts}), noise)
-        if not mechanism.clips_update:
+        if not mechanism_of(engagement.job).clips_update:
             # Only the noise on a whole site's tally is shared.
             charge = charge.model_copy(update={"noise_from": "site", "colluders": 0})
         self._check_round(engagement.job, charge, plan)
         return Quote(charge, tally_noise=noise, job_colluders=_colluders_of(engagement.job))
+
+    def quote_next(self, engagement: Engagement, kept: KeptTally | None = None) -> Quote:
+        """For a round of the job's own kind, at a site that is called to every one."""
+        if engagement.job.trains:
+            return self.quote(engagement, expected_turns=engagement.job.rounds)
+        return self._quote_only_tally(engagement, kept)
+
+    def _quote_only_tally(self, engagement: Engagement, kept: KeptTally | None) -> Quote:
+        """`kept_tally` says why the job's later rounds are free."""
+        job = engagement.job
+        earlier = self._totals.of_job(engagement.job_id).series
+        if not earlier:
+            quote = self.quote_evaluation(engagement, 1, counts=tally_of(job).shape.length)
+            is_faint = quote.tally_noise and quote.tally_noise.multiplier < FAINTEST_TALLY_NOISE
+            if is_faint and (objection := next(self._policy.objections_without_dp(job), None)):
+                raise ProtocolError(Reason.POLICY, f"so little noise on counts is as good as none: {objection}")
+            return quote
+        self._terms(engagement, 1)
+        if kept is None:
+            raise ProtocolError(Reason.BUDGET_SPENT, "the site has paid for the job's tally, and no longer holds it")
+        charge = earlier[0].first.model_copy(update={"events": (), "repeat": True})
+        self._check_round(job, charge, None)
+        noise = private_mechanism_of(job, job.privacy).tally_noise_at(kept.multiplier) if job.privacy else None
+        return Quote(charge, tally_noise=noise)
+
+    def has_trained_in(self, job_id: str) -> bool:
+        return self.last_round(job_id, RoundKind.TRAINING) > 0
 
     def noise_plan(self, engagement: Engagement, turns: int) -> NoisePlan | None:
         policy = self._policy
@@ -179,7 +208,8 @@ class Budget:
             job_name=job.name,
             spec_digest=engagement.spec_digest,
             values=1,
-            masked=job.masked,
+            masked=job.masked and not self._policy.shows_own_figures(job),
+            job_kind=job.kind,
             unit=job.unit,
             events=(),
             planned_turns=turns,
@@ -228,6 +258,8 @@ class Budget:
         cap = policy.lifetime_epsilon
         if cap is not None and (asked := spent([whole], policy.unit, policy.delta)) > cap:
             detail = f"the job asks for epsilon {asked:.3g} a {policy.unit}, over the site's cap of {cap:g}"
+            if job.privacy and job.privacy.delta != policy.delta:
+                detail += f". That is at the site's delta of {policy.delta:g}, and not the job's"
             if job.unit and policy.unit in mechanism_for(job.unit).grouped_accounts:
                 detail += (
                     f". Its epsilon is for one {job.unit}, and a {policy.unit} may have {whole.max_records_per_person} "
@@ -243,7 +275,7 @@ class Budget:
         if plan and privacy and privacy.epsilon:
             on_this_job = ledger.of_job(charge.job_id)
             if not (_keeps_to(plan, on_this_job) or spent(on_this_job, privacy.unit, privacy.delta) <= privacy.epsilon):
-                detail = f"another round would pass the job's epsilon of {privacy.epsilon:g}"
+                detail = f"{PAST_THE_JOBS_EPSILON} of {privacy.epsilon:g}"
                 raise ProtocolError(Reason.BUDGET_SPENT, detail)
 
         # Over every job: otherwise the noise could be averaged away under new job ids.

@@ -5,6 +5,7 @@ share of the quoted noise. `turn` checks that the group's multiplier is at least
 """
 
 import dataclasses
+from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -12,16 +13,17 @@ import numpy as np
 
 from fl_client.protocol import encoding
 from fl_client.protocol.budget import Quote
-from fl_client.protocol.effects import Effect, Result, Score, StoreModel, Train, Work
+from fl_client.protocol.effects import Effect, Result, Score, StoreModel, StoreTally, Train, Work
+from fl_client.protocol.kept_tally import KeptTally
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.randomness import SecureRandom
 from fl_core.learning.algorithms.algorithm import SiteState
 from fl_core.learning.algorithms.scaffold import control_change
 from fl_core.learning.algorithms.table import algorithm_of
-from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.shared_step import SharedStep
+from fl_core.review.tallies import tally_of
 from fl_core.vectors.codec import Codec, quantise
 
 
@@ -69,6 +71,9 @@ class Contribution(Protocol):
 
     def encode(self, terms: Terms) -> Encoded: ...
 
+    def to_store(self) -> list[Effect]:
+        """What `accept` or `encode` has made, and that must be on disk before the next message leaves."""
+
     def counted(self) -> list[Effect]:
         """The coordinator says that the upload is in the new model."""
 
@@ -113,6 +118,9 @@ class Update:
             group = self.quote.update_group(terms.group_size)
             integers = noise.raised_to(terms.noise_multiplier).added_to(integers, group, self.rng)
         return Encoded(integers, width, codec if terms.own_count else None)
+
+    def to_store(self) -> list[Effect]:
+        return []
 
     def counted(self) -> list[Effect]:
         """cᵢ moves by just what was sent, and only now, so that c stays the mean of the clients' own."""
@@ -164,6 +172,9 @@ class GradientSum:
         noise = self.step.raised_to(terms.noise_multiplier)
         return Encoded(noise.added_to(self._total[codec.where], codec, group, self.rng), width)
 
+    def to_store(self) -> list[Effect]:
+        return []
+
     def counted(self) -> list[Effect]:
         return []
 
@@ -189,9 +200,34 @@ class Counts:
         """The noise follows from the job alone, whatever the group's members asked for."""
         counts = self._counts
         if noise := self.quote.tally_noise:
-            shape = task_of(self.work.job).tally(self.work.job, full=self.work.full_tally).shape
+            shape = tally_of(self.work.job, full=self.work.full_tally).shape
             counts = noise.added_to(counts, shape, self.quote.tally_group(terms.group_size), self.rng)
         return Encoded(counts, self.codec.bits)
 
+    def to_store(self) -> list[Effect]:
+        return []
+
     def counted(self) -> list[Effect]:
         return []
+
+
+@dataclass
+class OnlyCounts(Counts):
+    """Of a job that does not train. They are noised once, and every round of the job is sent the same."""
+
+    job_id: str
+    kept: MutableMapping[str, KeptTally] = field(repr=False)
+
+    def accept(self, result: Result | None) -> None:
+        if self.kept[self.job_id].sent is None:
+            super().accept(result)
+            self.kept[self.job_id] = dataclasses.replace(self.kept[self.job_id], exact=self._counts)
+
+    def encode(self, terms: Terms) -> Encoded:
+        if (sent := self.kept[self.job_id].sent) is None:
+            sent = super().encode(terms).integers
+            self.kept[self.job_id] = dataclasses.replace(self.kept[self.job_id], sent=sent)
+        return Encoded(sent.copy(), self.codec.bits)
+
+    def to_store(self) -> list[Effect]:
+        return [StoreTally(self.job_id, self.kept[self.job_id])]

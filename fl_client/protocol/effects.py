@@ -10,6 +10,7 @@ from typing import Protocol
 
 from typing_extensions import assert_never
 
+from fl_client.protocol.kept_tally import KeptTally
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.randomness import SecureRandom
 from fl_core.job.schema import Job
@@ -45,6 +46,12 @@ class StoreCohort:
 
 
 @dataclass(frozen=True)
+class StoreTally:
+    job_id: str
+    tally: KeptTally
+
+
+@dataclass(frozen=True)
 class StoreModel:
     """So that a restart neither downloads the frozen values again nor loses SCAFFOLD's control variates."""
 
@@ -69,7 +76,7 @@ class _Work:
 
 @dataclass(frozen=True)
 class Score(_Work):
-    """Evaluate the model on the site's held-out records."""
+    """Make the job's tally: of the model's answers on the site's held-out records, or of the records themselves."""
 
     full_tally: bool = True
     """False in a round with a daemon of 0.1.0, whose tally has fewer parts."""
@@ -93,7 +100,7 @@ class StopTraining:
 Work = Train | Score
 """The driver has it carried out by `perform`, and answers with `Participant.trained`."""
 
-Effect = Send | StoreCharge | StoreGroup | StoreCohort | StoreModel | Work | StopTraining
+Effect = Send | StoreCharge | StoreGroup | StoreCohort | StoreTally | StoreModel | Work | StopTraining
 
 
 @dataclass(frozen=True)
@@ -141,7 +148,7 @@ class Learner(Protocol):
         """
 
     def score(self, work: Score, stopped: Callable[[], bool]) -> Integers:
-        """A tally, as the job's task lays it out."""
+        """A tally, as `tally_of` lays it out for the job."""
 
 
 Result = Floats | Integers

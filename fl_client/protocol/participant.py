@@ -4,7 +4,8 @@ The daemon and the simulator both drive this object. It trusts nothing that the 
 it vets the job, prices each round itself, and has the charge stored before it so much as trains.
 
 What it says depends on the site's records only through its card and its masked or noised upload. Its answer to an offer
-is a function of the job, the policy, the ledger and the card. No record is read until a plan has passed every check.
+is a function of the job, the policy, the site's decision, the ledger and the card. No record is read until a plan has
+passed every check.
 """
 
 import dataclasses
@@ -15,9 +16,22 @@ import numpy as np
 from typing_extensions import assert_never
 
 from fl_client.protocol import encoding
+from fl_client.protocol.approval import require_consent, require_listed
 from fl_client.protocol.budget import Budget, Engagement, Quote
-from fl_client.protocol.contributions import Contribution, Counts, GradientSum, HeldModel, Update
-from fl_client.protocol.effects import Effect, Profile, Result, Score, Send, StopTraining, StoreCharge, Train, Work
+from fl_client.protocol.contributions import Contribution, Counts, GradientSum, HeldModel, OnlyCounts, Update
+from fl_client.protocol.effects import (
+    Effect,
+    Profile,
+    Result,
+    Score,
+    Send,
+    StopTraining,
+    StoreCharge,
+    StoreTally,
+    Train,
+    Work,
+)
+from fl_client.protocol.kept_tally import TALLIES_IN_HAND, KeptTally
 from fl_client.protocol.turn import Site, Turn
 from fl_core.base.attachments import Attachment
 from fl_core.base.errors import InputError, ProtocolError, Reason, ShieldwallError
@@ -25,12 +39,12 @@ from fl_core.base.randomness import derive_seed
 from fl_core.job.files import job_from_json, spec_digest
 from fl_core.job.schema import Job
 from fl_core.learning.algorithms.table import algorithm_of
-from fl_core.learning.tasks.table import task_of
 from fl_core.privacy import contrast
 from fl_core.privacy.charges import JOB_ID_PATTERN, Charge
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.shared_step import SharedStep
 from fl_core.review.feasibility import require_feasible
+from fl_core.review.tallies import tally_of
 from fl_core.vectors.codec import Codec
 from fl_core.vectors.weights import apply_changes, model_hash
 from fl_core.wire.messages import (
@@ -51,7 +65,7 @@ from fl_core.wire.messages import (
 )
 from fl_core.wire.rounds import MAX_SERIAL, RoundId, RoundKind
 
-_ENDS_THE_JOB = (Reason.POLICY, Reason.BUDGET_SPENT, Reason.UNSUITABLE_JOB)
+_ENDS_THE_JOB = (Reason.POLICY, Reason.BUDGET_SPENT, Reason.UNSUITABLE_JOB, Reason.AWAITING_APPROVAL, Reason.DECLINED)
 _WHOLE_NOISE = "adds the whole noise itself, since it has not pinned its peers"
 
 
@@ -119,22 +133,42 @@ class Participant:
     def _verdict(self, job_id: str, spec: str) -> Answer:
         version = self._version_held(job_id)
         try:
-            engagement = self._vet(job_id, spec)
-            self.budget.quote(engagement, expected_turns=engagement.job.rounds)
+            engagement = self._engagement(job_id, spec)
+            self.budget.quote_next(engagement, self.site.tallies.get(job_id))
+            # Last, so that nobody is asked to approve a job that the site would refuse anyway.
+            self._require_consent(engagement)
         except ProtocolError as error:
             return Answer(job_id, error.reason, str(error), version)
         if mechanism_of(engagement.job).shares_noise and not self.budget.relies_on_peers(engagement.job):
             return Answer(job_id, None, _WHOLE_NOISE, version)
-        return Answer(job_id, None, "", version, cohort=self._cohort_for(engagement.job))
+        return Answer(
+            job_id,
+            held_version=version,
+            cohort=self._cohort_for(engagement.job),
+            own_figures=self.site.policy.shows_own_figures(engagement.job),
+            summed_with=self.site.summed_with(job_id),
+        )
 
     def _cohort_for(self, job: Job) -> tuple[str, ...]:
         return self.site.cohort if self.site.keeps_cohort(job) else ()
 
     def _vet(self, job_id: str, spec: str) -> Engagement:
+        engagement = self._engagement(job_id, spec)
+        self._require_consent(engagement)
+        return engagement
+
+    def _require_consent(self, engagement: Engagement) -> None:
+        if self.site.listed is not None:
+            require_listed(self.site.listed, engagement.job_id, engagement.spec_digest)
+        require_consent(self.site.policy, self.site.decisions.get(engagement.job_id), engagement.spec_digest)
+
+    def _engagement(self, job_id: str, spec: str) -> Engagement:
         if not re.fullmatch(JOB_ID_PATTERN, job_id):
             raise ProtocolError(Reason.UNSUITABLE_JOB, "the job's id is malformed")
         try:
             job = job_from_json(spec)
+            if not job.clients.includes(self.site.name):
+                raise ProtocolError(Reason.UNSUITABLE_JOB, "the site is not among the job's clients.names")
             if objection := next(self.site.policy.objections(job), None):
                 raise ProtocolError(Reason.POLICY, objection)
             if (peers := self._cohort_for(job)) and len(peers) + 1 < job.smallest_group:
@@ -163,16 +197,26 @@ class Participant:
         _ready_records(profile)
         charge = self.budget.spend(quote, profile, round_id=plan.round_id, now=now, rng=self.site.rng)
         paid = dataclasses.replace(quote, charge=charge)
+        effects = self._note_first_tally(plan, job, paid)
         contribution = self._contribution(plan, engagement, codec, paid, held)
         self._turn = Turn(self.site, engagement, contribution, plan)
 
-        effects: list[Effect] = [StoreCharge(charge), Send(LedgerCopy((charge.to_json(self.protocol),)))]
+        effects += [StoreCharge(charge), Send(LedgerCopy((charge.to_json(self.protocol),)))]
         if plan.base_version == NO_VERSION and profile.size > profile.moving:
             effects.append(held.stored())
         # Said ahead of time, so that no round is planned around a client that would refuse it.
         if job.privacy and (outlook := self.answer(plan.job_id, plan.spec)).reason:
             effects.append(Send(outlook))
         return [*effects, contribution.work]
+
+    def _note_first_tally(self, plan: Plan, job: Job, paid: Quote) -> list[Effect]:
+        if job.trains or paid.charge.repeat:
+            return []
+        multiplier = paid.tally_noise.multiplier if paid.tally_noise else 0.0
+        self.site.tallies[plan.job_id] = KeptTally(plan.model_hash, multiplier)
+        for job_id in list(self.site.tallies)[:-TALLIES_IN_HAND]:
+            del self.site.tallies[job_id]
+        return [StoreTally(plan.job_id, self.site.tallies[plan.job_id])]
 
     def _price(self, plan: Plan, engagement: Engagement) -> tuple[Codec, Quote]:
         """What the round would have this site send, and what that would cost."""
@@ -182,11 +226,21 @@ class Participant:
                 codec = encoding.read_codec(plan, job, profile.parameters, profile.statistics)
                 quote = self.budget.quote(engagement, expected_turns=plan.expected_rounds, coordinates=codec.length)
             case RoundKind.EVALUATION:
-                codec = task_of(job).tally(job, full=plan.full_tally).codec
-                quote = self.budget.quote_evaluation(engagement, plan.expected_rounds, counts=codec.length)
+                codec = tally_of(job, full=plan.full_tally).codec
+                if job.trains:
+                    quote = self.budget.quote_evaluation(engagement, plan.expected_rounds, counts=codec.length)
+                else:
+                    quote = self._quote_only_tally(plan, engagement)
             case _:
                 assert_never(kind)
         return codec, quote
+
+    def _quote_only_tally(self, plan: Plan, engagement: Engagement) -> Quote:
+        kept = self.site.tallies.get(plan.job_id)
+        quote = self.budget.quote_next(engagement, kept)
+        if quote.charge.repeat and kept and kept.model_hash != plan.model_hash:
+            raise ProtocolError(Reason.WRONG_MODEL, "the job scores one model, and this is not the first one")
+        return quote
 
     def _contribution(
         self, plan: Plan, engagement: Engagement, codec: Codec, paid: Quote, held: HeldModel
@@ -210,8 +264,10 @@ class Participant:
                     return GradientSum(train, codec, paid, paid.dp_sgd, self.site.rng)
                 return Update(train, codec, paid, self.site.rng, held, profile.trained_on)
             case RoundKind.EVALUATION:
-                score = Score(*task, plan.full_tally, max_records_per_person=limit)
-                return Counts(score, codec, paid, self.site.rng)
+                score = Score(*task, plan.full_tally or not job.trains, max_records_per_person=limit)
+                if job.trains:
+                    return Counts(score, codec, paid, self.site.rng)
+                return OnlyCounts(score, codec, paid, self.site.rng, plan.job_id, self.site.tallies)
             case _:
                 assert_never(kind)
 
@@ -279,11 +335,13 @@ def _newest_version(job: Job, kind: RoundKind) -> int:
     """Of the model that a round of that kind may be given. Raises ProtocolError if the job has no such rounds."""
     match kind:
         case RoundKind.TRAINING:
+            if not job.trains:
+                raise ProtocolError(Reason.WRONG_ROUND, "the job does not train")
             return job.rounds - 1
         case RoundKind.EVALUATION:
             if not job.evaluates_at_clients:
                 raise ProtocolError(Reason.WRONG_ROUND, "the job does not evaluate at the sites")
-            return job.rounds
+            return job.rounds if job.trains else 0
         case _:
             assert_never(kind)
 

@@ -7,13 +7,15 @@ nothing of the coordinator. Without pinned peers it cannot tell a real member fr
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from fl_client.protocol.approval import Decision
 from fl_client.protocol.budget import Engagement
 from fl_client.protocol.contributions import Contribution, Encoded, Terms
 from fl_client.protocol.effects import Effect, Result, Send, StoreCohort, StoreGroup
+from fl_client.protocol.kept_tally import KeptTally
 from fl_client.protocol.masking import Masking
 from fl_client.protocol.policy import Policy
 from fl_core.base import identity
@@ -58,9 +60,22 @@ class Site:
     fixed_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
     cohort: tuple[str, ...] = ()
     """Under `fixed_cohort`, the fingerprints of the peers in its first group without DP."""
+    tallies: dict[str, KeptTally] = field(default_factory=dict)
+    decisions: Mapping[str, Decision] = field(default_factory=dict)
+    listed: dict[str, str] | None = None
+    """The digest of each job that `client jobs` shows as open. None in a simulation, which has no such list."""
 
     def keeps_cohort(self, job: Job) -> bool:
         return self.policy.fixed_cohort and job.privacy is None
+
+    def summed_with(self, job_id: str) -> tuple[str, ...]:
+        """The fingerprints in the first sum of a job that does not train."""
+        return self.fixed_groups.get(_sum_key(job_id), ())
+
+
+def _sum_key(job_id: str) -> str:
+    """It is stored beside the job's fixed group. No job's id has a slash."""
+    return f"{job_id}/sum"
 
 
 class Turn:
@@ -78,6 +93,7 @@ class Turn:
         self._model_hash = plan.model_hash
         self._expected: type[RoundMessage] | None = None
         self._ready = False
+        self._masked = self.job.masked
         # Apart from the site's noise, so that both schemes draw the same of that.
         self._secrets = site.rng.fork()
         self._terms = Terms(1, 0.0)
@@ -91,24 +107,32 @@ class Turn:
         declared = self._engagement.profile.trained_on if algorithm_of(self.job).declares_records else 0
         multiplier = self._quote.noise_multiplier(possible_sizes(self.job))
         adds_it_all = self.job.sums_gradients and self._quote.charge.noise_from == "site"
-        return [Send(Ready(*self.address, declared, multiplier, adds_it_all))]
+        on_the_tally = self._quote.tally_noise.multiplier if self._quote.tally_noise else 0.0
+        ready = Ready(*self.address, declared, multiplier, adds_it_all, on_the_tally)
+        return [*self.contribution.to_store(), Send(ready)]
 
     def receive(self, message: RoundMessage) -> list[Effect]:
         """Each request is answered once, in order. So there is one upload and one unmasking a round."""
         if type(message) is not self._expected:
             raise ProtocolError(Reason.BAD_MESSAGE, f"{type(message).__name__} was repeated or out of turn")
         answer, following = self._STEPS[type(message)]
-        self._expected = following if self.job.masked else None
+        self._expected = following if self._masked else None
         return answer(self, message)
 
     def _join_group(self, assignment: Assignment) -> list[Effect]:
         site = self._site
         members = assignment.members
-        if self.job.masked:
+        if self._masked and members == (self._own_member,) and self._may_be_alone:
+            self._masked = False
+            self._expected = None
+        if self._masked:
             self._check_members(members)
         self._terms = self._agreed_terms(assignment)
-        if not self.job.masked:
-            return [Send(self._open_upload(self.contribution.encode(self._terms)))]
+        if not self._masked:
+            # Once its figures have been seen alone, they could be subtracted from any sum that held them.
+            held = self._hold_to_first_group(members)
+            upload = self._open_upload(self.contribution.encode(self._terms))
+            return [*held, *self.contribution.to_store(), Send(upload)]
         setting = (self._engagement.spec_digest, self._model_hash, self.contribution.codec.digest)
         group = Group(
             assignment.job_id,
@@ -119,13 +143,22 @@ class Turn:
             assignment.full_weight_records,
             self.work.version,
         )
+        self._group = group
         if self.job.keyholder:
-            self._group = group
             self._expected = EncryptRequest
             return self._hold_to_first_group(members)
         whole = site.keeps_cohort(self.job)
         self._masking = Masking(group, site.name, site.key, self._terms.noise_multiplier, self._secrets, whole=whole)
         return [*self._hold_to_first_group(members), *self._hold_to_cohort(members), Send(self._masking.advert)]
+
+    @property
+    def _own_member(self) -> Member:
+        return Member(self._site.name, identity.public_bytes(self._site.key.public_key()))
+
+    @property
+    def _may_be_alone(self) -> bool:
+        """The ledger must say so too, and it was written under the policy of the job's first round."""
+        return self._site.policy.shows_own_figures(self.job) and not self._quote.charge.masked
 
     def _agreed_terms(self, assignment: Assignment) -> Terms:
         job, profile = self.job, self._engagement.profile
@@ -135,7 +168,7 @@ class Turn:
         if assignment.full_weight_records and job.aggregation.weighting != "samples":
             raise ProtocolError(Reason.BAD_ROSTER, "the job weights a group's members equally")
         weight = codec.member_weight(profile.trained_on, assignment.full_weight_records)
-        size = len(assignment.members) if job.masked else 1
+        size = len(assignment.members) if self._masked else 1
         return Terms(size, self._noise_for(size), weight, assignment.own_count)
 
     def _noise_for(self, size: int) -> float:
@@ -153,7 +186,7 @@ class Turn:
 
     def _check_members(self, members: tuple[Member, ...]) -> None:
         site = self._site
-        own = Member(site.name, identity.public_bytes(site.key.public_key()))
+        own = self._own_member
         smallest = max(self.job.smallest_group, site.policy.min_group_size)
         if not smallest <= len(members) <= MAX_GROUP:
             raise ProtocolError(Reason.BAD_ROSTER, f"a group of {len(members)} is outside {smallest} to {MAX_GROUP}")
@@ -166,6 +199,8 @@ class Turn:
         ):
             raise ProtocolError(Reason.BAD_ROSTER, "the group holds a client twice")
         for member in members:
+            if not self.job.clients.includes(member.name):
+                raise ProtocolError(Reason.BAD_ROSTER, f"{member.name} is not among the job's clients.names")
             if member != own and not site.policy.accepts_peer(member):
                 raise ProtocolError(Reason.POLICY, f"{member.name} is not among the site's pinned peers")
         if site.keeps_cohort(self.job) and site.cohort and self._peers_in(members) != site.cohort:
@@ -186,13 +221,25 @@ class Turn:
     def _hold_to_first_group(self, members: tuple[Member, ...]) -> list[Effect]:
         if not self.job.fixed_groups:
             return []
-        job_id = self._engagement.job_id
+        return self._hold_to(self.address[0], members, "the job's groups are fixed, and this is not the first one")
+
+    def _hold_to_first_sum(self, survivors: Collection[str]) -> list[Effect]:
+        """Every round of such a job adds the same tallies, so two sums that differed by a member would give its own."""
+        if self.job.trains:
+            return []
+        members = [member for member in self._group.members if member.name in survivors]
+        job_id = self.address[0]
+        stored = self._hold_to(_sum_key(job_id), members, "the job's tallies were first summed over other sites")
+        news = Answer(job_id, held_version=self.work.version, summed_with=self._site.summed_with(job_id))
+        return [*stored, Send(news)]
+
+    def _hold_to(self, key: str, members: Collection[Member], otherwise: str) -> list[Effect]:
         fingerprints = tuple(sorted(identity.fingerprint(member.public_key) for member in members))
-        if job_id not in self._site.fixed_groups:
-            self._site.fixed_groups[job_id] = fingerprints
-            return [StoreGroup(job_id, fingerprints)]
-        if self._site.fixed_groups[job_id] != fingerprints:
-            raise ProtocolError(Reason.BAD_ROSTER, "the job's groups are fixed, and this is not the first one")
+        if key not in self._site.fixed_groups:
+            self._site.fixed_groups[key] = fingerprints
+            return [StoreGroup(key, fingerprints)]
+        if self._site.fixed_groups[key] != fingerprints:
+            raise ProtocolError(Reason.BAD_ROSTER, otherwise)
         return []
 
     def _share(self, roster: Roster) -> list[Effect]:
@@ -202,7 +249,8 @@ class Turn:
         self._masking.accept_shares(shares.sealed)
         values, width = self._encode(self._masking.noise_multiplier)
         self._masking.mask(values)
-        return [Send(Upload(*self.address, self._masking.noise_multiplier, packing.pack(values, width)))]
+        upload = Upload(*self.address, self._masking.noise_multiplier, packing.pack(values, width))
+        return [*self.contribution.to_store(), Send(upload)]
 
     def _encrypt(self, request: EncryptRequest) -> list[Effect]:
         site, group, key, noise = self._site, self._group, request.key, request.noise_multiplier
@@ -214,14 +262,16 @@ class Turn:
         vouchers.add_mask(values, group, site.name, secret=secret, peer_key=key.mask_key, sign=1)
         mask_key = masks.public_key(secret)
         signature = identity.sign(site.key, vouchers.voucher_statement(group, key, noise, site.name, mask_key))
-        return [Send(Upload(*self.address, noise, public_key.encrypt(values), mask_key=mask_key, signature=signature))]
+        upload = Upload(*self.address, noise, public_key.encrypt(values), mask_key=mask_key, signature=signature)
+        return [*self.contribution.to_store(), Send(upload)]
 
     def _encode(self, noise_multiplier: float) -> tuple[RingElements, int]:
         encoded = self.contribution.encode(dataclasses.replace(self._terms, noise_multiplier=noise_multiplier))
         return codec.to_ring(encoded.integers), encoded.width
 
     def _confirm(self, survivors: Survivors) -> list[Effect]:
-        return [Send(Confirmation(*self.address, self._masking.confirm(survivors.names)))]
+        signature = self._masking.confirm(survivors.names)
+        return [*self._hold_to_first_sum(survivors.names), Send(Confirmation(*self.address, signature))]
 
     def _reveal(self, request: UnmaskRequest) -> list[Effect]:
         return [Send(UnmaskReply(*self.address, self._masking.reveal(request.confirmations)))]

@@ -23,6 +23,7 @@ from fl_client.protocol.effects import (
     StoreCohort,
     StoreGroup,
     StoreModel,
+    StoreTally,
     Train,
     Work,
     perform,
@@ -30,6 +31,7 @@ from fl_client.protocol.effects import (
 from fl_client.protocol.participant import Participant
 from fl_client.protocol.policy import Policy
 from fl_client.protocol.turn import Site
+from fl_client.runtime.correspondence import Correspondence
 from fl_client.runtime.preparer import Preparer
 from fl_client.runtime.telemetry import Sensors, Thermostat
 from fl_client.store import kept_model
@@ -47,11 +49,14 @@ from fl_core.wire.messages import (
     Answer,
     Cards,
     EarlyModel,
+    FinishedModel,
     Heartbeat,
     Hello,
+    JobEnded,
     LedgerCopy,
     Message,
     Offer,
+    Plan,
     Refusal,
     Welcome,
 )
@@ -114,6 +119,7 @@ class Daemon(ReconnectLoop):
         self._derived: Offer | None = None
         self._ledger = folder.ledger()
         self._ledger.set_policy(policy)
+        self._history = self._ledger.history()
         site = Site(
             folder.membership.name,
             folder.key(),
@@ -121,8 +127,12 @@ class Daemon(ReconnectLoop):
             SecureRandom(),
             self._ledger.fixed_groups(),
             self._ledger.cohort(),
+            self._ledger.latest_tallies(),
         )
         self._participant = Participant(site, self._ledger.charges(), learner.profile, kept_model.kept(folder.cache))
+        self._correspondence = Correspondence(
+            folder, self._participant, learner.profile, lambda message: self._session.send(message)
+        )
         self._trainer = ThreadPoolExecutor(1, "trainer")
         self._work: Work | _Derivation | None = None
         self._phase_of_work = ""
@@ -165,6 +175,7 @@ class Daemon(ReconnectLoop):
             self._device,
             ledger_entries=entries,
             default_policy=policy == Policy(),
+            history=self._history,
         )
 
     def _begin(self, welcome: Welcome) -> None:
@@ -173,9 +184,15 @@ class Daemon(ReconnectLoop):
         self._cards_sent = ()
         self._send_cards()
         self._send_ledger(welcome)
+        self._correspondence.begin()
 
     def _idle(self) -> None:
         self._send_cards()
+        self._follow_decisions()
+
+    def _follow_decisions(self) -> None:
+        for offer in self._correspondence.newly_decided():
+            self._consider(offer)
 
     def _send_cards(self) -> None:
         if self._cards is None or not self.connected or self._participant.protocol < 2:
@@ -201,9 +218,24 @@ class Daemon(ReconnectLoop):
             self._receive(content)
 
     def _receive(self, message: Message) -> None:
-        if isinstance(message, Offer) and self._vetter:
-            self._vetter.add(message, functools.partial(self._deliver, self._session, _Vetted(message)))
-            return
+        if isinstance(message, Offer | Plan):
+            # A job that has just been declined gets no further round, however busy the daemon is.
+            self._follow_decisions()
+        if isinstance(message, Offer):
+            self._correspondence.file(message)
+            self._consider(message)
+        elif isinstance(message, JobEnded | FinishedModel):
+            self._correspondence.receive(message)
+        else:
+            self._take_part(message)
+
+    def _consider(self, offer: Offer) -> None:
+        if self._vetter:
+            self._vetter.add(offer, functools.partial(self._deliver, self._session, _Vetted(offer)))
+        else:
+            self._answer(offer)
+
+    def _take_part(self, message: Message) -> None:
         effects = self._participant.receive(message, time.time())
         self._carry_out(effects)
         if isinstance(message, EarlyModel) and any(isinstance(effect, StoreModel) for effect in effects):
@@ -211,7 +243,10 @@ class Daemon(ReconnectLoop):
 
     def _answer(self, offer: Offer) -> None:
         """The records are prepared only for a job that the site has accepted."""
+        if self._correspondence.has_ended(offer):
+            return
         answer = self._participant.answer(offer.job_id, offer.spec)
+        self._correspondence.note_answer(offer, answer)
         if answer.reason is None and self._preparer and offer not in self._prepared:
             if self._participant.protocol >= 2:
                 self._carry_out([Send(dataclasses.replace(answer, preparing=True))])
@@ -275,6 +310,8 @@ class Daemon(ReconnectLoop):
                     self._ledger.add_fixed_group(job_id, fingerprints)
                 case StoreCohort(fingerprints):
                     self._ledger.set_cohort(fingerprints)
+                case StoreTally(job_id, tally):
+                    self._ledger.keep_tally(job_id, tally)
                 case StopTraining():
                     self._work = None
                 case StoreModel():
@@ -283,7 +320,7 @@ class Daemon(ReconnectLoop):
                     log.info("Training for round %d of '%s'.", effect.round, effect.job.name)
                     self._start(effect, "training")
                 case Score():
-                    log.info("Evaluating the model of '%s'.", effect.job.name)
+                    log.info("Making the tally of '%s'.", effect.job.name)
                     self._start(effect, "evaluating")
                 case Send(message):
                     _log_refusal(message)
@@ -327,8 +364,12 @@ class Daemon(ReconnectLoop):
 
 
 def _log_refusal(message: Message) -> None:
-    if isinstance(message, Answer) and message.reason:
-        # This also comes while a job's last round is still under way, since that round is paid for in advance.
+    if isinstance(message, Answer) and message.reason is Reason.AWAITING_APPROVAL:
+        log.warning("Job %s awaits this site's approval. See `shieldwall client jobs`.", message.job_id)
+    elif isinstance(message, Answer) and message.has_paid_in_full:
+        log.info("The site has paid the whole epsilon of job %s, and takes no later round.", printable(message.job_id))
+    elif isinstance(message, Answer) and message.reason:
+        # This may come while a round is still under way, since that round is paid for in advance.
         log.warning(
             "Taking no new round of job %s, beyond any that is under way: %s",
             printable(message.job_id),

@@ -15,7 +15,8 @@ from fl_core.wire.messages import Offer
 
 log = logging.getLogger(__name__)
 
-_MOST_WAITING = 16
+# Over the number of jobs that a coordinator offers at once, so that none goes unanswered.
+_MOST_WAITING = 256
 
 
 class Preparer:

@@ -1,4 +1,4 @@
-"""The client's state folder: its key, its certificate, the coordinator's address and the ledger."""
+"""The client's state folder: its key, its certificate, the coordinator's address, the ledger and its jobs."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,8 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import BaseModel, ValidationError
 
-from fl_client.store import ledger
+from fl_client.store import inbox, ledger
+from fl_client.store.finished_models import FinishedModels
 from fl_core.base import identity
 from fl_core.base.errors import InputError, ShieldwallError
 from fl_core.base.files import write_atomically
@@ -74,6 +75,16 @@ class ClientFolder:
 
     def ledger(self) -> ledger.Ledger:
         return ledger.Ledger(self.path / ledger.FILE_NAME)
+
+    def inbox(self) -> inbox.Inbox:
+        return inbox.Inbox(self.path / inbox.FILE_NAME)
+
+    @property
+    def models_folder(self) -> Path:
+        return self.path / "models"
+
+    def finished_models(self) -> FinishedModels:
+        return FinishedModels(self.models_folder, self.inbox())
 
     def statement(self) -> Statement:
         kept = self.ledger()

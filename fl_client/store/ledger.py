@@ -1,16 +1,22 @@
-"""The site's durable record: its charges, its groups, its policy and a secret. Charges are only ever added."""
+"""The site's durable record: its charges, its groups, its tallies, its policy and a secret.
+
+Charges are only ever added.
+"""
 
 import json
 import secrets
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
+from typing import Literal
 
-from pydantic import ValidationError
+import numpy as np
 
+from fl_client.protocol.kept_tally import TALLIES_IN_HAND, KeptTally
 from fl_client.protocol.policy import Policy
-from fl_core.base.errors import InputError, StorageError
+from fl_client.store import database
+from fl_core.base.errors import InputError
 from fl_core.privacy.charges import Charge
 
 FILE_NAME = "ledger.sqlite"
@@ -24,8 +30,13 @@ CREATE TABLE IF NOT EXISTS marks (mark TEXT PRIMARY KEY);
 PRAGMA user_version = {_FORMAT};
 COMMIT;
 """
-# It is made when it is first wanted, so that merely reading a ledger of 0.1.0 changes nothing in it.
+# These are made when they are first wanted, so that merely reading a ledger of 0.1.0 changes nothing in it.
 _NOTES = "CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
+_TALLIES = """CREATE TABLE IF NOT EXISTS tallies
+(job_id TEXT PRIMARY KEY, model_hash BLOB NOT NULL, multiplier REAL NOT NULL, exact BLOB, sent BLOB)"""
+_FIGURES_KEPT = 200
+# The ring's own width.
+_COUNT = "<i4"
 
 
 class Ledger:
@@ -67,6 +78,11 @@ class Ledger:
         with self._transaction() as db:
             return db.execute("SELECT 1 FROM marks WHERE mark = 'history_unverified'").fetchone() is not None
 
+    def history(self) -> Literal["verified", "unverified"]:
+        """For the coordinator's report. A ledger that was handed on may be an old copy, which lacked some rounds."""
+        is_whole = not self.history_unverified() and all(charge.verified for charge in self.charges())
+        return "verified" if is_whole else "unverified"
+
     def mark_history_unverified(self) -> None:
         with self._transaction() as db:
             db.execute("INSERT OR IGNORE INTO marks VALUES ('history_unverified')")
@@ -78,6 +94,30 @@ class Ledger:
     def add_fixed_group(self, job_id: str, fingerprints: tuple[str, ...]) -> None:
         with self._transaction() as db:
             db.execute("INSERT INTO fixed_groups VALUES (?, ?)", (job_id, json.dumps(fingerprints)))
+
+    def keep_tally(self, job_id: str, tally: KeptTally) -> None:
+        counts = (None if own is None else own.astype(_COUNT).tobytes() for own in (tally.exact, tally.sent))
+        row = (job_id, tally.model_hash, tally.multiplier, *counts)
+        with self._transaction() as db:
+            db.execute(_TALLIES)
+            db.execute("INSERT OR REPLACE INTO tallies VALUES (?, ?, ?, ?, ?)", row)
+            older = "job_id NOT IN (SELECT job_id FROM tallies ORDER BY rowid DESC LIMIT ?)"
+            # Emptied and not null, since null would say that nothing had left.
+            db.execute(f"UPDATE tallies SET sent = x'' WHERE sent IS NOT x'' AND {older}", (TALLIES_IN_HAND,))
+            db.execute(f"DELETE FROM tallies WHERE {older}", (_FIGURES_KEPT,))
+
+    def latest_tallies(self) -> dict[str, KeptTally]:
+        """Those that a round may ask for again, with the oldest first."""
+        return self._tallies("WHERE sent IS NOT ? ORDER BY rowid", b"")
+
+    def tally(self, job_id: str) -> KeptTally | None:
+        return self._tallies("WHERE job_id = ?", job_id).get(job_id)
+
+    def _tallies(self, clause: str, value: object) -> dict[str, KeptTally]:
+        with self._transaction() as db:
+            if not database.has_table(db, "tallies"):
+                return {}
+            return {job_id: _tally(*row) for job_id, *row in db.execute(f"SELECT * FROM tallies {clause}", (value,))}
 
     def policy(self) -> Policy:
         """The one last given, so that a restart without --policy does not lift the cap."""
@@ -99,7 +139,7 @@ class Ledger:
 
     def notes(self) -> dict[str, str]:
         with self._transaction() as db:
-            if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'notes'").fetchone() is None:
+            if not database.has_table(db, "notes"):
                 return {}
             return dict(db.execute("SELECT name, value FROM notes"))
 
@@ -116,17 +156,10 @@ class Ledger:
             with self._transaction() as db:
                 db.execute("INSERT INTO policies (policy) VALUES (?)", (policy.model_dump_json(),))
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with closing(sqlite3.connect(f"{self._path.absolute().as_uri()}?mode=rw", uri=True, timeout=60)) as db, db:
-                # A rollback journal keeps the ledger in one file, to be copied. EXTRA outlasts a power cut.
-                db.execute("PRAGMA synchronous = EXTRA")
-                yield db
-        except (sqlite3.Error, ValidationError) as error:
-            if isinstance(error, sqlite3.OperationalError) and "disk" in str(error):
-                raise StorageError(f"Cannot write the ledger {self._path}: {error}. Make room on its disk.") from None
-            cause = error if isinstance(error, sqlite3.Error) else "an entry is damaged, or from a later release"
-            raise InputError(
-                f"Cannot use the ledger {self._path}: {cause}. If it is lost, join again with `fleet invite --replace`."
-            ) from None
+    def _transaction(self) -> AbstractContextManager[sqlite3.Connection]:
+        return database.transaction(self._path, "the ledger", if_lost="join again with `fleet invite --replace`")
+
+
+def _tally(model_hash: bytes, multiplier: float, *counts: bytes | None) -> KeptTally:
+    exact, sent = (None if own is None else np.frombuffer(own, _COUNT).astype(np.int64) for own in counts)
+    return KeptTally(model_hash, multiplier, exact, sent)

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -20,10 +20,11 @@ from fl_client.protocol.effects import Profile, Score, Train, Work
 from fl_client.training import derivation, objectives
 from fl_client.training.attack_tuning import AttackTuner, split_for_validation
 from fl_client.training.derivation import Derived
+from fl_client.training.describing import described
 from fl_client.training.features import StoppedError
 from fl_client.training.fixed_time import REAL_CLOCK, Clock
 from fl_client.training.local_training import LocalTraining
-from fl_client.training.preparation import Prepared, prepare, prepare_in_fixed_time, trained_on
+from fl_client.training.preparation import Prepared, in_fixed_time, prepare, prepare_in_fixed_time, trained_on
 from fl_client.training.records import Records, largest_micro_batch
 from fl_client.training.regularisers.batch import Regulariser
 from fl_client.training.regularisers.factorisation import Factorisation
@@ -45,7 +46,7 @@ from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.shared_step import SharedStep
 from fl_core.review.vetting import vet
 from fl_core.vectors import batch_statistics
-from fl_core.vectors.weights import Layout
+from fl_core.vectors.weights import NO_WEIGHTS, Layout
 
 log = logging.getLogger(__name__)
 
@@ -81,11 +82,14 @@ class TorchLearner:
         self._micro_batch_sizes: dict[Job, int] = {}
         self.profile = functools.lru_cache(maxsize=8)(self._profile)
         self.prepared = functools.lru_cache(maxsize=2)(self._prepare)
+        self._described = functools.lru_cache(maxsize=2)(self._describe)
 
     def _profile(self, job: Job) -> Profile:
         card = self.holdings.card
         if problem := vet(job, card).misfit:
             raise InputError(problem)
+        if not job.has_model:
+            return self._profile_of_statistics(job)
         layout = self._checked_layout(job)
         count = trained_on(card, job)
         validating = len(split_for_validation(job, count)[1])
@@ -105,12 +109,23 @@ class TorchLearner:
             max_records_per_person=card.max_records_per_person,
         )
 
+    def _profile_of_statistics(self, job: Job) -> Profile:
+        def ready_records() -> tuple[float, float]:
+            self._described(job)
+            return 0.0, 0.0
+
+        card = self.holdings.card
+        most = card.max_records_per_person
+        return Profile(
+            trained_on(card, job), 0, 0, ready_records, layout_digest=NO_WEIGHTS.digest, max_records_per_person=most
+        )
+
     def _derives(self, job: Job) -> bool:
         return job.framing.takes_texts or self._cut(job) is not None
 
     def _cut(self, job: Job) -> Cut | None:
-        # A site's own reader may give something new each time.
-        return None if self.holdings.has_reader else cut_of(job, self._build)
+        # A site's own reader may give something new each time. A model that is run once gains nothing.
+        return None if self.holdings.has_reader or not job.trains else cut_of(job, self._build)
 
     def _checked_layout(self, job: Job) -> Layout:
         try:
@@ -130,11 +145,14 @@ class TorchLearner:
     def _prepare(self, job: Job) -> Prepared:
         if self._clock is None:
             return prepare(self.holdings, job, self._device)
-        try:
+        with _as_a_fault_of_the_machine():
             return prepare_in_fixed_time(self.holdings, job, self._device, self._clock)
-        except (ShieldwallError, OSError) as error:
-            log.error("The data cannot be prepared: %s", error)
-            raise StorageError(str(error)) from None
+
+    def _describe(self, job: Job) -> Integers:
+        if self._clock is None:
+            return described(self.holdings, job)
+        with _as_a_fault_of_the_machine():
+            return in_fixed_time(lambda some, _: described(some, job), self.holdings, job, self._clock)
 
     def derive(self, job: Job, weights: Floats, stopped: Callable[[], bool]) -> None:
         """Ahead of a round, which would otherwise do it before its first step."""
@@ -201,6 +219,10 @@ class TorchLearner:
         return update
 
     def score(self, work: Score, stopped: Callable[[], bool]) -> Integers:
+        if not work.job.has_model:
+            self._require_as_charged(work)
+            return self._described(work.job)
+
         def attempt(prepared: Prepared, model: nn.Module, micro_batch_size: int) -> Integers:
             return tally_of(model, prepared, work, micro_batch_size, stopped)
 
@@ -302,6 +324,15 @@ class TorchLearner:
         attack = tuner.tune(model, work.radius, count, validation, self._micro_batch_sizes.get(work.job))
         log.debug("Round %d is attacked with %s.", work.round, attack)
         return attack if self._clock else dataclasses.replace(attack, idle_steps=0)
+
+
+@contextlib.contextmanager
+def _as_a_fault_of_the_machine() -> Iterator[None]:
+    try:
+        yield
+    except (ShieldwallError, OSError) as error:
+        log.error("The data cannot be prepared: %s", error)
+        raise StorageError(str(error)) from None
 
 
 def _seeded(model: nn.Module, seed: int) -> nn.Module:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,8 @@ from fl_core.privacy import contrast
 from fl_core.privacy.mechanisms.table import mechanism_of
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _MARGIN = 2
 # Noise is far slower to decode than a photo is, and the card has rounded the size up.
@@ -84,19 +86,28 @@ class Prepared:
 
 
 def prepare_in_fixed_time(holdings: Holdings, job: Job, device: str, clock: Clock) -> Prepared:
+    def work(some: Holdings, quietly: bool) -> Prepared:
+        prepared = prepare(some, job, "cpu" if quietly else device, quietly=quietly)
+        prepared.pixel_moments()
+        return prepared
+
+    return in_fixed_time(work, holdings, job, clock)
+
+
+def in_fixed_time(work: Callable[[Holdings, bool], T], holdings: Holdings, job: Job, clock: Clock) -> T:
+    """The work is also told whether its records are made up, in which case it logs nothing."""
     with ExitStack() as stack:
         seconds = _SPARE_SECONDS
         rehearsals = []
         for source in _sources_used(holdings, job):
-            rehearsal = _Rehearsal(source, job, Path(stack.enter_context(tempfile.TemporaryDirectory())), clock)
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            rehearsal = _Rehearsal(work, source, job, folder, clock)
             seconds += rehearsal.allowed_seconds()
             rehearsals.append(rehearsal)
         log.info("Preparing the data for '%s', which will take %.3g s.", printable(job.name), seconds)
         first = rehearsals[0]
         with fixed_time(seconds, clock, first.from_scratch, longest_busywork=first.seconds):
-            prepared = prepare(holdings, job, device)
-            prepared.pixel_moments()
-            return prepared
+            return work(holdings, False)
 
 
 def prepare(holdings: Holdings, job: Job, device: str, *, quietly: bool = False) -> Prepared:
@@ -105,12 +116,16 @@ def prepare(holdings: Holdings, job: Job, device: str, *, quietly: bool = False)
     train = _records(holdings.train, job, holdings.label_map, device, notes)
     if not job.evaluates_at_clients:
         held_out = train.take(np.arange(0))
+    elif not job.reads_held_out:
+        held_out = train
     elif holdings.held_out:
         held_out = _records(holdings.held_out, job, holdings.label_map, device, notes)
     else:
         is_held_out = train.data.held_out_tenth(holdings.secret)
         held_out = train.take(np.flatnonzero(is_held_out))
         train = train.take(np.flatnonzero(~is_held_out))
+    if not job.trains:
+        train = train.take(np.arange(0))
     prepared = Prepared(
         train,
         one_for_each_unit(held_out, job),
@@ -127,13 +142,13 @@ def prepare(holdings: Holdings, job: Job, device: str, *, quietly: bool = False)
 def trained_on(card: Card, job: Job) -> int:
     """How many rows a round has to train on, or how many people, from the card alone."""
     if mechanism_of(job).counts_people:
-        return (card.people or 0) - card.tenth_people * job.evaluates_at_clients
+        return (card.people or 0) - card.tenth_people * job.reads_held_out
     are_stacked = card.kind == "scans" and job.framing.takes_volumes
     if card.slices and not (are_stacked or mechanism_of(job).clips_records):
-        return card.slices - card.tenth_slices * job.evaluates_at_clients
+        return card.slices - card.tenth_slices * job.reads_held_out
     if card.rough_records and job.privacy:
-        return card.rough_records[job.evaluates_at_clients]
-    return card.records - card.tenth * job.evaluates_at_clients
+        return card.rough_records[job.reads_held_out]
+    return card.records - card.tenth * job.reads_held_out
 
 
 def one_for_each_unit(records: Records, job: Job) -> Records:
@@ -151,7 +166,10 @@ def one_for_each_unit(records: Records, job: Job) -> Records:
 class _Rehearsal:
     """Prepares a few made-up records in place of one source."""
 
-    def __init__(self, source: Source, job: Job, folder: Path, clock: Clock) -> None:
+    def __init__(
+        self, work: Callable[[Holdings, bool], object], source: Source, job: Job, folder: Path, clock: Clock
+    ) -> None:
+        self._work = work
         self._source = source
         self._job = job
         self._clock = clock
@@ -177,7 +195,7 @@ class _Rehearsal:
         self._run()
 
     def _run(self) -> None:
-        prepare(Holdings(self._made_up, secret=bytes(32)), self._job, "cpu", quietly=True).pixel_moments()
+        self._work(Holdings(self._made_up, secret=bytes(32)), True)
 
 
 def _each_a_person(source: Source) -> Source:
@@ -188,7 +206,7 @@ def _each_a_person(source: Source) -> Source:
 
 def _sources_used(holdings: Holdings, job: Job) -> list[Source]:
     sources = [holdings.train]
-    if job.evaluates_at_clients and holdings.held_out:
+    if job.reads_held_out and holdings.held_out:
         sources.append(holdings.held_out)
     if holdings.unlabelled and _uses_unlabelled(holdings, job):
         sources.append(holdings.unlabelled)
@@ -197,10 +215,10 @@ def _sources_used(holdings: Holdings, job: Job) -> list[Source]:
 
 def _uses_unlabelled(holdings: Holdings, job: Job) -> bool:
     part = holdings.card.unlabelled
-    return job.ngpa is not None and part is not None and misfit(part, job.framing) is None
+    return job.trains and job.ngpa is not None and part is not None and misfit(part, job.framing) is None
 
 
-def _framed(source: Source, job: Job, mapped: Iterable[str], notes: list[str]) -> tuple[Dataset, Flags | bool]:
+def framed(source: Source, job: Job, mapped: Iterable[str], notes: list[str]) -> tuple[Dataset, Flags | bool]:
     """Every record, and which of them fit, whatever their labels. `mapped` has the labels that the policy maps."""
     match source:
         case Dataset():
@@ -217,7 +235,7 @@ def _framed(source: Source, job: Job, mapped: Iterable[str], notes: list[str]) -
 
 
 def _records(source: Source, job: Job, label_map: Mapping[str, str], device: str, notes: list[str]) -> Records:
-    data, fits = _framed(source, job, label_map, notes)
+    data, fits = framed(source, job, label_map, notes)
     # Every label is matched, so that this work too is the same whichever rows fit.
     targets = task_of(job).targets(data, label_map)
     targets = Targets(targets.values, targets.known & fits)
@@ -236,16 +254,16 @@ def _places(source: Source, data: Dataset) -> Integers:
 
 def _unlabelled(holdings: Holdings, job: Job, device: str, notes: list[str]) -> Records | None:
     if holdings.unlabelled and _uses_unlabelled(holdings, job):
-        data, _ = _framed(holdings.unlabelled, job, (), notes)
+        data, _ = framed(holdings.unlabelled, job, (), notes)
         return Records(data, no_targets(task_of(job), len(data)), job.model.input, device)
-    if job.ngpa:
+    if job.trains and job.ngpa:
         notes.append("It uses unlabelled images, and this site has none that fit. Give them with --aux-data.")
     return None
 
 
 def _attribute(records: Records, job: Job, notes: list[str]) -> Integers:
     attribute = np.full(len(records), UNKNOWN_LABEL)
-    if not (job.pirf and job.pirf.reads_attribute):
+    if not (job.trains and job.pirf and job.pirf.reads_attribute):
         return attribute
     attribute = np.where(records.known, sensitive.categories(records.data, "pirf"), attribute)
     if len(set(attribute.tolist()) - {UNKNOWN_LABEL}) < 2:

@@ -26,7 +26,8 @@ from fl_core.privacy.gaussian import DpSgd
 from fl_core.wire import messages as m
 from fl_server.protocol.global_model import GlobalModel
 from shieldwall.simulation.network import SimulatedClient
-from testbed.toy import FixedLearner, make_clients, make_job, names, run
+from testbed.cohort import describe, statistics_job
+from testbed.toy import RECORD_DP, FixedLearner, ToyLearner, make_clients, make_job, names, run
 
 ROWS = 70
 TICK = 2.0**-10
@@ -139,6 +140,33 @@ def test_sites_with_the_same_card_say_the_same_after_the_same_work(tmp_path, clo
     assert [seed for seed in SEEDS if not looks_the_same(seed, tmp_path, clock)] == []
 
 
+def statistics_transcript(seed, side, folder, clock):
+    holdings = Holdings(table(np.random.default_rng([seed, side]), folder / f"site-{side}.csv"))
+    guesses = hostile_job(np.random.default_rng(seed))[0].table.model_dump(exclude_unset=True)
+    job = statistics_job(classes=2, table=guesses, privacy=RECORD_DP, secure_aggregation={"group_size": 3})
+    site = SimulatedClient.seeded("c00", TorchLearner(holdings, clock=clock), 2 * seed + side, Policy())
+    peers = make_clients(3, learners=dict.fromkeys(names(3), ToyLearner("peer")))
+    said = []
+    clock.ticks = 0
+
+    def tap(name, message):
+        if name == "c00" and not isinstance(message, SENT_TO_SITES):
+            said.append((clock.ticks, visible(message)))
+        return message
+
+    describe(job, peers | {"c00": site}, tap)
+    assert said[-1][1][0] == "UnmaskReply"
+    return said
+
+
+@pytest.mark.parametrize("is_fixed", [True, False])
+def test_a_statistics_job_hears_the_same_from_both_unless_the_time_is_left_free(tmp_path, clock, monkeypatch, is_fixed):
+    if not is_fixed:
+        without_fixed_time(monkeypatch)
+    pairs = ([statistics_transcript(seed, side, tmp_path, clock) for side in (0, 1)] for seed in range(8))
+    assert all(one == other for one, other in pairs) == is_fixed
+
+
 def without_fixed_time(monkeypatch):
     monkeypatch.setattr(preparation, "fixed_time", lambda *_, **__: contextlib.nullcontext())
 
@@ -224,7 +252,11 @@ def test_the_fixed_time_allows_for_a_table_in_many_small_files(tmp_path, monkeyp
     monkeypatch.setattr(Cells, "numbers", tick_for_each_call)
     holdings = Holdings(open_data(tmp_path / "data.yaml").train)
     job = make_job(table={"columns": [{"name": "age", "range": [0, 99]}]}, model={"name": "mlp"})
-    allowed = preparation._Rehearsal(holdings.train, job, tmp_path, clock).allowed_seconds()
+
+    def work(some, quietly):
+        preparation.prepare(some, job, "cpu", quietly=quietly)
+
+    allowed = preparation._Rehearsal(work, holdings.train, job, tmp_path, clock).allowed_seconds()
     clock.ticks = 0
     preparation.prepare(holdings, job, "cpu")
     assert 0 < clock.now() < allowed

@@ -15,6 +15,7 @@ def spent_by(client, unit="record"):
 @pytest.mark.parametrize(
     ("policy", "sections", "why"),
     [
+        ({"lifetime_epsilon": 2.5}, {"privacy": RECORD_DP | {"delta": 1e-3}}, "at the site's delta of 1e-05"),
         ({"lifetime_epsilon": 1.9}, {"privacy": RECORD_DP}, "asks for epsilon 2 a record, over the site's cap of 1.9"),
         ({"lifetime_epsilon": 2}, {"privacy": {**RECORD_DP, "delta": 1e-2}}, "over the site's cap"),
         ({"lifetime_epsilon": 3}, {"privacy": {"unit": "client", "epsilon": 2}}, "over the site's cap"),
@@ -116,6 +117,7 @@ def test_a_policy_file_takes_every_key(tmp_path):
     (tmp_path / "policy.yaml").write_text(
         f"version: 1\nUnit: Client\nlifetime_epsilon: 10\ndelta: 1e-6\nmin_group_size: 5\nallow_unprotected: no\n"
         "min_colluders: 2\nfixed_cohort: yes\nsecret_seed: true\n"
+        "approval: Manual\nallow_exact_figures: yes\nallow_own_figures: no\n"
         f"allow_regrouping_without_dp: TRUE\nmodels: [CNN]\ntasks: [Survival]\npeers: [{pin.upper()}]\nkeyholder: "
         f"{pin}\nlabel_map: {{No: 0}}\n"
     )
@@ -126,10 +128,13 @@ def test_a_policy_file_takes_every_key(tmp_path):
         1e-6,
         5,
         2,
+        "manual",
         True,
         True,
         False,
         True,
+        True,
+        False,
         ("cnn",),
         ("survival",),
         (pin,),
