@@ -36,6 +36,7 @@ from fl_server.protocol.round import Round
 from fl_server.protocol.site_evaluation import close_evaluation, evaluation_record
 from fl_server.protocol.states import BetweenRounds, Finished, Gathering, InRound, State, Waiting, moved
 from fl_server.protocol.waiting import some_names
+from fl_server.records.rounds import EvaluationRecord, RoundRecord
 from fl_server.strategy.cohorts import with_cohorts
 from fl_server.strategy.participation import Groups
 from fl_server.strategy.selection import Selection, select, select_evaluators
@@ -48,8 +49,16 @@ _AT_ONCE = -math.inf
 
 
 class Coordinator:
-    def __init__(self, job_id: str, job: Job, progress: Progress, enrolled: Iterable[Member]) -> None:
+    """Of a job that trains. `one_tally` has that of the other kinds."""
+
+    def __init__(
+        self, job_id: str, job: Job, progress: Progress, enrolled: Iterable[Member], submitter: str = ""
+    ) -> None:
         self.job_id = job_id
+        self._offer = Offer(job_id, job.to_json(), submitter)
+        self._has_turn = True
+        self._first_asked = math.inf
+        """When the queue first asked whether it could go on."""
         self.job = job
         self.progress = progress
         self.pacing = Pacing.of(job)
@@ -96,7 +105,7 @@ class Coordinator:
         if self._last_call < math.inf:
             return "enough sites to evaluate the last model"
         if self._select(available):
-            return f"the other enrolled clients, for up to {GATHER_SECONDS} s ({len(available)} are here)"
+            return waiting.for_latecomers(len(available), GATHER_SECONDS, fleet)
         without_cohort = {member.name for member in available - self._with_cohorts(available)[0]}
         return waiting.for_clients(self.job, self.pacing.quorum(self.job), fleet, without_cohort)
 
@@ -110,6 +119,55 @@ class Coordinator:
     @property
     def refusals(self) -> dict[str, str]:
         return self._fleet.refusals
+
+    @property
+    def undecided(self) -> set[str]:
+        return self._fleet.undecided
+
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self.round or self.progress.has_begun)
+
+    @property
+    def in_its_round(self) -> list[str]:
+        return self.round.selected if self.round else []
+
+    @property
+    def awaited_and_cut_off(self) -> set[str]:
+        return self.round.awaited[1] & self._fleet.out_of_reach if self.round and self._fleet.out_of_reach else set()
+
+    def wanted(self) -> set[str]:
+        """The sites that are here, and that it may yet call."""
+        fleet = self._fleet
+        last_evaluators = fleet.spent & fleet.connected if self._ending() else set()
+        return {member.name for member in fleet.here()} | last_evaluators
+
+    def can_go_on(self, now: float) -> bool:
+        """False if it waits for something that may never come, such as an approval or a site."""
+        self._first_asked = min(self._first_asked, now)
+        if self.round or self.finished or self.pacing.paused or self._ending():
+            return True
+        if self._select(self._fleet.here()) and not self._fleet.lacks_holder:
+            return True
+        # Sites come back one by one after a restart, and that must not change the order of the jobs.
+        is_patient = self.is_under_way or now < self._first_asked + min(GATHER_SECONDS, self.pacing.deadline_seconds)
+        return is_patient and self._select(self._fleet.hopeful()) is not None
+
+    def allot(self, *, has_turn: bool, busy: frozenset[str]) -> list[Effect]:
+        """Says whether it may open rounds, and which sites it must leave to other jobs."""
+        fleet = self._fleet
+        if (has_turn, busy) == (self._has_turn, fleet.busy):
+            return []
+        freed = (fleet.busy - busy) & (fleet.connected | fleet.out_of_reach) - fleet.refusals.keys()
+        self._has_turn = has_turn
+        fleet.busy = busy
+        self._next_look = _AT_ONCE
+        effects: list[Effect] = []
+        for name in sorted(freed):
+            # A site holds one job's model and records at a time, so it has to get ready again.
+            fleet.forget_answer(name)
+            effects.append(Send(name, self._offer))
+        return [*effects, *(effect for name in sorted(fleet.connected) for effect in self._model_if_wanted(name))]
 
     def release(self, name: str) -> list[Effect]:
         """The driver stores the release first."""
@@ -130,11 +188,14 @@ class Coordinator:
         return self.disconnect(name, now, Reason.REVOKED, "an operator revoked it")
 
     def enrol(self, member: Member) -> None:
-        self._fleet.enrolled[member.name] = member
+        if self._fleet.concerns(member.name):
+            self._fleet.enrolled[member.name] = member
 
     def connect(self, member: Member) -> list[Effect]:
+        if not self._fleet.concerns(member.name):
+            return []
         self._fleet.connect(member)
-        return [Send(member.name, Offer(self.job_id, self.job.to_json()))]
+        return [Send(member.name, self._offer)]
 
     def disconnect(self, name: str, now: float, reason: Reason = Reason.DISCONNECTED, detail: str = "") -> list[Effect]:
         self._fleet.disconnect(name)
@@ -145,10 +206,13 @@ class Coordinator:
 
     def reach(self, name: str, *, reachable: bool) -> None:
         """A client that is out of reach keeps its place in the open round, and is called to no other."""
-        self._fleet.reach(name, reachable=reachable)
-        self._next_look = _AT_ONCE
+        if self._fleet.concerns(name):
+            self._fleet.reach(name, reachable=reachable)
+            self._next_look = _AT_ONCE
 
     def receive(self, name: str, message: Message, now: float) -> list[Effect]:
+        if not self._fleet.concerns(name):
+            return []
         if isinstance(message, HolderKey) and name == self.job.keyholder:
             return self._take_key(self._fleet.enrolled[name], message, now)
         if isinstance(message, Answer) and message.job_id == self.job_id:
@@ -170,15 +234,33 @@ class Coordinator:
             case Waiting() | Gathering() | BetweenRounds():
                 return self._look(now)
             case InRound():
-                return self._settle(state.round.tick(now), now)
+                return self._settle(state.round.tick(now, self._fleet.out_of_reach), now)
             case Finished():
                 return []
             case _:
                 assert_never(state)
 
+    def interrupt(self, now: float) -> RoundRecord | EvaluationRecord | None:
+        """For a job that is being ended from outside: its open round, as far as it has come."""
+        if (opened := self.round) is None:
+            return None
+        opened.interrupt(now, self._fleet.out_of_reach)
+        match opened.id.kind:
+            case RoundKind.TRAINING:
+                so_far = {
+                    "faults": opened.faults,
+                    "seconds": now - opened.opened,
+                    "phase_seconds": opened.phase_seconds,
+                }
+                return round_record(opened).model_copy(update=so_far)
+            case RoundKind.EVALUATION:
+                return evaluation_record(opened).model_copy(update={"faults": opened.faults})
+            case _:
+                assert_never(opened.id.kind)
+
     def _model_if_wanted(self, name: str) -> list[Effect]:
         model = self.progress.model
-        if self.finished or not self._fleet.grant_model(name, model.version):
+        if self.finished or not self._has_turn or not self._fleet.grant_model(name, model.version):
             return []
         return [Send(name, early_model(self.job_id, self.job, model))]
 
@@ -197,7 +279,7 @@ class Coordinator:
             kind = RoundKind.TRAINING
         if self.pacing.paused or self._fleet.lacks_holder:
             return []
-        if (selection := self._selection_for(kind)) is None:
+        if not self._has_turn or (selection := self._selection_for(kind)) is None:
             self._move(Waiting())
             return self._wait_for_evaluators(ending, now) if ending else []
         if isinstance(self.state, Waiting):
@@ -222,7 +304,7 @@ class Coordinator:
         if self._fleet.preparing:
             # A client may be decoding its photos, which takes longer than to connect.
             return self.pacing.deadline_seconds
-        if self._fleet.enrolled.keys() - self._fleet.connected:
+        if self._fleet.enrolled.keys() - self._fleet.connected or self._fleet.undecided:
             return min(GATHER_SECONDS, self.pacing.deadline_seconds)
         return 0
 
@@ -289,8 +371,8 @@ class Coordinator:
         spent = self._fleet.spent
         if not (spent and self.job.privacy):
             return None
-        # Clients that are away may come back, but a spent budget does not.
-        hopeful = self._fleet.hopeful()
+        # Clients that are away may come back, and others may approve, but a spent budget does not.
+        hopeful = self._fleet.hopeful() | self._fleet.members(self._fleet.undecided)
         if self._select(hopeful) or not self._select(hopeful | self._fleet.members(spent)):
             return None
         detail = f"the privacy budget of {some_names(spent)} ran out after {version} of {self.job.rounds} rounds"

@@ -13,10 +13,12 @@ class Fleet:
     def __init__(self, job: Job, quarantine: Quarantine, enrolled: Iterable[Member]) -> None:
         self._job = job
         self._quarantine = quarantine
-        self.enrolled = {member.name: member for member in enrolled}
+        self.enrolled = {member.name: member for member in enrolled if self.concerns(member.name)}
         self.connected: set[str] = set()
         self.out_of_reach: set[str] = set()
         """Those whose sessions are open, and that are called to no new round. They do not count as connected."""
+        self.busy: frozenset[str] = frozenset()
+        """Those that are working on another job."""
         self.answers: dict[str, Answer] = {}
         self.held_versions: dict[str, int] = {}
         self.with_full_tally: set[str] = set()
@@ -24,12 +26,18 @@ class Fleet:
         self.holder: Holder | None = None
         self._given_the_model: set[str] = set()
 
+    def concerns(self, name: str) -> bool:
+        return self._job.concerns(name)
+
     def connect(self, member: Member) -> None:
         self.enrolled[member.name] = member
         self.reach(member.name, reachable=True)
-        self.answers.pop(member.name, None)
-        self.with_full_tally.discard(member.name)
-        self._given_the_model.discard(member.name)
+        self.forget_answer(member.name)
+
+    def forget_answer(self, name: str) -> None:
+        self.answers.pop(name, None)
+        self.with_full_tally.discard(name)
+        self._given_the_model.discard(name)
 
     def disconnect(self, name: str) -> None:
         self.connected.discard(name)
@@ -60,7 +68,7 @@ class Fleet:
     def grant_model(self, name: str, version: int) -> bool:
         """Whether to send it the model ahead of a round: if it has asked, and a round could call it. Only once."""
         has_asked = name in self.answers and self.answers[name].wants_model and name not in self._given_the_model
-        if not (has_asked and name in self.enrolled and self._willing({name})):
+        if not (has_asked and name in self.enrolled and self._willing({name} - self.busy)):
             return False
         self._given_the_model.add(name)
         self.held_versions[name] = version
@@ -85,6 +93,11 @@ class Fleet:
         return {name: answer.detail or answer.reason.value for name, answer in self.answers.items() if answer.reason}
 
     @property
+    def undecided(self) -> set[str]:
+        """Those at which someone has yet to approve the job."""
+        return {name for name, answer in self.answers.items() if answer.reason is Reason.AWAITING_APPROVAL}
+
+    @property
     def spent(self) -> set[str]:
         """Those whose budget allows no more training."""
         return {name for name, answer in self.answers.items() if answer.reason is Reason.BUDGET_SPENT}
@@ -99,7 +112,11 @@ class Fleet:
 
     def available(self) -> set[Member]:
         """Those that a round could call now."""
-        return self._willing(self.connected - self.preparing)
+        return self._willing(self.connected - self.preparing - self.busy)
+
+    def here(self) -> set[Member]:
+        """Those that a round could call once they are ready, and are done with other jobs."""
+        return self._willing(self.connected | self.out_of_reach)
 
     def hopeful(self) -> set[Member]:
         """Those that a round could call if they were here."""
@@ -107,7 +124,7 @@ class Fleet:
 
     def evaluators(self) -> set[Member]:
         """A site that can afford no more training has kept enough to evaluate."""
-        return self.available() | self.members((self.connected & self.spent) - self.quarantined)
+        return self.available() | self.members((self.connected & self.spent) - self.quarantined - self.busy)
 
     def members(self, names: Iterable[str]) -> set[Member]:
         return {self.enrolled[name] for name in names}

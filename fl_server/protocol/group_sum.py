@@ -61,6 +61,8 @@ class GroupSum:
         self.total: Integers | None = None
         self.left_out: Reason | None = None
         self._job, self.codec = job, round_codec
+        self._masked = job.masked and len(group.members) > 1
+        """In a masked job, only a site that lets its own figures be seen is a group of one."""
         self._address = (group.job_id, group.round)
         self._expected: type[RoundMessage] = Advert
         self._present: set[str] = set()
@@ -92,7 +94,7 @@ class GroupSum:
     def start(self, ready: Collection[str], now: float) -> list[Send]:
         self._present = {name for name in self.group.seats if name in ready}
         assignment = self._assignment()
-        return self._ask(Advert if self._job.masked else Upload, lambda _: assignment, now)
+        return self._ask(Advert if self._masked else Upload, lambda _: assignment, now)
 
     def receive(self, name: str, message: RoundMessage, now: float) -> list[Send]:
         """A message that is not awaited, such as an upload after the freeze, is discarded."""
@@ -182,7 +184,7 @@ class GroupSum:
     def _add_upload(self, name: str, upload: Upload) -> None:
         if self._own_count:
             self._take_own_codec(upload)
-        if self._job.masked:
+        if self._masked:
             self._width = self._width_for(self.noise_multiplier)
         else:
             self._width = self._width_for(upload.noise_multiplier)
@@ -198,7 +200,7 @@ class GroupSum:
 
     def _freeze_survivors(self, uploads: dict[str, None], now: float) -> list[Send]:
         self.survivors = tuple(uploads)
-        if not self._job.masked:
+        if not self._masked:
             return self._finish()
         roster_digest = self.group.roster_digest(self._adverts.values())
         self._survivors_statement = survivors_statement(roster_digest, self.survivors)

@@ -24,6 +24,8 @@ class Progress(Participation):
     last_evaluation: int = 0
     evaluation_tries: Counter[int] = field(default_factory=Counter)
     evaluated: set[int] = field(default_factory=set)
+    latest_evaluation: EvaluationRecord | None = None
+    """Of those that called any site."""
     warning: str = ""
     """What the last committed round had to say of itself."""
     earlier_groups: frozenset[frozenset[Member]] = frozenset()
@@ -35,6 +37,11 @@ class Progress(Participation):
         for evaluation in evaluations:
             self.count_evaluation(evaluation)
         return self
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether any site has been called."""
+        return bool(self.turns or self.latest_evaluation)
 
     def next_round(self, kind: RoundKind) -> RoundId:
         match kind:
@@ -57,6 +64,8 @@ class Progress(Participation):
 
     def count_evaluation(self, record: EvaluationRecord) -> None:
         self.last_evaluation = record.number
+        if record.selected:
+            self.latest_evaluation = record
         self.evaluation_tries[record.version] += 1
         if record.status == "committed":
             self.evaluated.add(record.version)

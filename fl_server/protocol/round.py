@@ -7,7 +7,7 @@ wait has a deadline, so a round always ends. What a round asks for comes from `r
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from enum import Enum, auto
 from typing import get_args
 
@@ -28,7 +28,7 @@ from fl_server.protocol.pacing import Pacing
 from fl_server.protocol.plans import Plans
 from fl_server.protocol.progress import Progress
 from fl_server.protocol.round_kinds import request_of, sum_width
-from fl_server.records.rounds import Fault, Phase
+from fl_server.records.rounds import CONNECTION_LOST, Fault, Phase
 from fl_server.strategy.record_counts import RecordCounts
 from fl_server.strategy.selection import Selection, deal
 
@@ -83,7 +83,7 @@ class Round:
         # Filled while the sites train.
         self._training = set(self.selected)
         self._ready: set[str] = set()
-        self._declared: dict[str, Ready] = {}
+        self.declared: dict[str, Ready] = {}
         self._trained_at = now
         self.training_seconds: dict[str, float] = {}
 
@@ -169,18 +169,34 @@ class Round:
     def note(self, name: str, reason: Reason, detail: str) -> None:
         self._faults.setdefault((name, reason), Fault(client=name, reason=reason, detail=detail))
 
-    def tick(self, now: float) -> list[Send]:
+    def tick(self, now: float, cut_off: Collection[str] = ()) -> list[Send]:
+        """A site in `cut_off` has kept its place in case it came back. If it is late, that is the cause."""
         if self._stage is _Stage.TRAINING:
             late = sorted(self._training) if now >= self.deadline else []
         else:
             late = [name for group in self._sums if now >= group.deadline for name in sorted(group.awaited)]
-        detail = f"no answer in time while {self.awaited[0]}" if late else ""
-        sends = [send for name in late for send in self.lose(name, Reason.DEADLINE, detail, now)]
+        doing = self.awaited[0] if late else ""
+        sends = []
+        for name in late:
+            if name in self._training:
+                self.training_seconds[name] = now - self.opened
+            if name in cut_off and name != self.job.keyholder:
+                sends += self.lose(name, Reason.DISCONNECTED, f"{CONNECTION_LOST} while {doing}", now)
+            else:
+                sends += self.lose(name, Reason.DEADLINE, f"no answer in time while {doing}", now)
         if self._stage is _Stage.TRAINING and now >= self.deadline:
             # Everyone has trained or is out, so only the key holder can be what kept the sums from starting.
             self.holder_left = True
             self._stage = _Stage.SUMMING
         return sends
+
+    def interrupt(self, now: float, cut_off: Collection[str]) -> None:
+        """Its job is ending, so it will not be closed. Notes what was known of it by then."""
+        doing, awaited = self.awaited
+        for name in sorted(awaited.intersection(cut_off)):
+            self.note(name, Reason.DISCONNECTED, f"{CONNECTION_LOST} while {doing}")
+        if self._stage is _Stage.TRAINING:
+            self._trained_at = now
 
     def meet_holder(self, holder: Holder, now: float) -> list[Send]:
         if self._stage is _Stage.SUMMING:
@@ -194,7 +210,7 @@ class Round:
 
     @property
     def adding_whole_noise(self) -> set[str]:
-        return {name for name, ready in self._declared.items() if ready.whole_noise}
+        return {name for name, ready in self.declared.items() if ready.whole_noise}
 
     @property
     def bytes_per_second(self) -> dict[str, float]:
@@ -229,7 +245,7 @@ class Round:
             sum_width(self.job, self.id.kind, self.codec, self._largest_group(name), message.noise_multiplier)
         self._training.remove(name)
         self.training_seconds[name] = now - self.opened
-        self._declared[name] = message
+        self.declared[name] = message
         self._ready.add(name)
         return self._start_sums_if_trained(now)
 
@@ -268,7 +284,7 @@ class Round:
         ready = {member for member in selected if member.name in self._ready}
         rng = np.random.default_rng(derive_seed(self.job.seed, "groups", self.id.serial))
         groups = self._selection.fixed_groups or deal(self.job, ready, rng)
-        self.records = RecordCounts.of({own.name: self._declared[own.name].records for own in ready}, self.job)
+        self.records = RecordCounts.of({own.name: self.declared[own.name].records for own in ready}, self.job)
         self._stage = _Stage.SUMMING
         sends = []
         for number, members in enumerate(groups):
@@ -296,7 +312,7 @@ class Round:
         if self._holder:
             noise_multiplier = 0.0
             if request.agrees_on_noise:
-                noise_multiplier = max((self._declared[name].noise_multiplier for name in ready), default=0)
+                noise_multiplier = max((self.declared[name].noise_multiplier for name in ready), default=0)
             return EncryptedSum(job, group, self.codec, self._pacing, self._holder, noise_multiplier)
 
         own_count = 0

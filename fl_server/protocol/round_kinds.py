@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing_extensions import assert_never
 
 from fl_core.job.schema import Job
-from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.mechanisms.table import mechanism_of
+from fl_core.review.tallies import tally_of
 from fl_core.review.uploads import own_coordinates
 from fl_core.vectors.codec import Codec
 from fl_core.wire.rounds import RoundKind
@@ -42,7 +42,7 @@ def request_of(
                 agrees_on_noise=mechanism_of(job).noises_on_grid,
             )
         case RoundKind.EVALUATION:
-            return Request("evaluating", task_of(job).tally(job, full=full_tally).codec)
+            return Request("evaluating" if job.has_model else "counting", tally_of(job, full=full_tally).codec)
         case _:
             assert_never(kind)
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from typing_extensions import assert_never
 
+from fl_core.base.names import in_natural_order
 from fl_core.job.schema import Job
 from fl_core.wire.rounds import RoundId, RoundKind
 from fl_server.protocol.fleet import Fleet
@@ -23,6 +24,11 @@ def for_round(opened: Round, fleet: Fleet) -> str:
     return words
 
 
+def for_latecomers(available: int, seconds: float, fleet: Fleet) -> str:
+    whom = f"{some_names(fleet.undecided)} to approve it" if fleet.undecided else "the other enrolled clients"
+    return f"{whom}, for up to {seconds} s ({available} are here)"
+
+
 def for_clients(job: Job, quorum: int, fleet: Fleet, without_cohort: set[str]) -> str:
     available = len(fleet.available())
     if available >= quorum:
@@ -32,19 +38,26 @@ def for_clients(job: Job, quorum: int, fleet: Fleet, without_cohort: set[str]) -
     parts.append(f"{available} available")
     refusers: dict[str, list[str]] = {}
     for name, why in fleet.refusals.items():
-        refusers.setdefault(why, []).append(name)
+        if name not in fleet.undecided:
+            refusers.setdefault(why, []).append(name)
+    if fleet.undecided:
+        parts.append(f"yet to approve it: {some_names(fleet.undecided)}")
     parts += [f"refused by {some_names(names)}: {why}" for why, names in sorted(refusers.items())[:3]]
     if without_cohort:
         parts.append(f"lacking a peer of their fixed cohort: {some_names(without_cohort)}")
     if fleet.quarantined:
         parts.append(f"in quarantine: {some_names(fleet.quarantined)}")
+    if away := set(job.clients.names or fleet.enrolled) - fleet.connected - fleet.out_of_reach:
+        parts.append(f"not connected: {some_names(away)}")
+    if fleet.busy:
+        parts.append(f"working on another job: {some_names(fleet.busy)}")
     if fleet.out_of_reach:
         parts.append(f"out of reach: {some_names(fleet.out_of_reach)}")
     return "; ".join(parts)
 
 
 def some_names(names: Collection[str]) -> str:
-    shown = sorted(names)[:4]
+    shown = in_natural_order(names)[:4]
     return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(names) > len(shown) else "")
 
 

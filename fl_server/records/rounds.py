@@ -8,12 +8,16 @@ from typing_extensions import Self
 from fl_core.base.errors import Reason, printable
 from fl_core.base.metrics import ACCURACY, INTERVAL_DEVIATIONS
 from fl_core.job.schema import Job
+from fl_core.statistics.summary import Summary
 from fl_server.records.scores import Measured
 
 JobStatus = Literal["waiting", "running", "paused", "completed", "cancelled", "failed"]
 ENDED: tuple[JobStatus, ...] = ("completed", "cancelled", "failed")
 # A round that is abandoned for one of these says nothing of the job or of its clients.
 NOBODYS_FAULT = (Reason.INTERRUPTED, Reason.KEYHOLDER_AWAY)
+CONNECTION_BROKE = "the connection broke"
+CONNECTION_LOST = "its connection was lost"
+_FAULT_WORDS = {Reason.DISCONNECTED: CONNECTION_LOST, Reason.DEADLINE: "no answer in time"}
 Phase = Literal["training", "keys", "shares", "uploading", "unmasking"]
 
 
@@ -32,6 +36,16 @@ class Fault(BaseModel):
         """Only the site knows which line of its policy was the matter."""
         why = f" ({printable(self.detail, 200)})" if self.reason is Reason.POLICY and self.detail else ""
         return f"{self.client}: {self.reason.value}{why}"
+
+    @property
+    def words(self) -> str:
+        """What happened to the client, for a page or a spreadsheet."""
+        what = _FAULT_WORDS.get(self.reason, self.reason.value.replace("_", " "))
+        if self.detail == CONNECTION_BROKE:
+            return what
+        if self.reason is Reason.DEADLINE or self.detail.startswith(what):
+            return self.detail or what
+        return f"{what} ({self.detail})" if self.detail else what
 
 
 class Marks(BaseModel):
@@ -55,8 +69,14 @@ class GroupRecord(BaseModel):
     """Its share of the weight, before any trimming."""
 
 
+class SiteFigures(Measured):
+    """Of one site that lets them be seen apart from any group's."""
+
+    samples: int = 0
+
+
 class EvaluationRecord(Measured):
-    """One evaluation at the sites. Under DP its counts are noised, and with `unit: client` each site weighs 100."""
+    """One round of tallies. Under DP its counts are noised, and with `unit: client` each site weighs 100."""
 
     number: int
     version: int
@@ -71,6 +91,9 @@ class EvaluationRecord(Measured):
     """At most, the standard deviation that DP's noise gives the main metric."""
     confusion_matrix: list[list[int]] = []
     """A row for each true class, and a column for each answer."""
+    sites: dict[str, SiteFigures] = {}
+    """Only in an `evaluate` job."""
+    statistics: Summary | None = None
     upload_bytes: int = 0
     download_bytes: int = 0
 
@@ -83,10 +106,16 @@ class EvaluationRecord(Measured):
             self.intervals[ACCURACY] = (max(0.0, self.clean_accuracy - reach), min(1.0, self.clean_accuracy + reach))
         return self
 
+    def would_do_with(self, sites: int) -> bool:
+        """Whether so many of those that were called are enough for a job that has only this one result."""
+        return 3 * sites > 2 * len(self.selected)
+
     def describe(self) -> str:
+        if self.statistics:
+            return f"{len(self.summed)} sites count {self.statistics.records} records"
         if not self.metrics:
-            return f"the sites' evaluation after round {self.version} failed: {self.detail}"
-        return f"after round {self.version}, {len(self.summed)} sites measure {self.main_cell()}"
+            return f"the sites' evaluation of version {self.version} failed: {self.detail}"
+        return f"at version {self.version}, {len(self.summed)} sites measure {self.main_cell()}"
 
 
 class RoundRecord(Measured):
@@ -119,6 +148,15 @@ class RoundRecord(Measured):
         return [name for group in self.groups for name in group.survivors]
 
     @property
+    def screened_groups(self) -> int:
+        return sum(group.screened for group in self.groups)
+
+    @property
+    def is_recorded(self) -> bool:
+        """False where the coordinator stopped during it. Its times, bytes and faults were lost then, and are not 0."""
+        return self.status != "running" and (self.reason is not Reason.INTERRUPTED or bool(self.phase_seconds))
+
+    @property
     def counted(self) -> list[str]:
         """The clients whose updates went into the model."""
         return [name for group in self.groups if group.weight for name in group.survivors]
@@ -132,6 +170,7 @@ class RoundRecord(Measured):
             sums = "1 sum" if len(summed) == 1 else f"{len(summed)} sums"
             parts = [
                 f"round {self.round}: {sum(len(group.survivors) for group in summed)} clients in {sums}",
+                f"making version {self.version}" if self.version != self.round else "",
                 f"{screened} screened out" if screened else "",
                 f"{self.trimmed} trimmed from each end" if self.trimmed else "",
                 f"{self.upload_bytes / 1000:,.0f} kB up",

@@ -27,6 +27,8 @@ class Score:
     version: int
     metrics: tuple[Metric, ...]
     """The task's main one comes first."""
+    source: str = ""
+    """The coordinator's test data by name, or the sites that were summed. Empty where that was not recorded."""
 
 
 def best_of(scores: Sequence[Score], job: Job) -> Score:

@@ -10,7 +10,7 @@ from typing_extensions import assert_never
 
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import wire_size
-from fl_core.wire.messages import Member, Message, Plan
+from fl_core.wire.messages import Answer, Member, Message, Offer, Plan, RoundMessage
 from fl_server.protocol.coordinator import Coordinator
 from fl_server.protocol.effects import (
     CloseEvaluation,
@@ -22,6 +22,7 @@ from fl_server.protocol.effects import (
     OpenRound,
     Send,
 )
+from fl_server.records.rounds import EvaluationRecord, RoundRecord
 from fl_server.runtime.scoring import Scorer
 from fl_server.store.jobs import JobStore
 
@@ -46,6 +47,8 @@ class JobRun:
     cut_off: Collection[str]
     keep_checkpoints: int
     finish: Callable[[Finish], object]
+    unstored_answers: dict[str, Answer | None]
+    """The engine stores them together, since a write for each of a large fleet's would hold up the round."""
     upload_bytes: int = 0
     download_bytes: int = 0
     _undone: deque[Effect] = field(default_factory=deque)
@@ -66,12 +69,26 @@ class JobRun:
         self.update_reach(member.name)
 
     def receive(self, name: str, message: Message, now: float) -> None:
-        self.upload_bytes += wire_size(message, ClientFrame)
+        """Whichever job it is for, it shows that the client is reading what it is sent."""
+        is_ours = self._is_about_this_job(name, message)
+        self.upload_bytes += wire_size(message, ClientFrame) if is_ours else 0
         self._unheard.discard(name)
         if name in self._behind:
             self._behind.remove(name)
             self.update_reach(name)
-        self.carry_out(self.machine.receive(name, message, now))
+        if is_ours and isinstance(message, Answer) and message.is_a_verdict and self.machine.job.concerns(name):
+            self.unstored_answers[name] = message
+        if is_ours:
+            self.carry_out(self.machine.receive(name, message, now))
+
+    def interrupt(self, now: float) -> RoundRecord | EvaluationRecord | None:
+        record = self.machine.interrupt(now)
+        return record and record.model_copy(update=self._traffic)
+
+    def _is_about_this_job(self, name: str, message: Message) -> bool:
+        if isinstance(message, Answer | RoundMessage):
+            return message.job_id == self.machine.job_id
+        return name in self.machine.in_its_round or name == self.machine.job.keyholder
 
     def update_reach(self, name: str) -> None:
         if name in self.links:
@@ -128,6 +145,8 @@ class JobRun:
             return
         self.download_bytes += wire_size(message, CoordinatorFrame)
         self.links[client].send(message)
+        if isinstance(message, Offer):
+            self.unstored_answers.setdefault(client, None)
         if isinstance(message, Plan):
             self._unheard.add(client)
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from fl_core.job.schema import Job
 from fl_server.records.scores import Score
@@ -27,8 +27,8 @@ class Scorer:
             self._pending.add((job_id, version))
             self._thread.submit(self._evaluate, job_id, job, version)
 
-    def afterwards(self, action: Callable[[], object]) -> None:
-        self._thread.submit(action)
+    def afterwards(self, action: Callable[[], object]) -> Future[object]:
+        return self._thread.submit(action)
 
     def doubts(self, job_id: str, job: Job, version: int) -> list[str]:
         """It blocks, so call it from `afterwards`."""
@@ -38,7 +38,7 @@ class Scorer:
             return self._worker.doubts(job, self._models.path(job_id, version))
         except Exception as error:
             if not self._stopped:
-                log.error("Job %s: checking the attack on round %d failed: %s", job_id, version, error)
+                log.error("Job %s: checking the attack on version %d failed: %s", job_id, version, error)
             return []
 
     def stop(self) -> None:
@@ -49,9 +49,9 @@ class Scorer:
         try:
             if not self._models.scores(job_id, between=(version, version)):
                 metrics = self._worker.evaluate(job, self._models.path(job_id, version))
-                self._models.add_score(job_id, Score(version, metrics))
+                self._models.add_score(job_id, Score(version, metrics, self._worker.evaluation_name))
         except Exception as error:
             if not self._stopped:
-                log.error("Job %s: evaluating round %d failed: %s", job_id, version, error)
+                log.error("Job %s: evaluating version %d failed: %s", job_id, version, error)
         finally:
             self._pending.discard((job_id, version))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fl_core.base.arrays import Floats
-from fl_core.base.errors import ShieldwallError
+from fl_core.base.errors import InputError, ShieldwallError
 from fl_core.base.metrics import Metric
 from fl_core.base.processes import start_worker
 from fl_core.data.dataset import Dataset
@@ -30,6 +30,8 @@ class Worker:
 
     def __init__(self, evaluation_data: str | None) -> None:
         self.evaluation_data = evaluation_data
+        self.evaluation_name = Path(evaluation_data or "").name
+        """Stored with each score, since the coordinator may next be started with other data."""
         self._pool: ProcessPoolExecutor | None = None
         self._pid: int | None = None
         self._stopped = False
@@ -37,25 +39,26 @@ class Worker:
 
     def check_data(self) -> None:
         if self.evaluation_data:
-            self._call(_count_records, self.evaluation_data)
+            records = self.call(_count_records, self.evaluation_data)
+            self.evaluation_name = f"{Path(self.evaluation_data).absolute().name}, {records:,} records"
 
     def with_hub(self, job: Job, init_file: Path | None) -> Job:
         """An `hf/` model gets its configuration."""
-        return self._call(_with_hub, job, init_file) if job.model.library == "hf" else job
+        return self.call(_with_hub, job, init_file) if job.model.library == "hf" else job
 
     def cache_words(self, job: Job) -> str | None:
-        return self._call(_cache_words, job)
+        return self.call(_cache_words, job)
 
     def first_model(self, job: Job, init_file: Path | None = None) -> tuple[Layout, Floats]:
         """Raises InputError if the model, or the evaluation data, does not suit the job."""
-        return self._call(_first_model, job, init_file, None if job.evaluates_at_clients else self.evaluation_data)
+        return self.call(_first_model, job, init_file, None if job.evaluates_at_clients else self.evaluation_data)
 
     def evaluate(self, job: Job, model: Path) -> tuple[Metric, ...]:
-        return self._call(_evaluate, job, model, self.evaluation_data)
+        return self.call(_evaluate, job, model, self.evaluation_data)
 
     def doubts(self, job: Job, model: Path) -> list[str]:
         """About the robust accuracy that `evaluate` gives."""
-        return self._call(_doubts, job, model, self.evaluation_data)
+        return self.call(_doubts, job, model, self.evaluation_data)
 
     def stop(self) -> None:
         self._stopped = True
@@ -65,7 +68,8 @@ class Worker:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
 
-    def _call(self, function: Callable[..., T], *arguments: Any) -> T:
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Runs a module's own function in the worker's process."""
         with self._lock:
             for _ in range(2):
                 if self._stopped:
@@ -115,7 +119,10 @@ def _first_model(job: Job, init_file: Path | None, source: str | None) -> tuple[
     from fl_core.learning.models.factory import initial_weights
 
     if source:
-        HeldOut.of_job(_framed(source, job.framing), job)
+        try:
+            HeldOut.of_job(_framed(source, job.framing), job)
+        except InputError as error:
+            raise InputError(f"The job does not suit the coordinator's test data. {error}") from None
     return initial_weights(job, init_file=init_file)
 
 

@@ -3,8 +3,9 @@
 import bisect
 import math
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fl_core.job.schema import Job
 from fl_core.job.sections.privacy import Unit
@@ -18,6 +19,7 @@ _CURVE_POINTS = 40
 _FIRST_CURVE_POINTS = 6
 
 Curve = list[tuple[int, float]]
+Standing = Literal["active", "not_yet_connected", "out_of_budget", "quarantined", "revoked"]
 
 
 class Engagement(BaseModel):
@@ -32,7 +34,10 @@ class Engagement(BaseModel):
     epsilon_target: float | None
     rounds: int
     rounds_left: int
-    """Of those that it planned for, as far as its cap allows at the last round's price. The site itself decides."""
+    """Of those that it planned for, as far as its cap allows at the last round's price. The site itself decides.
+
+    It is 0 once the job has ended, and for a client that is revoked or in the job's quarantine.
+    """
 
 
 class Account(BaseModel):
@@ -53,6 +58,11 @@ class Account(BaseModel):
     curve: Curve = []
     """ε after that many ledger entries, at some of them."""
     caveats: list[str] = []
+    budget_known: bool = True
+    """False until its present device has connected. Its unit, δ and cap mean nothing then."""
+    standing: Standing = "active"
+    notes: list[str] = Field(default_factory=list)
+    """What a reader needs in order to compare its figures."""
 
 
 def account(

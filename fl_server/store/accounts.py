@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+from typing import Any
 
 from sqlalchemy import func, select
 from sqlalchemy.dialects.sqlite import insert
@@ -36,21 +37,24 @@ class Accounts:
 
     def page(self, *, offset: int = 0, limit: int | None = None, containing: str = "") -> list[Account]:
         """Those who have spent the most come first."""
+        row = clients.c
+        budgets = (row.name, row.unit, row.delta, row.lifetime_epsilon, row.budget_known, row.revoked_at)
         query = (
-            select(clients, accounts.c.account, _STALE.label("stale"))
+            select(*budgets, accounts.c.account, _STALE.label("stale"))
             .join_from(clients, accounts, isouter=True)
             .where(clients.c.name.icontains(containing, autoescape=True))
-            .order_by(accounts.c.epsilon.desc(), clients.c.name)
+            .order_by(accounts.c.epsilon.desc(), func.natural_key(clients.c.name))
         )
         with self._database.connect() as db:
             rows = db.execute(query.offset(offset).limit(limit)).all()
-        found = []
-        for row in rows:
-            budget = {"unit": row.unit, "delta": row.delta, "lifetime_epsilon": row.lifetime_epsilon}
-            known = Account.model_validate_json(row.account) if row.account else None
-            found.append(known or Account(client=row.name, epsilon_spent=None, **budget))
-            found[-1].pending = row.stale
-        return found
+        return list(map(_account_of, rows))
+
+    def shares_of_caps(self) -> dict[str, float]:
+        """For each client that has a cap, how much of it is used, from 0 to 1, as the site itself reckons that."""
+        query = select(clients.c.name, accounts.c.cap_used).join_from(clients, accounts)
+        with self._database.connect() as db:
+            found = db.execute(query.where(accounts.c.cap_used.is_not(None), clients.c.budget_known))
+            return {row.name: row.cap_used for row in found}
 
     def most_spent_on(self, job_id: str) -> tuple[float | None, bool]:
         """The largest ε that a client has spent on the job, and whether some account is not added up."""
@@ -76,9 +80,15 @@ class Accounts:
         with self._database.connect() as db:
             stored = db.scalar(select(accounts.c.account).where(accounts.c.client == name))
         earlier = Account.model_validate_json(stored) if stored else None
-        fresh = account(self._registry.statement(name, totals), before, newer, jobs, earlier)
+        statement = self._registry.statement(name, totals)
+        fresh = account(statement, before, newer, jobs, earlier)
         epsilon = math.inf if fresh.epsilon_spent is None else fresh.epsilon_spent
-        row = {"revision": revision, "epsilon": epsilon, "account": fresh.model_dump_json()}
+        row = {
+            "revision": revision,
+            "epsilon": epsilon,
+            "cap_used": statement.cap_used,
+            "account": fresh.model_dump_json(),
+        }
         with writing(self._database) as db:
             db.execute(
                 insert(accounts).values(client=name, **row).on_conflict_do_update(index_elements=["client"], set_=row)
@@ -103,3 +113,18 @@ class Accounts:
                 not_before[name] = time.monotonic() + pause + _OWN_REST * max(0, work - _ORDINARY_SECONDS)
                 if stop.wait(_REST_PER_SECOND_OF_WORK * min(work, _ORDINARY_SECONDS)):
                     return
+
+
+def _account_of(row: Any) -> Account:
+    if row.account:
+        found = Account.model_validate_json(row.account)
+    else:
+        budget = {"unit": row.unit, "delta": row.delta, "lifetime_epsilon": row.lifetime_epsilon}
+        found = Account(client=row.name, epsilon_spent=None, **budget)
+    found.pending = row.stale
+    found.budget_known = row.budget_known
+    if row.revoked_at:
+        found.standing = "revoked"
+    elif not row.budget_known:
+        found.standing = "not_yet_connected"
+    return found

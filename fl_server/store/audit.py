@@ -2,9 +2,10 @@
 
 import logging
 import time
+from dataclasses import dataclass
 
 from pydantic import BaseModel
-from sqlalchemy import func, insert, select
+from sqlalchemy import Connection, func, insert, select
 
 from fl_core.base.errors import printable
 from fl_server.store.database import Database, writing
@@ -18,23 +19,43 @@ class AuditEntry(BaseModel):
     number: int
     time: float
     token_id: str
-    """Empty for a command run on the state folder while the coordinator was stopped."""
+    """`site` or `coordinator` for what those did by themselves. Empty for a command run on a stopped state folder."""
     token_name: str
     action: str
     subject: str
     detail: str
 
 
+@dataclass(frozen=True)
+class Actor:
+    """One who acts without a token. A token's id is hexadecimal, so none of these can be taken for one."""
+
+    id: str
+    name: str
+
+    @classmethod
+    def site(cls, name: str) -> "Actor":
+        return cls("site", name)
+
+
+COORDINATOR = Actor("coordinator", "coordinator")
+STOPPED_FOLDER = Actor("", LOCAL)
+
+
+def add_entry(db: Connection, by: Token | Actor, action: str, subject: str = "", detail: str = "") -> None:
+    """In the transaction of the change itself, so that there is never one without the other."""
+    what = {"action": action, "subject": printable(subject), "detail": printable(detail)}
+    db.execute(insert(audit).values(time=time.time(), token_id=by.id, token_name=by.name, **what))
+    log.info("By %s: %s", by.name, " ".join(what.values()).strip())
+
+
 class AuditLog:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, by: Token | None, action: str, subject: str = "", detail: str = "") -> None:
-        who = {"token_id": by.id if by else "", "token_name": by.name if by else LOCAL}
-        what = {"action": action, "subject": printable(subject), "detail": printable(detail)}
+    def add(self, by: Token | Actor, action: str, subject: str = "", detail: str = "") -> None:
         with writing(self._database) as db:
-            db.execute(insert(audit).values(time=time.time(), **who, **what))
-        log.info("By %s: %s", who["token_name"], " ".join(what.values()).strip())
+            add_entry(db, by, action, subject, detail)
 
     def count(self) -> int:
         with self._database.connect() as db:

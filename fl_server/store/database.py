@@ -15,6 +15,7 @@ from alembic.util import CommandError
 from sqlalchemy import Connection, event
 
 from fl_core.base.errors import InputError, StorageError
+from fl_core.base.names import natural_key
 
 Database = sqlalchemy.Engine
 FILE_NAME = "state.sqlite"
@@ -72,6 +73,7 @@ def _configure(connection: Any, _: object) -> None:
     connection.isolation_level = None
     for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
         connection.execute(f"PRAGMA {pragma}")
+    connection.create_function("natural_key", 1, natural_key, deterministic=True)
 
 
 def _begin(connection: Connection) -> None:

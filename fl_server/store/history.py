@@ -1,11 +1,13 @@
 """Figures over many rounds, from columns kept for the purpose. A long job's records are too many to parse."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from pydantic import BaseModel
 from sqlalchemy import Connection, func, select
 from sqlalchemy.dialects.sqlite import insert
 
+from fl_core.base.errors import printable
 from fl_server.records.rounds import RoundRecord
 from fl_server.records.scores import Measured, Score
 from fl_server.store.database import Database
@@ -113,18 +115,21 @@ class History:
             before = db.scalar(select(func.max(row.round)).where(row.job_id == job_id, row.round < number))
             return before, db.scalar(select(func.min(row.round)).where(row.job_id == job_id, row.round > number))
 
-    def attendance(self) -> dict[str, Attendance]:
+    def attendance(self, names: Collection[str] | None = None) -> dict[str, Attendance]:
+        query = select(attendance) if names is None else select(attendance).where(attendance.c.client.in_(names))
         with self._database.connect() as db:
             return {
-                row.client: Attendance.model_validate(row, from_attributes=True)
-                for row in db.execute(select(attendance))
+                name: Attendance(called=called, summed=summed, screened=screened, last_fault=last_fault)
+                for name, called, summed, screened, last_fault in db.execute(query)
             }
 
 
-def count_attendance(db: Connection, record: RoundRecord) -> None:
+def count_attendance(db: Connection, job_id: str, record: RoundRecord) -> None:
     summed = set(record.summed)
     screened = {name for group in record.groups if group.screened for name in group.survivors}
-    faults = {fault.client: f"round {record.round}: {fault.detail or fault.reason.value}" for fault in record.faults}
+    faults = {
+        fault.client: f"round {record.round} of job {job_id}: {printable(fault.words)}" for fault in record.faults
+    }
     entry = insert(attendance)
     merged = {name: attendance.c[name] + entry.excluded[name] for name in ("called", "summed", "screened")}
     last_fault = func.coalesce(entry.excluded.last_fault, attendance.c.last_fault)

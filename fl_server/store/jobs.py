@@ -4,16 +4,20 @@ A round commits in one transaction, after its files are on disk. So a crash at a
 either the whole round, or a round that is still `running` and is abandoned on the next start.
 """
 
+import dataclasses
+import functools
+import json
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, Exists, Table, exists, func, insert, or_, select, update
 
-from fl_core.base.errors import ConflictError, NotFoundError, Reason
+from fl_core.base import release
+from fl_core.base.errors import ConflictError, NotFoundError
 from fl_core.job.files import job_from_json
 from fl_core.job.schema import Job
 from fl_server.protocol.effects import CloseEvaluation, CloseRound, OpenEvaluation, OpenRound
@@ -21,12 +25,13 @@ from fl_server.protocol.global_model import GlobalModel
 from fl_server.protocol.pacing import Pacing
 from fl_server.protocol.progress import Progress
 from fl_server.records.rounds import ENDED, EvaluationRecord, JobStatus, RoundRecord
+from fl_server.store import round_rows
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
-from fl_server.store.history import count_attendance
+from fl_server.store.job_sites import Answers, JobSites, add_sites, store_answers
 from fl_server.store.models import ModelStore
-from fl_server.store.schema import checkpoints, evaluations, jobs, releases, rounds
-from fl_server.store.scores import store_score
+from fl_server.store.schema import checkpoints, evaluations, job_files, jobs, releases, rounds
+from fl_server.store.scores import sites_as_a_source, store_score
 from fl_server.strategy.participation import Groups
 from fl_server.strategy.quarantine import Quarantine, Suspicion
 
@@ -43,9 +48,27 @@ class StoredJob:
     ended_at: float | None
     pacing: Pacing
     suspicions: list[Suspicion]
+    submitter: str
+    awaits_model: bool
+    release: str | None
+    notes: list[str]
+    """What its submitter was told."""
+
+
+@dataclass(frozen=True)
+class Submitted:
+    """What is kept of a job's arrival."""
+
+    by: str = ""
+    file: str | None = None
+    notes: Sequence[str] = ()
+    open_to: Sequence[str] = ()
+    answers: Answers = field(default_factory=dict)
 
 
 _SUSPICIONS = TypeAdapter(list[Suspicion])
+# A stored job never changes, and every page reads some.
+_stored_job = functools.lru_cache(maxsize=64)(job_from_json)
 
 
 class _StoredGroups(BaseModel):
@@ -58,8 +81,18 @@ class JobStore:
     def __init__(self, database: Database, folder: Path) -> None:
         self._database, self._folder = database, folder
         self.models = ModelStore(database, folder)
+        self.sites = JobSites(database)
 
-    def add(self, job_id: str, job: Job, model: GlobalModel) -> None:
+    def add(
+        self,
+        job_id: str,
+        job: Job,
+        model: GlobalModel,
+        submitted: Submitted | None = None,
+        *,
+        awaits_model: bool = False,
+    ) -> None:
+        submitted = submitted or Submitted()
         hashes = self._files(job_id).write(job, model)
         with writing(self._database) as db:
             db.execute(
@@ -73,13 +106,36 @@ class JobStore:
                     submitted_at=time.time(),
                     deadline_seconds=job.clients.deadline_seconds,
                     minimum=job.clients.minimum,
+                    submitter=submitted.by,
+                    notes=json.dumps(list(submitted.notes)),
+                    awaits_model=awaits_model,
                 )
             )
             db.execute(insert(checkpoints).values(job_id=job_id, version=0, **hashes))
+            if submitted.file is not None:
+                db.execute(insert(job_files).values(job_id=job_id, text=submitted.file))
+            add_sites(db, job_id, submitted.open_to)
+            store_answers(db, job_id, submitted.answers)
+
+    def file(self, job_id: str) -> str | None:
+        """As it was typed. None for a job that came as JSON."""
+        with self._database.connect() as db:
+            return db.scalar(select(job_files.c.text).where(job_files.c.job_id == job_id))
+
+    def replace_first_model(self, job_id: str, job: Job, model: GlobalModel) -> None:
+        """After a crash in between, the job still awaits its model, and so this is done again."""
+        hashes = self._files(job_id).write(job, model)
+        first = (checkpoints.c.job_id == job_id) & (checkpoints.c.version == 0)
+        with writing(self._database) as db:
+            db.execute(update(checkpoints).where(first).values(hashes))
+            db.execute(update(jobs).where(jobs.c.id == job_id).values(awaits_model=False))
 
     def get(self, job_id: str) -> StoredJob:
         if not (found := self._select(jobs.c.id == job_id)):
-            raise NotFoundError(f"There is no job '{job_id}'. See `shieldwall job list`.")
+            unknown = f"There is no job '{job_id}'."
+            raise NotFoundError(
+                f"{unknown} See `shieldwall job list`.", on_a_page=f"{unknown} The Jobs page has them all."
+            )
         return found[0]
 
     def all(self, *, offset: int = 0, limit: int | None = None, newest_first: bool = False) -> list[StoredJob]:
@@ -101,22 +157,58 @@ class JobStore:
     def first_in_queue(self) -> StoredJob | None:
         return next(iter(self._select(jobs.c.status.not_in(ENDED), limit=1)), None)
 
-    def change(self, job_id: str, **columns: float | JobStatus) -> None:
-        with writing(self._database) as db:
-            changed = db.execute(update(jobs).where(jobs.c.id == job_id, jobs.c.status.not_in(ENDED)).values(columns))
-        if not changed.rowcount:
-            raise ConflictError(f"Job {job_id} is {self.get(job_id).status} already.")
+    def queue(self) -> list[StoredJob]:
+        """Those that have not ended, as they were submitted."""
+        return self._select(jobs.c.status.not_in(ENDED))
 
-    def end(self, job_id: str, status: JobStatus, detail: str) -> bool:
-        """False if the job had ended already."""
+    def with_suspicions(self) -> list[StoredJob]:
+        """Of those that have not ended."""
+        return self._select(jobs.c.status.not_in(ENDED), jobs.c.suspicions != "[]")
+
+    def has_begun(self, job_id: str) -> bool:
+        """Whether any site has been called. The round that a restore adds calls none."""
+
+        def calls_a_site(table: Table) -> Exists:
+            return exists().where(table.c.job_id == job_id, func.json_array_length(table.c.record, "$.selected") > 0)
+
+        with self._database.connect() as db:
+            return bool(db.scalar(select(calls_a_site(rounds) | calls_a_site(evaluations))))
+
+    def result(self, job_id: str) -> EvaluationRecord | None:
+        """Of a job that does not train."""
+        row = evaluations.c
+        with self._database.connect() as db:
+            record = db.scalar(select(row.record).where(row.job_id == job_id, row.status == "committed"))
+        return EvaluationRecord.model_validate_json(record) if record else None
+
+    def change(self, job_id: str, **columns: float | JobStatus) -> bool:
+        """False if it had those values already."""
+        differs = or_(*(jobs.c[name] != value for name, value in columns.items()))
+        change = update(jobs).where(jobs.c.id == job_id, jobs.c.status.not_in(ENDED), differs)
         with writing(self._database) as db:
-            self._abandon_open_round(db, job_id, f"the job was {status}")
+            if db.execute(change.values(columns)).rowcount:
+                return True
+        if (status := self.get(job_id).status) in ENDED:
+            raise ConflictError(f"Job {job_id} is {status} already.")
+        return False
+
+    def end(
+        self, job_id: str, status: JobStatus, detail: str, so_far: RoundRecord | EvaluationRecord | None = None
+    ) -> bool:
+        """False if the job had ended already. `so_far` is what is known of the round that this cuts short."""
+        with writing(self._database) as db:
+            if isinstance(so_far, RoundRecord):
+                round_rows.close_round(db, job_id, so_far)
+            elif so_far:
+                round_rows.close_evaluation(db, job_id, so_far)
+            round_rows.abandon_open(db, job_id, f"the job was {status}")
             ending = update(jobs).where(jobs.c.id == job_id, jobs.c.status.not_in(ENDED))
-            return db.execute(ending.values(status=status, detail=detail, ended_at=time.time())).rowcount == 1
+            outcome = {"status": status, "detail": detail, "ended_at": time.time(), "release": release.version()}
+            return db.execute(ending.values(outcome)).rowcount == 1
 
     def resume(self, job_id: str) -> Progress:
         with writing(self._database) as db:
-            self._abandon_open_round(db, job_id, "the coordinator stopped during the round")
+            round_rows.abandon_open(db, job_id, "the coordinator stopped during the round")
             groups = db.execute(select(jobs.c.fixed_groups).where(jobs.c.id == job_id)).scalar_one()
             earlier = db.scalars(select(jobs.c.fixed_groups).where(jobs.c.id != job_id).distinct()).all()
             newest_first = (
@@ -157,7 +249,7 @@ class JobStore:
     def open_round(self, job_id: str, opening: OpenRound) -> None:
         record = opening.record
         with writing(self._database) as db:
-            db.execute(insert(rounds).values(job_id=job_id, round=record.round, **round_columns(record)))
+            db.execute(insert(rounds).values(job_id=job_id, round=record.round, **round_rows.round_columns(record)))
             _store_groups(db, job_id, opening.fixed_groups)
 
     def open_evaluation(self, job_id: str, opening: OpenEvaluation) -> None:
@@ -169,9 +261,11 @@ class JobStore:
 
     def close_evaluation(self, job_id: str, closing: CloseEvaluation) -> None:
         with writing(self._database) as db:
-            _replace_evaluation(db, job_id, closing.record)
+            round_rows.close_evaluation(db, job_id, closing.record)
             if closing.score:
-                store_score(db, job_id, closing.score)
+                store_score(
+                    db, job_id, dataclasses.replace(closing.score, source=sites_as_a_source(closing.record.summed))
+                )
 
     def evaluations(self, job_id: str, *, after: int = 0, limit: int | None = None) -> list[EvaluationRecord]:
         query = select(evaluations.c.record).where(evaluations.c.job_id == job_id, evaluations.c.number > after)
@@ -184,9 +278,8 @@ class JobStore:
         model = closing.model
         hashes = self._files(job_id).write(job, model) if model else {}
         with writing(self._database) as db:
-            _replace_record(db, job_id, closing.record)
+            round_rows.close_round(db, job_id, closing.record)
             _store_suspicions(db, job_id, suspicions)
-            count_attendance(db, closing.record)
             if model:
                 db.execute(insert(checkpoints).values(job_id=job_id, version=model.version, **hashes))
 
@@ -216,7 +309,7 @@ class JobStore:
         return [
             StoredJob(
                 row.id,
-                job_from_json(row.spec),
+                _stored_job(row.spec),
                 row.status,
                 row.detail,
                 row.parameters,
@@ -225,42 +318,19 @@ class JobStore:
                 row.ended_at,
                 Pacing(row.deadline_seconds, row.minimum, paused=row.status == "paused"),
                 _SUSPICIONS.validate_json(row.suspicions),
+                row.submitter,
+                row.awaits_model,
+                row.release,
+                json.loads(row.notes),
             )
             for row in rows
         ]
-
-    @staticmethod
-    def _abandon_open_round(db: Connection, job_id: str, detail: str) -> None:
-        outcome = {"status": "abandoned", "reason": Reason.INTERRUPTED, "detail": detail}
-        for stored in db.scalars(
-            select(rounds.c.record).where(rounds.c.job_id == job_id, rounds.c.status == "running")
-        ).all():
-            _replace_record(db, job_id, RoundRecord.model_validate_json(stored).model_copy(update=outcome))
-        running = select(evaluations.c.record).where(evaluations.c.job_id == job_id, evaluations.c.status == "running")
-        for stored in db.scalars(running).all():
-            record = EvaluationRecord.model_validate_json(stored)
-            _replace_evaluation(db, job_id, record.model_copy(update={"status": "abandoned", "detail": detail}))
 
 
 def _store_groups(db: Connection, job_id: str, groups: Groups) -> None:
     db.execute(
         update(jobs).where(jobs.c.id == job_id).values(fixed_groups=_StoredGroups(groups=groups).model_dump_json())
     )
-
-
-def _replace_evaluation(db: Connection, job_id: str, record: EvaluationRecord) -> None:
-    change = update(evaluations).where(evaluations.c.job_id == job_id, evaluations.c.number == record.number)
-    db.execute(change.values(status=record.status, record=record.model_dump_json()))
-
-
-def _replace_record(db: Connection, job_id: str, record: RoundRecord) -> None:
-    change = update(rounds).where(rounds.c.job_id == job_id, rounds.c.round == record.round)
-    db.execute(change.values(round_columns(record)))
-
-
-def round_columns(record: RoundRecord) -> dict[str, Any]:
-    copied = record.model_dump(include={"status", "version", "upload_bytes", "download_bytes", "seconds"})
-    return copied | {"senders": len(record.summed), "record": record.model_dump_json()}
 
 
 def _store_suspicions(db: Connection, job_id: str, suspicions: Sequence[Suspicion]) -> None:

@@ -1,35 +1,37 @@
-"""Who belongs to the federation: invitations, enrolled keys, and the copy of each site's ledger."""
+"""Who belongs to the federation: the enrolled keys, and the copy of each site's ledger."""
 
-import re
 import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, fields
-from datetime import timedelta
 from typing import Any, Protocol
 
-from sqlalchemy import Connection, Update, delete, select, update
+from sqlalchemy import Connection, Update, func, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from fl_core.base import identity
-from fl_core.base.errors import InputError, NotFoundError, ShieldwallError
-from fl_core.base.invitation import Invitation
+from fl_core.base.errors import NotFoundError, ShieldwallError
 from fl_core.data.card import Card
 from fl_core.job.sections.privacy import Unit
 from fl_core.privacy.charges import Charge
 from fl_core.privacy.statement import Statement, statement, with_replacement
-from fl_core.privacy.totals import Totals
+from fl_core.privacy.totals import Totals, spent
 from fl_core.wire.messages import KEY_HOLDER, Member
+from fl_server.store import site_changes
+from fl_server.store.audit import Actor, add_entry
 from fl_server.store.authority import Authority, Caller, requested_key
 from fl_server.store.database import Database, writing
+from fl_server.store.invitations import Invitations, namesake_of, withdraw_unused
+from fl_server.store.job_sites import mark_revoked
 from fl_server.store.schema import clients, invitations, ledger_entries
+from fl_server.store.tokens import Token
 
-MAX_INVITATION_SECONDS = 365 * 86400
 MAX_LEDGER_ENTRIES = 1_000_000
 # Each distinct charge of each job costs a convolution, and a client chooses what its copy holds.
 MAX_LEDGER_VARIETY = 500
 # Group privacy for so many records takes about as long as one more charge.
 _MEMBERS_A_CHARGE = 10
 MAX_ENTRIES_ADDED_UP = 100_000
+_BY_NAME = func.natural_key(clients.c.name)
 REVOKED = "The coordinator's operator has revoked this client."
 
 
@@ -48,6 +50,13 @@ class Enrolment:
     device: str
     certificate_expires_at: float
     default_policy: bool | None
+    replaced_at: float | None
+    former_caps: str
+    """As they are stored."""
+
+    @property
+    def has_lifted_a_cap(self) -> bool:
+        return self.former_caps != "[]"
 
 
 class Contact(Protocol):
@@ -61,40 +70,9 @@ class Contact(Protocol):
 
 class Registry:
     def __init__(self, database: Database, authority: Authority, address: str) -> None:
-        self._database, self._authority, self._address = database, authority, address
-
-    def invite(self, name: str, *, seconds: float, replace: bool) -> Invitation:
-        """A new invitation withdraws any unused one of the same name."""
-        if not re.fullmatch(identity.NAME_PATTERN, name):
-            raise InputError(
-                "A client's name is up to 63 letters, digits, '.', '_' and '-', and starts with a letter or digit."
-            )
-        if not 0 < seconds <= MAX_INVITATION_SECONDS:
-            raise InputError("An invitation lasts for more than no time, and at most 365 days.")
-        key, expires = identity.generate_key(), time.time() + seconds
-        with writing(self._database) as db:
-            enrolled = _key_of(db, name) is not None
-            if enrolled and not replace:
-                raise InputError(f"'{name}' has joined already. To put a new device in its place, add --replace.")
-            if replace and not enrolled:
-                raise InputError(
-                    f"'{name}' has never joined, so there is nothing to replace. See `shieldwall fleet list`."
-                )
-            db.execute(delete(invitations).where(invitations.c.name == name, invitations.c.enrolled_key.is_(None)))
-            public_key = identity.public_bytes(key.public_key())
-            db.execute(
-                insert(invitations).values(public_key=public_key, name=name, expires_at=expires, replaces=replace)
-            )
-        certificate = self._authority.issue("invitation", name, key.public_key(), timedelta(seconds=seconds + 1))
-        return Invitation(
-            name=name,
-            address=self._address,
-            expires=expires,
-            replaces=replace,
-            authority=self._authority.certificate.decode(),
-            certificate=certificate.decode(),
-            key=identity.key_to_pem(key).decode(),
-        )
+        self._database = database
+        self._authority = authority
+        self.invitations = Invitations(database, authority, address)
 
     def enrol(self, caller: Caller, request_pem: bytes) -> tuple[Member, bytes]:
         """The new member and its certificate. The same key may ask again, in case the reply was lost."""
@@ -109,9 +87,9 @@ class Registry:
                 select(invitations).where(this_invitation, invitations.c.name == caller.name)
             ).first()
             if caller.role != "invitation" or invitation is None or invitation.expires_at < time.time():
-                raise NotAdmittedError("This invitation has expired, or a newer one has withdrawn it. Ask for another.")
+                raise NotAdmittedError("This invitation has expired, or has been withdrawn. Ask for another.")
             if invitation.enrolled_key is None:
-                self._admit(db, member, replaces=invitation.replaces)
+                _admit(db, member, replaces=invitation.replaces)
                 db.execute(update(invitations).where(this_invitation).values(enrolled_key=member.public_key))
             elif not invitation.enrolled_key == member.public_key == _key_of(db, member.name):
                 raise NotAdmittedError("This invitation has been used. Ask for another.")
@@ -131,28 +109,31 @@ class Registry:
             ]
 
     def enrolments(self) -> list[Enrolment]:
-        query = select(*(clients.c[field.name] for field in fields(Enrolment))).order_by(clients.c.name)
+        query = select(*(clients.c[field.name] for field in fields(Enrolment))).order_by(_BY_NAME)
         with self._database.connect() as db:
             return [Enrolment(*row) for row in db.execute(query)]
 
-    def open_invitations(self) -> dict[str, float]:
-        """When each expires."""
-        row = invitations.c
-        query = select(row.name, row.expires_at).where(row.enrolled_key.is_(None), row.expires_at > time.time())
+    def member_count(self) -> int:
         with self._database.connect() as db:
-            return {found.name: found.expires_at for found in db.execute(query.order_by(row.name))}
+            return db.execute(select(func.count()).where(clients.c.revoked_at.is_(None))).scalar_one()
 
-    def revoke(self, name: str) -> None:
-        """Withdraws its unused invitation too. Its ledger stays, for the auditor and for a successor."""
+    def count(self, *, containing: str = "") -> int:
+        """With those that are revoked."""
+        query = select(func.count()).where(clients.c.name.icontains(containing, autoescape=True))
+        with self._database.connect() as db:
+            return db.execute(query).scalar_one()
+
+    def revoke(self, name: str, by: Token | Actor, *, keep_invitation: bool = False) -> None:
+        """Its ledger stays, for the auditor and for a successor."""
+        in_force = update(clients).where(clients.c.name == name, clients.c.revoked_at.is_(None))
         with writing(self._database) as db:
-            unused = delete(invitations).where(invitations.c.name == name, invitations.c.enrolled_key.is_(None))
-            if not db.execute(unused).rowcount and _key_of(db, name) is None:
-                raise NotFoundError(f"There is no client '{name}'. See `shieldwall fleet list`.")
-            db.execute(
-                update(clients)
-                .where(clients.c.name == name, clients.c.revoked_at.is_(None))
-                .values(revoked_at=time.time())
-            )
+            is_withdrawn = not keep_invitation and withdraw_unused(db, name, by, "its client was revoked")
+            if not is_withdrawn and _key_of(db, name) is None:
+                unknown = f"There is no client '{name}'."
+                raise NotFoundError(f"{unknown} See `shieldwall fleet list`.", on_a_page=unknown)
+            if db.execute(in_force.values(revoked_at=time.time())).rowcount:
+                mark_revoked(db, name, is_revoked=True)
+                add_entry(db, by, "revoke client", name)
 
     def note_contact(self, member: Member, seen: Contact) -> None:
         columns = ("last_contact", "version", "device", "certificate_expires_at")
@@ -172,16 +153,16 @@ class Registry:
         cap: float | None,
         entries: int,
         default_policy: bool | None = None,
+        history_unverified: bool | None = None,
     ) -> int:
         """Notes the site's budget, and returns how many of its ledger's entries are here. Its cards must come again."""
         with writing(self._database) as db:
             _require_current(db, member)
-            budget = {"unit": unit, "delta": delta, "lifetime_epsilon": cap, "declared_entries": entries}
-            db.execute(
-                _this_device(member).values(
-                    **budget, default_policy=default_policy, card=None, revision=clients.c.revision + 1
-                )
-            )
+            site_changes.declare_budget(db, member.name, unit=unit, delta=delta, epsilon=cap)
+            said: dict[str, Any] = {"declared_entries": entries, "default_policy": default_policy, "card": None}
+            if history_unverified is not None:
+                said["history_unverified"] = history_unverified
+            db.execute(_this_device(member).values(**said, revision=clients.c.revision + 1))
             return _entry_count(db, member.name)
 
     def note_cards(self, member: Member, cards: Iterable[Card]) -> None:
@@ -190,7 +171,7 @@ class Registry:
 
     def cards(self, names: Collection[str] | None = None) -> dict[str, list[Card]]:
         """Of those clients, or of all that could train."""
-        query = select(clients.c.name, clients.c.card).order_by(clients.c.name)
+        query = select(clients.c.name, clients.c.card).order_by(_BY_NAME)
         if names is None:
             query = query.where(clients.c.revoked_at.is_(None), clients.c.device != KEY_HOLDER)
         else:
@@ -225,38 +206,49 @@ class Registry:
         entries = self.ledger(name, offset=after, limit=MAX_ENTRIES_ADDED_UP + 1 - after)
         return list(map(Charge.model_validate_json, entries))
 
-    def statements(self, *, offset: int = 0, limit: int | None = None) -> list[Statement]:
-        with self._database.connect() as db:
-            names = db.scalars(select(clients.c.name).order_by(clients.c.name).offset(offset).limit(limit)).all()
+    def statements(self, names: Iterable[str]) -> list[Statement]:
         ledgers = ((name, Totals(self.charges(name))) for name in names)
         return [with_replacement(self.statement(name, totals), totals) for name, totals in ledgers]
 
     def statement(self, name: str, totals: Totals) -> Statement:
         with self._database.connect() as db:
             row = db.execute(select(clients).where(clients.c.name == name)).one()
+        former_caps = site_changes.FORMER_CAPS.validate_json(row.former_caps)
+        standing = {
+            "budget_known": row.budget_known,
+            "former_caps": former_caps,
+            "replaced_at": row.replaced_at,
+            "history_unverified": row.history_unverified,
+            "revoked_at": row.revoked_at,
+        }
         budget = {"unit": row.unit, "delta": row.delta, "cap": row.lifetime_epsilon}
         charges = [charge for charge, _ in totals.counted()]
         distinct = {(own.job_id, own.max_records_per_person or 0, event) for own in charges for event in own.events}
         variety = sum(1 + members // _MEMBERS_A_CHARGE for _, members, _ in distinct)
         small = variety <= MAX_LEDGER_VARIETY and totals.entries <= MAX_ENTRIES_ADDED_UP
         if small and row.declared_entries is not None and totals.entries >= row.declared_entries:
-            return statement(name, totals, **budget)
+            for cap in former_caps:
+                cap.passed = spent(totals, cap.unit, cap.delta) > cap.epsilon
+            return statement(name, totals, **budget).model_copy(update=standing)
         unknown: dict[str, Any] = {"computed": False, "epsilon_spent": None, "epsilon_remaining": None, "accounts": {}}
         unknown["cap_used"] = None
         unknown["incomplete"] = small
         unknown["unbounded"] = any(charge.costs(row.unit) is None for charge in charges)
-        return statement(name, [], **budget).model_copy(update=unknown)
+        return statement(name, [], **budget).model_copy(update=unknown | standing)
 
-    @staticmethod
-    def _admit(db: Connection, member: Member, *, replaces: bool) -> None:
-        used = select(invitations.c.name).where(invitations.c.enrolled_key == member.public_key)
-        if db.scalar(used) is not None:
-            raise NotAdmittedError("This key has been enrolled before. Join from a new, empty folder.")
-        details = {"public_key": member.public_key, "enrolled_at": time.time(), "revoked_at": None}
-        if replaces:
-            db.execute(update(clients).where(clients.c.name == member.name).values(details))
-        else:
-            db.execute(insert(clients).values(name=member.name, unit="record", delta=1e-5, **details))
+
+def _admit(db: Connection, member: Member, *, replaces: bool) -> None:
+    used = select(invitations.c.name).where(invitations.c.enrolled_key == member.public_key)
+    if db.scalar(used) is not None:
+        raise NotAdmittedError("This key has been enrolled before. Join from a new, empty folder.")
+    if replaces:
+        site_changes.replace_device(db, member)
+    elif other := namesake_of(db, member.name):
+        raise NotAdmittedError(
+            f"'{other}' has joined, and differs from this name only in letter case. Ask for another."
+        )
+    else:
+        site_changes.add_client(db, member)
 
 
 def _key_of(db: Connection, name: str) -> bytes | None:

@@ -17,12 +17,13 @@ from fl_core.base.files import locked, make_private_folder, remove_partial_files
 from fl_server.records.rounds import ENDED, EvaluationRecord, RoundRecord
 from fl_server.store import database as db_file
 from fl_server.store import schema
-from fl_server.store.audit import AuditLog
+from fl_server.store.audit import STOPPED_FOLDER, AuditLog
 from fl_server.store.backup import FIXED_FILES, MANIFEST, Manifest
 from fl_server.store.database import Database, open_database, writing
 from fl_server.store.folder import ServerFolder
-from fl_server.store.jobs import JobStore, StoredJob, round_columns
+from fl_server.store.jobs import JobStore, StoredJob
 from fl_server.store.registry import Registry
+from fl_server.store.round_rows import round_columns
 from fl_server.store.tokens import Tokens
 
 # A round syncs the disk several times and crosses the network twice, so no job is this fast.
@@ -91,7 +92,7 @@ def _bring_up_to_date(staging: Path, manifest: Manifest) -> Restored:
             _skip_lost_rounds(database, stored, now, f"the state was restored from a backup of {made_at}")
         _distrust(database, now)
         Tokens(database).keep_local(folder.token_file)
-        AuditLog(database).add(None, "restore", detail=f"from a backup of {made_at}")
+        AuditLog(database).add(STOPPED_FOLDER, "restore", detail=f"from a backup of {made_at}")
         members = Registry(database, folder.authority(), folder.settings.advertise).members()
     finally:
         database.dispose()
@@ -113,13 +114,13 @@ def _skip_lost_rounds(database: Database, stored: StoredJob, now: float, detail:
 
 
 def _distrust(database: Database, now: float) -> None:
-    """Since the backup, any site may have spent more, even a revoked one on a new device.
+    """Since the backup, any site may have changed its cap or spent more, even a revoked one on a new device.
 
     Any invitation may have been used, and any token revoked.
     """
     clients, tokens = schema.clients, schema.tokens
     with writing(database) as db:
-        db.execute(update(clients).values(declared_entries=None))
+        db.execute(update(clients).values(declared_entries=None, budget_known=False))
         db.execute(delete(schema.accounts))
         db.execute(delete(schema.invitations).where(schema.invitations.c.enrolled_key.is_(None)))
         db.execute(update(tokens).where(tokens.c.revoked_at.is_(None)).values(revoked_at=now))

@@ -1,6 +1,18 @@
 """The tables as they are today. A change here needs a migration in `migrations/versions`."""
 
-from sqlalchemy import Boolean, Column, Float, ForeignKey, Integer, LargeBinary, MetaData, Table, Text, UniqueConstraint
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Float,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
 
 metadata = MetaData()
 
@@ -27,6 +39,16 @@ clients = Table(
     # As it last sent them. Both are null for a daemon of 0.1.0.
     Column("card", Text),
     Column("default_policy", Boolean),
+    # False until the present device has connected, and again after a restore. The budget above may not be its own.
+    Column("budget_known", Boolean, nullable=False, server_default="1"),
+    # For each unit, the tightest cap that it has since raised or dropped, as a JSON list.
+    Column("former_caps", Text, nullable=False, server_default="[]"),
+    # When the present device took another's place, and whether its ledger may lack that one's rounds.
+    Column("replaced_at", Float),
+    Column("history_unverified", Boolean, nullable=False, server_default="0"),
+    # The position of the latest job that it has answered and, as JSON, its refusal if it refused that one.
+    Column("answered_job", Integer, nullable=False, server_default="0"),
+    Column("last_refusal", Text),
 )
 
 invitations = Table(
@@ -37,6 +59,8 @@ invitations = Table(
     Column("expires_at", Float, nullable=False),
     Column("replaces", Boolean, nullable=False),
     Column("enrolled_key", LargeBinary),
+    # The name of the token that made it. Empty for one of 0.1.0.
+    Column("invited_by", Text, nullable=False, server_default=""),
 )
 
 ledger_entries = Table(
@@ -65,6 +89,52 @@ jobs = Table(
     Column("deadline_seconds", Float, nullable=False),
     Column("minimum", Integer, nullable=False),
     Column("suspicions", Text, nullable=False, server_default="[]"),
+    # The name of the token that submitted it. Empty for a job of 0.1.0.
+    Column("submitter", Text, nullable=False, server_default=""),
+    # It starts from a job that had not ended, so its first checkpoint only stands in.
+    Column("awaits_model", Boolean, nullable=False, server_default="0"),
+    # The release under which it ended. Null until it has, and for a job of 0.1.0.
+    Column("release", Text),
+    # What its submitter was told, as a JSON list.
+    Column("notes", Text, nullable=False, server_default="[]"),
+)
+
+# As it was submitted, with its comments. A job that came as JSON has none.
+job_files = Table(
+    "job_files",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("text", Text, nullable=False),
+)
+
+# Each client that a job was open to, and what became of it there.
+job_sites = Table(
+    "job_sites",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("client", Text, primary_key=True),
+    Column("offered", Boolean, nullable=False, server_default="0"),
+    # Its latest answer. The reason is null if it agreed.
+    Column("answered_at", Float),
+    Column("reason", Text),
+    Column("detail", Text, nullable=False, server_default=""),
+    Column("called", Integer, nullable=False, server_default="0"),
+    Column("summed", Integer, nullable=False, server_default="0"),
+    Column("last_fault", Text),
+    # Whether it has been in no sum since that fault.
+    Column("dropped", Boolean, nullable=False, server_default="0"),
+    # While the job was open, and with no new device before it ended.
+    Column("revoked", Boolean, nullable=False, server_default="0"),
+)
+
+# The clients that were summed in a committed round of the job.
+participants = Table(
+    "participants",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("client", Text, primary_key=True),
+    # When it first said that it had the finished model.
+    Column("received_at", Float),
 )
 
 rounds = Table(
@@ -80,6 +150,10 @@ rounds = Table(
     Column("download_bytes", Integer, nullable=False),
     Column("seconds", Float, nullable=False),
     Column("record", Text, nullable=False),
+    # It holds all that totals and charts read, so that they pass over no record.
+    Index(
+        "round_figures", "job_id", "version", "round", "status", "senders", "upload_bytes", "download_bytes", "seconds"
+    ),
 )
 
 evaluations = Table(
@@ -115,6 +189,8 @@ metrics = Table(
     # The ends of its interval, if it has noise in it.
     Column("low", Float),
     Column("high", Float),
+    # As in `Score`.
+    Column("source", Text, nullable=False, server_default=""),
 )
 
 # Releases from quarantine. The rest of a client's reliability is derived from the rounds.
@@ -145,6 +221,8 @@ accounts = Table(
     Column("revision", Integer, nullable=False),
     Column("epsilon", Float, nullable=False),
     Column("account", Text, nullable=False),
+    # As in `Statement`.
+    Column("cap_used", Float),
 )
 
 tokens = Table(
@@ -168,4 +246,5 @@ audit = Table(
     Column("action", Text, nullable=False),
     Column("subject", Text, nullable=False),
     Column("detail", Text, nullable=False),
+    Index("audit_subjects", "subject", "time"),
 )

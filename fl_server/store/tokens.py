@@ -54,11 +54,12 @@ class Tokens:
     def all(self) -> list[Token]:
         return self._select()
 
-    def revoke(self, token_id: str) -> Token:
-        self._revoke(tokens.c.id == token_id)
+    def revoke(self, token_id: str) -> tuple[Token, bool]:
+        """With whether it was in force until now."""
+        was_in_force = self._revoke(tokens.c.id == token_id)
         if not (found := self._select(tokens.c.id == token_id)):
             raise NotFoundError(f"There is no token '{token_id}'. See `shieldwall token list`.")
-        return found[0]
+        return found[0], was_in_force
 
     def keep_local(self, file: Path) -> None:
         """The token that `--server-dir` reads. If it is missing or revoked, a new one takes its place."""
@@ -77,9 +78,10 @@ class Tokens:
             db.execute(insert(tokens).values(sha256=_hash(secret), **token.model_dump(exclude={"secret"})))
         return token
 
-    def _revoke(self, condition: Any) -> None:
+    def _revoke(self, condition: Any) -> bool:
+        in_force = update(tokens).where(condition, tokens.c.revoked_at.is_(None))
         with writing(self._database) as db:
-            db.execute(update(tokens).where(condition, tokens.c.revoked_at.is_(None)).values(revoked_at=time.time()))
+            return db.execute(in_force.values(revoked_at=time.time())).rowcount > 0
 
     def _select(self, *conditions: Any) -> list[Token]:
         with self._database.connect() as db:

@@ -13,6 +13,7 @@ from fl_core.base.files import make_private_folder, storing
 
 MAX_BYTES = 4_250_000_000
 SHA256_PATTERN = r"^[0-9a-f]{64}$"
+FILES_NEED_A_TERMINAL = "A job that starts from a model file is submitted from the command line, which sends the file."
 
 
 class Uploads:
@@ -21,7 +22,10 @@ class Uploads:
 
     def path(self, sha256: str) -> Path:
         if not re.fullmatch(SHA256_PATTERN, sha256) or not (path := self._folder / f"{sha256}.safetensors").exists():
-            raise NotFoundError("model.init: no model with that hash is here. Name its file, and use `job submit`.")
+            absent = "model.init: no model with that hash is here."
+            raise NotFoundError(
+                f"{absent} Name its file, and use `job submit`.", on_a_page=f"{absent} {FILES_NEED_A_TERMINAL}"
+            )
         return path
 
     @contextmanager

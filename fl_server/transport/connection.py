@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.wire import settings
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
+from fl_server.records.rounds import CONNECTION_BROKE
 
 Context = grpc.aio.ServicerContext[Any, Any]
 T = TypeVar("T")
@@ -26,7 +27,7 @@ class HungUpError(Exception):
 class BrokenError(HungUpError):
     """The link failed, and the client may come back to carry on."""
 
-    def __init__(self, detail: str = "the connection broke") -> None:
+    def __init__(self, detail: str = CONNECTION_BROKE) -> None:
         super().__init__(grpc.StatusCode.UNAVAILABLE, detail)
 
 

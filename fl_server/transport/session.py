@@ -13,6 +13,7 @@ from fl_core.base.errors import Reason
 from fl_core.wire.conversation import Conversation
 from fl_core.wire.federation_pb2 import CoordinatorFrame
 from fl_core.wire.messages import Goodbye, Heartbeat, Member, Message, Plan, Welcome
+from fl_server.protocol.delivery import Courier
 from fl_server.transport.admission import RateLimits
 from fl_server.transport.connection import Connection, HungUpError
 from fl_server.transport.presence import Presence
@@ -26,11 +27,14 @@ class Session:
     def __init__(
         self,
         member: Member,
+        courier: Courier | None,
         rate_limits: RateLimits,
         spool_folder: Path,
         end: Callable[["Session", HungUpError, Reason], None],
     ) -> None:
         self.member, self.presence = member, Presence()
+        self.courier = courier
+        """None for a client whose protocol has no deliveries."""
         self.conversation = Conversation(CoordinatorFrame, secrets.token_bytes(16), spool_folder)
         self.connection: Connection | None = None
         self.rate_limits, self._end, self._loop = rate_limits, end, asyncio.get_running_loop()

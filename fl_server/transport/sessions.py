@@ -4,7 +4,7 @@ import asyncio
 import functools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import grpc
@@ -21,17 +21,21 @@ from fl_core.wire.messages import (
     PROTOCOL,
     Answer,
     Cards,
+    Collect,
     Hello,
+    Inquiry,
     LedgerCopy,
     Member,
     Message,
     Offer,
     Welcome,
 )
+from fl_server.protocol.delivery import Courier, Shelf
 from fl_server.runtime.engine import Engine
 from fl_server.store.authority import Caller
 from fl_server.store.folder import ServerFolder
 from fl_server.store.registry import MAX_LEDGER_ENTRIES, REVOKED, Registry
+from fl_server.store.tokens import Token
 from fl_server.transport.admission import RateLimits
 from fl_server.transport.connection import LAST_WRITE_SECONDS, BrokenError, Connection, HungUpError
 from fl_server.transport.session import Session
@@ -50,8 +54,9 @@ class _SiteBudget(BaseModel):
 
 
 class Sessions:
-    def __init__(self, registry: Registry, engine: Engine, folder: ServerFolder) -> None:
+    def __init__(self, registry: Registry, engine: Engine, folder: ServerFolder, shelf: Shelf) -> None:
         self._registry, self._engine, self._folder = registry, engine, folder
+        self._shelf = shelf
         self._by_name: dict[str, Session] = {}
         self._polls: dict[tuple[str, str], asyncio.Future[Answer]] = {}
         # Held while a name changes hands, so that a replaced device cannot slip in between the two steps.
@@ -77,9 +82,9 @@ class Sessions:
         while self._under_way and (await asyncio.wait(self._under_way, timeout=LAST_WRITE_SECONDS))[0]:
             pass
 
-    async def poll(self, offer: Offer) -> dict[str, Answer | None]:
-        """Asks every connected client whether it would take a job. None for one that does not say in time."""
-        sessions = self.connected
+    async def poll(self, offer: Offer, is_asked: Callable[[str], bool]) -> dict[str, Answer | None]:
+        """Asks connected clients whether they would take a job. None for one that does not say in time."""
+        sessions = {name: session for name, session in self.connected.items() if is_asked(name)}
         answers = {name: asyncio.get_running_loop().create_future() for name in sorted(sessions)}
         self._polls |= {(offer.job_id, name): answer for name, answer in answers.items()}
         try:
@@ -92,9 +97,19 @@ class Sessions:
             for name in answers:
                 self._polls.pop((offer.job_id, name), None)
 
-    async def revoke(self, name: str) -> None:
+    def announce_end(self, job_id: str) -> None:
+        """A client that is away asks when it is back."""
+        for session in self._by_name.values():
+            if courier := session.courier:
+                self.track(asyncio.ensure_future(self._send_all(session, functools.partial(courier.tell, [job_id]))))
+
+    async def _send_all(self, session: Session, messages: Callable[[], list[Message]]) -> None:
+        for message in await asyncio.to_thread(messages):
+            session.send(message)
+
+    async def revoke(self, name: str, by: Token, *, keep_invitation: bool) -> None:
         async with self._handover:
-            await asyncio.to_thread(self._registry.revoke, name)
+            await asyncio.to_thread(self._registry.revoke, name, by, keep_invitation=keep_invitation)
             # First, so that the engine does not take it for a dropout and go on with its upload.
             expelled = self._engine.expel(name)
             if session := self._by_name.get(name):
@@ -109,7 +124,6 @@ class Sessions:
                 why = HungUpError(grpc.StatusCode.PERMISSION_DENIED, "Another device has replaced this one.")
                 self._end(earlier, why, Reason.DISCONNECTED)
             self._engine.enrol(member)
-        log.info("%s has joined.", member.name)
         return certificate
 
     async def greet(self, caller: Caller, connection: Connection, rate_limits: RateLimits) -> tuple[Session, Welcome]:
@@ -137,7 +151,7 @@ class Sessions:
             else:
                 entries = await asyncio.to_thread(self._note_budget, member, hello, protocol)
                 connection.require_open()
-                session = self._begin(member, rate_limits)
+                session = self._begin(member, rate_limits, protocol)
             session.attach(connection, HungUpError(grpc.StatusCode.ABORTED, _TWICE))
         session.presence.note(hello)
         session.presence.certificate_expires_at = caller.expires_at
@@ -161,11 +175,12 @@ class Sessions:
         else:
             self._end(session, why, reason)
 
-    def _begin(self, member: Member, rate_limits: RateLimits) -> Session:
+    def _begin(self, member: Member, rate_limits: RateLimits, protocol: int) -> Session:
         if earlier := self._by_name.get(member.name):
             why = _TWICE if earlier.connection else "it has started again"
             self._end(earlier, HungUpError(grpc.StatusCode.ABORTED, why), Reason.DISCONNECTED)
-        self._by_name[member.name] = session = Session(member, rate_limits, self._folder.path, self._end)
+        courier = Courier(member.name, self._shelf) if protocol >= 2 else None
+        self._by_name[member.name] = session = Session(member, courier, rate_limits, self._folder.path, self._end)
         self._engine.connect(session)
         log.info("%s is connected.", member.name)
         return session
@@ -189,6 +204,8 @@ class Sessions:
             await asyncio.to_thread(lambda: self._registry.mirror(session.member, _charges(message.entries)))
         if isinstance(message, Cards):
             await asyncio.to_thread(lambda: self._registry.note_cards(session.member, _cards(message.cards)))
+        elif isinstance(message, Inquiry | Collect) and session.courier:
+            await self._send_all(session, functools.partial(session.courier.receive, message))
         elif isinstance(message, Answer) and (poll := self._polls.pop((message.job_id, session.member.name), None)):
             poll.set_result(message)
         else:
@@ -207,6 +224,7 @@ class Sessions:
             cap=cap,
             entries=budget.ledger_entries,
             default_policy=hello.default_policy if protocol >= 2 else None,
+            history_unverified=hello.history != "verified" if hello.history else None,
         )
 
     def _note_contact(self, session: Session) -> None:

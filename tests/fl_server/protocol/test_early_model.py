@@ -6,7 +6,7 @@ import numpy as np
 
 from fl_client.protocol.effects import StoreModel
 from fl_core.base.errors import Reason
-from fl_core.wire.messages import Answer, EarlyModel, Member, Plan
+from fl_core.wire.messages import Answer, EarlyModel, Member, Offer, Plan
 from fl_server.protocol.coordinator import Coordinator
 from fl_server.protocol.effects import Send
 from fl_server.protocol.progress import Progress
@@ -46,6 +46,14 @@ def test_a_site_that_refuses_gets_none_and_one_in_quarantine_gets_it_on_release(
     machine.progress.quarantine.quarantined["site"] = None
     assert machine.receive("site", WANTING, 0) == []
     assert [type(effect.message) for effect in machine.release("site")] == [EarlyModel]
+
+
+def test_a_site_that_is_on_another_job_is_left_alone_and_is_asked_again_once_it_is_free():
+    machine = coordinator()
+    machine.allot(has_turn=False, busy=frozenset(["site"]))
+    assert (machine.receive("site", WANTING, 0), machine.tick(0)) == ([], [])
+    assert [type(effect.message) for effect in machine.allot(has_turn=True, busy=frozenset())] == [Offer]
+    assert [type(effect.message) for effect in machine.receive("site", WANTING, 0)] == [EarlyModel]
 
 
 def test_a_site_holds_it_free_of_charge_only_if_it_needs_it_and_the_hash_is_right():

@@ -12,7 +12,7 @@ from fl_core.wire.messages import Member
 from fl_server.protocol.effects import CloseRound, OpenRound
 from fl_server.records.rounds import RoundRecord
 from fl_server.records.scores import Score
-from fl_server.store import jobs as job_store
+from fl_server.store import round_rows
 from fl_server.store.database import open_database
 from fl_server.store.jobs import JobStore
 from fl_server.store.schema import metadata
@@ -82,7 +82,7 @@ def test_a_resumed_job_has_its_optimiser_its_control_variate_and_its_clients_sta
 def test_a_crash_between_the_files_and_the_row_loses_only_the_open_round(store, tmp_path, monkeypatch):
     model = commit(store, 1)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(job_store, "_replace_record", lambda *_: 1 / 0)
+        patch.setattr(round_rows, "_replace_record", lambda *_: 1 / 0)
         commit(store, 2)
     progress = reopen(tmp_path).resume("job")
     assert (progress.model.hash, progress.last_round, progress.failures_running) == (model.hash, 2, 0)
