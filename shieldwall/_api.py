@@ -56,6 +56,7 @@ def simulate(
     bandwidth: float | None = None,
     workers: int | None = None,
     ray: str | None = None,
+    baselines: bool = False,
 ) -> dict[str, Any]:
     """Does what `shieldwall simulate` does, and returns the contents of `summary.json`.
 
@@ -64,6 +65,7 @@ def simulate(
     `data` is one data set, to be shared among `clients`, or a list with one for each client,
     which needs `test_data`. `model` stands in for the model that the job names; training starts from
     its weights, and does not change it. `task` stands in for the job's task.
+    With `baselines`, each client also trains alone, and one model trains on all of their records together.
     """
     from fl_core.base.documents import validate
     from fl_core.data.dataset import Parts
@@ -75,6 +77,7 @@ def simulate(
     from shieldwall.simulation.farms import open_farm
     from shieldwall.simulation.run import run_simulation
     from shieldwall.simulation.scenario import Scenario
+    from shieldwall.simulation.scope import as_simulated
 
     changes = [overrides] if isinstance(overrides, str) else list(overrides)
     if task is not None:
@@ -83,7 +86,7 @@ def simulate(
     if task is not None and spec.task_options:
         raise InputError("task_options go to an installed task's entry point. Give them to your task object yourself.")
     with standing_in(task):
-        require_feasible(spec)
+        require_feasible(as_simulated(spec, clients))
         warnings: list[str] = []
 
         def read(given: Any, source: str, *, by_site: bool = False, for_evaluation: bool = False) -> Parts:
@@ -115,7 +118,16 @@ def simulate(
         with open_farm(workers=workers, ray=ray, clients=count) as farm:
             folder = None if out is None else Path(out)
             return run_simulation(
-                spec, shares, test, scenario, farm, out=folder, build=_builder(model), data_warnings=warnings
+                spec,
+                shares,
+                test,
+                scenario,
+                farm,
+                out=folder,
+                build=_builder(model),
+                data=os.fspath(data) if isinstance(data, str | os.PathLike) else None,
+                data_warnings=warnings,
+                with_baselines=baselines,
             )
 
 

@@ -96,6 +96,7 @@ def run_demo(
             {POISONER: POISON},
             remote.suspicions(job_id),
             seconds,
+            settings={"clients": CLIENTS, "poison": [f"{POISON}:1"], "test_records": len(test)},
         )
         report = as_markdown([site.statement() for site in sites], from_site=True, now=time.time())
         write_atomically(out / "privacy.html", as_html(report).encode(), private=False)

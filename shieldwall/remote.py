@@ -5,7 +5,7 @@ import hashlib
 import os
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from urllib.parse import quote
 import httpx
 from pydantic import TypeAdapter
 
-from dashboard.schemas import JobView, Submission
+from dashboard.model_card.card import ModelCard
+from dashboard.schemas import Comparison, JobView, KeptModel, SiteInJob, Submission
 from dashboard.tls import local_trust
 from fl_core.base.addresses import is_loopback
 from fl_core.base.errors import InputError, ShieldwallError
@@ -22,6 +23,7 @@ from fl_core.base.files import is_in_use
 from fl_core.job.schema import Job
 from fl_server.records.rounds import ENDED, RoundRecord
 from fl_server.store.folder import ServerFolder
+from fl_server.store.invitations import UnusedInvitation
 from fl_server.strategy.quarantine import Suspicion
 
 _WATCH_SECONDS = 0.5
@@ -30,6 +32,10 @@ _PAGE = 200
 
 class UnreachableError(ShieldwallError):
     pass
+
+
+class OlderCoordinatorError(InputError):
+    """It lacks the route."""
 
 
 class Remote:
@@ -104,8 +110,26 @@ class Remote:
         change = {"deadline_seconds": deadline_seconds, "minimum": minimum}
         return JobView.model_validate(self._request("PATCH", _job_path(job_id), json=change).json())
 
-    def revoke(self, name: str) -> None:
-        self.post(f"/clients/{_segment(name)}/revoke")
+    def revoke(self, name: str, *, keep_invitation: bool = False) -> None:
+        self._request("POST", f"/clients/{_segment(name)}/revoke", params={"keep_invitation": keep_invitation})
+
+    def invitations(self) -> list[UnusedInvitation]:
+        return list(map(UnusedInvitation.model_validate, self.get_all("/invitations")))
+
+    def withdraw(self, name: str) -> None:
+        self.post(f"/invitations/{_segment(name)}/withdraw")
+
+    def models(self, job_id: str) -> list[KeptModel]:
+        return list(map(KeptModel.model_validate, self.get_all(f"{_job_path(job_id)}/models")))
+
+    def sites(self, job_id: str) -> list[SiteInJob]:
+        return list(map(SiteInJob.model_validate, self.get_all(f"{_job_path(job_id)}/sites")))
+
+    def job_file(self, job_id: str) -> str:
+        return self._request("GET", f"{_job_path(job_id)}/file").text
+
+    def compare(self, job_ids: Sequence[str]) -> Comparison:
+        return Comparison.model_validate(self.get("/comparison", job=list(job_ids)))
 
     def revoke_token(self, token_id: str) -> None:
         self.post(f"/tokens/{_segment(token_id)}/revoke")
@@ -124,6 +148,12 @@ class Remote:
 
     def model(self, job_id: str, which: str = "latest") -> bytes:
         return self._request("GET", f"{_job_path(job_id)}/model", params={"round": which}).content
+
+    def model_card(self, job_id: str) -> ModelCard:
+        return ModelCard.model_validate(self.get(f"{_job_path(job_id)}/model-card"))
+
+    def model_card_markdown(self, job_id: str) -> str:
+        return self._request("GET", f"{_job_path(job_id)}/model-card.md").text
 
     def follow(self, job_id: str) -> Iterator[tuple[JobView, list[RoundRecord]]]:
         """The job and its newly closed rounds, until it ends. It outlasts a restart of the coordinator."""
@@ -192,4 +222,7 @@ def _checked(response: httpx.Response) -> httpx.Response:
         return response
     is_json = response.headers.get("content-type") == "application/json"
     detail = str(response.json().get("detail")) if is_json else f"{response.url} answered {response.status_code}."
+    # Its own errors name what is missing. These words are the web framework's.
+    if detail in ("Not Found.", "Method Not Allowed."):
+        raise OlderCoordinatorError(f"The coordinator has no {response.url.path}. Upgrade it, and start it again.")
     raise InputError(detail) if response.is_client_error else ShieldwallError(detail)

@@ -10,7 +10,20 @@ import typer
 
 from fl_core.base import release
 from fl_core.base.errors import InputError, ShieldwallError
-from shieldwall.cli import client, data, evaluate, experiments, fleet, job, keyholder, privacy, server, shipping, token
+from shieldwall.cli import (
+    at_home,
+    client,
+    data,
+    evaluate,
+    experiments,
+    fleet,
+    job,
+    keyholder,
+    privacy,
+    server,
+    shipping,
+    token,
+)
 from shieldwall.cli.output import set_up_output
 
 app = typer.Typer(
@@ -24,6 +37,8 @@ app.command()(experiments.demo)
 app.command()(experiments.simulate)
 app.command()(experiments.sweep)
 app.command()(evaluate.evaluate)
+app.command()(at_home.compare)
+app.command()(at_home.personalise)
 app.command()(shipping.predict)
 app.command()(shipping.export)
 app.add_typer(server.app, name="server")

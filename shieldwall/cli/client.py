@@ -1,12 +1,16 @@
 """`shieldwall client`."""
 
+import functools
+import json
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from fl_core.base.errors import InputError, ShieldwallError
+from shieldwall.cli import client_jobs
+from shieldwall.cli.named_models import describe_model
 from shieldwall.cli.options import AUX_DATA_HELP, DATA_HELP, ClientDir, Json, LogJson
 from shieldwall.cli.output import log_as_json, print_json, print_table, remark
 
@@ -123,13 +127,17 @@ def check(
 ) -> None:
     """Check the device, the clock, TLS, the data and the seconds a step. Exits with 1 if any fails."""
     from fl_client.protocol.policy import load_policy
+    from fl_client.store.folder import ClientFolder
     from fl_core.job.files import load_job
     from shieldwall.site.checkup import Checkup
     from shieldwall.site.data import served
 
+    def offered(job_id: str) -> dict[str, Any]:
+        return json.loads(ClientFolder.open(client_dir).inbox().entry(job_id).offer.spec)
+
     given = (
         served(data, eval_data or [], aux_data or []) if data else {},
-        load_job(job) if job else None,
+        load_job(job, describe=functools.partial(describe_model, job_of=offered)) if job else None,
         load_policy(policy) if policy else None,
     )
     findings = list(Checkup(client_dir, *given, device.value).findings())
@@ -139,6 +147,10 @@ def check(
         print_table((finding.check, finding.status, finding.detail) for finding in findings)
     if failed := [finding.check for finding in findings if finding.status == "failed"]:
         raise ShieldwallError(f"This site is not ready: {', '.join(failed)}.")
+
+
+for command in (client_jobs.jobs, client_jobs.approve, client_jobs.decline, client_jobs.model):
+    app.command()(command)
 
 
 @app.command()
@@ -163,7 +175,8 @@ def budget(client_dir: ClientDir, as_json: Json = False) -> None:
     ]
     for job in own.jobs:
         cost = f"ε = {rounded_up(job.epsilon)}" + (f" a {job.unit}" if job.unit else "")
-        rows.append((f"Job {job.job_id}", f"{job.name}: {job.rounds} rounds, {cost}"))
+        what = f"{job.rounds} rounds" if job.kind == "train" else job.kind
+        rows.append((f"Job {job.job_id}", f"{job.name}: {what}, {cost}"))
     rows += [("Note", caveat) for caveat in caveats(own)]
     print_table(rows)
 

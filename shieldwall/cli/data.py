@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from fl_core.base.errors import InputError, printable
+from shieldwall.cli.named_models import describe_model
 from shieldwall.cli.options import DATA_HELP, Clients, Json, Limit, Out, Partition
-from shieldwall.cli.output import print_json, print_table
+from shieldwall.cli.output import print_json, print_statistics, print_table, remark
 
 if TYPE_CHECKING:
     from fl_core.data.card import Card
+    from fl_core.data.holdings import Holdings
+    from fl_core.job.schema import Job
     from fl_core.review.survey import Survey
 
 app = Typer(help="Check and prepare data.", no_args_is_help=True)
@@ -38,9 +41,12 @@ def check(
 
     if policy and not job:
         raise InputError("--policy maps labels to a job's classes, so give --job too.")
-    spec = load_job(job) if job else None
+    spec = load_job(job, describe=describe_model) if job else None
     label_map = load_policy(policy).label_map if policy else {}
     sources = open_data(data)
+    if spec and not spec.has_model:
+        _print_own_statistics(Holdings(sources.train, label_map=label_map), spec, as_json=as_json)
+        return
     card = None
     if publish := described(data).publish:
         card = Holdings(sources.train, sources.test, publish=publish, label_map=label_map).card
@@ -51,6 +57,18 @@ def check(
         _print_survey(found, card)
     if not found.usable:
         raise InputError(f"{data} has no record that can be used.")
+
+
+def _print_own_statistics(holdings: "Holdings", job: "Job", *, as_json: bool) -> None:
+    from shieldwall.site.own_statistics import own_statistics, unusable_words
+
+    own = own_statistics(holdings, job)
+    if as_json:
+        print_json({"samples": int(own.records.value), "statistics": own.model_dump()})
+    else:
+        print_statistics(own)
+    if words := unusable_words(own):
+        remark(words)
 
 
 def _print_survey(found: "Survey", card: "Card | None") -> None:

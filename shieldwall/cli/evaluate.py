@@ -86,6 +86,8 @@ def _print_report(report: dict[str, Any]) -> None:
     from fl_core.review.protections import attack_words
 
     columns = {title: report[title.lower()] for title in ("Clean", "Robust") if report[title.lower()]}
+    if mark := report["personalised"]:
+        print(mark["notice"])
     if report["part"] == "all":
         print("The data has one part, so all of it is scored. The model should not have been trained on it.")
     if not columns:

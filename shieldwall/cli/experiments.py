@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from fl_core.base.errors import ShieldwallError
+from shieldwall.cli.comparisons import print_baselines
 from shieldwall.cli.options import AuxData, Clients, Data, Dropout, JobFile, Limit, Out, Overrides, Partition
 from shieldwall.cli.output import console, print_table, remark, result_rows
 
@@ -75,6 +76,9 @@ def simulate(
         int | None, Option(min=1, max=1024, help="How many clients train at once. By default, one for each core.")
     ] = None,
     ray: Ray = None,
+    baselines: Annotated[
+        bool, Option("--baselines", help="Also train each client alone, and one model on the pooled data.")
+    ] = False,
 ) -> None:
     """Run a job without a network, on the same state machines as a deployment."""
     from rich.progress import MofNCompleteColumn, Progress
@@ -84,9 +88,10 @@ def simulate(
     from fl_core.review.feasibility import require_feasible
     from fl_server.records.rounds import RoundRecord
     from shieldwall.simulation.scenario import Scenario
+    from shieldwall.simulation.scope import as_simulated
 
     job = load_job(job_file, overrides or [])
-    require_feasible(job, clients=clients)
+    require_feasible(as_simulated(job, clients), clients=clients)
     settings = {"partition": partition, "limit": limit, "contrast": contrast, "poison": poison, "dropout": dropout}
     settings |= {"unreliable": unreliable, "noisy": noisy, "stragglers": stragglers}
     settings |= {"speed": speed, "delay": delay, "bandwidth": bandwidth, "labelled": labelled, "aux_data": aux_data}
@@ -103,7 +108,7 @@ def simulate(
         *Progress.get_default_columns(), MofNCompleteColumn(), console=screen, disable=not screen.is_terminal
     )
     with open_farm(workers=workers, ray=ray, clients=clients) as farm, bar:
-        task = bar.add_task("Rounds", total=job.rounds)
+        task = bar.add_task("Version", total=job.rounds)
 
         def show(record: RoundRecord) -> None:
             bar.update(task, completed=record.version)
@@ -111,9 +116,20 @@ def simulate(
                 screen.print(record.describe())
 
         summary = run_simulation(
-            job, shares, test, scenario, farm, out=out, on_round=show, data_warnings=parts.warnings
+            job,
+            shares,
+            test,
+            scenario,
+            farm,
+            out=out,
+            on_round=show,
+            data=data,
+            data_warnings=parts.warnings,
+            with_baselines=baselines,
         )
     print_table(result_rows(summary))
+    if summary["baselines"]:
+        print_baselines(summary["baselines"])
     _conclude(summary, out)
 
 
@@ -133,17 +149,17 @@ def sweep(
     from shieldwall.sweep.grid import load_sweep
     from shieldwall.sweep.report import render_sweep_report
     from shieldwall.sweep.runner import run_sweep
-    from shieldwall.sweep.tables import Table, as_csv
+    from shieldwall.sweep.runs_csv import as_csv
+    from shieldwall.sweep.tables import Table
 
     grid = load_sweep(sweep_file, data=data, overrides=overrides or [], seeds=seeds)
     summaries = run_sweep(grid, out, workers=workers, ray=ray, say=remark)
     table = Table.of(grid, summaries)
-    write_atomically(out / "results.csv", as_csv(grid, summaries), private=False)
+    write_atomically(out / "results.csv", as_csv(grid, table), private=False)
     write_atomically(out / "report.html", render_sweep_report(grid.name, table).encode(), private=False)
     header, *rows = table.rows()
     print_table(rows, header)
-    for attack in table.attacks():
-        print(f"Robust: under {attack}.")
+    print(*table.notes(), sep="\n")
     remark(f"\nresults.csv and report.html are in {out}.")
 
 

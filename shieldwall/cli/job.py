@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import math
-import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, get_args
 
 from typer import Option, Typer
 
+from fl_core.base.durations import exact_duration
 from fl_core.base.errors import InputError, ShieldwallError
+from shieldwall.cli.job_details import compare, file, sites
+from shieldwall.cli.job_log import log
+from shieldwall.cli.job_model_card import model_card
+from shieldwall.cli.job_models import download, models
+from shieldwall.cli.named_models import describe_model
 from shieldwall.cli.options import Clients, Data, Dropout, JobFile, JobId, Json, MaybeServerDir, Overrides, Url
-from shieldwall.cli.output import figure_rows, print_json, print_table, remark
+from shieldwall.cli.output import figure_rows, print_json, print_statistics, print_table, remark
 
 if TYPE_CHECKING:
-    from dashboard.schemas import JobView
+    from dashboard.schemas import JobView, SiteInJob
     from shieldwall.remote import Remote
 
 app = Typer(help="Write, check, submit and follow jobs.", no_args_is_help=True)
+
+_MOST_REFUSALS = 10
 
 
 def _remote(server_dir: Path | None, url: str | None) -> Remote:
@@ -75,23 +84,27 @@ def check(
     from fl_core.review.advice import require_workable
     from fl_core.review.assessment import TYPICAL_RECORDS, assess
     from fl_core.review.findings import findings
+    from fl_core.vectors.weights import NO_WEIGHTS
     from fl_server.strategy.tables import require_built
 
-    job = load_job(job_file, overrides or [])
+    job = load_job(job_file, overrides or [], describe_model)
     require_workable(job, clients, dropout)
     require_built(job)
 
-    from fl_core.learning.features.outlook import cache_words
-    from fl_core.learning.models.factory import checked_layout, with_hub
+    layout, feature_cache = NO_WEIGHTS, None
+    if job.has_model:
+        from fl_core.learning.features.outlook import cache_words
+        from fl_core.learning.models.factory import checked_layout, with_hub
 
-    job = with_hub(job)
-    layout = checked_layout(job)
+        job = with_hub(job)
+        layout = checked_layout(job)
+        feature_cache = cache_words(job) if job.trains else None
     sizes = records or TYPICAL_RECORDS
-    found = assess(job, layout, clients=clients, dropout=dropout, records=sizes, feature_cache=cache_words(job))
+    found = assess(job, layout, clients=clients, dropout=dropout, records=sizes, feature_cache=feature_cache)
     if as_json:
         print_json(found.model_dump())
     else:
-        print_table(findings(found, dropout, masked=job.masked))
+        print_table(findings(found, dropout, job))
 
 
 @app.command()
@@ -100,7 +113,8 @@ def submit(job_file: JobFile, server_dir: MaybeServerDir = None, url: Url = None
     from fl_core.job.files import load_job
     from fl_core.review.feasibility import require_feasible
 
-    job = load_job(job_file, overrides or [])
+    describe = functools.partial(describe_model, job_of=lambda job_id: _remote(server_dir, url).job(job_id).job)
+    job = load_job(job_file, overrides or [], describe)
     # An installed task is the coordinator's to check, and need not be on the operator's machine.
     if job.task_spec.is_built_in:
         require_feasible(job)
@@ -114,35 +128,63 @@ def submit(job_file: JobFile, server_dir: MaybeServerDir = None, url: Url = None
 
 @app.command()
 def show(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None, as_json: Json = False) -> None:
-    """Show a job's status, and what it waits for."""
+    """Show a job's status, what it waits for, and its result."""
+    from shieldwall.remote import OlderCoordinatorError
+
     remote = _remote(server_dir, url)
     view, suspicions = remote.job(job_id), remote.suspicions(job_id)
     if as_json:
         print_json(view.model_dump() | {"suspicions": [suspicion.model_dump() for suspicion in suspicions]})
         return
     _print_job(view)
+    with suppress(OlderCoordinatorError):
+        _print_refusals(remote.sites(job_id))
     for suspicion in suspicions:
         print(suspicion.describe())
 
 
-def _print_job(view: JobView) -> None:
+def _print_refusals(sites: list[SiteInJob]) -> None:
+    refusers = [site for site in sites if site.has_refused]
+    for site in refusers[:_MOST_REFUSALS]:
+        print(f"{site.client} refused it: {site.why}")
+    if len(refusers) > _MOST_REFUSALS:
+        print(f"So did {len(refusers) - _MOST_REFUSALS} more. `job sites` lists them all.")
 
+
+def _print_job(view: JobView) -> None:
+    lacking = [name for name, received_at in view.delivered.items() if received_at is None]
     rows = {
         "Job": f"{view.id} ({view.name})",
         "Status": view.status + (view.detail and f": {view.detail}"),
         "Waiting for": view.waiting_for,
-        "Rounds": f"{view.rounds_completed} of {view.rounds}",
-        "Deadline": f"{view.deadline_seconds:g} s",
+        "Connection lost": ", ".join(view.connection_lost),
+        "Yet to approve": ", ".join(view.awaiting_approval),
+        "Version": f"{view.rounds_completed} of {view.rounds}" if view.kind == "train" else None,
+        "Deadline": exact_duration(view.deadline_seconds),
         "Quorum": f"{view.quorum} clients",
+        "Sites": ", ".join(view.summed),
+        "Records": None if view.samples is None else f"{'about ' * bool(view.intervals)}{view.samples:,}",
         **dict(figure_rows(view.model_dump()) if view.metrics else ()),
+        "Measured": view.basis and _of_version(view.measured_version) + view.basis.describe(),
+        "Best": view.best_version and f"version {view.best_version}",
+        **{f"At {site}": own.main_cell("Too few records to read") for site, own in view.sites.items()},
+        "Delivered": view.delivered and f"to {len(view.delivered) - len(lacking)} of {len(view.delivered)} sites",
+        "Yet to collect it": ", ".join(lacking),
+        "Warning": " ".join(view.caveats),
     }
     print_table((label, value) for label, value in rows.items() if value)
+    if view.statistics:
+        print_statistics(view.statistics)
+
+
+def _of_version(version: int | None) -> str:
+    return f"version {version}, " if version else ""
 
 
 @app.command("list")
 def list_jobs(server_dir: MaybeServerDir = None, url: Url = None, as_json: Json = False) -> None:
-    """List the jobs, in the order in which they run."""
-    from fl_server.records.scores import Measured
+    """List the jobs, in the order in which they were submitted."""
+    from dashboard.schemas import JobView
 
     jobs = _remote(server_dir, url).get_all("/jobs")
     if as_json:
@@ -150,15 +192,16 @@ def list_jobs(server_dir: MaybeServerDir = None, url: Url = None, as_json: Json 
     else:
         rows = [
             (
-                job["id"],
-                job["name"],
-                job["status"],
-                f"{job['rounds_completed']}/{job['rounds']}",
-                Measured.model_validate(job).main_cell("-"),
+                job.id,
+                job.name,
+                job.status,
+                f"{job.rounds_completed}/{job.rounds}" if job.kind == "train" else job.kind,
+                job.main_cell("-"),
+                _of_version(job.measured_version) + job.basis.describe() if job.basis else "-",
             )
-            for job in jobs
+            for job in map(JobView.model_validate, jobs)
         ]
-        print_table(rows, ["Id", "Name", "Status", "Rounds", "Clean"])
+        print_table(rows, ["Id", "Name", "Status", "Version", "Clean", "Measured"])
 
 
 @app.command()
@@ -192,7 +235,7 @@ def update(
 
 @app.command()
 def pause(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None) -> None:
-    """Open no more rounds. The one in progress finishes, and later jobs wait."""
+    """Open no more rounds. The one in progress finishes, and later jobs on its sites wait."""
     _print_job(_remote(server_dir, url).pause(job_id))
 
 
@@ -214,21 +257,5 @@ def cancel(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None) ->
         _print_job(_remote(server_dir, url).cancel(job_id))
 
 
-@app.command()
-def download(
-    job_id: JobId,
-    out: Annotated[Path, Option(help="Where to write the model.")],
-    server_dir: MaybeServerDir = None,
-    url: Url = None,
-    which: Annotated[
-        str, Option("--round", metavar="N|best", help="The model after N committed rounds, or the best.")
-    ] = "latest",
-) -> None:
-    """Download a job's model."""
-    from fl_core.base.files import write_atomically
-
-    if not re.fullmatch(r"latest|best|[0-9]{1,9}", which.lower()):
-        raise InputError(f"--round {which}: give a number, or best.")
-    model = _remote(server_dir, url).model(job_id, which.lower())
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(out, model, private=False)
+for command in (models, download, compare, sites, file, model_card, log):
+    app.command()(command)

@@ -5,12 +5,15 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
 
 from fl_core.base.metrics import wording_of
+
+if TYPE_CHECKING:
+    from fl_core.statistics.summary import Summary
 
 
 def set_up_output() -> None:
@@ -55,6 +58,19 @@ def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) ->
     with out.capture() as captured:
         out.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_statistics(summary: "Summary") -> None:
+    """All but the histograms. An interval follows its figure in brackets."""
+    rows = [("", "records", str(summary.records))]
+    for _, name, description in summary.descriptions():
+        figures = [
+            (f"{statistic} {of}".strip(), str(estimate))
+            for statistic, of, estimate in description.figures()
+            if statistic != "bin" and (estimate.value or estimate.interval or statistic in ("count", "mean", "value"))
+        ]
+        rows += [("" if place else name, *figure) for place, figure in enumerate(figures)]
+    print_table(rows)
 
 
 def percent(fraction: float | None) -> str:

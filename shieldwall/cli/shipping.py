@@ -45,7 +45,7 @@ def predict(
     from fl_core.data.description import described
     from fl_core.data.listing import skipped_words
     from fl_core.learning.tasks.table import task_for
-    from fl_core.vectors.model_file import read_model
+    from fl_core.vectors.model_file import PERSONALISED_NOTICE, read_model
     from shieldwall.trained import predicting
 
     read = [str(model), *files, *(path for file in files for path in described(file).all_paths)]
@@ -53,7 +53,10 @@ def predict(
         raise InputError("--out would overwrite the model or the data. Choose another name.")
     if out and out.suffix.lower() in _OTHER_FORMATS:
         raise InputError(f"--out writes a CSV, so do not end its name with {out.suffix}.")
-    draws_masks = task_for(read_model(model).task_spec).draws_masks
+    stored = read_model(model)
+    if stored.personalised:
+        remark(PERSONALISED_NOTICE)
+    draws_masks = task_for(stored.task_spec).draws_masks
     table, masks = _places_for_masks(out) if out and draws_masks else (out, None)
     predictions, skipped = predicting.predict(
         model, files, id_column=id_column, probabilities=probabilities, masks=masks
@@ -110,6 +113,8 @@ def export(
     ] = Format.ONNX,
 ) -> None:
     """Write the model for another runtime, with its labels and preprocessing, once that gives the same logits."""
+    from fl_core.vectors.model_file import PERSONALISED_NOTICE, read_model
+
     match kind:
         case Format.ONNX:
             from shieldwall.trained.exporting import export_onnx
@@ -124,3 +129,5 @@ def export(
             remark(f"Wrote the folder {out}. Loaded by transformers, its logits are within {difference:.1e} of ours.")
         case _:
             assert_never(kind)
+    if read_model(model).personalised:
+        remark(PERSONALISED_NOTICE)

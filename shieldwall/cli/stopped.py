@@ -5,9 +5,10 @@ from pathlib import Path
 from fl_core.base.errors import ConflictError
 from fl_core.base.files import is_in_use
 from fl_core.base.invitation import Invitation
-from fl_server.store.audit import AuditLog
+from fl_server.store.audit import STOPPED_FOLDER, AuditLog
 from fl_server.store.database import open_database
 from fl_server.store.folder import ServerFolder
+from fl_server.store.invitations import UnusedInvitation
 from fl_server.store.jobs import JobStore
 from fl_server.store.registry import Registry
 from fl_server.store.tokens import NewToken, Role, Tokens
@@ -26,20 +27,23 @@ class StoppedCoordinator:
         return None
 
     def invite(self, name: str, *, seconds: float, replace: bool) -> Invitation:
-        invitation = self._registry.invite(name, seconds=seconds, replace=replace)
-        self._audit.add(None, "invite client", name, "to replace its device" if replace else "")
-        return invitation
+        return self._registry.invitations.make(name, seconds=seconds, replace=replace, by=STOPPED_FOLDER)
 
-    def revoke(self, name: str) -> None:
-        self._registry.revoke(name)
-        self._audit.add(None, "revoke client", name)
+    def invitations(self) -> list[UnusedInvitation]:
+        return self._registry.invitations.unused()
+
+    def withdraw(self, name: str) -> None:
+        self._registry.invitations.withdraw(name, STOPPED_FOLDER)
+
+    def revoke(self, name: str, *, keep_invitation: bool = False) -> None:
+        self._registry.revoke(name, STOPPED_FOLDER, keep_invitation=keep_invitation)
 
     def cancel(self, job_id: str) -> None:
         if not self._jobs.end(job_id, "cancelled", ""):
             raise ConflictError(f"The job is {self._jobs.get(job_id).status} already.")
-        self._audit.add(None, "cancel job", job_id)
+        self._audit.add(STOPPED_FOLDER, "cancel job", job_id)
 
     def create_token(self, name: str, role: Role) -> NewToken:
         token = self._tokens.create(name, role)
-        self._audit.add(None, "create token", token.id, f"{name}, {role}")
+        self._audit.add(STOPPED_FOLDER, "create token", token.id, f"{name}, {role}")
         return token

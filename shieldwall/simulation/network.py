@@ -28,16 +28,19 @@ from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import Assembler, Frame, to_frames, wire_size
 from fl_core.wire.messages import Member, Message
 from fl_server.protocol import effects as server_effects
-from fl_server.protocol.coordinator import Coordinator
 from fl_server.protocol.effects import CloseEvaluation, CloseRound, Evaluate, Finish
 from fl_server.protocol.global_model import GlobalModel
+from fl_server.protocol.one_tally import coordinator_for
 from fl_server.protocol.progress import Progress
 from shieldwall.simulation.conditions import Conditions
 
 HOLDER_IDENTITY = identity.generate_key()
 _HOLDER_PUBLIC_KEY = identity.public_bytes(HOLDER_IDENTITY.public_key())
 CONSENTING = Policy(
-    allow_unprotected=True, allow_regrouping_without_dp=True, keyholder=identity.fingerprint(_HOLDER_PUBLIC_KEY)
+    allow_unprotected=True,
+    allow_regrouping_without_dp=True,
+    allow_exact_figures=True,
+    keyholder=identity.fingerprint(_HOLDER_PUBLIC_KEY),
 )
 
 Kept = CloseRound | CloseEvaluation | Evaluate | Finish
@@ -94,7 +97,7 @@ class Network:
             )
         self.holder = KeyHolder(job.keyholder, HOLDER_IDENTITY) if job.keyholder else None
         self._members += [Member(job.keyholder, _HOLDER_PUBLIC_KEY)] if job.keyholder else []
-        self.coordinator = Coordinator(job_id, job, Progress(model), self._members)
+        self.coordinator = coordinator_for(job_id, job, Progress(model), self._members)
         self.now = 0.0
         self._tap = tap or (lambda _, message: message)
         self._conditions = defaultdict(Conditions, conditions or {})
@@ -168,6 +171,7 @@ class Network:
                     client_effects.StoreCharge()
                     | client_effects.StoreGroup()
                     | client_effects.StoreCohort()
+                    | client_effects.StoreTally()
                     | client_effects.StoreModel()
                 ):
                     pass  # the participant keeps them in memory too

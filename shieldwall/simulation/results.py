@@ -41,6 +41,9 @@ class Outcome:
     class_report: ClassReport | None = None
     """The last model's, on the test set."""
     warnings: Sequence[str] = ()
+    baselines: Mapping[str, Any] | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """All that shaped the run besides its job: the data by name, and how it was dealt."""
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
@@ -96,6 +99,8 @@ class Outcome:
             "rounds_to_90_percent": nearly.get("round"),
             "seconds_to_90_percent": nearly.get("seconds"),
             "curve": curve,
+            "baselines": self.baselines,
+            "settings": {"data": None, "seed": self.job.seed, **self.settings},
             "job": json.loads(self.job.to_json()),
         }
 
@@ -131,7 +136,11 @@ def write(
         "model.safetensors": model,
         **({"best.safetensors": best} if best else {}),
         "rounds.jsonl": "".join(f"{record.model_dump_json()}\n" for record in outcome.rounds).encode(),
-        "summary.json": json.dumps(outcome.summary, indent=2).encode() + b"\n",
     }
     for name, content in files.items():
         write_atomically(folder / name, content, private=False)
+    write_summary(folder, outcome)
+
+
+def write_summary(folder: Path, outcome: Outcome) -> None:
+    write_atomically(folder / "summary.json", json.dumps(outcome.summary, indent=2).encode() + b"\n", private=False)

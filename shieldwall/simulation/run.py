@@ -1,5 +1,6 @@
 """A simulation from start to finish: deal the data, run the job, write the results."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,31 +13,38 @@ from fl_client.protocol.effects import Learner, Work
 from fl_core.base.errors import InputError
 from fl_core.data import sensitive
 from fl_core.data.dataset import Dataset
-from fl_core.data.partition import client_name
+from fl_core.data.partition import client_name, is_natural
 from fl_core.job.schema import Job
 from fl_core.learning.doubts import doubts_of_job
 from fl_core.learning.evaluation import HeldOut, metrics_of
-from fl_core.learning.models import factory
+from fl_core.learning.models import factory, starting
 from fl_core.learning.tasks.packages import with_task_package
 from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.review.feasibility import require_feasible
 from fl_core.review.vetting import people_lacking
-from fl_core.vectors.model_file import serialise_model
+from fl_core.vectors.model_file import Personalisation, read_model, serialise_model
 from fl_core.wire.messages import Message
 from fl_server.protocol.effects import CloseEvaluation, CloseRound, Evaluate, Finish
 from fl_server.protocol.global_model import GlobalModel
 from fl_server.records.rounds import EvaluationRecord, RoundRecord
 from fl_server.records.scores import Score, best_of
 from shieldwall.simulation import results
+from shieldwall.simulation.baselines import Site, baselines_of
 from shieldwall.simulation.conditions import Dropouts
 from shieldwall.simulation.farm import Farm, FarmedLearner
 from shieldwall.simulation.network import Network, SimulatedClient, pinned_to_each_other
 from shieldwall.simulation.poisoners import Poisoner, Poisoning, Spy, assign_poisoners, junk_in_place_of, poisoned_data
 from shieldwall.simulation.scenario import Scenario
+from shieldwall.simulation.scope import as_simulated
 from shieldwall.trained.backdoor import backdoor_success_rate
 from shieldwall.trained.evaluating import class_report_of
 from shieldwall.trained.masks import sample_masks
+
+_STARTED_PERSONALISED = (
+    "model.init was tuned on a site's own records without noise. No ε of this job covers those records, "
+    "and the new model is marked as personalised too."
+)
 
 
 def run_simulation(
@@ -50,15 +58,20 @@ def run_simulation(
     build: factory.Builder = factory.build,
     on_round: Callable[[RoundRecord], None] = lambda _: None,
     with_report: bool = True,
+    data: str | None = None,
     data_warnings: Sequence[str] = (),
+    with_baselines: bool = False,
 ) -> dict[str, Any]:
     """Returns the summary. `on_round` sees a round when it closes, and again once it is evaluated."""
     started = time.monotonic()
-    job = factory.with_hub(with_task_package(job))
+    job = factory.with_hub(with_task_package(as_simulated(job, len(shares))))
     assigned = assign_poisoners(scenario.poison, len(shares), job.seed)
     poisonings = {client_name(index): poisoning for index, poisoning in sorted(assigned.items())}
     held_out = HeldOut.of_job(test, job)
     model = GlobalModel.initial(*factory.initial_weights(job, build))
+    first_weights = model.weights.copy() if with_baselines else None
+    if personalised := _mark_of_the_start(job):
+        data_warnings = [*data_warnings, _STARTED_PERSONALISED]
     require_feasible(job, clients=len(shares), parameters=model.layout.parameters)
     shares, unlabelled = scenario.with_unlabelled([share.framed(job.framing) for share in shares], job)
     shares = scenario.with_noisy_labels(shares, job.seed)
@@ -124,13 +137,29 @@ def run_simulation(
         tested=metrics_of(module(), held_out, job) if job.evaluates_at_clients and model.version else (),
         class_report=class_report_of(module(), held_out) if model.version else None,
         warnings=[*data_warnings, *(doubts_of_job(module(), held_out, job) if model.version else ())],
+        settings=scenario.described(data) | {"test_records": len(test)},
     )
     if out:
-        last, kept = (serialise_model(job, own.layout, own.weights) for own in (model, best))
+        last, kept = (serialise_model(job, own.layout, own.weights, personalised) for own in (model, best))
         samples = sample_masks(module(), held_out) if with_report else []
         best_file = kept if 0 < best.version < model.version else None
         results.write(out, outcome, last, best_file, with_report=with_report, samples=samples)
+    # Only now, so that the joint model is kept if they are interrupted.
+    if first_weights is not None and model.version:
+        sites = [Site(client_name(index), *own) for index, own in enumerate(zip(shares, unlabelled, strict=True))]
+        by_site = is_natural(scenario.partition)
+        baselines = baselines_of(job, first_weights, module(), sites, held_out, build, by_site=by_site)
+        outcome = dataclasses.replace(outcome, baselines=baselines)
+        if out:
+            results.write_summary(out, outcome)
     return outcome.summary
+
+
+def _mark_of_the_start(job: Job) -> tuple[Personalisation, ...]:
+    """What a model has learnt of a site's records stays in any that is trained from it."""
+    path = job.model.init_file
+    is_a_model_file = path is not None and starting.read_source(path).classes is not None
+    return read_model(path).personalised if path and is_a_model_file else ()
 
 
 def _begin(learner: Learner, work: Work) -> None:

@@ -33,6 +33,10 @@ def _listed(value: Any) -> Any:
     return () if value is None else [value] if isinstance(value, str) else value
 
 
+def name_of(data: str | None) -> str | None:
+    return data and Path(data).absolute().name
+
+
 class Scenario(Section):
     clients: Count
     partition: str = "iid"
@@ -48,6 +52,10 @@ class Scenario(Section):
     speed: Positive | None = None
     delay: float = Field(default=0, ge=0, le=3600)
     bandwidth: Positive | None = None
+
+    def described(self, data: str | None) -> dict[str, Any]:
+        """For a report, which is passed on. So files go by their names, and not by their paths."""
+        return {"data": name_of(data), **self.model_dump(mode="json"), "aux_data": name_of(self.aux_data)}
 
     def conditions(self, seed: int) -> dict[str, Conditions]:
         """The clients' bandwidths run evenly, in ratio, from a quarter of `bandwidth` to four times it."""

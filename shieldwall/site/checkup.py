@@ -48,6 +48,7 @@ from fl_core.wire.federation_pb2_grpc import FederationStub
 from fl_core.wire.messages import OLDEST_PROTOCOL, PROTOCOL
 from shieldwall.site.data import SiteData
 from shieldwall.site.forecast import forecast
+from shieldwall.site.own_statistics import own_statistics, unusable_words
 
 Verdict = tuple[Literal["ok", "warning", "failed"], str]
 
@@ -85,7 +86,7 @@ class Checkup:
             "clock": self._check_clock,
             **self._checks_of_the_data(),
             **({"policy": self._check_policy, "budget": self._check_budget} if self._job else {}),
-            "speed": self._check_speed,
+            **({"speed": self._check_speed} if self._job is None or self._job.trains else {}),
         }
         for name, check in checks.items():
             try:
@@ -104,7 +105,7 @@ class Checkup:
             return checks
         return {
             "data": functools.partial(self._check_data, self._job.dataset if self._job else None),
-            **({"learners": self._check_learners} if self._job and (self._job.pirf or self._job.ngpa) else {}),
+            **({"learners": self._check_learners} if self._job and _has_learners(self._job) else {}),
             **({"card": self._check_card} if self._data else {}),
         }
 
@@ -152,6 +153,10 @@ class Checkup:
         secret = bytes.fromhex(self._folder.ledger().notes().get("secret", ""))
         data = self._data[chosen_name(name, self._data)]
         self._holdings, sources = data.read(self._folder.cache, self._policy, secret)
+        if self._job and not self._job.has_model:
+            own = own_statistics(self._holdings, self._job)
+            unusable = unusable_words(own)
+            return "warning" if unusable else "ok", f"{own.records} records. {unusable or ''}".strip()
         found = survey(sources, self._job, self._policy.label_map)
         unknown = sum(found.unknown_classes.values())
         words = f"{found.samples} records" + f" of {found.people} people" * (self._holdings.card.people is not None)
@@ -212,6 +217,8 @@ class Checkup:
         objections = [*self._policy.objections(job), *(() if job.privacy else self._policy.objections_without_dp(job))]
         if objections:
             return "failed", f"It refuses the job: {'; '.join(objections)}."
+        if not job.clients.includes(self._folder.membership.name):
+            return "failed", "The job's clients.names leaves this site out."
         if mechanism_of(job).needs_pinned_peers and self._policy.peers is None:
             return "warning", "It allows the job, but lists no `peers`, so the site adds the whole noise itself."
         return "ok", "It allows the job."
@@ -234,9 +241,13 @@ class Checkup:
         return "ok" if whole < deadline else "failed", f"{words}: {whole:,.0f} s a round, of {deadline:,.0f} s allowed."
 
 
+def _has_learners(job: Job) -> bool:
+    return job.trains and bool(job.pirf or job.ngpa)
+
+
 def _lacks_configuration(job: Job) -> bool:
     """Raises InputError if the site could not build an `hf/` model once it had that."""
-    if job.model.library != "hf":
+    if job.model.library != "hf" or not job.has_model:
         return False
     hf_models.library()
     return True

@@ -45,7 +45,7 @@ def run_site(
     """Returns on SIGINT or SIGTERM."""
     folder, thermostat = ClientFolder.open(client_dir), _thermostat(max_celsius)
     with locked(client_dir):
-        remove_partial_files(client_dir, folder.cache)
+        remove_partial_files(client_dir, folder.cache, folder.models_folder)
         policy = load_policy(policy_file) if policy_file else folder.ledger().policy()
 
         followed = [_Followed(own, folder, policy) for own in data.values()]

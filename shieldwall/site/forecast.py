@@ -33,7 +33,7 @@ def forecast(job: Job, profile: Profile, policy: Policy, ledger: Sequence[Charge
     try:
         if objection := next(policy.objections(job), None):
             raise ProtocolError(Reason.POLICY, objection)
-        quote = budget.quote(engagement, expected_turns=job.rounds)
+        quote = budget.quote_next(engagement)
     except ProtocolError as error:
         return Forecast("failed", f"The site would take no round: {error}.")
     plan = budget.noise_plan(engagement, job.rounds)
@@ -55,8 +55,9 @@ def forecast(job: Job, profile: Profile, policy: Policy, ledger: Sequence[Charge
         statement("", charges, unit=policy.unit, delta=policy.delta, cap=cap, min_colluders=policy.min_colluders)
         for charges in (ledger, after(rounds))
     )
+    part = f"take {rounds} of the job's {job.rounds} rounds" if job.trains else "send its counts once"
     words = (
-        f"It would take {rounds} of the job's {job.rounds} rounds, at a noise multiplier of {plan.multiplier(0):.3g}. "
+        f"It would {part}, at a noise multiplier of {plan.multiplier(0):.3g}. "
         f"Its ε would go from {rounded_up(before.epsilon_spent)} to {rounded_up(now.epsilon_spent)} a {policy.unit}"
     )
     if now.epsilon_remaining is None:

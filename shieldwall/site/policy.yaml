@@ -9,6 +9,9 @@ unit: record
 lifetime_epsilon: $epsilon
 delta: 1e-5
 
+# With manual, each job waits until someone here has read `shieldwall client jobs`, and run `shieldwall client approve`.
+approval: automatic
+
 # Where a group shares its noise, count on none of it from this many members. Each member knows its own share.
 min_colluders: 1
 
@@ -22,6 +25,11 @@ secret_seed: true
 allow_unprotected: false
 allow_regrouping_without_dp: false
 min_group_size: 3
+
+# Answer statistics and evaluate jobs that have no DP. Two of those, over overlapping sites, give one site's figures.
+allow_exact_figures: false
+# Let the coordinator see this site's scores apart from its group's. Under DP they are noised and charged.
+allow_own_figures: false
 
 # Pins. Without them, the coordinator could make up this site's peers. Ask each other site itself, and not the
 # coordinator, for what `shieldwall client fingerprint` prints there. Then list them here, in place of null:

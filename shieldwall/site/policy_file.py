@@ -26,4 +26,5 @@ def consent_words(policy: Policy) -> str:
     cap = policy.lifetime_epsilon
     parts = ["no cap on epsilon" if cap is None else f"epsilon capped at {cap:g} a {policy.unit}"]
     parts.append("no pinned peers" if policy.peers is None else f"pins for {len(policy.peers)} of its peers")
-    return f"The site's policy: {', and '.join(parts)}."
+    asks = " Each job waits for `shieldwall client approve`." if policy.asks_first else ""
+    return f"The site's policy: {', and '.join(parts)}.{asks}"

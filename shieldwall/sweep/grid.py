@@ -22,6 +22,7 @@ from fl_core.job.schema import Job
 from fl_core.review.feasibility import require_feasible
 from shieldwall.simulation.poisoners import assign_poisoners
 from shieldwall.simulation.scenario import Scenario
+from shieldwall.simulation.scope import as_simulated
 
 MAX_RUNS = 10_000
 
@@ -66,7 +67,7 @@ class Sweep:
     axes: tuple[str, ...]
     runs: list[Run]
     target: float | None = None
-    """The accuracy to which rounds and time are counted. Without one, 90% of each run's own best."""
+    """The accuracy to which rounds and time are counted. Without one, 90% of the best setting's."""
 
 
 def load_sweep(
@@ -124,7 +125,7 @@ def _run(
         own["aux_data"] = _found(own["aux_data"], folder)
     job = load_job(with_files(documents.changed(document, [*changes, ("seed", seed)]), folder))
     scenario = documents.validate(Scenario, own, "The simulation")
-    require_feasible(job, clients=scenario.clients)
+    require_feasible(as_simulated(job, scenario.clients), clients=scenario.clients)
     assign_poisoners(scenario.poison, scenario.clients, seed)
     concentration_of(scenario.partition)
     return Run(cell, job, _found(data, folder), scenario)

@@ -68,6 +68,14 @@ def _simulate(run: Run, folder: Path, where: dict[str, Any]) -> str:
     shares, test = run.scenario.deal(parts, run.job.seed)
     with open_farm(**where, clients=len(shares)) as farm:
         summary = run_simulation(
-            run.job, shares, test, run.scenario, farm, out=folder, with_report=False, data_warnings=parts.warnings
+            run.job,
+            shares,
+            test,
+            run.scenario,
+            farm,
+            out=folder,
+            with_report=False,
+            data=run.data,
+            data_warnings=parts.warnings,
         )
     return ", ".join([summary["status"], *Measured.model_validate(summary).phrases()[:1]])

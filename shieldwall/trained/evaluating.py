@@ -14,7 +14,7 @@ from fl_core.learning.doubts import doubts_about
 from fl_core.learning.evaluation import HeldOut, assessed, logits_of, metrics_from
 from fl_core.learning.models import factory
 from fl_core.learning.tallies.gauge import Assessed
-from fl_core.vectors.model_file import ModelFile, read_model
+from fl_core.vectors.model_file import ModelFile, personalised_report, read_model
 from fl_server.records.scores import Measured
 from shieldwall.trained.backdoor import backdoor_success_rate
 from shieldwall.trained.threats import Threat, crafter
@@ -46,6 +46,7 @@ def evaluate(
     report: dict[str, Any] = dict.fromkeys(["attack", "clean", "robust"])
     report["warnings"] = task.misfits(test.data)
     report["part"] = "test" if sources.test else "all"
+    report["personalised"] = personalised_report(stored.personalised)
     if task.has_classes:
         report["clean"] = measure(clean.outputs, clean.targets, task.output_names).model_dump()
     if by_class := task.figures_by_class(clean):

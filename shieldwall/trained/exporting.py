@@ -21,7 +21,7 @@ from fl_core.learning.models.text import text_classifier_in
 from fl_core.learning.models.trials import made_up_inputs
 from fl_core.learning.tasks.outputs import named
 from fl_core.learning.tasks.table import task_for
-from fl_core.vectors.model_file import ModelFile, read_model
+from fl_core.vectors.model_file import ModelFile, personalised_report, read_model
 
 TOLERANCE = 1e-4
 
@@ -46,7 +46,7 @@ def export_onnx(path: Path, out: Path) -> tuple[list[Path], float]:
     if not (difference := _largest_difference(content, model, stored)) <= TOLERANCE:
         raise ShieldwallError(f"ONNX Runtime's logits differ from torch's by {difference:.2g}, so nothing was written.")
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(out, content, private=False)
+    write_atomically(out, content, private=bool(stored.personalised))
     # TensorRT drops a graph's metadata.
     beside = [out.with_name(f"{out.name}.json")]
     write_atomically(beside[0], json.dumps(description, indent=2).encode() + b"\n", private=False)
@@ -85,7 +85,11 @@ def _describe(stored: ModelFile) -> dict[str, Any]:
         if table.keeps_missing:
             steps["missing"] = {"flag_after_each_column": True, "number": MISSING_NUMBER, "category": 0}
     task = task_for(stored.task_spec)
-    return {"labels": task.output_names, "preprocessing": steps, "outputs": {"task": task.spec.name, **task.reading}}
+    outputs = {"task": task.spec.name, **task.reading}
+    description = {"labels": task.output_names, "preprocessing": steps, "outputs": outputs}
+    if mark := personalised_report(stored.personalised):
+        description["personalised"] = mark
+    return description
 
 
 def _graph(model: nn.Module, stored: ModelFile) -> Any:

@@ -17,7 +17,7 @@ from fl_core.learning.models import factory, hf_models, lora
 from fl_core.learning.models.text import TextClassifier
 from fl_core.learning.models.trials import made_up_inputs
 from fl_core.learning.tasks.table import task_for
-from fl_core.vectors.model_file import ModelFile, read_model
+from fl_core.vectors.model_file import ModelFile, personalised_report, read_model
 from shieldwall.trained.mean_pooling import as_sequence_classifier
 
 # Of the largest logit, or of 1.
@@ -43,7 +43,10 @@ def export_folder(path: Path, out: Path) -> float:
             if not difference <= TOLERANCE * max(1, largest):
                 raise ShieldwallError(f"transformers' logits differ by {difference:.2g}, so nothing was written.")
             for weights in staged.glob("*.safetensors"):  # which their library writes for the owner alone
-                shutil.copymode(staged / "config.json", weights)
+                if stored.personalised:
+                    weights.chmod(0o600)
+                else:
+                    shutil.copymode(staged / "config.json", weights)
             staged.replace(out)
     return difference
 
@@ -61,20 +64,23 @@ def _require_exportable(stored: ModelFile, out: Path) -> None:
         raise InputError(f"{out} exists. Give --out the name of a new folder.")
 
 
-def _labels(stored: ModelFile) -> dict[str, Any]:
+def _configuration(stored: ModelFile) -> dict[str, Any]:
     names = task_for(stored.task_spec).output_names
-    return {
+    keys: dict[str, Any] = {
         "id2label": dict(enumerate(names)),
         "label2id": {name: place for place, name in enumerate(names)},
         "problem_type": _PROBLEM_TYPES[stored.task_spec.name],
     }
+    if mark := personalised_report(stored.personalised):
+        keys["personalised"] = mark
+    return keys
 
 
 def _write_text_model(model: TextClassifier, stored: ModelFile, folder: Path) -> None:
     import tokenizers
 
     network = as_sequence_classifier(model, stored.model)
-    network.config.update(_labels(stored))
+    network.config.update(_configuration(stored))
     network.save_pretrained(folder)
     tokeniser = tokenizers.Tokenizer.from_buffer(model.read_tokeniser().to_json())
     tokeniser.no_truncation()
@@ -89,7 +95,7 @@ def _write_text_model(model: TextClassifier, stored: ModelFile, folder: Path) ->
 
 
 def _write_image_model(model: Any, stored: ModelFile, folder: Path) -> None:
-    model.backbone.config.update(_labels(stored))
+    model.backbone.config.update(_configuration(stored))
     model.backbone.save_pretrained(folder)
     _, height, width = stored.model.input
     resize = stored.framing.resize or max(height, width)

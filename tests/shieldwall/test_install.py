@@ -20,6 +20,7 @@ NEEDS = [
     ("homomorphic", "tenseal", HOMOMORPHIC),
     ("homomorphic", "zstandard", HOMOMORPHIC),
     ("medical", "nibabel", ["data", "check", "scans"]),
+    ("mlflow", "mlflow", ["job", "log", "ID", "--mlflow", "runs"]),
     ("models", "timm", [*CHECK, "--set", "model={name: timm/resnet18, input: [1, 8, 8]}"]),
     ("models", "torchvision", [*CHECK, "--set", "model={name: torchvision/resnet18, input: [1, 8, 8]}"]),
     ("onnx", "onnxruntime", ["export", "MODEL", "--out", "model.onnx"]),
