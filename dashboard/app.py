@@ -1,26 +1,19 @@
-"""Puts the API, the pages and the metrics behind the guard, and words their errors alike."""
+"""Puts the API, the pages and the metrics behind the guard."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi import FastAPI, Response
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-from starlette.exceptions import HTTPException
 
-from dashboard import api, pages
-from dashboard.guard import guard, is_for_programs, new_rate_limits
+from dashboard import api, errors, pages
+from dashboard.guard import guard, new_rate_limits
 from dashboard.logins import Logins
 from dashboard.metrics import Metrics
-from dashboard.pages.rendering import render
 from dashboard.schemas import Problem
 from fl_core.base.addresses import split_address
-from fl_core.base.errors import ConflictError, InputError, NotFoundError, ShieldwallError, printable
 from fl_core.job.schema import Job
 from fl_server.server import Server
-
-_STATUS = {NotFoundError: 404, ConflictError: 409, InputError: 422, ShieldwallError: 500}
 
 
 class _App(FastAPI):
@@ -47,8 +40,8 @@ def create_app(server: Server) -> FastAPI:
     app.include_router(api.router)
     app.include_router(pages.router, include_in_schema=False)
     app.middleware("http")(guard)
-    for kind in (ShieldwallError, RequestValidationError, HTTPException):
-        app.exception_handler(kind)(_explain)
+    for kind in errors.KINDS:
+        app.exception_handler(kind)(errors.explain)
     for path in ("/healthz", "/readyz"):
         # The API is served only while the store, the engine and the clients' port are all up.
         app.get(path, name=path[1:])(lambda: {"status": "ok"})
@@ -64,18 +57,3 @@ def create_app(server: Server) -> FastAPI:
 
 
 _UNAUTHORISED = {"content": {"application/json": {"schema": Problem.model_json_schema()}}}
-
-
-def _explain(request: Request, error: Exception) -> Response:
-    headers: Mapping[str, str] | None = None
-    if isinstance(error, HTTPException):
-        status, detail, headers = error.status_code, f"{error.detail}.", error.headers
-    elif isinstance(error, RequestValidationError):
-        problems = [f"{'.'.join(map(str, item['loc'][1:])) or 'body'}: {item['msg']}" for item in error.errors()[:10]]
-        status, detail = 422, "; ".join(problems) + "."
-    else:
-        status, detail = next(code for kind, code in _STATUS.items() if isinstance(error, kind)), str(error)
-    detail = "\n".join(printable(line, 2000) for line in detail.split("\n"))
-    if is_for_programs(request) or request.state.token is None:
-        return JSONResponse({"detail": detail}, status, headers)
-    return render(request, "error", status, detail=detail)

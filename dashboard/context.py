@@ -24,6 +24,10 @@ async def _caller(request: Request) -> Token:
     return request.state.token
 
 
+async def _is_a_browser(request: Request) -> bool:
+    return request.state.login is not None
+
+
 @dataclass(frozen=True)
 class _Page:
     offset: Position = 0
@@ -35,4 +39,5 @@ class _Page:
 
 TheServer = Annotated[Server, Depends(_server)]
 Caller = Annotated[Token, Depends(_caller)]
+FromAPage = Annotated[bool, Depends(_is_a_browser)]
 Page = Annotated[_Page, Depends()]

@@ -4,6 +4,7 @@ import asyncio
 import hmac
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from urllib.parse import quote, urlencode
 
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -36,6 +37,11 @@ _HEADERS = {
 
 def is_for_programs(request: Request) -> bool:
     return request.scope["path"].startswith(("/api/", "/metrics"))
+
+
+def is_opened_in_a_browser(request: Request) -> bool:
+    """A download is a link into the API, and the browser shows whatever comes back in its place."""
+    return request.headers.get("sec-fetch-mode") == "navigate"
 
 
 async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -74,8 +80,8 @@ def new_rate_limits() -> defaultdict[str | None, TokenBucket]:
 def _refusal(request: Request) -> Response | None:
     path, headers, token, login = request.scope["path"], request.headers, request.state.token, request.state.login
     if token is None and path not in _OPEN_PATHS:
-        if request.method == "GET" and not is_for_programs(request):
-            return RedirectResponse("/login", 303)
+        if request.method == "GET" and (not is_for_programs(request) or is_opened_in_a_browser(request)):
+            return RedirectResponse(_login_page(request), 303)
         detail = "The token is missing or wrong. Use --server-dir, or set SHIELDWALL_TOKEN."
         return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
     if request.method not in ("GET", "HEAD"):
@@ -93,6 +99,14 @@ def _refusal(request: Request) -> Response | None:
     if int(headers.get("content-length", 0)) > limit:
         return _problem(413, f"The body is over the limit of {limit:,} bytes.")
     return None
+
+
+def _login_page(request: Request) -> str:
+    """It leads back to the page that was asked for. A download would leave the browser on the login page."""
+    path, query = quote(request.scope["path"]), request.scope["query_string"].decode("latin-1")
+    if path == "/" or path.startswith(("/api/", "/csv/", "/metrics")):
+        return "/login"
+    return "/login?" + urlencode({"next": f"{path}?{query}" if query else path})
 
 
 async def _refusal_once_read(request: Request) -> Response | None:

@@ -9,7 +9,8 @@ from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamil
 from prometheus_client.registry import Collector
 
 from dashboard.schemas import ClientView
-from dashboard.views import client_views, current_job, job_view
+from dashboard.views.clients import client_views
+from dashboard.views.jobs import current_jobs, job_view
 from fl_server.records.rounds import JobStatus
 from fl_server.server import Server
 from fl_server.store.account import Account
@@ -25,8 +26,10 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _of_fleet(client_views(self._server))
         yield from _of_privacy(self._server.accounts.page())
-        if stored := current_job(self._server):
-            yield from _of_job(self._server, stored)
+        # A family may come only once, so it takes the samples of each job.
+        for first, *others in zip(*(_of_job(self._server, own) for own in current_jobs(self._server)), strict=True):
+            first.samples += [sample for other in others for sample in other.samples]
+            yield first
 
 
 def _family(name: str, words: str, labels: Sequence[str], samples: Samples) -> Metric:
@@ -40,7 +43,12 @@ def _family(name: str, words: str, labels: Sequence[str], samples: Samples) -> M
 
 def _of_job(server: Server, stored: StoredJob) -> Iterator[Metric]:
     view, totals = job_view(server, stored), server.history.totals(stored.id)
-    yield _family("job_info", "The current job.", ["job_id", "name"], [([view.id, view.name], 1)])
+    yield _family(
+        "job_info",
+        "Each job that is under way, or else the next or the latest.",
+        ["job_id", "name"],
+        [([view.id, view.name], 1)],
+    )
     statuses = [([view.id, status], status == view.status) for status in get_args(JobStatus)]
     yield _family("job_status", "1 for the job's status.", ["job_id", "status"], statuses)
     outcomes = [([view.id, "committed"], totals.committed), ([view.id, "abandoned"], totals.abandoned)]
@@ -79,7 +87,9 @@ def _of_fleet(everyone: list[ClientView]) -> Iterator[Metric]:
 
     yield each("connected", "1 while it is connected.", lambda one: one.connected)
     yield each("quarantined", "1 while it is in quarantine.", lambda one: one.quarantined)
-    yield each("refusing", "1 while it refuses the current job.", lambda one: one.refusal is not None)
+    yield each(
+        "refusing", "1 while it refuses an open job, or has yet to approve one.", lambda one: one.refusal is not None
+    )
     yield each("temperature_celsius", "As it reports.", lambda one: one.temperature_celsius)
     yield each(
         "certificate_expiry_timestamp_seconds", "When it must be replaced.", lambda one: one.certificate_expires_at
@@ -92,7 +102,7 @@ def _of_privacy(accounts: list[Account]) -> Iterator[Metric]:
         for one in accounts
     ]
     yield _family("client_epsilon_spent", "Over all jobs. +Inf where no bound is known.", ["client", "unit"], spent)
-    caps = [([one.client, one.unit], one.lifetime_epsilon) for one in accounts]
+    caps = [([one.client, one.unit], one.lifetime_epsilon) for one in accounts if one.budget_known]
     yield _family("client_epsilon_cap", "The site's lifetime cap, if it has one.", ["client", "unit"], caps)
     pending: Samples = [([], sum(one.pending for one in accounts))]
     yield _family("pending_accounts", "Clients whose newest spending is not added up yet.", [], pending)

@@ -6,7 +6,7 @@ It reads and changes things only through the coordinator's `Server`, and imports
 from fastapi import APIRouter, Depends
 from fastapi.security import HTTPBearer
 
-from dashboard.api import access, fleet, jobs
+from dashboard.api import access, fleet, jobs, model_cards, models, privacy, submissions
 from dashboard.schemas import Problem
 
 _ERRORS = {
@@ -27,5 +27,5 @@ router = APIRouter(
     dependencies=[BEARER],
     responses={status: {"model": Problem, "description": words} for status, words in _ERRORS.items()},
 )
-for part in (jobs, fleet, access):
+for part in (submissions, jobs, models, model_cards, fleet, privacy, access):
     router.include_router(part.router)

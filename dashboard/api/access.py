@@ -25,8 +25,9 @@ def create_token(body: TokenRequest, server: TheServer, caller: Caller) -> NewTo
 @router.post("/tokens/{id}/revoke")
 def revoke_token(id: str, server: TheServer, caller: Caller) -> Token:
     """Its logins end too. The state folder's own token is replaced with a new one."""
-    token = server.tokens.revoke(id)
-    server.audit.add(caller, "revoke token", token.id, token.name)
+    token, was_in_force = server.tokens.revoke(id)
+    if was_in_force:
+        server.audit.add(caller, "revoke token", token.id, token.name)
     if token.name == LOCAL:
         server.tokens.keep_local(server.folder.token_file)
     return token

@@ -1,57 +1,63 @@
-"""Clients, and what they have spent."""
+"""Clients, and their invitations."""
 
-import asyncio
+from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 
 from dashboard.context import ENGINE_SECONDS, Caller, Page, TheServer
 from dashboard.schemas import ClientView, InvitationRequest, JobView
-from dashboard.views import client_views, job_view, with_cards
+from dashboard.views.clients import client_views, with_cards
+from dashboard.views.jobs import job_view
 from fl_core.base.errors import NotFoundError
 from fl_core.base.invitation import Invitation
-from fl_core.privacy.statement import Statement
-from fl_server.store.account import Account
+from fl_server.store.invitations import UnusedInvitation
 
 router = APIRouter(tags=["fleet"])
 
 
 @router.get("/clients")
 def list_clients(server: TheServer, page: Page) -> list[ClientView]:
-    return with_cards(server, page.of(client_views(server)))
+    return with_cards(server, client_views(server, page.of(server.registry.enrolments())))
+
+
+@router.get("/invitations")
+def list_invitations(server: TheServer, page: Page) -> list[UnusedInvitation]:
+    return page.of(server.registry.invitations.unused())
 
 
 @router.post("/invitations", status_code=201)
 def invite_client(body: InvitationRequest, server: TheServer, caller: Caller) -> Invitation:
-    invitation = server.registry.invite(body.name, seconds=body.expires_seconds, replace=body.replace)
-    server.audit.add(caller, "invite client", body.name, "to replace its device" if body.replace else "")
-    return invitation
+    return server.registry.invitations.make(body.name, seconds=body.expires_seconds, replace=body.replace, by=caller)
+
+
+@router.post("/invitations/{name}/withdraw", status_code=204)
+def withdraw_invitation(name: str, server: TheServer, caller: Caller) -> None:
+    """A device that has joined under that name is left alone."""
+    server.registry.invitations.withdraw(name, caller)
 
 
 @router.post("/clients/{name}/revoke", status_code=204)
-async def revoke_client(name: str, server: TheServer, caller: Caller) -> None:
-    """Cuts the client off for good, and withdraws its unused invitation. Its ledger stays."""
-    await server.sessions.revoke(name)
-    await asyncio.to_thread(server.audit.add, caller, "revoke client", name)
+async def revoke_client(
+    name: str,
+    server: TheServer,
+    caller: Caller,
+    keep_invitation: Annotated[bool, Query(description="Leave the invitation for its replacement open.")] = False,
+) -> None:
+    """Cuts the client's device off for good, and withdraws its unused invitation. Its ledger stays."""
+    await server.sessions.revoke(name, caller, keep_invitation=keep_invitation)
 
 
 @router.post("/clients/{name}/release")
 def release_client(name: str, server: TheServer, caller: Caller) -> JobView:
-    """Lets a client out of the running job's quarantine, with a clean record."""
-    current = server.jobs.first_in_queue()
-    if current is None or not any(one.quarantined and name in one.clients for one in current.suspicions):
-        raise NotFoundError(f"The running job has no client '{name}' in quarantine. See `shieldwall job show`.")
-    server.audit.add(caller, "release client", name, f"in job {current.id}")
+    """Lets a client out of the quarantine of each running job, with a clean record. Returns the first such job."""
+    holding = [
+        stored.id
+        for stored in server.jobs.with_suspicions()
+        if any(one.quarantined and name in one.clients for one in stored.suspicions)
+    ]
+    if not holding:
+        free = f"The running job has no client '{name}' in quarantine."
+        raise NotFoundError(f"{free} See `shieldwall job show`.", on_a_page=free)
+    server.audit.add(caller, "release client", name, f"in job {', '.join(holding)}")
     server.engine.release(name).result(ENGINE_SECONDS)
-    return job_view(server, server.jobs.get(current.id))
-
-
-@router.get("/privacy")
-def list_privacy(server: TheServer, page: Page) -> list[Statement]:
-    """What each client has spent, added up now from the coordinator's copy of its ledger. It may be slow."""
-    return server.registry.statements(offset=page.offset, limit=page.limit)
-
-
-@router.get("/accounts")
-def list_accounts(server: TheServer, page: Page) -> list[Account]:
-    """The same as last added up, with curves and rounds left, and the largest ε first. It is quick."""
-    return server.accounts.page(offset=page.offset, limit=page.limit)
+    return job_view(server, server.jobs.get(holding[0]))

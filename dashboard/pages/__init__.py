@@ -5,8 +5,8 @@ They may import the API and the views, and their templates are in `templates/pag
 
 from fastapi import APIRouter
 
-from dashboard.pages import assets, downloads, fleet, jobs, login
+from dashboard.pages import assets, comparison, downloads, fleet, jobs, login, model_cards, rounds, submitting
 
 router = APIRouter()
-for part in (assets, downloads, fleet, jobs, login):
+for part in (assets, comparison, downloads, fleet, jobs, login, model_cards, rounds, submitting):
     router.include_router(part.router)

@@ -15,6 +15,8 @@ _TYPES = {
     "charts.js": "text/javascript",
     "live.js": "text/javascript",
     "actions.js": "text/javascript",
+    "requests.js": "text/javascript",
+    "submit.js": "text/javascript",
     "style.css": "text/css",
     "icon.svg": "image/svg+xml",
 }

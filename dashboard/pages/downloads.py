@@ -1,73 +1,61 @@
 """The pages' tables as CSV files."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
+from typing import Annotated
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 
+from dashboard import tables
 from dashboard.context import TheServer
+from dashboard.results import result_rows
 from dashboard.spreadsheets import csv_file
-from dashboard.views import client_views, job_view, metric_names
-from fl_server.records.rounds import RoundRecord
-from fl_server.records.scores import FIXED_KEYS
+from dashboard.views.comparison import compare
+from dashboard.views.jobs import whole_job_view
 
 router = APIRouter(prefix="/csv")
-_ENDS = ("low", "high")
 
 
 @router.get("/jobs/{id}")
-def rounds_file(id: str, server: TheServer) -> Response:
-    def records() -> Iterator[RoundRecord]:
-        after = 0
-        while page := server.jobs.rounds(id, after=after, limit=100):
-            yield from page
-            after = page[-1].round
-
-    columns = "round status version detail seconds upload_bytes download_bytes clean_accuracy robust_accuracy mse"
+def job_file(id: str, server: TheServer) -> Response:
+    """Its rounds, or the result of a job that does not train."""
     stored = server.jobs.get(id)
-    names = metric_names(stored.job, job_view(server, stored))
-    others = [f"metrics.{name}" for name in names if name not in FIXED_KEYS]
-    if stored.job.privacy and stored.job.evaluates_at_clients:
-        others += [f"intervals.{name}.{end}" for name in names for end in _ENDS]
-    return _file(f"rounds-{stored.id}", records(), [*columns.split(), *others])
+    if not stored.job.trains:
+        return _attachment(f"{stored.job.kind}-{stored.id}", result_rows(whole_job_view(server, stored)))
+    return _attachment(f"rounds-{stored.id}", tables.rounds_table(server, stored))
+
+
+@router.get("/jobs/{id}/models")
+def models_file(id: str, server: TheServer) -> Response:
+    stored = server.jobs.get(id)
+    return _attachment(f"models-{stored.id}", tables.models_table(server, stored))
+
+
+@router.get("/jobs/{id}/sites")
+def sites_file(id: str, server: TheServer) -> Response:
+    stored = server.jobs.get(id)
+    return _attachment(f"sites-{stored.id}", tables.sites_table(server, stored))
+
+
+@router.get("/compare")
+def comparison_file(server: TheServer, job: Annotated[tuple[str, ...], Query()] = ()) -> Response:
+    return _attachment("comparison", tables.comparison_table(compare(server, job)))
 
 
 @router.get("/fleet")
 def fleet_file(server: TheServer) -> Response:
-    columns = (
-        "name fingerprint connected revoked_at last_contact certificate_expires_at version device temperature_celsius "
-        "attendance.called attendance.summed attendance.screened attendance.last_fault refusal quarantined "
-        "default_policy"
-    )
-    return _file("fleet", client_views(server), columns.split())
+    return _attachment("fleet", tables.fleet_table(server))
 
 
 @router.get("/privacy")
 def privacy_file(server: TheServer) -> Response:
-    columns = (
-        "client unit delta epsilon_spent unbounded pending lifetime_epsilon "
-        "job.name job.unit job.delta job.epsilon_spent job.epsilon_target job.rounds_left caveats"
-    )
-    return _file("privacy", server.accounts.page(), columns.split())
+    return _attachment("privacy", tables.privacy_table(server))
 
 
 @router.get("/audit")
 def audit_file(server: TheServer) -> Response:
-    return _file("audit", server.audit.newest(), ["time", "token_id", "token_name", "action", "subject", "detail"])
+    return _attachment("audit", tables.audit_table(server))
 
 
-def _file(name: str, rows: Iterable[object], columns: Sequence[str]) -> Response:
-    content = csv_file([columns, *([_cell(row, column) for column in columns] for row in rows)])
+def _attachment(name: str, rows: Iterable[Iterable[object]]) -> Response:
     attachment = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
-    return Response(content, media_type="text/csv", headers=attachment)
-
-
-def _cell(row: object, column: str) -> object:
-    value = row
-    for name in column.split("."):
-        if isinstance(value, dict):
-            value = value.get(name)
-        elif isinstance(value, tuple):
-            value = value[_ENDS.index(name)]
-        elif value is not None:
-            value = getattr(value, name)
-    return " ".join(value) if isinstance(value, list) else value
+    return Response(csv_file(rows), media_type="text/csv", headers=attachment)

@@ -1,33 +1,35 @@
-"""The pages of jobs and rounds."""
+"""The pages of jobs."""
 
-import math
-from typing import Annotated
+import functools
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Request, Response
 
 from dashboard import charts
-from dashboard.api.jobs import show_round
 from dashboard.context import TheServer
 from dashboard.pages.rendering import ROWS, PageNumber, Pager, render
-from dashboard.views import current_job, job_view, metric_names
+from dashboard.pages.rounds import latest_rounds
+from dashboard.schemas import JobView
+from dashboard.views.jobs import current_jobs, job_file, job_view, metric_names, whole_job_view
+from dashboard.views.models import curve, kept_models, stride_of
+from dashboard.views.sites import SitesOfJob
+from fl_core.base.errors import refuse_unknown
 from fl_core.base.metrics import wording_of
 from fl_core.review.protections import attack_words, protections
-from fl_server.records.rounds import ENDED, RoundRecord, phases_of
-from fl_server.records.scores import Measured
+from fl_server.records.rounds import ENDED, phases_of
 from fl_server.server import Server
 from fl_server.store.jobs import StoredJob
 
 router = APIRouter()
 
-_MOST_POINTS = 400
 _RECENT_ROUNDS = 10
+_OTHER_JOBS = 5
 
 
 @router.get("/")
 def overview(request: Request, server: TheServer) -> Response:
-    if stored := current_job(server):
-        return job_page(stored.id, request, server)
-    return render(request, "start", clients=len(server.registry.members()), connected=len(server.sessions.connected))
+    if current := current_jobs(server):
+        return job_page(current[0].id, request, server)
+    return render(request, "start", clients=server.registry.member_count(), connected=len(server.sessions.connected))
 
 
 @router.get("/jobs")
@@ -37,47 +39,65 @@ def jobs_page(request: Request, server: TheServer, page: PageNumber = 1) -> Resp
     return render(request, "jobs", jobs=[job_view(server, one) for one in stored], pager=pager)
 
 
-@router.get("/submit")
-def submit_page(request: Request, server: TheServer) -> Response:
-    return render(request, "submit", clients=len(server.registry.members()))
-
-
 @router.get("/jobs/{id}")
-def job_page(id: str, request: Request, server: TheServer) -> Response:
+def job_page(id: str, request: Request, server: TheServer, page: PageNumber = 1) -> Response:
     stored = server.jobs.get(id)
-    view, totals, activity = job_view(server, stored), server.history.totals(id), server.engine.activity
-    refusers: dict[str, list[str]] = {}
-    for name, why in activity.refusals.items() if activity and activity.job_id == id else ():
-        refusers.setdefault(why, []).append(name)
-    return render(
+    view = whole_job_view(server, stored)
+    sites = SitesOfJob(server, stored)
+    shown = functools.partial(
+        render,
         request,
-        "job",
         job=view,
         ended=view.status in ENDED,
-        totals=totals,
         wordings={name: wording_of(name) for name in metric_names(stored.job, view)},
         protections=protections(stored.job),
         phases=phases_of(stored.job),
         noised=stored.job.evaluates_at_clients and stored.job.privacy,
         privacy=stored.job.privacy,
         attack=view.attack and attack_words(view.attack.model_dump()),
-        measured=bool(server.worker.evaluation_data or stored.job.evaluates_at_clients),
         suspicions=stored.suspicions,
-        refusers=refusers,
-        connected=len(server.sessions.connected),
+        refusers=sites.refusers(),
+        sites=sites,
+        first_sites=sites.page(0, ROWS),
+        others=_other_open_jobs(server, id),
+        names=stored.job.clients.names,
+        connected=sum(map(stored.job.clients.includes, server.sessions.connected)),
+        resume_seconds=server.folder.settings.resume_seconds,
         spending=server.accounts.most_spent_on(id),
-        rounds=_latest_rounds(server, id, 0, _RECENT_ROUNDS),
-        **_charts(server, stored),
     )
+    match stored.job.kind:
+        case "train":
+            notable = {view.rounds_completed, view.best_version, view.measured_version}
+            return shown(
+                "job",
+                totals=server.history.totals(id),
+                measured=bool(server.worker.evaluation_data or stored.job.evaluates_at_clients),
+                rounds=latest_rounds(server, id, 0, _RECENT_ROUNDS),
+                models=kept_models(server, stored, [version for version in notable if version]),
+                **_charts(server, stored),
+            )
+        case "evaluate":
+            return shown("evaluation", chart=charts.by_site(view, view.sites))
+        case "statistics":
+            described = list(view.statistics.descriptions()) if view.statistics else []
+            pager = Pager(page, len(described))
+            some = described[pager.offset : pager.offset + ROWS]
+            return shown("statistics", described=[(*own, charts.distribution(own[2])) for own in some], pager=pager)
+        case _:
+            refuse_unknown("kind", stored.job.kind)
+
+
+def _other_open_jobs(server: Server, job_id: str) -> list[JobView]:
+    others = [own for own in server.engine.activities if own != job_id][:_OTHER_JOBS]
+    return [job_view(server, server.jobs.get(own)) for own in others]
 
 
 def _charts(server: Server, stored: StoredJob) -> dict[str, charts.Figure | None]:
-    stride = max(1, math.ceil(stored.rounds_completed / _MOST_POINTS))
-    scores, traffic = server.history.scores(stored.id, stride=stride), server.history.traffic(stored.id, stride=stride)
-    by_round = {score.version: Measured().measured_as(score.metrics) for score in scores}
+    by_version = curve(server, stored)
+    traffic = server.history.traffic(stored.id, stride=stride_of(stored))
     return {
-        "accuracy": charts.quality(by_round),
-        "loss": charts.training_loss(by_round),
+        "accuracy": charts.quality(by_version),
+        "loss": charts.training_loss(by_version),
         "traffic": charts.traffic(
             {
                 "Uploaded": [(point.version, point.upload_bytes) for point in traffic],
@@ -87,27 +107,29 @@ def _charts(server: Server, stored: StoredJob) -> dict[str, charts.Figure | None
     }
 
 
-@router.get("/jobs/{id}/rounds")
-def rounds_page(id: str, request: Request, server: TheServer, page: PageNumber = 1) -> Response:
-    view, pager = job_view(server, server.jobs.get(id)), Pager(page, server.history.round_count(id))
-    return render(request, "rounds", job=view, rounds=_latest_rounds(server, id, pager.offset, ROWS), pager=pager)
+@router.get("/jobs/{id}/models")
+def models_page(id: str, request: Request, server: TheServer, page: PageNumber = 1) -> Response:
+    stored = server.jobs.get(id)
+    pager = Pager(page, server.jobs.models.kept_count(id))
+    models = kept_models(server, stored, offset=pager.offset, limit=ROWS)
+    best = server.jobs.models.best(id, stored.job)
+    if best is not None and not any(model.best for model in models):
+        models = [*kept_models(server, stored, [best]), *models]
+    return render(request, "models", job=job_view(server, stored), models=models, pager=pager)
 
 
-def _latest_rounds(server: Server, job_id: str, offset: int, limit: int) -> list[RoundRecord]:
-    numbers = server.history.latest_rounds(job_id, offset=offset, limit=limit)
-    return server.jobs.rounds(job_id, after=min(numbers, default=1) - 1, limit=len(numbers))[::-1]
-
-
-@router.get("/jobs/{id}/rounds/{number}")
-def round_page(id: str, number: Annotated[int, Path(ge=1, le=2**53)], request: Request, server: TheServer) -> Response:
-    record = show_round(id, number, server)
-    # A large fleet has hundreds of groups, and the troubled ones matter.
-    groups = sorted(record.groups, key=lambda group: not (group.left_out or group.screened or group.outvoted))
+@router.get("/jobs/{id}/sites")
+def sites_page(id: str, request: Request, server: TheServer, page: PageNumber = 1) -> Response:
+    stored = server.jobs.get(id)
+    sites = SitesOfJob(server, stored)
+    pager = Pager(page, len(sites))
     return render(
-        request,
-        "round",
-        job=job_view(server, server.jobs.get(id)),
-        round=record,
-        groups=groups,
-        neighbours=server.history.neighbours(id, number),
+        request, "sites", job=job_view(server, stored), sites=sites, some=sites.page(pager.offset, ROWS), pager=pager
     )
+
+
+@router.get("/jobs/{id}/file")
+def file_page(id: str, request: Request, server: TheServer) -> Response:
+    stored = server.jobs.get(id)
+    view = job_view(server, stored)
+    return render(request, "job_file", job=view, text=job_file(server, stored), as_submitted=stored.job.clients)

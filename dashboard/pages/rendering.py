@@ -11,6 +11,8 @@ from fastapi import Query, Request
 from fastapi.responses import HTMLResponse
 
 from dashboard.templating import templates
+from fl_core.base.durations import exact_duration, plain_number
+from fl_core.base.names import in_natural_order
 from fl_core.privacy.statement import rounded_up
 
 ROWS = 25
@@ -60,6 +62,10 @@ def _ago(moment: float | None) -> str:
     return "just now" if (seconds := time.time() - moment) < 10 else f"{_duration(seconds)} ago"
 
 
+def _until(moment: float) -> str:
+    return f"in {_duration(max(0, moment - time.time()))}"
+
+
 def _date(moment: float, form: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
     return datetime.fromtimestamp(moment, timezone.utc).strftime(form)
 
@@ -81,4 +87,8 @@ templates.filters.update(
     number="{:,}".format,
     short="{:g}".format,
     words=lambda reason: reason.value.replace("_", " "),
+    exact_duration=exact_duration,
+    plain_number=plain_number,
+    natural=in_natural_order,
+    until=_until,
 )

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from datetime import datetime, timezone
 
 from markdown_it import MarkdownIt
+from typing_extensions import assert_never
 
 from dashboard.templating import templates
 from fl_core.base.errors import printable
 from fl_core.privacy.mechanisms.table import mechanism_for
-from fl_core.privacy.statement import JobSpending, Statement, caveats, rounded_up
+from fl_core.privacy.statement import JobSpending, Statement, caveats, day_of, rounded_up
 
 
 def as_markdown(statements: Sequence[Statement], *, from_site: bool, now: float) -> str:
@@ -21,14 +21,54 @@ def as_markdown(statements: Sequence[Statement], *, from_site: bool, now: float)
         up=rounded_up,
         caveats=caveats,
         trust=_trust,
-        day=_day,
+        what_left=_what_left,
+        day=day_of,
+        standing=_standing,
+        cap=_cap,
+        shielding=_shielding,
         text=_as_text,
     )
 
 
 def as_html(markdown: str) -> str:
-    body = MarkdownIt("commonmark", {"html": False}).enable("table").render(markdown)
-    return templates.get_template("privacy_report.html").render(body=body)
+    parser = MarkdownIt("commonmark", {"html": False}).enable("table")
+    # On a narrow screen a table scrolls by itself, and the keyboard must be able to reach it.
+    parser.add_render_rule("table_open", lambda *_: '<div class="wide" tabindex="0"><table>')
+    parser.add_render_rule("table_close", lambda *_: "</table></div>")
+    return templates.get_template("privacy_report.html").render(body=parser.render(markdown))
+
+
+def _standing(own: Statement) -> str:
+    if own.revoked_at:
+        return f"Revoked on {day_of(own.revoked_at)}"
+    if own.quarantined:
+        return "In quarantine"
+    return "Enrolled" if own.budget_known else "Not yet connected"
+
+
+def _cap(own: Statement) -> str:
+    if not own.budget_known:
+        return "not known"
+    now = "none" if own.lifetime_epsilon is None else f"{own.lifetime_epsilon:g}"
+    return "; it was ".join([now, *(f"{cap.epsilon:g} per {cap.unit}" for cap in own.former_caps)])
+
+
+def _shielding(job: JobSpending) -> str:
+    if job.unit:
+        return "noised and masked" if job.masked else "noised but not masked"
+    return "masked but not noised" if job.masked else "neither noised nor masked"
+
+
+def _what_left(job: JobSpending) -> str:
+    match job.kind:
+        case "train":
+            return f"{job.rounds} model updates of {job.values:,} numbers in all"
+        case "evaluate":
+            return "One table that counts a model's answers"
+        case "statistics":
+            return "One table of counts and sums over its records"
+        case _:
+            assert_never(job.kind)
 
 
 def _trust(job: JobSpending) -> str:
@@ -43,10 +83,6 @@ def _trust(job: JobSpending) -> str:
     if job.peers_pinned is None and not holders:
         holders = ["Nor was whether it trusted a key holder"]
     return ". ".join([pins[job.peers_pinned], *holders]) + "."
-
-
-def _day(timestamp: float) -> str:
-    return datetime.fromtimestamp(timestamp, timezone.utc).strftime("%Y-%m-%d")
 
 
 def _as_text(words: str) -> str:

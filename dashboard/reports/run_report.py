@@ -4,6 +4,8 @@ import base64
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import yaml
+
 from dashboard import charts
 from dashboard.templating import templates
 from fl_core.base.metrics import TRAINING_LOSS, wording_of
@@ -29,15 +31,15 @@ def render_run_report(
 ) -> str:
     final = Measured.model_validate(summary)
     main = wording_of(final.main_metric)
-    by_round = {record.round: record for record in rounds}
+    by_version = {record.version: record for record in rounds if record.version}
     dense = 4 * summary["parameters"]
     traffic = {
-        "Uploaded": [(record.round, record.upload_bytes) for record in rounds],
-        "Downloaded": [(record.round, record.download_bytes) for record in rounds],
-        "Dense float32, each way": [(record.round, dense * len(record.selected)) for record in rounds],
+        "Uploaded": [(version, record.upload_bytes) for version, record in by_version.items()],
+        "Downloaded": [(version, record.download_bytes) for version, record in by_version.items()],
+        "Dense float32, each way": [(version, dense * len(record.selected)) for version, record in by_version.items()],
     }
-    plots = {main.topic: charts.quality(by_round)}
-    if loss := charts.training_loss(by_round):
+    plots = {main.topic: charts.quality(by_version)}
+    if loss := charts.training_loss(by_version):
         plots[wording_of(TRAINING_LOSS).topic] = loss
     plots["Bytes a round"] = charts.traffic(traffic)
     others = [name for name in final.metrics if name not in (final.main_metric, final.robust_metric)]
@@ -52,6 +54,8 @@ def render_run_report(
         attack=attack,
         up=rounded_up,
         rounds=rounds,
+        best=by_version.get(summary["best_round"]),
+        job_file=yaml.safe_dump(summary["job"], sort_keys=False, allow_unicode=True, default_flow_style=None),
         protections=protections,
         charts=plots,
         script=charts.inline_scripts(),

@@ -46,7 +46,19 @@ def test_every_route_but_the_health_checks_needs_a_token_that_is_in_force(federa
             expected = 200 if path in ("/healthz", "/readyz") else 401
             assert http.request(method, path, headers=headers).status_code == expected
         for path in PAGES:
-            assert http.get(path, headers=headers).headers["location"] == "/login"
+            assert http.get(path, headers=headers).headers["location"].partition("?")[0] == "/login"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "reached"),
+    [
+        ("/fleet?q=a%26b&page=2", "/fleet?q=a%26b&page=2"),
+        *((other, "/") for other in ("//example.org", "/\\example.org", "/\t/example.org", "https://example.org", "")),
+    ],
+)
+def test_signing_in_leads_back_to_a_page_of_this_site_only(federation, http, wanted, reached):
+    response = http.post("/login", params={"next": wanted}, data={"token": federation.token("viewer")["secret"]})
+    assert response.headers["location"] == reached
 
 
 def test_a_viewer_reads_everything_and_changes_nothing(federation, http):

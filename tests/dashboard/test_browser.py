@@ -1,45 +1,14 @@
 import csv
 import json
-import shutil
 
 import pytest
-import yaml
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from testbed.federation import Turnstile, eventually
 from testbed.toy import RECORD_DP, job_document, make_job
+from tests.dashboard.browsing import MARKUP, check, sign_in
 
 pytestmark = pytest.mark.slow
-
-MARKUP = '=1+1"><img src=x>'
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-def page():
-    chromium = shutil.which("chromium")
-    assert chromium, "These tests need Debian's chromium package."
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        page, complaints = browser.new_page(), []
-        page.set_default_timeout(60_000)
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.on("pageerror", complaints.append)
-        page.on("console", lambda line: "Content Security Policy" in line.text and complaints.append(line.text))
-        page.on("request", lambda request: "://127.0.0.1:" in request.url or complaints.append(request.url))
-        yield page
-        assert complaints == []
-
-
-def sign_in(page, federation, secret):
-    page.goto(federation.url)
-    page.get_by_label("Token").fill(secret)
-    page.get_by_role("button", name="Sign in").click()
-
-
-def check(page, document):
-    file = {"name": "job.yaml", "mimeType": "text/plain", "buffer": yaml.safe_dump(document).encode()}
-    page.get_by_label("Job file").set_input_files(file)
-    page.get_by_role("button", name="Check").click()
 
 
 def test_an_operator_runs_a_job_from_the_browser(federation, page):
@@ -78,7 +47,7 @@ def test_an_operator_runs_a_job_from_the_browser(federation, page):
     expect(page.locator("#epsilon")).not_to_have_text(first)
     assert 0 < float(first) < float(page.locator("#epsilon").inner_text()) <= 2
 
-    page.get_by_role("link", name="Round 1").click()
+    page.get_by_role("link", name="Round 1", exact=True).click()
     expect(page.locator(".groups")).to_contain_text("c00, c01, c02, c03, c04")
     page.get_by_role("link", name="Fleet").click()
     page.locator("#client-c04").get_by_role("button", name="Revoke").click()
@@ -101,7 +70,8 @@ def test_what_users_and_clients_say_stays_text(federation, page):
     federation.wait_for_clients(5)
     job_id = federation.finish(federation.remote.submit(make_job(name=MARKUP, privacy=RECORD_DP)).id).id
     sign_in(page, federation, federation.token("viewer", MARKUP)["secret"])
-    for path in ("/", "/jobs", f"/jobs/{job_id}/rounds/1", "/fleet", "/privacy", "/audit", f"/jobs/{MARKUP}"):
+    of_the_job = [f"/jobs/{job_id}/{part}" for part in ("rounds/1", "models", "sites", "file")]
+    for path in ("/", "/jobs", *of_the_job, "/fleet", "/privacy", "/audit", f"/jobs/{MARKUP}"):
         page.goto(federation.url + path)
         expect(page.locator("main")).to_contain_text(MARKUP)
         expect(page.locator("main img, main button")).to_have_count(0)
