@@ -17,6 +17,7 @@ from testbed.history import JOB, fill
 from testbed.toy import RECORD_DP, ToyLearner, make_job
 
 PAGES = [f"/jobs/{JOB}{rest}" for rest in ("", "/rounds", "/rounds/5")] + ["/jobs", "/fleet", "/privacy", "/audit"]
+OTHER_PAGES = [f"/jobs/{JOB}/{rest}" for rest in ("models", "sites", "file")]
 REFRESH_SECONDS = 2
 
 
@@ -50,7 +51,7 @@ def main() -> None:
         federation.spawn("shieldwall", "server", "run", "--server-dir", federation.folder.path)
         headers = {"Authorization": f"Bearer {federation.token('viewer')['secret']}"}
         http = httpx.Client(base_url=federation.url, headers=headers, trust_env=False, timeout=60)
-        for path in [*PAGES, "/metrics"]:
+        for path in [*PAGES, *OTHER_PAGES, "/metrics"]:
             times = [1000 * http.get(path).raise_for_status().elapsed.total_seconds() for _ in range(20)]
             print(f"{path}: median {statistics.median(times):.0f} ms, slowest {max(times):.0f} ms", flush=True)
         federation.run_sites(8, slow_learner)

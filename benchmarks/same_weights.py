@@ -1,4 +1,4 @@
-"""Whether seeded simulations give a release's model files, to the byte: VERSION DATA [CASE...].
+"""Whether seeded simulations give a release's weights, to the byte: VERSION DATA [CASE...].
 
 DATA is Fashion-MNIST. Run it after a change that should alter no result. It also compares every figure that the
 release gave in `summary.json` and `rounds.jsonl`, but for times.
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fl_core.vectors.model_file import read_model
 from testbed.releases import TODAY, Release
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -128,11 +129,11 @@ def main(version: str, data: str, *names: str) -> int:
         differing = 0
         for name in chosen:
             then, now = root / "then" / name, root / "now" / name
-            same_model = (then / "model.safetensors").read_bytes() == (now / "model.safetensors").read_bytes()
+            same_model = len({read_model(own / "model.safetensors").weights.tobytes() for own in (then, now)}) == 1
             same_figures = holds(figures(now), figures(then))
             differing += not (same_model and same_figures)
             rounds = figures(now)[0]["rounds_completed"]
-            print(f"{name}: {rounds} rounds; same model file: {same_model}; same figures: {same_figures}")
+            print(f"{name}: {rounds} rounds; same weights: {same_model}; same figures: {same_figures}")
         print(f"{len(chosen) - differing} of {len(chosen)} cases are as in {version}.")
         return bool(differing)
 

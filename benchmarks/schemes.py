@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import shieldwall
+from fl_core.vectors.model_file import read_model
 
 JOB = Path(__file__).parents[1] / "examples" / "reference.yaml"
 # One step of training, so that the time is the scheme's.
@@ -28,7 +29,7 @@ def main(data: str) -> None:
             started = time.process_time()
             summary = shieldwall.simulate(JOB, data=data, clients=20, limit=1000, overrides=[*COMMON, setting], out=out)
             seconds = time.process_time() - started
-            model = hashlib.sha256(Path(out, "model.safetensors").read_bytes()).hexdigest()[:12]
+            model = hashlib.sha256(read_model(Path(out, "model.safetensors")).weights.tobytes()).hexdigest()[:12]
         up, down = summary["upload_bytes"] / 1e6, summary["download_bytes"] / 1e6
         print(f"{name}: {seconds:.1f} CPU s, {up:.1f} MB up, {down:.1f} MB down, model {model}", flush=True)
 

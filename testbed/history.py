@@ -16,8 +16,10 @@ from fl_server.store.accounts import Accounts
 from fl_server.store.database import open_database, writing
 from fl_server.store.folder import ServerFolder
 from fl_server.store.history import count_attendance
-from fl_server.store.jobs import JobStore, round_columns
+from fl_server.store.job_sites import count_round
+from fl_server.store.jobs import JobStore
 from fl_server.store.registry import Registry
+from fl_server.store.round_rows import round_columns
 from fl_server.store.scores import store_score
 from testbed.toy import RECORD_DP, make_job, zero_model
 
@@ -50,7 +52,8 @@ def fill(folder: ServerFolder, clients: int, rounds: int, per_round: int) -> Non
             )
             metrics = (Metric(ACCURACY, number / rounds, "higher"), Metric(ROBUST_ACCURACY, 0.5, "higher"))
             store_score(db, JOB, Score(number, metrics))
-            count_attendance(db, record)
+            count_attendance(db, JOB, record)
+            count_round(db, JOB, number, called=called, summed=called, faults=[])
             entry = Charge.model_validate({"id": f"{number:032x}", "round": number, **terms}).model_dump_json()
             db.execute(
                 insert(schema.ledger_entries), [{"client": name, "id": number, "entry": entry} for name in called]

@@ -13,6 +13,8 @@ from fl_core.learning.tasks.table import task_for, task_of
 from fl_core.privacy.events import Gaussian
 from fl_core.privacy.gaussian import DpSgd
 from fl_core.privacy.mechanisms.table import mechanism_of
+from fl_core.statistics.census import census_of
+from fl_core.statistics.variables import Observed
 from fl_core.vectors.weights import Layout
 from fl_server.protocol.effects import CloseEvaluation, CloseRound, Finish
 from fl_server.protocol.global_model import GlobalModel
@@ -45,13 +47,18 @@ class ToyLearner:
         self.records = records
 
     def profile(self, job):
+        if not job.has_model:
+            return Profile(self.records, 0, 0, lambda: (0.0, 0.0))
         return Profile(self.records, len(self.target), len(self.target), lambda: (0.0, 0.18 * self.records))
 
     def train(self, work, stopped):
         return (self.target - work.weights) / 3
 
     def score(self, work, stopped):
-        """Of 10 records of class 0, it gets one more right with each round."""
+        """Of 10 records of class 0, it gets one more right with each round. In statistics, every value is missing."""
+        if not work.job.has_model:
+            census, nothing = census_of(work.job), Observed(np.full(self.records, np.nan), np.ones(self.records, bool))
+            return census.tally(self.records, [np.concatenate(own.variable.count(nothing)) for own in census.entries])
         task, labels = task_of(work.job), np.zeros(10, int)
         logits = np.eye(2, task.outputs)[(np.arange(10) >= work.version).astype(int)]
         tally = task.tally(work.job, full=work.full_tally)

@@ -240,7 +240,7 @@ class Chaos:
                     self.promises.coordinator_sends(message)
                     self._transmit("coordinator", name, message, CoordinatorFrame, self._at_client)
                 case server.OpenRound(record, groups) | server.OpenEvaluation(record, groups):
-                    self.promises.opens(_number(record))
+                    self.promises.opens(number_of(record))
                     self.disk.groups = groups
                     self._store(record)
                 case server.CloseRound(record, model):
@@ -253,10 +253,10 @@ class Chaos:
                     self.ending = effect
 
     def _store(self, record):
-        self.disk.records[_number(record)] = type(record).model_validate_json(record.model_dump_json())
+        self.disk.records[number_of(record)] = type(record).model_validate_json(record.model_dump_json())
         self.seen[f"{record.status} rounds"] += 1
-        self._note(f"stored {_number(record)} as {record.status} {record.detail}")
+        self._note(f"stored {number_of(record)} as {record.status} {record.detail}")
 
 
-def _number(record):
+def number_of(record):
     return record.round if isinstance(record, RoundRecord) else RoundId(RoundKind.EVALUATION, record.number).serial

@@ -38,17 +38,23 @@ def witness(what, message):
 
 def doom_coordinator():
     from fl_server.runtime.job_run import JobRun
-    from fl_server.store import checkpoints, jobs, registry
+    from fl_server.store import checkpoints, deliveries, jobs, registry
 
     before(JobRun, "_do", lambda _, effect: die_at(step_of(effect)))
     before(registry.Registry, "mirror", lambda *_: die_at("LedgerCopy"))
     before(os, "replace", lambda _, path: die_at(f"renaming the {Path(path).name.partition('-')[0]}"))
     before(jobs, "count_attendance", lambda *_: die_at("committing"))
     before(checkpoints.Checkpoints, "keep_only", lambda *_: die_at("pruning"))
+    before(jobs.JobStore, "replace_first_model", lambda *_: die_at("taking up a model"))
+    before(deliveries.Deliveries, "endings", lambda _, __, job_ids: job_ids and die_at("JobEnded"))
+    before(deliveries.Deliveries, "model", lambda *_: die_at("FinishedModel"))
+    before(deliveries.Deliveries, "note_receipts", lambda *_: die_at("noting a receipt"))
 
 
 def doom_daemon():
+    from fl_client.runtime.correspondence import Correspondence
     from fl_client.runtime.daemon import Daemon
+    from fl_client.store.inbox import Inbox
 
     carry_out = Daemon._carry_out
 
@@ -60,6 +66,10 @@ def doom_daemon():
             carry_out(daemon, [effect])
 
     Daemon._carry_out = one_by_one
+    before(Correspondence, "_do", lambda _, effect: die_at(step_of(effect)))
+    before(Inbox, "add", lambda *_: die_at("filing an offer"))
+    before(Inbox, "entry", lambda *_: die_at("taking up a decision"))
+    before(Inbox, "note_model", lambda *_: die_at("noting a model"))
     before(Daemon, "_receive", lambda _, message: getattr(message, "committed", 0) and witness("committed", message))
 
 
@@ -74,12 +84,12 @@ def run_toy_coordinator():
 
 
 def run_toy_daemon():
-    from fl_client.protocol.policy import Policy
     from fl_client.runtime.daemon import Daemon
     from fl_client.store.folder import ClientFolder
     from testbed.toy import ToyLearner
 
-    daemon = Daemon(ClientFolder.open(folder), Policy(), ToyLearner(folder.name))
+    site = ClientFolder.open(folder)
+    daemon = Daemon(site, site.ledger().policy(), ToyLearner(folder.name))
     signal.signal(signal.SIGTERM, lambda *_: daemon.stop())
     daemon.run()
 

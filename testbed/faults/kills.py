@@ -9,6 +9,7 @@ from collections import Counter
 import numpy as np
 import psutil
 
+from fl_client.protocol.policy import Policy
 from testbed.federation import all_gone, eventually
 from testbed.toy import make_job, names
 
@@ -30,24 +31,28 @@ STEPS = {
         "UnmaskReply",
     ],
 }
-_SITES, _ROUNDS = 4, 12
+_ROUNDS = 12
 _KINDS = [{"privacy": {"unit": "record", "noise_multiplier": 20}}, {"compression": {"density": 0.3}}]
 
 
 class Kills:
+    site_count = 4
+    policy = Policy()
+
     def __init__(self, federation, *, seed, commands=lambda side, folder: [], **sections):
         self.federation, self._commands, self._sections = federation, commands, sections
         self.remote, self.rng, self.count = federation.remote, random.Random(seed), Counter()
         self._processes, self._jobs, self._history, self._ledgers = {}, [], {}, {}
         self._start("coordinator", federation.configure(keep_checkpoints=3).folder.path)
-        self.sites = [federation.join(name) for name in names(_SITES)]
+        self.sites = [federation.join(name) for name in names(self.site_count)]
         for site in self.sites:
+            site.ledger().set_policy(self.policy)
             self._start("daemon", site.path)
 
     def kill(self, side, step):
         """At a step, or with None at a random moment."""
         folder = self.federation.folder.path if side == "coordinator" else self.rng.choice(self.sites).path
-        self.federation.wait_for_clients(_SITES)
+        self.federation.wait_for_clients(self.site_count)
         self._audit()
         self._keep_busy()
         process = self._processes[folder]
@@ -57,7 +62,7 @@ class Kills:
         else:
             time.sleep(self.rng.uniform(0, 0.5))
             os.killpg(process.pid, signal.SIGKILL)
-        assert process.wait(120) == -signal.SIGKILL
+        assert self._exit_of(process) == -signal.SIGKILL
         eventually(lambda: all_gone(tree))
         (folder / "doom").unlink(missing_ok=True)
         self.count[side, "at a step" if step else "at random"] += 1
@@ -97,6 +102,9 @@ class Kills:
         arguments = (side, folder, *self._commands(side, folder))
         self._processes[folder] = self.federation.spawn("testbed.faults.doomed", *arguments, start_new_session=True)
 
+    def _exit_of(self, process):
+        return process.wait(120)
+
     def _is_back(self, name):
         (client,) = (client for client in self.remote.get("/clients") if client["name"] == name)
         return client["connected"] and client["last_contact"] > self._started_at
@@ -104,7 +112,7 @@ class Kills:
     def _keep_busy(self):
         while sum(not self.remote.job(job_id).ended_at for job_id in self._jobs[-3:]) < 3:
             kind = _KINDS[len(self._jobs) % len(_KINDS)]
-            job = make_job(rounds=_ROUNDS, clients={"minimum": _SITES}, **kind, **self._sections)
+            job = make_job(rounds=_ROUNDS, clients={"minimum": self.site_count}, **kind, **self._sections)
             self._jobs.append(self.remote.submit(job).id)
 
     def _audit(self):

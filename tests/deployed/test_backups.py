@@ -1,3 +1,4 @@
+import itertools
 import shutil
 import time
 import zipfile
@@ -6,6 +7,7 @@ import httpx
 import pytest
 
 from fl_client.protocol.policy import Policy
+from fl_client.store.folder import ClientFolder
 from fl_client.transport import enrolment
 from fl_core.base.errors import InputError
 from fl_core.wire.rounds import RoundKind
@@ -13,6 +15,7 @@ from fl_server.store.backup import back_up
 from fl_server.store.folder import ServerFolder
 from fl_server.store.restore import restore
 from shieldwall.remote import Remote
+from testbed.cohort import statistics_job
 from testbed.federation import Turnstile, eventually
 from testbed.toy import make_job, names
 from tests.shieldwall.commands import command
@@ -26,6 +29,25 @@ def lose_and_restore(federation, backup):
     restore(backup, federation.folder.path)
     federation.remote = Remote.find(federation.folder.path, None)
     return federation.serve_in_thread().remote
+
+
+def test_after_a_restore_statistics_come_out_the_same_at_no_cost_and_a_waiting_job_gets_its_model(federation, tmp_path):
+    federation.run_sites(4, policy=Policy(approval="manual"))
+    sites, remote = [ClientFolder.open(tmp_path / name) for name in names(4)], federation.remote
+    counted = remote.submit(statistics_job(privacy=NOISE)).id
+    trained = remote.submit(make_job(privacy=NOISE)).id
+    follower = remote.submit(make_job(privacy=NOISE, model={"name": "mlp", "input": [4], "init": f"job:{trained}"})).id
+    assert back_up(federation.folder, tmp_path / "backup.zip") == []
+    for site in sites:
+        site.inbox().decide(counted, is_approved=True)
+    before, spent = federation.finish(counted).statistics, sites[0].statement().epsilon_spent
+
+    lose_and_restore(federation, tmp_path / "backup.zip")
+
+    assert (federation.finish(counted).statistics, sites[0].statement().epsilon_spent) == (before, spent)
+    for site, job_id in itertools.product(sites, (trained, follower)):
+        site.inbox().decide(job_id, is_approved=True)
+    assert federation.finish(follower).status == "completed"
 
 
 def test_a_restored_job_carries_on_repeats_no_round_and_lowers_no_epsilon(federation, tmp_path):

@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from testbed.faults.kills import STEPS, Kills
+from testbed.faults.study_kills import STUDY_STEPS, StudyKills
 from testbed.federation import Turnstile, all_gone, eventually
 from testbed.toy import ToyLearner, make_job, names
 
@@ -56,6 +57,14 @@ def test_killed_at_each_step_of_a_round_and_at_random_every_job_ends_with_nothin
     for step in [*STEPS[side], None, None]:
         kills.kill(side, step)
     kills.finish_and_check()
+
+
+@pytest.mark.parametrize("side", ["coordinator", "daemon"])
+def test_killed_at_each_step_of_a_study_no_site_passes_its_cap_or_its_word_and_each_gets_its_models(stopped, side):
+    kills = StudyKills(stopped, seed=0)
+    for step in [*STUDY_STEPS[side], None]:
+        kills.kill(side, step)
+    assert {"train jobs", "evaluate jobs", "statistics jobs"} <= kills.finish_and_check().keys()
 
 
 def test_a_daemon_that_is_terminated_says_goodbye_and_no_round_waits_for_it(stopped):

@@ -87,7 +87,7 @@ def test_a_pruned_model_is_not_taken_for_a_damaged_one(stopped):
     job_id = stopped.finish(remote.submit(make_job(rounds=4)).id).id
     assert [one["version"] for one in remote.get(f"/jobs/{job_id}/checkpoints") if not one["pruned"]] == [0, 3, 4]
     assert len(list((stopped.folder.path / "checkpoints" / job_id).iterdir())) == 4
-    with pytest.raises(InputError, match="round 2 has been pruned"):
+    with pytest.raises(InputError, match="Version 2 has been pruned"):
         remote.model(job_id, "2")
 
 

@@ -58,6 +58,14 @@ def test_sites_with_only_the_coordinator_train_restart_and_predict(stopped, mode
     eventually(lambda: "Found" in (tmp_path / "c00.log").read_text())
     document["model"]["init"] = f"job:{view.id}"
     assert federation.finish(federation.remote.submit(load_job(document | {"rounds": 1})).id).status == "completed"
+
+    protected = {"secure_aggregation": {"group_size": 3}, "privacy": {"unit": "record", "epsilon": 8}}
+    scores = {"kind": "evaluate", "model": {"init": f"job:{view.id}"}, "evaluation": {"records": "training"}}
+    scored = federation.finish(federation.remote.post("/jobs", scores | protected)["id"])
+    assert (scored.samples, scored.clean_accuracy > 0.8) == (pytest.approx(2700, abs=30), True)
+    counted = federation.finish(federation.remote.submit(load_job(document | {"kind": "statistics"})).id).statistics
+    (labels,) = counted.labels.values()
+    assert sum(own.value for own in labels.values.values()) == pytest.approx(2700, abs=30)
     assert "frozen layers" not in (tmp_path / "c00.log").read_text()
 
     hub.use_only(tmp_path / "empty", monkeypatch)

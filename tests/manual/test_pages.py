@@ -1,5 +1,6 @@
 import ast
 import csv
+import hashlib
 import json
 import re
 import shutil
@@ -18,6 +19,7 @@ from testbed.pictures import write_photos
 from tests.pages import blocks
 
 SITES = ("north", "south", "east", "west", "hill", "lake")
+HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
 
 
 def test_the_guide_leads_from_photos_to_a_shipped_model(type_in, tmp_path):
@@ -48,11 +50,42 @@ def test_the_guide_for_tables_reads_every_row_and_trains_four_daemons(type_in, t
         False,
     )
     assert json.loads((tmp_path / "rehearsal" / "summary.json").read_text())["clean_accuracy"] > 0.8
-    for site in ("cleveland", "hungarian", "switzerland", "va"):
+    for site in HOSPITALS:
         spent = ClientFolder.open(tmp_path / site).statement()
         assert ([own.rounds for own in spent.jobs], 7 < spent.epsilon_spent <= 8) == ([10], True)
     answers = csv.DictReader((tmp_path / "answers.csv").read_text("utf-8-sig").splitlines())
     assert {row["case"]: row["label"] for row in answers} == {"A-17": "ill", "A-18": "well"}
+
+
+def test_the_guide_takes_four_daemons_through_a_whole_study(type_in, tmp_path):
+    commands = blocks("docs/study.md", "sh")
+    assert "python" not in "".join(commands)
+    printed = type_in(*commands)
+
+    for words in (
+        "300 rows of a table",
+        "yet to approve it",
+        "What leaves",
+        "At va",
+        "Own figures",
+        "Joint less alone",
+    ):
+        assert words in printed
+    assert "At cleveland" not in printed
+    rows = csv.DictReader((tmp_path / "statistics.csv").read_text("utf-8-sig").splitlines())
+    age = next(row for row in rows if (row["name"], row["statistic"]) == ("age", "mean"))
+    assert float(age["value"]) == pytest.approx(52, abs=5)
+    assert float(age["low"]) < float(age["value"]) < float(age["high"])
+    models = {(tmp_path / f"{site}.safetensors").read_bytes() for site in HOSPITALS}
+    assert [hashlib.sha256(own).hexdigest() in (tmp_path / "model-card.md").read_text("utf-8") for own in models] == [1]
+    for site in HOSPITALS:
+        spent = ClientFolder.open(tmp_path / site).statement()
+        assert [(own.kind, round(own.epsilon)) for own in spent.jobs] == [
+            ("statistics", 1),
+            ("train", 4),
+            ("evaluate", 4),
+        ]
+    assert read_model(tmp_path / "va-tuned.safetensors").personalised
 
 
 def test_the_readme_deploys_the_job_that_it_simulates(type_in, grey_images, tmp_path):

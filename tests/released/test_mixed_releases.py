@@ -125,9 +125,24 @@ def test_a_job_that_an_earlier_release_began_is_finished_by_todays_coordinator(o
     assert deployment.remote.get(f"/jobs/{first}")["metrics"]["accuracy"] == before["clean_accuracy"]
     hold.unlink()
     deployment.assert_all_jobs_finish()
+    if daemons == "new":
+        eventually(lambda: all(deployment.remote.job(first).delivered.values()))
+        return
+    # They are sent no message that they do not know, and a kind of job that they do not know holds up no other.
+    counting = deployment.remote.post("/jobs", job_document(**COMMON, kind="statistics"))
+    assert [refusal["client"] for refusal in counting["refusals"]] == list(SITES)
+    last = deployment.remote.post("/jobs", job_document(**COMMON))["id"]
+    eventually(lambda: deployment.remote.job(last).status == "completed")
+    assert deployment.remote.job(last).delivered == dict.fromkeys(SITES)
 
 
 def test_todays_daemons_serve_an_earlier_coordinator(old, deployment):
     deployment.begin(coordinator=old, daemons=TODAY)
     deployment.assert_all_jobs_finish()
     assert "metrics" not in deployment.remote.get(f"/jobs/{deployment.jobs[0]}")
+    # Today's commands work on it too, and one that it would carry out otherwise than asked is refused.
+    for arguments in (("show",), ("download", "--out", deployment.root / "model")):
+        deployment.command(TODAY, "job", *arguments, deployment.jobs[0], *deployment.at)
+    assert TODAY.python("-m", "shieldwall", "fleet", "revoke", "west", "--keep-invitation", *deployment.at).wait() == 2
+    deployment.command(TODAY, "fleet", "revoke", "north", *deployment.at)
+    assert [client["name"] for client in deployment.remote.get("/clients") if client["revoked_at"]] == ["north"]

@@ -18,7 +18,7 @@ from fl_server.store.backup import back_up
 from fl_server.store.folder import ServerFolder
 from fl_server.store.restore import restore
 from shieldwall.remote import Remote
-from testbed.federation import Federation
+from testbed.federation import Federation, eventually
 
 RELEASES = sorted(Path(__file__).parent.glob("*.zip"))
 
@@ -63,6 +63,10 @@ def test_the_coordinator_has_its_history_and_its_old_clients_finish_the_open_job
         first, *_, unfinished = expected["rounds"]
         for job_id, rounds in expected["rounds"].items():
             assert holds(remote.get(f"/jobs/{job_id}/rounds", limit=2), rounds)
+        for site in remote.sites(first):
+            records = remote.rounds(first)
+            assert (site.outcome, site.summed) == ("took_part", sum(site.client in own.summed for own in records))
+        assert {site.client for site in remote.sites(first)} == set(remote.rounds(first)[0].selected)
         assert holds(remote.get(f"/jobs/{first}/evaluations"), expected["evaluations"])
         assert holds(remote.get("/audit")[-len(expected["audit"]) :], expected["audit"])
         assert source == "backup" or holds(remote.get("/privacy"), expected["statements"])
@@ -76,6 +80,8 @@ def test_the_coordinator_has_its_history_and_its_old_clients_finish_the_open_job
             federation.run_daemon(site, policy=site.ledger().policy())
         assert federation.finish(unfinished).rounds_completed == 4
         assert not any(record.faults for record in remote.rounds(unfinished))
+        eventually(lambda: all(remote.job(first).delivered.values()))
+        assert site.finished_models().read(first) == remote.model(first)
 
 
 def test_each_site_has_its_key_its_policy_and_what_it_spent(stored, expected):
