@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from dashboard.model_card.card import Evaluation, Figure
 from dashboard.model_card.shares import share_interval, trials_by_class
-from fl_core.base.errors import refuse_unknown
 from fl_core.base.metrics import TRAINING_LOSS, robust_name, wording_of
 from fl_core.job.schema import Job
-from fl_core.job.tasks import BUILT_IN_TASKS
+from fl_core.job.tasks import task_traits
 from fl_server.records.rounds import EvaluationRecord
 
 
@@ -77,7 +76,7 @@ def _figure(name: str, job: Job, record: EvaluationRecord) -> Figure:
 
 def _trials(job: Job, record: EvaluationRecord) -> dict[str, int]:
     """Of each metric whose sampling error the stored counts can bound."""
-    if job.unit == "client" or not _is_a_mean_over_records(job):
+    if job.unit == "client" or not task_traits(job.task_spec.name).scores_each_record:
         return {}
     main = record.main_metric
     trials = trials_by_class([sum(row) for row in record.confusion_matrix])
@@ -86,19 +85,6 @@ def _trials(job: Job, record: EvaluationRecord) -> dict[str, int]:
         # Each site attacks up to that many of its records, so together they attack at least this many.
         trials[robust_name(main)] = min(attack.samples, record.samples)
     return trials
-
-
-def _is_a_mean_over_records(job: Job) -> bool:
-    """Whether the main metric is the mean of a bounded score that each record has by itself."""
-    if not job.task_spec.is_built_in:
-        return True
-    match name := BUILT_IN_TASKS[job.task_spec.name]:
-        case "classification" | "next_token" | "regression" | "segmentation":
-            return True
-        case "multilabel" | "survival":
-            return False
-        case _:
-            refuse_unknown("task", name)
 
 
 def _highest_score(job: Job) -> float:
@@ -114,6 +100,6 @@ def _why_no_trials(name: str, job: Job) -> str:
         return "it is of records that the model was trained on"
     if job.unit == "client":
         return "the counts do not say how many records they are of"
-    if not _is_a_mean_over_records(job):
+    if not task_traits(job.task_spec.name).scores_each_record:
         return "the coordinator does not keep how many records had each class or outcome"
     return "too few records were counted for it"

@@ -3,11 +3,13 @@
 They come from the job alone, since an installed task's package may be gone long before its card is read.
 """
 
+from typing_extensions import assert_never
+
 from dashboard.model_card.card import TaskSummary
-from fl_core.base.errors import InputError, refuse_unknown
+from fl_core.base.errors import InputError
 from fl_core.job.schema import Job
 from fl_core.job.sections.table import Column, Table
-from fl_core.job.tasks import BUILT_IN_TASKS, class_names, task_traits
+from fl_core.job.tasks import class_names, task_traits
 
 _MOST_LISTED = 30
 
@@ -65,23 +67,23 @@ def _column(column: Column) -> str:
 
 def _answers(job: Job) -> str:
     spec = job.task_spec
-    if not spec.is_built_in:
-        return _installed_answers(job)
-    match name := BUILT_IN_TASKS[spec.name]:
-        case "classification":
-            return f"One of {job.class_count:,} classes: {_names(_classes(job))}."
-        case "multilabel":
-            return f"Any number of {job.class_count:,} classes, each with its own probability: {_names(_classes(job))}."
-        case "segmentation":
-            return f"A class for each pixel or voxel, of which the first is the background: {_names(_classes(job))}."
-        case "next_token":
+    match labels := task_traits(spec.name).labels:
+        case "name" if job.tokens:
             return f"The token that comes next, of a vocabulary of {job.class_count:,}."
-        case "regression":
+        case "name":
+            return f"One of {job.class_count:,} classes: {_names(_classes(job))}."
+        case "marks":
+            return f"Any number of {job.class_count:,} classes, each with its own probability: {_names(_classes(job))}."
+        case "mask":
+            return f"A class for each pixel or voxel, of which the first is the background: {_names(_classes(job))}."
+        case "number":
             return _regression_answers(job)
-        case "survival":
+        case "outcome":
             return _survival_answers(job)
+        case "any":
+            return _installed_answers(job)
         case _:
-            refuse_unknown("task", name)
+            assert_never(labels)
 
 
 def _regression_answers(job: Job) -> str:

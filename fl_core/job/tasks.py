@@ -22,6 +22,8 @@ class TaskTraits:
     key: str
     """The key of the job that says what the task's answers are."""
     labels: LabelKind
+    scores_each_record: bool = True
+    """Whether its main metric is the mean of a bounded score that each record has by itself."""
 
 
 _INSTALLED = TaskTraits("classes", "any")
@@ -34,13 +36,13 @@ def task_traits(name: str) -> TaskTraits:
         case "classification":
             return TaskTraits("classes", "name")
         case "multilabel":
-            return TaskTraits("classes", "marks")
+            return TaskTraits("classes", "marks", scores_each_record=False)
         case "regression":
             return TaskTraits("regression", "number")
         case "segmentation":
             return TaskTraits("classes", "mask")
         case "survival":
-            return TaskTraits("survival", "outcome")
+            return TaskTraits("survival", "outcome", scores_each_record=False)
         case "next_token":
             return TaskTraits("vocabulary", "name")
         case _:
