@@ -12,6 +12,7 @@ from statistics import median_low
 
 import numpy as np
 
+from fl_core.base.arrays import Floats
 from fl_core.base.errors import Reason, refuse_unknown
 from fl_core.job.sections.privacy import Privacy
 from fl_core.learning.algorithms.table import algorithm_of
@@ -23,12 +24,12 @@ from fl_server.protocol.global_model import Aggregate
 from fl_server.protocol.group_sum import GroupSum
 from fl_server.protocol.round import Round
 from fl_server.records.rounds import GroupRecord, Marks, RoundRecord
-from fl_server.strategy import adaptive_density, signal_norms
+from fl_server.strategy import adaptive_density, evidence, signal_norms
 from fl_server.strategy.client_scores import marks_of
 from fl_server.strategy.group_means import GroupMean, spread_over
 from fl_server.strategy.rules.rule import Combination
 from fl_server.strategy.rules.table import combine
-from fl_server.strategy.screening import Screening, screen
+from fl_server.strategy.screening import Screening
 
 
 def round_record(opened: Round) -> RoundRecord:
@@ -41,17 +42,24 @@ def round_record(opened: Round) -> RoundRecord:
     )
 
 
-def close_round(done: Round, now: float) -> CloseRound:
-    """With too few sums to trim as the job asks, the round is abandoned, never averaged plainly."""
+def close_round(done: Round, now: float, descent: Floats | None = None) -> CloseRound:
+    """With too few sums to trim as the job asks, the round is abandoned, never averaged plainly.
+
+    `descent` is the direction in which the loss on the coordinator's data falls, with a value for each parameter.
+    """
     job = done.job
     rule = job.aggregation
     used, means = _group_means(done)
     updates = {number: mean.update for number, mean in means.items()}
-    norms = {number: mean.norm for number, mean in means.items()}
-    screening = screen(norms, job, done.model.typical_norm) if means else None
+    verdict = _verdict(done, used, means, descent) if means else None
+    screening = verdict.screening if verdict else None
+    suspicions = verdict.suspicions if verdict else {}
     marks = marks_of(updates, screening) if screening and job.judges_contributions else {}
     record = round_record(done)
-    record.groups = [_group_record(group, screening, marks.get(number)) for number, group in done.sums.items()]
+    record.groups = [
+        _group_record(group, screening, marks.get(number), suspicions.get(number))
+        for number, group in done.sums.items()
+    ]
     record.status = "abandoned"
     record.faults = done.faults
     record.seconds = now - done.opened
@@ -67,6 +75,9 @@ def close_round(done: Round, now: float) -> CloseRound:
     weights = {number: _weight(done, mean, marks.get(number)) for number, mean in means.items()}
     combination = combine(updates, weights, rule, screening)
     model = done.model.stepped(used, _aggregate(done, means, weights, combination, screening), job)
+    if job.weighs_evidence and screening.typical_norm:
+        heading = evidence.next_heading(done.model.moments.get(evidence.HEADING), used, updates, screening)
+        model = dataclasses.replace(model, moments={**model.moments, evidence.HEADING: heading})
     if not all(np.isfinite(values).all() for values in (model.weights, *model.moments.values())):
         record.reason, record.detail = Reason.NON_FINITE, "the step would overflow the model"
         return CloseRound(record, None)
@@ -74,7 +85,7 @@ def close_round(done: Round, now: float) -> CloseRound:
     record.version = model.version
     record.trimmed = combination.trimmed if rule.traits.cuts_each_end else 0
     record.coordinates = used.count
-    if not any(norms.values()):
+    if not any(screening.norms.values()):
         # A site does not say why it sends nothing, since that would give its records away.
         record.detail = (
             "every sum was zero, so training has diverged or no record fits the job; the sites' logs say which"
@@ -86,6 +97,18 @@ def close_round(done: Round, now: float) -> CloseRound:
         else:
             group.outvoted = group.number in means and not group.screened
     return CloseRound(record, model)
+
+
+def _verdict(done: Round, used: Codec, means: Mapping[int, GroupMean], descent: Floats | None) -> evidence.Verdict:
+    heading = done.model.moments.get(evidence.HEADING)
+    return evidence.judged(
+        {number: mean.norm for number, mean in means.items()},
+        {number: mean.update for number, mean in means.items()},
+        done.job,
+        done.model.typical_norm,
+        heading=None if heading is None else heading[used.where],
+        descent=None if descent is None else descent[used.where],
+    )
 
 
 def _group_means(done: Round) -> tuple[Codec, dict[int, GroupMean]]:
@@ -186,7 +209,9 @@ def _with_control(
     return dataclasses.replace(aggregate, control=change * share, typical_control_norm=typical)
 
 
-def _group_record(group: GroupSum, screening: Screening | None, marks: Marks | None) -> GroupRecord:
+def _group_record(
+    group: GroupSum, screening: Screening | None, marks: Marks | None, suspicion: float | None
+) -> GroupRecord:
     number = group.group.number
     return GroupRecord(
         number=number,
@@ -195,5 +220,6 @@ def _group_record(group: GroupSum, screening: Screening | None, marks: Marks | N
         left_out=group.left_out,
         norm=screening.norms.get(number) if screening else None,
         screened=screening is not None and number in screening.screened,
+        suspicion=suspicion,
         marks=marks,
     )

@@ -1,10 +1,10 @@
 """Finds the culprit behind the masks, from nothing but how each client's groups fared.
 
-Where groups are dealt afresh, an honest client lands in a failed group with at most the chance
-`p` that any of the round's clients did, and a poisoner lands in one every time. So each client
-has a running bet on its failing, at odds that are fair for `p`. If the client is no likelier than
-the others to spoil a group, the stake never grows on average, and by Ville's inequality the chance
-that it ever reaches 1/α is at most α. That is the job's `quarantine` rate.
+Each group of a round has a suspicion, from 0 to 1, which `evidence` works out. Where groups are dealt afresh, an honest
+client's group has on average no more than the round's mean over all seats, and a poisoner's has more. So each client
+has a running bet: its stake is multiplied by its group's suspicion over that mean. If the client is no likelier than
+the others to spoil a group, the stake never grows on average, however suspicions are worked out. By Ville's inequality
+the chance that it ever reaches 1/α is then at most α. That is the job's `quarantine` rate.
 
 Poisoners could frame a client by striking only when it is in their group, so it must also have
 failed in nearly all of its recent rounds. That makes framing rare, though not impossible.
@@ -16,15 +16,16 @@ Fixed groups give no such evidence about one member, so there the group is only 
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from pydantic import BaseModel
 
 from fl_core.base.errors import Reason
 from fl_core.job.schema import Job
-from fl_server.records.rounds import GroupRecord, RoundRecord
+from fl_server.records.rounds import SPOILT_SUSPICION, GroupRecord, RoundRecord
 
-# The bet is that a poisoner's group fails this often. Less than always, so that one escape does not clear it.
-_FAILURE_RATE_OF_A_POISONER = 0.97
+# Added to every suspicion, so that one escape does not clear a poisoner.
+_HEDGE = 0.05
 _QUARANTINE_WINDOW, _QUARANTINE_FAILURES = 8, 7
 _LARGEST_STAKE = 1e30
 _FLAG_WINDOW, _FLAG_FAILURES = 5, 3
@@ -58,11 +59,11 @@ class Record:
         self.failures += failed
         self.recent.append(failed)
         self.expected_failures += chance
-        if 0 < chance < _FAILURE_RATE_OF_A_POISONER:
-            self.bets += 1
-            won, lost = _FAILURE_RATE_OF_A_POISONER / chance, (1 - _FAILURE_RATE_OF_A_POISONER) / (1 - chance)
-            staked = self.stake + 1 / (self.bets * (self.bets + 1))
-            self.stake = min(staked * (won if failed else lost), _LARGEST_STAKE)
+
+    def bet(self, suspicion: float, usual: float) -> None:
+        self.bets += 1
+        staked = self.stake + 1 / (self.bets * (self.bets + 1))
+        self.stake = min(staked * (suspicion + _HEDGE) / (usual + _HEDGE), _LARGEST_STAKE)
 
     def is_damning(self, rate: float) -> bool:
         return self.stake * rate >= 1 and sum(self.recent) >= _QUARANTINE_FAILURES
@@ -79,23 +80,33 @@ class Quarantine:
     def suspicions(self) -> list[Suspicion]:
         return [*self.quarantined.values(), *self._flagged.values()]
 
-    def observe(self, record: RoundRecord, job: Job) -> None:
-        """Abandoned rounds count too. A group lost to absences does not: a flaky link is no poisoner."""
+    def observe(self, record: RoundRecord, job: Job, *, is_replayed: bool = False) -> None:
+        """Abandoned rounds count too. A group lost to absences does not: a flaky link is no poisoner.
+
+        A stored round is replayed with the verdicts that it holds, which an earlier release may have reached otherwise.
+        """
         outcomes = list(_outcomes(record))
         if not job.regroups:
-            for group, _, failed in outcomes:
-                self._watch_group(tuple(group.members), failed, record.round)
+            for group, _, suspicion in outcomes:
+                self._watch_group(tuple(group.members), suspicion >= SPOILT_SUSPICION, record.round)
             return
-        seats = [(name, failed) for _, names, failed in outcomes for name in names]
-        chance = sum(failed for _, failed in seats) / max(1, len(seats))
-        for name, failed in seats:
+        seats = {name: suspicion for _, names, suspicion in outcomes for name in names}
+        if not seats:
+            return
+        usual = fmean(seats.values())
+        chance = fmean(suspicion >= SPOILT_SUSPICION for suspicion in seats.values())
+        tells_apart = len(set(seats.values())) > 1
+        for name, suspicion in seats.items():
             own = self.records.setdefault(name, Record())
-            own.note(failed, chance)
-            if job.quarantine_rate and own.is_damning(job.quarantine_rate):
+            own.note(suspicion >= SPOILT_SUSPICION, chance)
+            if tells_apart:
+                own.bet(suspicion, usual)
+            is_damning = job.quarantine_rate is not None and own.is_damning(job.quarantine_rate)
+            if name in record.quarantined if is_replayed else is_damning:
                 why = (
                     f"its group failed in {own.failures} of {own.rounds} rounds, "
                     f"where chance gives {own.expected_failures:.1f}; "
-                    f"a typical client looks this bad with a chance of at most {1 / own.stake:.2g}"
+                    f"a typical client looks this bad with a chance of at most {1 / max(own.stake, 1):.2g}"
                 )
                 self.quarantined[name] = Suspicion(clients=[name], quarantined=True, since_round=record.round, why=why)
 
@@ -114,11 +125,11 @@ class Quarantine:
             self._flagged[members] = Suspicion(clients=list(members), quarantined=False, since_round=since, why=why)
 
 
-def _outcomes(record: RoundRecord) -> Iterator[tuple[GroupRecord, list[str], bool]]:
-    """Each group that was judged, who had a hand in it, and whether it failed."""
+def _outcomes(record: RoundRecord) -> Iterator[tuple[GroupRecord, list[str], float]]:
+    """Each group that was judged, who had a hand in it, and its suspicion."""
     complainants = {fault.client for fault in record.faults if fault.reason is Reason.BAD_SHARES}
     for group in record.groups:
         if group.survivors:
-            yield group, group.survivors, group.screened
+            yield group, group.survivors, 1.0 if group.screened else group.suspicion or 0.0
         elif group.left_out is Reason.BAD_SHARES or complainants.intersection(group.members):
-            yield group, group.members, True
+            yield group, group.members, 1.0

@@ -1,7 +1,12 @@
-"""Screens out group means of outsize norm. At least one always passes, and whatever passes is bounded."""
+"""Screens out group means of outsize norm. At least one always passes, and whatever passes is bounded.
+
+Fixed groups are held to the round's median. Where groups are dealt afresh, a few poisoners can spoil most of them, and
+so the median. There the reference is the middle one of three norms: the round's smallest, one a little further up,
+and the last reference. So one clean group keeps it from rising, and one tiny group cannot bring it down.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from statistics import median_low
 
@@ -9,7 +14,6 @@ from fl_core.job.schema import Job
 
 # How fast the reference norm may rise from round to round. Honest norms do grow at times.
 _GROWTH, _RECOVERY = 1.25, 4.0
-# One group with a tiny norm must not set a limit that locks the honest ones out.
 _LARGEST_FALL = 2.0
 
 
@@ -20,26 +24,40 @@ class Screening:
     limit: float
     """If every group is over this, the smallest passes, and is scaled down to it."""
     typical_norm: float
-    """The median of those that passed: the next round's reference, and its grid's scale."""
+    """That of an honest group, as far as can be told: the next round's reference, and its grid's scale."""
 
 
-def screen(norms: Mapping[int, float], job: Job, last_typical: float) -> Screening:
-    """`last_typical` is 0 before the first commit.
-
-    Fixed groups are held to the round's median. Where groups are dealt afresh, a few poisoners can
-    spoil most of them and so the median, and the past is a second reference.
-    """
+def screen(norms: Mapping[int, float], job: Job, last_typical: float, lagging: Collection[int] = ()) -> Screening:
+    """`last_typical` is 0 before the first commit. Groups that are `lagging` in direction never raise the reference."""
     # The low median is one group's own value. The mean of the middle two could be half an attacker's.
-    factor, reference = job.aggregation.screen_factor, median_low(norms.values())
+    middle = median_low(norms.values())
+    factor = job.aggregation.screen_factor
     if factor is None:
-        return Screening(norms, frozenset(), math.inf, reference)
+        return Screening(norms, frozenset(), math.inf, middle)
     if job.regroups:
-        reference = min(reference, _GROWTH * last_typical or min(filter(None, norms.values()), default=0))
-    limit, smallest = factor * reference, min(norms, key=norms.__getitem__)
-    passed = {number: norm for number, norm in norms.items() if norm <= limit}
-    # If none passed, the reference itself may be too low, so it rises faster.
-    typical = (
-        median_low(passed.values()) if passed else min(math.sqrt(reference * norms[smallest]), _RECOVERY * reference)
-    )
-    floor = last_typical / _LARGEST_FALL if job.regroups else 0
-    return Screening(norms, frozenset(norms.keys() - (passed.keys() or {smallest})), limit, max(typical, floor))
+        return _screen_by_the_past(norms, factor, job.aggregation.trim or 1, last_typical, lagging)
+    limit = factor * middle
+    screened = frozenset(number for number, norm in norms.items() if norm > limit)
+    return Screening(norms, screened, limit, median_low(norm for norm in norms.values() if norm <= limit))
+
+
+def _screen_by_the_past(
+    norms: Mapping[int, float], factor: float, tiny_groups: int, last: float, lagging: Collection[int]
+) -> Screening:
+    ranked = sorted(norms, key=norms.__getitem__)
+    smallest = ranked[0]
+    low = ranked[min(max(tiny_groups, len(ranked) // 4), (len(ranked) - 1) // 2)]
+    if last:
+        reference = median_low([min(norms[smallest], _GROWTH * last), norms[low], last])
+    else:
+        reference = min(filter(None, norms.values()), default=0)
+    limit = factor * reference
+    screened = frozenset(number for number in ranked[1:] if norms[number] > limit)
+    if low in lagging:
+        typical = min(reference, last or reference)
+    elif norms[smallest] > limit:
+        # The reference itself may be too low, so it rises faster.
+        typical = min(math.sqrt(reference * norms[smallest]), _RECOVERY * reference)
+    else:
+        typical = min(norms[low], _GROWTH * reference)
+    return Screening(norms, screened, limit, max(typical, last / _LARGEST_FALL))

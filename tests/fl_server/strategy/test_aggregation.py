@@ -90,11 +90,20 @@ def test_when_every_norm_jumps_the_job_goes_on_bounded_and_the_screen_catches_up
     assert (steps[0], steps[2:], screening.screened) == (2.5, [9] * 6, set())
 
 
-def test_one_tiny_group_cannot_lock_the_honest_ones_out():
-    _, screening = combined([1e-4, 3, 3, 3, 3], rule="median", regroup="every_round", last_typical=1)
-    assert screening.typical_norm == 0.5
-    for _ in range(2):
-        _, screening = combined([3] * 5, rule="median", regroup="every_round", last_typical=screening.typical_norm)
+@pytest.mark.parametrize("tiny", [0, 1e-4, 0.4])
+def test_one_tiny_group_never_brings_the_reference_down(tiny):
+    typical = 1
+    for _ in range(10):
+        _, screening = combined([tiny, 1, 1.1, 1.2, 1.3], rule="median", regroup="every_round", last_typical=typical)
+        typical = screening.typical_norm
+        assert (typical, screening.screened) == (1, set())
+
+
+def test_the_reference_follows_honest_norms_up_past_a_tiny_group():
+    typical = 1
+    for _ in range(3):
+        _, screening = combined([1e-4, 3, 3, 3, 3], rule="median", regroup="every_round", last_typical=typical)
+        typical = screening.typical_norm
     assert screening.screened == set()
 
 

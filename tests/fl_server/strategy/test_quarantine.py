@@ -97,3 +97,29 @@ def test_a_fixed_group_is_flagged_and_nobody_is_quarantined():
         False,
         3,
     )
+
+
+def test_graded_suspicions_that_fall_at_random_quarantine_no_more_than_the_stated_rate():
+    job = make_job(aggregation={**TRIM, "quarantine": 0.1}, secure_aggregation=REGROUPED)
+    held = []
+    for seed in range(60):
+        quarantine, rng = Quarantine(), np.random.default_rng(seed)
+        for number in range(1, 51):
+            groups = [
+                GroupRecord(number=0, members=group, survivors=group, suspicion=rng.beta(0.5, 0.3))
+                for group in rng.permutation(names(20)).reshape(5, 4).tolist()
+            ]
+            record = RoundRecord(round=number, status="committed", selected=[], groups=groups, coordinates=1, bits=8)
+            quarantine.observe(record, job)
+        held.append(len(quarantine.quarantined))
+    assert 0 < np.mean(held) / 20 <= 0.1
+
+
+def test_a_replayed_round_keeps_the_verdicts_that_it_was_stored_with():
+    groups = [GroupRecord(number=0, members=[name], survivors=[name], screened=name == "a") for name in "abcde"]
+    quarantine = Quarantine()
+    for number in range(1, 20):
+        record = RoundRecord(round=number, status="committed", selected=[], groups=groups, coordinates=1, bits=8)
+        record.quarantined = ["b"] if number == 3 else []
+        quarantine.observe(record, JOB, is_replayed=True)
+    assert {name: own.since_round for name, own in quarantine.quarantined.items()} == {"b": 3}
