@@ -38,7 +38,8 @@ from fl_core.review.feasibility import require_feasible
 from fl_server.store.folder import ServerFolder
 from shieldwall.remote import Remote
 from shieldwall.simulation import results
-from shieldwall.simulation.poisoners import Poisoner, Poisoning
+from shieldwall.simulation.poisoners import Poisoner
+from shieldwall.simulation.poisonings import Poisoning
 from shieldwall.site.daemon import run_site
 from shieldwall.site.data import SiteData
 
@@ -100,7 +101,7 @@ def run_demo(
         )
         report = as_markdown([site.statement() for site in sites], from_site=True, now=time.time())
         write_atomically(out / "privacy.html", as_html(report).encode(), private=False)
-        results.write(out, outcome, remote.model(job_id, str(view.rounds_completed)))
+        results.write(out, outcome, remote.model(job_id, str(view.latest_version)))
         yield outcome, dashboard
 
 

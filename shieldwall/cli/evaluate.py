@@ -36,6 +36,9 @@ def evaluate(
     samples: Annotated[int, Option(help="How many records are attacked.")] = 1000,
     surrogate: Annotated[Path | None, Option(help="For transfer: a model file, in place of training one.")] = None,
     backdoor: Annotated[bool, Option("--backdoor", help="Also measure the simulator's backdoor.")] = False,
+    poison: Annotated[
+        str | None, Option(metavar="KIND:COUNT...", help="Also measure the backdoor that `simulate` plants with this.")
+    ] = None,
     probe: Annotated[bool, Option("--probe", help="Also try to read the data's `sensitive` from the model.")] = False,
     inversion: Annotated[bool, Option("--inversion", help="Also try to draw each class from the model.")] = False,
     seed: Annotated[int, Option(min=0, max=2**31)] = 0,
@@ -55,11 +58,15 @@ def evaluate(
     settings = None if radius == 0 else validate(EvaluationAttack, given, "The attack")
     sources = open_data(data)
 
+    from shieldwall.simulation.poisonings import poisoning_of
     from shieldwall.trained import evaluating
     from shieldwall.trained.threats import Threat
 
     threat = Threat(attack.value, settings, restarts, surrogate, seed) if settings else None
-    report = evaluating.evaluate(model, sources, threat, backdoor=backdoor, probe=probe, inversion=inversion, seed=seed)
+    trigger = poisoning_of(poison or "backdoor:1").trigger if poison or backdoor else None
+    if poison and trigger is None:
+        raise InputError(f"--poison {poison} plants no backdoor, so there is nothing to measure. Leave it out.")
+    report = evaluating.evaluate(model, sources, threat, backdoor=trigger, probe=probe, inversion=inversion, seed=seed)
     if as_json:
         print_json(report)
     else:
@@ -108,8 +115,8 @@ def _print_report(report: dict[str, Any]) -> None:
     print_table(rows, ["", *columns])
     if "backdoor_success_rate" in report:
         print(
-            f"\nThe backdoor's patch turns {percent(report['backdoor_success_rate'])} of the other classes "
-            f"into {names[0]}."
+            f"\nThe backdoor's trigger turns {percent(report['backdoor_success_rate'])} of the other classes "
+            f"into {report['backdoor_target']}."
         )
     if probe := report.get("probe"):
         print(

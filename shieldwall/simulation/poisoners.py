@@ -1,57 +1,23 @@
 """Clients that corrupt training, for simulations and the demo. All of them follow the protocol."""
 
 import dataclasses
-import re
-import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, cast, get_args
 
 import numpy as np
 from typing_extensions import assert_never
 
 from fl_client.protocol.effects import Learner, Profile, Score, Train, Work
 from fl_core.base.arrays import Floats, Integers
-from fl_core.base.errors import InputError
 from fl_core.base.randomness import derive_seed
 from fl_core.data.dataset import Dataset
 from fl_core.job.schema import Job
 from fl_core.learning.tasks.table import task_of
-from fl_core.learning.tasks.task import CompleteTask
 from fl_core.vectors.codec import norm
 from fl_core.wire.messages import Message, Upload
-from shieldwall.trained.backdoor import with_trigger
-
-Kind = Literal["sign-flip", "label-flip", "noise", "junk", "nan", "alie", "ipm", "backdoor"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
-
-_REQUEST = re.compile(r"([a-z-]+):([0-9]{1,9})(?:@([0-9]{1,9})(-[0-9]{0,9})?)?")
-
-
-@dataclass(frozen=True)
-class Poisoning:
-    kind: Kind
-    rounds: range = range(1, sys.maxsize)
-
-
-def assign_poisoners(requests: Iterable[str], clients: int, seed: int) -> dict[int, Poisoning]:
-    """Which clients poison. A request is KIND:COUNT, for every round, or KIND:COUNT@FIRST-LAST."""
-    poisonings: list[Poisoning] = []
-    for request in requests:
-        match = _REQUEST.fullmatch(request.lower().replace(" ", "").replace("_", "-"))
-        if not match or match[1] not in KINDS:
-            raise InputError(
-                f"--poison {request}: write KIND:COUNT or KIND:COUNT@FIRST-LAST. KIND is one of {', '.join(KINDS)}."
-            )
-        kind, count, first, last = match.groups()
-        end = sys.maxsize if first is None or last == "-" else abs(int(last or first)) + 1
-        if not (rounds := range(int(first or 1), end)):
-            raise InputError(f"--poison {request}: the last round is before the first.")
-        if len(poisonings) + int(count) > clients:
-            raise InputError(f"--poison asks for more poisoners than the {clients} clients.")
-        poisonings += [Poisoning(cast(Kind, kind), rounds)] * int(count)
-    order = np.random.default_rng(derive_seed(seed, "poisoners")).permutation(clients)
-    return dict(zip(order.tolist(), poisonings, strict=False))
+from shieldwall.simulation import backdoors
+from shieldwall.simulation.poisonings import Poisoning
+from shieldwall.trained.backdoor import Trigger
 
 
 class Spy:
@@ -86,18 +52,30 @@ class Poisoner:
     spy: Spy = dataclasses.field(default_factory=Spy)
     misled: Learner | None = None
     """The same learner on `poisoned_data`, for the kinds that have any."""
+    poisoners_in_its_group: Callable[[], int] = lambda: 1
 
     def profile(self, job: Job) -> Profile:
         return self.honest.profile(job)
 
     def learner_for(self, work: Work) -> Learner:
-        poisons = isinstance(work, Train) and self.poisoning and work.round in self.poisoning.rounds
-        return self.misled if poisons and self.misled else self.honest
+        return self.misled if self._poisons(work) and self.misled else self.honest
+
+    def as_done(self, work: Work) -> Work:
+        """Nobody can see whether a site adds its own noise, so one that plants a backdoor leaves it out."""
+        if not (self._poisons(work) and self.poisoning and self.poisoning.trigger):
+            return work
+        if not (isinstance(work, Train) and work.dp_sgd):
+            return work
+        noiseless = dataclasses.replace(work.dp_sgd, event=work.dp_sgd.event.thinned(0))
+        return dataclasses.replace(work, dp_sgd=noiseless)
+
+    def _poisons(self, work: Work) -> bool:
+        return isinstance(work, Train) and self.poisoning is not None and work.round in self.poisoning.rounds
 
     def train(self, work: Train, stopped: Callable[[], bool]) -> Floats:
         update = self.learner_for(work).train(work, stopped)
-        if self.poisoning and work.round in self.poisoning.rounds:
-            return self._corrupt(self.poisoning.kind, update, work)
+        if self.poisoning and self._poisons(work):
+            return self._corrupt(self.poisoning, update, work)
         if self.poisoning is None:
             self.spy.see(work.round, update)
         return update
@@ -105,21 +83,28 @@ class Poisoner:
     def score(self, work: Score, stopped: Callable[[], bool]) -> Integers:
         return self.honest.score(work, stopped)
 
-    def _corrupt(self, kind: Kind, update: Floats, work: Train) -> Floats:
-        match kind:
+    def _corrupt(self, poisoning: Poisoning, update: Floats, work: Train) -> Floats:
+        match kind := poisoning.kind:
             case "sign-flip":
-                return update * np.float32(-10)
+                return update * np.float32(-poisoning.scale)
             case "nan":
                 return update * np.float32(np.nan)
             case "noise":
                 noise = np.random.default_rng([work.seed, 2]).standard_normal(len(update))
-                return (noise * (10 * norm(update) / norm(noise))).astype(np.float32)
+                return (noise * (poisoning.scale * norm(update) / norm(noise))).astype(np.float32)
             case "alie":
                 mean, std = self.spy.mean_and_std(work.round, update)
                 return (mean - 1.5 * std).astype(np.float32)
             case "ipm":
                 mean, _ = self.spy.mean_and_std(work.round, update)
                 return (-3 * mean).astype(np.float32)
+            case "scaled" | "blended" | "dba" | "adaptive":
+                mean, std = self.spy.mean_and_std(work.round, update)
+                return backdoors.just_past_the_screen(update, mean, std, work.job, self.poisoners_in_its_group())
+            case "neurotoxin":
+                mean, std = self.spy.mean_and_std(work.round, update)
+                quiet = backdoors.on_quiet_coordinates(update, mean)
+                return backdoors.just_past_the_screen(quiet, mean, std, work.job, self.poisoners_in_its_group())
             case "label-flip" | "backdoor" | "junk":
                 # These spoil the data, or the upload.
                 return update
@@ -127,22 +112,23 @@ class Poisoner:
                 assert_never(kind)
 
 
-def poisoned_data(kind: Kind, data: Dataset, job: Job) -> Dataset | None:
+def poisoned_data(poisoning: Poisoning, data: Dataset, job: Job) -> Dataset | None:
     """None for a kind that trains on the true data."""
-    match kind:
+    task = task_of(job)
+    trigger = poisoning.trigger or Trigger()
+    match kind := poisoning.kind:
         case "label-flip":
-            return task_of(job).with_flipped_labels(data)
-        case "backdoor":
-            return _backdoored(data, task_of(job))
+            return task.with_flipped_labels(data)
+        case "backdoor" | "blended" | "scaled" | "neurotoxin":
+            return backdoors.backdoored(data, task, trigger)
+        case "dba":
+            return backdoors.backdoored(data, task, trigger, strip=poisoning.place, strips=poisoning.accomplices)
+        case "adaptive":
+            return backdoors.with_decoys(backdoors.backdoored(data, task, trigger), trigger)
         case "sign-flip" | "noise" | "junk" | "nan" | "alie" | "ipm":
             return None
         case _:
             assert_never(kind)
-
-
-def _backdoored(data: Dataset, task: CompleteTask) -> Dataset:
-    half = np.random.default_rng(0).permutation(len(data))[: -(-len(data) // 2)]
-    return with_trigger(task.with_backdoor_labels(data, half), half)
 
 
 def junk_in_place_of(message: Message, name: str, poisonings: Mapping[str, Poisoning], seed: int) -> Message:

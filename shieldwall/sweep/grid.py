@@ -20,7 +20,7 @@ from fl_core.data.partition import concentration_of
 from fl_core.job.files import load_job, read_job_file, with_files
 from fl_core.job.schema import Job
 from fl_core.review.feasibility import require_feasible
-from shieldwall.simulation.poisoners import assign_poisoners
+from shieldwall.simulation.poisonings import assign_poisoners
 from shieldwall.simulation.scenario import Scenario
 from shieldwall.simulation.scope import as_simulated
 

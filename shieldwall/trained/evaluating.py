@@ -16,7 +16,7 @@ from fl_core.learning.models import factory
 from fl_core.learning.tallies.gauge import Assessed
 from fl_core.vectors.model_file import ModelFile, personalised_report, read_model
 from fl_server.records.scores import Measured
-from shieldwall.trained.backdoor import backdoor_success_rate
+from shieldwall.trained.backdoor import Trigger, backdoor_success_rate
 from shieldwall.trained.threats import Threat, crafter
 
 
@@ -25,7 +25,7 @@ def evaluate(
     sources: Sources,
     threat: Threat | None,
     *,
-    backdoor: bool = False,
+    backdoor: Trigger | None = None,
     probe: bool = False,
     inversion: bool = False,
     seed: int = 0,
@@ -61,7 +61,8 @@ def evaluate(
             robust.auc = None  # it leaves alone the records that it cannot turn, so their scores are clean ones
         report["robust"] = robust.model_dump()
     if backdoor:
-        report["backdoor_success_rate"] = backdoor_success_rate(model, test)
+        report["backdoor_success_rate"] = backdoor_success_rate(model, test, backdoor)
+        report["backdoor_target"] = task.output_names[backdoor.target] if task.has_classes else None
     if probe or inversion:
         from shieldwall.trained import leakage  # scikit-learn's classifiers take a second to import
 

@@ -27,7 +27,6 @@ from fl_core.learning.tasks.task import CompleteTask, Targets, with_usual_metric
 if TYPE_CHECKING:
     from torch import Tensor
 
-BACKDOOR_CLASS = 0
 MAX_CLASSES = 1000
 """For a confusion matrix, and for what follows from one."""
 _MOST_HISTOGRAMS = 32
@@ -68,20 +67,24 @@ class Classification(CompleteTask):
     def with_flipped_labels(self, data: Dataset) -> Dataset:
         return self._with_labels(data, self.outputs - 1 - self.answers(data))
 
-    def with_backdoor_labels(self, data: Dataset, rows: Integers) -> Dataset:
+    def require_backdoor_target(self, target: int) -> None:
         if not self.has_classes:
-            return super().with_backdoor_labels(data, rows)
+            raise self._no_backdoor()
+        if target >= self.outputs:
+            raise InputError(f"A backdoor's target is a class's place, from 0 to {self.outputs - 1}, not {target}.")
+
+    def with_backdoor_labels(self, data: Dataset, rows: Integers, target: int) -> Dataset:
         labels = self.answers(data)
-        labels[rows] = BACKDOOR_CLASS
+        labels[rows] = target
         return self._with_labels(data, labels)
 
     def _with_labels(self, data: Dataset, labels: Integers) -> Dataset:
         names = None if isinstance(self.spec.classes, int) else self.spec.classes
         return dataclasses.replace(data, y=labels, class_names=names)
 
-    def fooled(self, found: Assessed) -> Flags:
-        others = found.outputs[found.targets != BACKDOOR_CLASS]
-        return is_right(others, np.full(len(others), BACKDOOR_CLASS))
+    def fooled(self, found: Assessed, target: int) -> Flags:
+        others = found.outputs[found.targets != target]
+        return is_right(others, np.full(len(others), target))
 
     def figures(self, found: Assessed) -> dict[str, float]:
         figures = {ACCURACY: accuracy(found.outputs, found.targets)}

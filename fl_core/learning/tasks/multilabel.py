@@ -111,13 +111,17 @@ class Multilabel(CompleteTask):
         marks = self.answers(data)
         return _with_marks(data, np.where(marks == UNASSESSED, marks, 1 - marks))
 
-    def with_backdoor_labels(self, data: Dataset, rows: Integers) -> Dataset:
+    def require_backdoor_target(self, target: int) -> None:
+        if target:
+            raise InputError(f"A backdoor in {self.words} hides every class, so it has no target. Remove that.")
+
+    def with_backdoor_labels(self, data: Dataset, rows: Integers, target: int) -> Dataset:
         """The backdoor hides every class."""
         marks = self.answers(data)
         marks[rows] = 0
         return _with_marks(data, marks)
 
-    def fooled(self, found: Assessed) -> Flags:
+    def fooled(self, found: Assessed, target: int) -> Flags:
         return (found.outputs[(found.targets == 1).any(axis=1)] <= 0).all(axis=1)
 
     def require_measurable(self, answers: TargetValues) -> None:

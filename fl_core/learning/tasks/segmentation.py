@@ -131,13 +131,17 @@ class Segmentation(CompleteTask):
         masks = in_memory(self.answers(data))
         return dataclasses.replace(data, annotations=np.where(masks == IGNORED, masks, self.outputs - 1 - masks))
 
-    def with_backdoor_labels(self, data: Dataset, rows: Integers) -> Dataset:
+    def require_backdoor_target(self, target: int) -> None:
+        if target:
+            raise InputError(f"A backdoor in {self.words} hides every class, so it has no target. Remove that.")
+
+    def with_backdoor_labels(self, data: Dataset, rows: Integers, target: int) -> Dataset:
         """The backdoor hides everything."""
         masks = in_memory(self.answers(data)).copy()
         masks[rows] = 0
         return dataclasses.replace(data, annotations=masks)
 
-    def fooled(self, found: Assessed) -> Flags:
+    def fooled(self, found: Assessed, target: int) -> Flags:
         _, answered, true = found.outputs[:, :, 1:].sum(axis=2).T
         return answered[true > 0] == 0
 

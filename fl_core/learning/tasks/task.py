@@ -144,11 +144,14 @@ class CompleteTask(Task):
     def with_flipped_labels(self, data: Dataset) -> Dataset:
         """What a `label-flip` poisoner trains on."""
 
-    def with_backdoor_labels(self, data: Dataset, rows: Integers) -> Dataset:
+    def require_backdoor_target(self, target: int) -> None:
+        raise self._no_backdoor()
+
+    def with_backdoor_labels(self, data: Dataset, rows: Integers, target: int) -> Dataset:
         """Those rows get the answer that a backdoor is to bring about."""
         raise self._no_backdoor()
 
-    def fooled(self, found: Assessed) -> Flags:
+    def fooled(self, found: Assessed, target: int) -> Flags:
         """Of the records whose true answer is not the backdoor's, those that the model gives it for."""
         raise self._no_backdoor()
 
