@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fl_core.base.arrays import Floats, Integers
+from fl_core.base.arrays import Flags, Floats, Integers
 from fl_core.base.errors import InputError
 from fl_core.base.metrics import Metric, robust_name
 from fl_core.data.dataset import Dataset
@@ -31,6 +31,7 @@ Crafter = Callable[[Tensor, Tensor], Tensor]
 """From inputs and their labels to attacked inputs."""
 
 
+_LOSS_RECORDS = 1000
 _MAX_MICRO_BATCH = 128
 _MAX_MICRO_BATCH_VALUES = 1 << 22
 
@@ -45,6 +46,16 @@ class HeldOut:
 
     @classmethod
     def of_job(cls, data: Dataset, job: Job) -> "HeldOut":
+        """The records on which the job's models are scored. Those that `backdoor_defence` trains on are not."""
+        if job.backdoor_defence:
+            data = data.take(np.flatnonzero(~set_aside(data, job.backdoor_defence.records)))
+        return cls._of(task_for(job.task_spec), data.framed(job.framing), job.model.input)
+
+    @classmethod
+    def set_aside_by(cls, data: Dataset, job: Job) -> "HeldOut":
+        """The other records."""
+        count = job.backdoor_defence.records if job.backdoor_defence else 0
+        data = data.take(np.flatnonzero(set_aside(data, count)))
         return cls._of(task_for(job.task_spec), data.framed(job.framing), job.model.input)
 
     @classmethod
@@ -74,6 +85,14 @@ class HeldOut:
 
 def sampled_rows(records: int, count: int) -> Integers:
     return np.random.default_rng(0).permutation(records)[:count]
+
+
+def set_aside(data: Dataset, count: int) -> Flags:
+    """At most that many records, and at most half: the same ones each time. A person or a volume is not divided."""
+    keys = np.arange(len(data)) if data.kept_together is None else data.kept_together
+    _, owners, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    order = sampled_rows(len(sizes), len(sizes))
+    return np.isin(owners, order[np.cumsum(sizes[order]) <= min(count, len(data) // 2)])
 
 
 def answered(
@@ -111,6 +130,11 @@ def all_of(batches: Sequence[Assessed]) -> Assessed:
 def logits_of(model: nn.Module, test: HeldOut, craft: Crafter | None = None, restarts: int = 1) -> Floats:
     """Of a classifier."""
     return assessed(model, test, craft, restarts).outputs
+
+
+def mean_loss(model: nn.Module, test: HeldOut) -> float:
+    """Of a classifier, on a sample."""
+    return float(torch.cat([test.task.losses(*batch) for batch in answered(model, test.sample(_LOSS_RECORDS))]).mean())
 
 
 def by_gradient(model: nn.Module, attack: Attack, seed: int = 0) -> Crafter:

@@ -103,11 +103,12 @@ class ModelFile:
         """Those of its job that say what the model is, what it reads and what it answers."""
         return self._metadata.model_dump(mode="json", exclude_unset=True, exclude=_NOT_JOB_KEYS)
 
-    def serialise_personalised(self, weights: Floats, tuning: Personalisation) -> bytes:
-        """The same model with those weights, and with this tuning marked after any earlier ones."""
-        metadata = self._metadata.model_copy(update={"personalised": (*self.personalised, tuning)})
+    def serialise_tuned(self, weights: Floats, tunings: Sequence[Personalisation]) -> bytes:
+        """The same model with those weights, and with these tunings marked after any earlier ones."""
+        marks = (*self.personalised, *tunings)
+        metadata = self._metadata.model_copy(update={"personalised": marks} if marks else {})
         described = metadata.model_dump_json(exclude_unset=True)
-        return b"".join(tensor_pieces(self.layout.split(weights), _header(described, is_personalised=True)))
+        return b"".join(tensor_pieces(self.layout.split(weights), _header(described, is_personalised=bool(marks))))
 
     @property
     def classes(self) -> int | tuple[str, ...]:

@@ -12,6 +12,7 @@ from fl_core.base import release
 from fl_core.base.errors import InputError, ShieldwallError
 from shieldwall.cli import (
     at_home,
+    backdoors,
     client,
     data,
     evaluate,
@@ -37,6 +38,8 @@ app.command()(experiments.demo)
 app.command()(experiments.simulate)
 app.command()(experiments.sweep)
 app.command()(evaluate.evaluate)
+app.command()(backdoors.scan)
+app.command()(backdoors.repair)
 app.command()(at_home.compare)
 app.command()(at_home.personalise)
 app.command()(shipping.predict)

@@ -44,7 +44,7 @@ def personalise(request: Request, out: Path, epochs: int) -> dict[str, Any]:
     after = inputs.measured(fitted.weights)
 
     tuning = Personalisation(site=inputs.client.membership.name if inputs.client else None, epochs=epochs)
-    write_atomically(out, stored.serialise_personalised(fitted.weights, tuning))
+    write_atomically(out, stored.serialise_tuned(fitted.weights, [tuning]))
     report = inputs.report(Comparison(after, before), fitted)
     if stored.recipe is None and request.job_file is None:
         log.warning("%s", _NO_RECIPE)
