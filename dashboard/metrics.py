@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from dashboard.schemas import ClientView
 from dashboard.views.clients import client_views
-from dashboard.views.jobs import current_jobs, job_view
+from dashboard.views.jobs import collapse_of, current_jobs, job_view
 from fl_server.records.rounds import JobStatus
 from fl_server.server import Server
 from fl_server.store.account import Account
@@ -55,6 +55,7 @@ def _of_job(server: Server, stored: StoredJob) -> Iterator[Metric]:
     yield _family("rounds_total", "Rounds that have closed.", ["job_id", "outcome"], outcomes)
     accuracies = [([view.id, "clean"], view.clean_accuracy), ([view.id, "robust"], view.robust_accuracy)]
     yield _family("accuracy_ratio", "The latest accuracy measured.", ["job_id", "kind"], accuracies)
+    has_collapsed = collapse_of(server, stored) is not None
     ends = [
         ([view.id, name, end], value)
         for name, interval in view.intervals.items()
@@ -65,6 +66,11 @@ def _of_job(server: Server, stored: StoredJob) -> Iterator[Metric]:
     )
     for name, words, value in (
         ("mean_squared_error", "The latest measured, in a regression.", view.mse),
+        (
+            "job_collapsed",
+            "1 if its latest model is far worse than its best, or no better than a guess.",
+            has_collapsed,
+        ),
         ("job_planned_rounds", "Rounds that the job asks for.", view.rounds),
         ("job_quorum_clients", "Clients needed for a round to open.", view.quorum),
         ("job_deadline_seconds", "Time allowed for training, and for an upload.", view.deadline_seconds),

@@ -9,6 +9,7 @@ from fl_core.data.card import Card
 from fl_core.job.kinds import Kind
 from fl_core.job.sections.attacks import EvaluationAttack
 from fl_core.job.sections.privacy import Unit
+from fl_core.learning.backdoors.findings import Scan
 from fl_core.review.assessment import Assessment
 from fl_core.statistics.summary import Summary
 from fl_server.records.rounds import JobStatus, Phase, SiteFigures
@@ -54,6 +55,12 @@ class KeptModel(Measured):
     """None if it has not been measured."""
     note: str
     """For the last version of a job that has ended, what the job had to say of it, such as a doubt about a figure."""
+    repaired: bool = False
+    """Whether `backdoor_defence` made it."""
+    scan: Scan | None = None
+    """None until it has been scanned for backdoors."""
+    scanning: bool = False
+    scan_failure: str | None = None
 
 
 SiteOutcome = Literal[
@@ -109,6 +116,8 @@ class JobView(Measured):
     """The minimum, or more if the job's groups need more."""
     rounds: int
     rounds_completed: int
+    repaired: bool = False
+    """Whether `backdoor_defence` has made one more version after those rounds."""
     parameters: int
     attack: EvaluationAttack | None
     """What the robust metric is measured under, with PGD."""
@@ -131,6 +140,8 @@ class JobView(Measured):
     notes: list[str] = Field(default_factory=list)
     """What its submitter was told."""
     best_version: int | None = None
+    collapse: str | None = None
+    """If its latest model has been wrecked, how that shows."""
     summed: list[str] = Field(default_factory=list)
     """The sites that are in the result of a job that does not train."""
     samples: int | None = None
@@ -140,6 +151,10 @@ class JobView(Measured):
     statistics: Summary | None = None
     delivered: dict[str, float | None] = Field(default_factory=dict)
     """For each site that is owed the finished model, when it said that it had it."""
+
+    @property
+    def latest_version(self) -> int:
+        return self.rounds_completed + self.repaired
 
 
 class ComparedJob(BaseModel):

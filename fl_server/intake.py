@@ -28,6 +28,10 @@ _UNMEASURED = (
     "No metric will be reported, since the coordinator was started without test data. "
     "For the sites to measure the model, set evaluation.where: clients."
 )
+_NO_CLEAN_RECORDS = (
+    "backdoor_defence repairs the model on the coordinator's test data, and the coordinator was started without any. "
+    "Start it with --eval-data, or remove backdoor_defence."
+)
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,8 @@ class Intake:
         self._require_known_names(job)
         require_feasible(job)
         require_built(job)
+        if job.backdoor_defence and not self.worker.evaluation_data:
+            raise documents.refusal(f"The job '{job.name}'", [_NO_CLEAN_RECORDS])
         return job
 
     def _require_enough_clients(self, job: Job) -> None:

@@ -203,7 +203,7 @@ def _is_settled(view: JobView, record: RoundRecord) -> bool:
     if view.status in ENDED or record.status == "abandoned":
         return True
     return (
-        record.version is not None and record.version <= view.rounds_completed and record.version not in view.evaluating
+        record.version is not None and record.version <= view.latest_version and record.version not in view.evaluating
     )
 
 

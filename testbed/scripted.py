@@ -19,6 +19,12 @@ class ScriptedWorker(ToyWorker):
     def doubts(self, job, model):
         return []
 
+    def descent(self, job, model):
+        return None
+
+    def test_loss(self, job, model):
+        return 0.0
+
     def evaluate(self, job, model):
         clean, robust = self.script[job.name][int(model.stem.rpartition("-")[2])]
         return Metric(ACCURACY, clean, "higher"), Metric(ROBUST_ACCURACY, robust, "higher")

@@ -45,6 +45,14 @@ def download_model(
     return FileResponse(path, media_type="application/octet-stream", filename=f"{id}-{version}.safetensors")
 
 
+@router.post("/jobs/{id}/models/{version}/scan", status_code=202)
+def scan_model(id: str, version: Annotated[int, Path(ge=0, le=2**31)], server: TheServer, caller: Caller) -> None:
+    """Starts a search for backdoors, on the coordinator's test data. The list of models then has the result."""
+    stored = server.jobs.get(id)
+    server.engine.examiner.scan(stored.id, stored.job, version)
+    server.audit.add(caller, "scan model", id, f"version {version}")
+
+
 @router.put("/models/{sha256}", status_code=204, openapi_extra={"requestBody": _BYTES})
 async def upload_model(
     sha256: Annotated[str, Path(pattern=SHA256_PATTERN)], request: Request, server: TheServer, caller: Caller

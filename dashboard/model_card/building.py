@@ -32,6 +32,7 @@ def model_card(server: Server, job_id: str) -> ModelCard:
         detail=stored.detail,
         rounds=job.rounds,
         rounds_completed=stored.rounds_completed,
+        repaired=stored.is_repaired,
         ended_at=stored.ended_at,
         release=stored.release,
         task=task_summary(job),
@@ -41,7 +42,7 @@ def model_card(server: Server, job_id: str) -> ModelCard:
             sha256=_sha256(server, stored),
             started_from=job.model.init,
         ),
-        protections=protections(job),
+        protections=protections(job, lacks_repair=not stored.is_repaired),
         sites=sites_of(server, stored),
         privacy_notes=privacy_notes(job),
         evaluation=_evaluation(server, stored),
@@ -51,8 +52,8 @@ def model_card(server: Server, job_id: str) -> ModelCard:
 
 
 def _sha256(server: Server, stored: StoredJob) -> str:
-    found = server.history.checkpoints(stored.id, offset=stored.rounds_completed, limit=1)
-    if [checkpoint.version for checkpoint in found] != [stored.rounds_completed]:
+    found = server.history.checkpoints(stored.id, offset=stored.latest_version, limit=1)
+    if [checkpoint.version for checkpoint in found] != [stored.latest_version]:
         raise StorageError(f"The store lacks some checkpoints of job {stored.id}. Restore it from a backup.")
     return found[0].sha256
 
@@ -65,11 +66,11 @@ def _evaluation(server: Server, stored: StoredJob) -> Evaluation:
         found = measured_at_the_coordinator(server, stored)
     if found.after_round is None:
         return found
-    if found.after_round != stored.rounds_completed:
+    if found.after_round != stored.latest_version:
         found.notes.insert(
             0,
             f"The final model was not measured. These figures are of version {found.after_round}, "
-            f"and the final model is version {stored.rounds_completed}.",
+            f"and the final model is version {stored.latest_version}.",
         )
     if job.evaluation.attack:
         found.attack = attack_words(job.evaluation.attack.model_dump())

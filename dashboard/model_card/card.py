@@ -97,6 +97,8 @@ class ModelCard(BaseModel):
     """Why it failed or ended early, or what casts doubt on its figures."""
     rounds: int
     rounds_completed: int
+    repaired: bool = False
+    """Whether `backdoor_defence` made one more version after those rounds, which is the one that is described."""
     ended_at: float
     release: str | None
     """Of Shieldwall. None where it was not recorded."""

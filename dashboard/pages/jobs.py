@@ -50,7 +50,7 @@ def job_page(id: str, request: Request, server: TheServer, page: PageNumber = 1)
         job=view,
         ended=view.status in ENDED,
         wordings={name: wording_of(name) for name in metric_names(stored.job, view)},
-        protections=protections(stored.job),
+        protections=protections(stored.job, lacks_repair=stored.ended_at is not None and not stored.is_repaired),
         phases=phases_of(stored.job),
         noised=stored.job.evaluates_at_clients and stored.job.privacy,
         privacy=stored.job.privacy,
@@ -67,13 +67,14 @@ def job_page(id: str, request: Request, server: TheServer, page: PageNumber = 1)
     )
     match stored.job.kind:
         case "train":
-            notable = {view.rounds_completed, view.best_version, view.measured_version}
+            notable = {view.rounds_completed, view.latest_version, view.best_version, view.measured_version}
             return shown(
                 "job",
                 totals=server.history.totals(id),
                 measured=bool(server.worker.evaluation_data or stored.job.evaluates_at_clients),
                 rounds=latest_rounds(server, id, 0, _RECENT_ROUNDS),
                 models=kept_models(server, stored, [version for version in notable if version]),
+                why_no_scan=server.engine.examiner.why_no_scan(stored.job),
                 **_charts(server, stored),
             )
         case "evaluate":
@@ -115,7 +116,8 @@ def models_page(id: str, request: Request, server: TheServer, page: PageNumber =
     best = server.jobs.models.best(id, stored.job)
     if best is not None and not any(model.best for model in models):
         models = [*kept_models(server, stored, [best]), *models]
-    return render(request, "models", job=job_view(server, stored), models=models, pager=pager)
+    why_no_scan = server.engine.examiner.why_no_scan(stored.job)
+    return render(request, "models", job=job_view(server, stored), models=models, pager=pager, why_no_scan=why_no_scan)
 
 
 @router.get("/jobs/{id}/sites")

@@ -9,6 +9,7 @@ import yaml
 from dashboard import charts
 from dashboard.templating import templates
 from fl_core.base.metrics import TRAINING_LOSS, wording_of
+from fl_core.learning.backdoors.findings import Scan
 from fl_core.privacy.statement import rounded_up
 from fl_core.review.protections import Protection, attack_words
 from fl_server.records.rounds import RoundRecord
@@ -32,11 +33,13 @@ def render_run_report(
     final = Measured.model_validate(summary)
     main = wording_of(final.main_metric)
     by_version = {record.version: record for record in rounds if record.version}
+    trained = {version: record for version, record in by_version.items() if record.repair is None}
+    before_repair = summary.get("before_repair")
     dense = 4 * summary["parameters"]
     traffic = {
-        "Uploaded": [(version, record.upload_bytes) for version, record in by_version.items()],
-        "Downloaded": [(version, record.download_bytes) for version, record in by_version.items()],
-        "Dense float32, each way": [(version, dense * len(record.selected)) for version, record in by_version.items()],
+        "Uploaded": [(version, record.upload_bytes) for version, record in trained.items()],
+        "Downloaded": [(version, record.download_bytes) for version, record in trained.items()],
+        "Dense float32, each way": [(version, dense * len(record.selected)) for version, record in trained.items()],
     }
     plots = {main.topic: charts.quality(by_version)}
     if loss := charts.training_loss(by_version):
@@ -48,6 +51,9 @@ def render_run_report(
     return page.render(
         summary=summary,
         final=final,
+        last_version=max(by_version, default=0),
+        before_repair=before_repair and Measured(metrics=before_repair["metrics"]),
+        scan=before_repair and Scan.model_validate(before_repair["scan"]),
         main=main,
         others={name: wording_of(name) for name in others},
         samples=[[base64.b64encode(picture).decode() for picture in sample] for sample in samples],

@@ -11,6 +11,7 @@ from fl_core.base.metrics import TRAINING_LOSS
 from fl_core.base.names import in_natural_order
 from fl_core.job.schema import Job
 from fl_core.learning.tasks.table import task_of
+from fl_server.records.collapse import collapse_in
 from fl_server.records.rounds import ENDED
 from fl_server.records.scores import Measured
 from fl_server.server import Server
@@ -47,6 +48,7 @@ def job_view(server: Server, stored: StoredJob) -> JobView:
         quorum=stored.pacing.quorum(stored.job),
         rounds=stored.job.rounds,
         rounds_completed=stored.rounds_completed,
+        repaired=stored.is_repaired,
         parameters=stored.parameters,
         attack=stored.job.evaluation.attack,
         evaluating=server.engine.evaluating(stored.id),
@@ -69,6 +71,7 @@ def whole_job_view(server: Server, stored: StoredJob) -> JobView:
     view.notes = stored.notes
     if stored.job.trains:
         view.best_version = server.jobs.models.best(stored.id, stored.job)
+        view.collapse = collapse_of(server, stored)
     if stored.job.trains and stored.status == "completed":
         view.delivered = server.deliveries.of_job(stored.id)
     if not stored.job.trains and (result := server.jobs.result(stored.id)):
@@ -77,6 +80,12 @@ def whole_job_view(server: Server, stored: StoredJob) -> JobView:
         view.sites = result.sites
         view.statistics = result.statistics
     return view
+
+
+def collapse_of(server: Server, stored: StoredJob) -> str | None:
+    if stored.status in ("completed", "failed"):
+        return collapse_in(stored.detail)
+    return server.jobs.models.collapse(stored.id, stored.job)
 
 
 def metric_names(job: Job, latest: Measured) -> list[str]:

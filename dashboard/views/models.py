@@ -25,23 +25,32 @@ def kept_models(
         return []
     best = server.jobs.models.best(stored.id, stored.job)
     bases = Bases(server, stored.job)
+    found = server.jobs.models.kept(stored.id, versions, offset=offset, limit=limit)
+    examiner = server.engine.examiner
+    # Before the results, or a scan that ends in between would be in neither.
+    scanning = examiner.scanning(stored.id)
+    scans = server.jobs.scans.of(stored.id, [kept.version for kept in found])
     return [
         KeptModel(
             version=kept.version,
             round=kept.round,
             sha256=kept.sha256,
             best=kept.version == best,
-            latest=kept.version == stored.rounds_completed,
+            latest=kept.version == stored.latest_version,
             basis=bases.of(kept.score) if kept.score else None,
-            note=stored.detail if kept.version == stored.rounds_completed else "",
+            note=stored.detail if kept.version == stored.latest_version else "",
+            repaired=stored.is_repaired and kept.version == stored.latest_version,
+            scan=scans.get(kept.version),
+            scanning=kept.version in scanning,
+            scan_failure=examiner.why_scan_failed(stored.id, kept.version),
         ).measured_as(kept.score.metrics if kept.score else ())
-        for kept in server.jobs.models.kept(stored.id, versions, offset=offset, limit=limit)
+        for kept in found
     ]
 
 
 def stride_of(stored: StoredJob) -> int:
     """How many versions a point of its charts stands for."""
-    return max(1, math.ceil(stored.rounds_completed / _MOST_POINTS))
+    return max(1, math.ceil(stored.latest_version / _MOST_POINTS))
 
 
 def curve(server: Server, stored: StoredJob) -> dict[int, Measured]:

@@ -10,6 +10,10 @@ groups:
         expr: shieldwall_job_status{status="failed"} == 1
         labels: {severity: critical}
         annotations: {summary: "Job {{ $labels.job_id }} has failed."}
+      - alert: ShieldwallModelCollapsed
+        expr: shieldwall_job_collapsed == 1
+        labels: {severity: critical}
+        annotations: {summary: "The model of job {{ $labels.job_id }} has collapsed. It may be poisoned."}
       - alert: ShieldwallJobWaiting
         expr: shieldwall_job_status{status="waiting"} == 1
         for: 30m

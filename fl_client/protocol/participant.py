@@ -341,7 +341,7 @@ def _newest_version(job: Job, kind: RoundKind) -> int:
         case RoundKind.EVALUATION:
             if not job.evaluates_at_clients:
                 raise ProtocolError(Reason.WRONG_ROUND, "the job does not evaluate at the sites")
-            return job.rounds if job.trains else 0
+            return job.last_version if job.trains else 0
         case _:
             assert_never(kind)
 

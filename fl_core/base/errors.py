@@ -86,3 +86,8 @@ def missing_extra(what: str, extra: str) -> InputError:
 def refuse_unknown(key: str, kind: Never) -> NoReturn:
     """Ends a `match` on a job's key. mypy reports a kind that can get here, and a job that does is refused."""
     raise InputError(f"{key}: '{kind}' is not built into this release of Shieldwall.")
+
+
+def public_words(error: BaseException) -> str:
+    """For a page or a status. Only our own errors are written for users."""
+    return str(error) if isinstance(error, ShieldwallError) else f"{type(error).__name__}; the log has the cause."

@@ -18,6 +18,7 @@ _ONLY_FOR_TRAINING = (
     "training",
     "adversarial",
     "compression",
+    "backdoor_defence",
     "clients.per_round",
     "clients.selection",
     "evaluation.every",

@@ -19,6 +19,7 @@ from fl_core.job.framing import Framing
 from fl_core.job.kinds import Kind
 from fl_core.job.sections.aggregation import Aggregation
 from fl_core.job.sections.attacks import Adversarial, Evaluation
+from fl_core.job.sections.backdoor_defence import BackdoorDefence
 from fl_core.job.sections.clients import Clients
 from fl_core.job.sections.compression import UNCOMPRESSED_BITS, Compression
 from fl_core.job.sections.fields import Count
@@ -66,6 +67,7 @@ class Job(Section):
     compression: Compression | None = None
     secure_aggregation: SecureAggregation | None = None
     aggregation: Aggregation = Aggregation()
+    backdoor_defence: BackdoorDefence | None = None
     privacy: Privacy | None = None
     pirf: Pirf | None = None
     ngpa: Ngpa | None = None
@@ -235,6 +237,11 @@ class Job(Section):
                 refuse_unknown("evaluation.records", self.evaluation.records)
 
     @property
+    def last_version(self) -> int:
+        """Each committed round makes a version of the model, and the repair of `backdoor_defence` makes one more."""
+        return self.rounds + (self.backdoor_defence is not None)
+
+    @property
     def site_evaluations(self) -> int:
         """How many times the sites evaluate."""
         if not self.evaluates_at_clients:
@@ -295,9 +302,14 @@ class Job(Section):
         return self.masked and not self.fixed_groups
 
     @property
+    def weighs_evidence(self) -> bool:
+        """Whether each group is judged by its norm and its direction, and that is held against its members."""
+        return self.regroups and self.aggregation.screen_factor is not None
+
+    @property
     def quarantine_rate(self) -> float | None:
         """None where nobody can be quarantined."""
-        return self.aggregation.quarantine if self.regroups and self.aggregation.screen_factor else None
+        return self.aggregation.quarantine if self.weighs_evidence else None
 
     @property
     def smallest_group(self) -> int:

@@ -9,6 +9,7 @@ from fl_core.job.schema import Job
 from fl_core.job.sections.aggregation import Aggregation
 from fl_core.job.sections.secure_aggregation import MAX_GROUP
 from fl_core.learning.algorithms.table import algorithm_of
+from fl_core.learning.backdoors import scope
 from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.calibration import calibrate, tally_noise_of
 from fl_core.privacy.mechanisms.table import mechanism_of
@@ -149,6 +150,8 @@ def _task_problems(job: Job) -> Iterator[str]:
             yield f"{key}: an attack moves numbers a little, and the job's records are texts. Remove it."
         elif section and (why := _refusal_of(task.attack_goal)):
             yield f"{key}: {why}. Remove it."
+    if job.backdoor_defence and (why := scope.why_not(task, job.framing)):
+        yield f"backdoor_defence: {why}. Remove it."
     problems = list(task.problems(job))
     yield from problems
     if job.evaluates_at_clients and not problems:

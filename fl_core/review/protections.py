@@ -11,6 +11,7 @@ from fl_core.base.errors import refuse_unknown
 from fl_core.job.schema import Job
 from fl_core.job.sections.aggregation import Aggregation, Weighting
 from fl_core.job.sections.compression import COARSE_BITS
+from fl_core.learning.backdoors import scope
 from fl_core.privacy.mechanisms.table import unit_words
 from fl_core.review.uploads import adapts_bits, own_coordinates
 from fl_core.secagg.group import threshold
@@ -38,8 +39,8 @@ def attack_words(attack: Mapping[str, Any]) -> str:
     return f"{method[name].format(**attack)}{restarts} at {_NORMS[attack['norm']]} radius {attack['radius']:g}"
 
 
-def protections(job: Job) -> list[Protection]:
-    """Those that a job of its kind can have."""
+def protections(job: Job, *, lacks_repair: bool = False) -> list[Protection]:
+    """Those that a job of its kind can have. A job `lacks_repair` if it has ended without one."""
     if not job.trains:
         return [
             Protection("Secure aggregation", job.masked, _masks(job)),
@@ -51,7 +52,25 @@ def protections(job: Job) -> list[Protection]:
         Protection("Compression", job.compression is not None, _compression(job)),
         Protection("Secure aggregation", job.masked, _masks(job)),
         Protection("Differential privacy", job.privacy is not None, _privacy(job)),
+        *_backdoor_defence(job, lacks_repair),
     ]
+
+
+def _backdoor_defence(job: Job, lacks_repair: bool) -> list[Protection]:
+    if (defence := job.backdoor_defence) is None:
+        return []
+    if lacks_repair:
+        return [Protection("Backdoor defence", False, "The job asked for it, and ended before its model was repaired.")]
+    images = scope.images_worked_on(defence.passes, job.class_count)
+    words = (
+        "After the last round, the coordinator searches the model for triggers and trains them away, which makes one "
+        f"more version. It needs clean test data there (--eval-data). Up to {defence.records:,} records, and at most "
+        "half, are set aside for it, and the coordinator's figures are measured on the others. It costs no ε, usually "
+        f"a point or two of accuracy, and as much computing as to train on about {images:,} images. It does not "
+        "protect earlier versions. It may not stop a trigger that is as large as one that turns a clean model, that "
+        "works on only some classes, or that changes from image to image."
+    )
+    return [Protection("Backdoor defence", True, words)]
 
 
 def _adversarial(job: Job) -> str:
@@ -75,8 +94,10 @@ def _aggregation(job: Job) -> str:
     what = "group" if job.masked else "client"
     words = []
     if rule.screen_factor:
-        reference = "the lesser of the median and the recent norm" if job.regroups else "the median"
+        reference = "the recent norm of the smallest groups" if job.regroups else "the median"
         words.append(f"A {what} whose norm is over {rule.screen_factor:g} × {reference} is screened out.")
+    if job.weighs_evidence:
+        words.append("So is one that points far worse than a shorter group.")
     words.append(_rule(rule, what))
     words += _weights(rule.weighting, what)
     if job.masked and rule.is_robust:

@@ -16,25 +16,28 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from typing_extensions import assert_never
 
+from fl_core.base.arrays import Floats
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.identity import fingerprint
 from fl_core.base.randomness import derive_seed
 from fl_core.job.schema import Job
+from fl_core.learning.backdoors.findings import Scan
 from fl_core.secagg import vouchers
 from fl_core.secagg.homomorphic import PublicKey
 from fl_core.wire.messages import Answer, HolderKey, Member, Message, Offer, RoundClosed, RoundMessage, Upload
 from fl_core.wire.rounds import RoundKind
 from fl_server.protocol import waiting
 from fl_server.protocol.closing import close_round, round_record
-from fl_server.protocol.effects import Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Send
+from fl_server.protocol.effects import Effect, Evaluate, Finish, OpenEvaluation, OpenRound, Repair, Send
 from fl_server.protocol.encrypted_sum import Holder
 from fl_server.protocol.fleet import Fleet
 from fl_server.protocol.pacing import Pacing
 from fl_server.protocol.plans import early_model
 from fl_server.protocol.progress import Progress
+from fl_server.protocol.repair import ending_after, repair_round
 from fl_server.protocol.round import Round
 from fl_server.protocol.site_evaluation import close_evaluation, evaluation_record
-from fl_server.protocol.states import BetweenRounds, Finished, Gathering, InRound, State, Waiting, moved
+from fl_server.protocol.states import BetweenRounds, Finished, Gathering, InRound, Repairing, State, Waiting, moved
 from fl_server.protocol.waiting import some_names
 from fl_server.records.rounds import EvaluationRecord, RoundRecord
 from fl_server.strategy.cohorts import with_cohorts
@@ -68,6 +71,7 @@ class Coordinator:
         self._last_call = math.inf
         """When a job that has ended stops waiting for sites to evaluate its last model."""
         self._last_failure = ""
+        self._descent: tuple[int, Floats | None] = (0, None)
 
     @property
     def round(self) -> Round | None:
@@ -85,7 +89,7 @@ class Coordinator:
                 return self._next_look
             case InRound():
                 return state.round.deadline
-            case Finished():
+            case Repairing() | Finished():
                 return math.inf
             case _:
                 assert_never(state)
@@ -93,6 +97,8 @@ class Coordinator:
     @property
     def waiting_for(self) -> str:
         fleet = self._fleet
+        if isinstance(self.state, Repairing):
+            return "the coordinator to repair the model on its test data (--eval-data)"
         if self.job.keyholder and fleet.lacks_holder and not self.pacing.paused:
             return waiting.for_holder(self.job.keyholder, fleet)
         if opened := self.round:
@@ -112,8 +118,9 @@ class Coordinator:
     @property
     def awaits_evaluation(self) -> bool:
         """Whether the sites have yet to evaluate the latest model. May be read from any thread."""
-        return self._evaluation_is_due(
-            Finish("completed", "") if self.progress.model.version >= self.job.rounds else None
+        is_last = self.progress.repair is not None or self.progress.model.version >= self.job.last_version
+        return not isinstance(self.state, Repairing) and self._evaluation_is_due(
+            Finish("completed", "") if is_last else None
         )
 
     @property
@@ -168,6 +175,33 @@ class Coordinator:
             fleet.forget_answer(name)
             effects.append(Send(name, self._offer))
         return [*effects, *(effect for name in sorted(fleet.connected) for effect in self._model_if_wanted(name))]
+
+    def take_descent(self, version: int, descent: Floats | None) -> None:
+        """The way in which that model's loss on the coordinator's data falls. May be called from any thread.
+
+        No round waits for it. One that closes before it has come is judged without it.
+        """
+        self._descent = (version, descent)
+
+    def take_repair(self, weights: Floats, before: Scan, now: float) -> list[Effect]:
+        """The answer to `Repair`."""
+        if not isinstance(state := self.state, Repairing):
+            return []
+        if not np.isfinite(weights).all():
+            return self.fail_repair("its weights were no longer finite")
+        opening, closing = repair_round(self.progress, weights, before, state.ending, now - state.since)
+        self.progress.count(closing.record, self.job)
+        self.progress.model = closing.model or self.progress.model
+        self._move(BetweenRounds())
+        self._next_look = _AT_ONCE
+        return [opening, closing]
+
+    def fail_repair(self, why: str) -> list[Effect]:
+        """The job fails, so that no site is given a model which lacks the protection that it asked for."""
+        if not isinstance(state := self.state, Repairing):
+            return []
+        ending = Finish("failed", state.ending.detail)
+        return self._finish(ending.adding(f"backdoor_defence could not repair the model: {why}"))
 
     def release(self, name: str) -> list[Effect]:
         """The driver stores the release first."""
@@ -235,7 +269,7 @@ class Coordinator:
                 return self._look(now)
             case InRound():
                 return self._settle(state.round.tick(now, self._fleet.out_of_reach), now)
-            case Finished():
+            case Repairing() | Finished():
                 return []
             case _:
                 assert_never(state)
@@ -271,6 +305,9 @@ class Coordinator:
         """With no round open: end the job, open a round, or go on waiting."""
         self._next_look = math.inf
         ending = self._ending()
+        if ending and self.job.backdoor_defence and self.progress.model.version and self.progress.repair is None:
+            self._move(Repairing(ending, since=now))
+            return [Repair(self.progress.model.version)]
         if self._evaluation_is_due(ending):
             kind = RoundKind.EVALUATION
         elif ending:
@@ -333,8 +370,7 @@ class Coordinator:
             return [Evaluate(version), ending]
         if version in self.progress.evaluated:
             return [ending]
-        detail = "; ".join(filter(None, [ending.detail, "the sites could not evaluate the last model"]))
-        return [Finish(ending.status, detail)]
+        return [ending.adding("the sites could not evaluate the last model")]
 
     def _select(self, available: set[Member]) -> Selection | None:
         if len(available) < self.pacing.minimum:
@@ -364,6 +400,10 @@ class Coordinator:
 
     def _ending(self) -> Finish | None:
         version = self.progress.model.version
+        if self.progress.repair:
+            return ending_after(self.progress.repair)
+        if isinstance(self.state, Repairing):
+            return self.state.ending
         if version >= self.job.rounds:
             return Finish("completed", self.progress.warning)
         if self.progress.failures_running >= MAX_FAILURES_RUNNING:
@@ -417,7 +457,8 @@ class Coordinator:
         return [closing, *(Send(name, news) for name in closing.record.selected)]
 
     def _conclude_round(self, done: Round, now: float) -> list[Effect]:
-        closing = close_round(done, now)
+        version, descent = self._descent
+        closing = close_round(done, now, descent if version == done.model.version else None)
         record = closing.record
         model = closing.model
         held_before = self._fleet.quarantined
@@ -432,11 +473,10 @@ class Coordinator:
             self._last_failure = f"; the last was {record.describe()}"
             return effects
         self.progress.model = model
-        if (
-            not self.job.evaluates_at_clients
-            and is_evaluated(self.job, model.version)
-            and model.version < self.job.rounds
-        ):
+        is_due = is_evaluated(self.job, model.version) and model.version < self.job.last_version
+        # So that what the repair has cost can be seen.
+        precedes_the_repair = model.version == self.job.rounds < self.job.last_version
+        if not self.job.evaluates_at_clients and (is_due or precedes_the_repair):
             effects.append(Evaluate(model.version))
         return effects
 

@@ -58,9 +58,19 @@ class Evaluate:
 
 
 @dataclass(frozen=True)
+class Repair:
+    """Carry out `backdoor_defence` on that model, and answer with `take_repair` or `fail_repair`."""
+
+    version: int
+
+
+@dataclass(frozen=True)
 class Finish:
     status: Literal["completed", "failed"]
     detail: str
 
+    def adding(self, *clauses: str | None) -> "Finish":
+        return Finish(self.status, "; ".join(filter(None, [self.detail, *clauses])))
 
-Effect = Send | OpenRound | CloseRound | OpenEvaluation | CloseEvaluation | Evaluate | Finish
+
+Effect = Send | OpenRound | CloseRound | OpenEvaluation | CloseEvaluation | Evaluate | Repair | Finish

@@ -138,6 +138,11 @@ class GlobalModel:
         control_scale = self._next_scale(self.control_scale, seen, used.control_step)
         return dataclasses.replace(model, control=control, control_scale=control_scale)
 
+    def replaced(self, weights: Floats) -> "GlobalModel":
+        """The next version, in which any value that can move may have changed."""
+        version = self.version + 1
+        return dataclasses.replace(self, weights=weights, version=version, sent_at=np.full_like(self.sent_at, version))
+
     def _history_after(self, used: Codec, aggregate: Aggregate) -> tuple[Floats, Integers]:
         where, count = used.where, self.layout.parameters
         activity = self.activity.copy() if self.version else np.zeros(count, np.float32)

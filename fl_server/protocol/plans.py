@@ -36,7 +36,7 @@ class Plans:
         model, whole = self.model, held == NO_VERSION
         changed = None if whole else model.changed_since(held)
         bitmap, values = encode_changes(model.weights if whole else model.weights[: model.layout.moving], changed)
-        rounds_left = self.job.rounds - model.version
+        rounds_left = max(0, self.job.rounds - model.version)
         return Plan(
             self.job_id,
             self.round_id.serial,

@@ -10,7 +10,7 @@ from fl_core.job.schema import Job
 from fl_core.wire.messages import Member
 from fl_core.wire.rounds import RoundId, RoundKind
 from fl_server.protocol.global_model import GlobalModel
-from fl_server.records.rounds import NOBODYS_FAULT, EvaluationRecord, RoundRecord
+from fl_server.records.rounds import NOBODYS_FAULT, EvaluationRecord, RepairRecord, RoundRecord
 from fl_server.strategy.participation import Participation
 from fl_server.strategy.quarantine import Quarantine
 
@@ -28,6 +28,8 @@ class Progress(Participation):
     """Of those that called any site."""
     warning: str = ""
     """What the last committed round had to say of itself."""
+    repair: RepairRecord | None = None
+    """Once there is one, the job trains no more."""
     earlier_groups: frozenset[frozenset[Member]] = frozenset()
     """The fixed groups of other jobs."""
 
@@ -55,6 +57,7 @@ class Progress(Participation):
     def count(self, record: RoundRecord, job: Job) -> None:
         self.client_scores.observe(record, job.aggregation)
         self.last_round = record.round
+        self.repair = record.repair or self.repair
         self.turns.update(record.selected)
         if record.status == "committed":
             self.failures_running = 0

@@ -2,14 +2,16 @@
 
     Waiting ⇄ Gathering → InRound ⇄ BetweenRounds → Waiting
 
-Any state but InRound may move to Finished. A round is never cut short by the machine itself, since its sites have paid
-for it. A pause is no state: it only keeps the next round from opening.
+Any state but InRound may move to Finished, or to Repairing, which leads on to BetweenRounds or Finished. A round is
+never cut short by the machine itself, since its sites have paid for it. A pause is no state: it only keeps the next
+round from opening.
 """
 
 from dataclasses import dataclass
 
 from typing_extensions import assert_never
 
+from fl_server.protocol.effects import Finish
 from fl_server.protocol.round import Round
 
 
@@ -36,23 +38,33 @@ class BetweenRounds:
 
 
 @dataclass(frozen=True)
+class Repairing:
+    """The training has ended so, and the driver is carrying out `backdoor_defence`."""
+
+    ending: Finish
+    since: float
+
+
+@dataclass(frozen=True)
 class Finished:
     pass
 
 
-State = Waiting | Gathering | InRound | BetweenRounds | Finished
+State = Waiting | Gathering | InRound | BetweenRounds | Repairing | Finished
 
 
 def successors(state: State) -> tuple[type[State], ...]:
     match state:
         case Waiting():
-            return Waiting, Gathering, Finished
+            return Waiting, Gathering, Repairing, Finished
         case Gathering():
-            return Waiting, InRound, Finished
+            return Waiting, InRound, Repairing, Finished
         case InRound():
             return (BetweenRounds,)
         case BetweenRounds():
-            return Waiting, InRound, Finished
+            return Waiting, InRound, Repairing, Finished
+        case Repairing():
+            return BetweenRounds, Finished
         case Finished():
             return ()
         case _:

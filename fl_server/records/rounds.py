@@ -8,6 +8,7 @@ from typing_extensions import Self
 from fl_core.base.errors import Reason, printable
 from fl_core.base.metrics import ACCURACY, INTERVAL_DEVIATIONS
 from fl_core.job.schema import Job
+from fl_core.learning.backdoors.findings import class_words
 from fl_core.statistics.summary import Summary
 from fl_server.records.scores import Measured
 
@@ -15,6 +16,7 @@ JobStatus = Literal["waiting", "running", "paused", "completed", "cancelled", "f
 ENDED: tuple[JobStatus, ...] = ("completed", "cancelled", "failed")
 # A round that is abandoned for one of these says nothing of the job or of its clients.
 NOBODYS_FAULT = (Reason.INTERRUPTED, Reason.KEYHOLDER_AWAY)
+SPOILT_SUSPICION = 0.4
 CONNECTION_BROKE = "the connection broke"
 CONNECTION_LOST = "its connection was lost"
 _FAULT_WORDS = {Reason.DISCONNECTED: CONNECTION_LOST, Reason.DEADLINE: "no answer in time"}
@@ -61,12 +63,18 @@ class GroupRecord(BaseModel):
     left_out: Reason | None = None
     norm: float | None = None
     screened: bool = False
+    suspicion: float | None = None
+    """How spoilt it looked, from 0 to 1, by its norm and its direction. Only where groups are dealt afresh."""
     outvoted: bool = False
     """Left out by Multi-Krum."""
     marks: Marks | None = None
     """Only where the job's weighting or selection reads them."""
     weight: float | None = None
     """Its share of the weight, before any trimming."""
+
+    @property
+    def looks_spoilt(self) -> bool:
+        return self.screened or (self.suspicion or 0) >= SPOILT_SUSPICION
 
 
 class SiteFigures(Measured):
@@ -118,6 +126,23 @@ class EvaluationRecord(Measured):
         return f"at version {self.version}, {len(self.summed)} sites measure {self.main_cell()}"
 
 
+class RepairRecord(BaseModel):
+    """What `backdoor_defence` did. It is a job's last round, and calls no site."""
+
+    records: int
+    suspect_classes: list[str]
+    """In the model as it was before."""
+    job_status: Literal["completed", "failed"]
+    job_detail: str
+    """How the training had ended, which is how the job ends, even if the coordinator restarts first."""
+
+    @property
+    def words(self) -> str:
+        if not self.suspect_classes:
+            return "no sign of a backdoor was found before the repair"
+        return f"before the repair, there were signs of a backdoor towards {class_words(self.suspect_classes)}"
+
+
 class RoundRecord(Measured):
     round: int
     status: Literal["running", "committed", "abandoned"]
@@ -140,6 +165,7 @@ class RoundRecord(Measured):
     """For `selection: utility`: from the plan to each client's Ready, or to the deadline that it missed."""
     bytes_per_second: dict[str, float] = {}
     """For `density: adaptive`: how fast each upload came."""
+    repair: RepairRecord | None = None
     upload_bytes: int = 0
     download_bytes: int = 0
 
@@ -164,6 +190,8 @@ class RoundRecord(Measured):
     def describe(self) -> str:
         if self.status != "committed":
             parts = [f"round {self.round}: {self.status}", self.detail]
+        elif self.repair:
+            parts = [f"round {self.round}: repaired on {self.repair.records:,} clean records", self.repair.words]
         else:
             summed = [group for group in self.groups if group.survivors]
             screened = sum(group.screened for group in summed)

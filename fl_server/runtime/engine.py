@@ -23,6 +23,7 @@ from fl_server.protocol.one_tally import coordinator_for
 from fl_server.protocol.schedule import Demand, Queued, places
 from fl_server.records.rounds import JobStatus
 from fl_server.runtime.activity import Activity
+from fl_server.runtime.examiner import Examiner
 from fl_server.runtime.first_models import FirstModels, source_of
 from fl_server.runtime.job_run import JobRun, Link
 from fl_server.runtime.scoring import Scorer
@@ -69,6 +70,7 @@ class Engine:
         self._first_models = first_models
         self._keep_checkpoints = keep_checkpoints
         self._scorer = Scorer(jobs.models, worker)
+        self.examiner = Examiner(jobs, worker, self._scorer)
         self._events: queue.Queue[tuple[float, Callable[[], None], Future[None]]] = queue.Queue()
         self._stopping = threading.Event()
         self._links: dict[str, Link] = {}
@@ -354,7 +356,7 @@ class Engine:
         fetching = self._scorer.afterwards(lambda: self._first_models.take_up(slot.stored))
         fetching.add_done_callback(lambda done: self._post(lambda: self._take_model(slot, done)))
 
-    def _take_model(self, slot: Slot, fetching: Future[object]) -> None:
+    def _take_model(self, slot: Slot, fetching: Future[None]) -> None:
         slot.is_fetching_model = False
         try:
             fetching.result()
@@ -370,6 +372,13 @@ class Engine:
         def finish(ending: Finish) -> None:
             self._post(lambda: self._end(stored.id, ending.status, ending.detail))
 
+        def later(run: JobRun, action: Callable[[], None]) -> None:
+            def if_it_still_runs() -> None:
+                if slot.run is run and stored.id in self._slots:
+                    self._in(slot, lambda _: action())
+
+            self._post(if_it_still_runs)
+
         job, progress = stored.job, self._jobs.resume(stored.id)
         log.info("Job %s starts from version %d of %d.", stored.id, progress.model.version, job.rounds)
         self.upload_limit_bytes = max(self.upload_limit_bytes, largest_upload(job, progress.model.layout))
@@ -380,10 +389,12 @@ class Engine:
             machine,
             self._jobs,
             self._scorer,
+            self.examiner,
             self._links,
             self._cut_off,
             self._keep_checkpoints,
             finish,
+            later,
             slot.unstored_answers,
         )
         slot.run.carry_out(

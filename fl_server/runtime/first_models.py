@@ -96,4 +96,4 @@ class FirstModels:
             return self._jobs.models.best_version(stored.id, stored.job)
         if stored.awaits_model:
             raise InputError(f"Job {stored.id} has no model yet. It starts from that of job {source_of(stored.job)}.")
-        return stored.rounds_completed if which == "latest" else int(which)
+        return stored.latest_version if which == "latest" else int(which)

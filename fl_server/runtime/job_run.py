@@ -1,13 +1,18 @@
 """One job under way: its state machine, and the carrying out of that machine's effects."""
 
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from typing_extensions import assert_never
 
+from fl_core.base.arrays import Floats
+from fl_core.base.errors import public_words
+from fl_core.learning.backdoors.findings import Scan
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import wire_size
 from fl_core.wire.messages import Answer, Member, Message, Offer, Plan, RoundMessage
@@ -20,11 +25,14 @@ from fl_server.protocol.effects import (
     Finish,
     OpenEvaluation,
     OpenRound,
+    Repair,
     Send,
 )
 from fl_server.records.rounds import EvaluationRecord, RoundRecord
+from fl_server.runtime.examiner import Examiner
 from fl_server.runtime.scoring import Scorer
 from fl_server.store.jobs import JobStore
+from fl_server.strategy.evidence import wants_descent
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +51,13 @@ class JobRun:
     machine: Coordinator
     jobs: JobStore
     scorer: Scorer
+    examiner: Examiner
     links: Mapping[str, Link]
     cut_off: Collection[str]
     keep_checkpoints: int
     finish: Callable[[Finish], object]
+    later: Callable[["JobRun", Callable[[], None]], object]
+    """Has the engine's thread do that, if this is still the job's run."""
     unstored_answers: dict[str, Answer | None]
     """The engine stores them together, since a write for each of a large fleet's would hold up the round."""
     upload_bytes: int = 0
@@ -103,9 +114,8 @@ class JobRun:
             committed |= isinstance(self._undone.popleft(), CloseRound)
         if committed:
             job_id = self.machine.job_id
-            self.jobs.models.prune(
-                job_id, self.machine.job, latest=self.keep_checkpoints, spared=self.scorer.pending(job_id)
-            )
+            spared = self.scorer.pending(job_id) | self.examiner.scanning(job_id)
+            self.jobs.models.prune(job_id, self.machine.job, latest=self.keep_checkpoints, spared=spared)
 
     def _do(self, effect: Effect) -> None:
         job_id = self.machine.job_id
@@ -117,6 +127,8 @@ class JobRun:
             case OpenRound():
                 self.jobs.require_room(job_id, progress.model.version)
                 self.jobs.open_round(job_id, effect)
+                if effect.record.selected and wants_descent(job, progress.model.layout):
+                    self.examiner.probe(job_id, job, progress.model.version, self.machine.take_descent)
             case CloseRound(record, model):
                 record = record.model_copy(update=self._traffic)
                 self.jobs.close_round(job_id, job, CloseRound(record, model), progress.quarantine.suspicions)
@@ -128,17 +140,30 @@ class JobRun:
                 self._closed(evaluation.describe())
             case Evaluate(version):
                 self.scorer.add(job_id, job, version)
+            case Repair(version):
+                if repairing := self.examiner.repair(job_id, job, version):
+                    repairing.add_done_callback(lambda done: self.later(self, lambda: self._take_repair(version, done)))
             case Finish() as ending:
                 # Behind the evaluations, so that a job which has ended has its figures.
                 self.scorer.afterwards(lambda: self.finish(self._with_doubts(ending)))
             case _:
                 assert_never(effect)
 
+    def _take_repair(self, version: int, done: Future[tuple[Floats, Scan]]) -> None:
+        job_id = self.machine.job_id
+        if error := done.exception():
+            log.error("Job %s: repairing version %d failed: %s", job_id, version, error)
+            self.carry_out(self.machine.fail_repair(public_words(error).rstrip(".")))
+            return
+        weights, before = done.result()
+        self.jobs.scans.add(job_id, version, before)
+        self.carry_out(self.machine.take_repair(weights, before, time.monotonic()))
+
     def _with_doubts(self, ending: Finish) -> Finish:
         machine = self.machine
         doubts = self.scorer.doubts(machine.job_id, machine.job, machine.progress.model.version)
-        clauses = [ending.detail, *(doubt[0].lower() + doubt[1:].rstrip(".") for doubt in doubts)]
-        return Finish(ending.status, "; ".join(filter(None, clauses)))
+        collapse = self.scorer.collapse(machine.job_id, machine.job)
+        return ending.adding(collapse, *(doubt[0].lower() + doubt[1:].rstrip(".") for doubt in doubts))
 
     def _send(self, client: str, message: Message) -> None:
         if client not in self.links:

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from fl_core.base.errors import ShieldwallError, StorageError
+from fl_core.base.errors import StorageError, public_words
 from fl_core.wire.messages import Answer
 from fl_server.protocol.schedule import Place
 from fl_server.runtime.activity import Activity
@@ -53,13 +53,13 @@ class Slot:
 
     def set_back(self, error: Exception) -> None:
         is_the_disk = isinstance(error, StorageError)
-        why = str(error) if isinstance(error, ShieldwallError) else f"{type(error).__name__}; the log has the cause."
+        why = public_words(error)
         if self.setback is None:
             log.error("Job %s is held up: %s", self.stored.id, why, exc_info=None if is_the_disk else error)
         if self.run:
             self.has_begun = self.run.machine.is_under_way
         if not is_the_disk:
-            self.mishaps[self.run.machine.progress.model.version if self.run else self.stored.rounds_completed] += 1
+            self.mishaps[self.run.machine.progress.model.version if self.run else self.stored.latest_version] += 1
             self.unstored = None
         elif self.run and self.run.holds_an_outcome:
             self.unstored = self.run

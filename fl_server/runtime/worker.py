@@ -17,6 +17,8 @@ from fl_core.base.processes import start_worker
 from fl_core.data.dataset import Dataset
 from fl_core.job.framing import Framing
 from fl_core.job.schema import Job
+from fl_core.learning.backdoors.findings import Scan
+from fl_core.vectors.model_file import read_model
 from fl_core.vectors.weights import Layout
 
 if TYPE_CHECKING:
@@ -51,7 +53,8 @@ class Worker:
 
     def first_model(self, job: Job, init_file: Path | None = None) -> tuple[Layout, Floats]:
         """Raises InputError if the model, or the evaluation data, does not suit the job."""
-        return self.call(_first_model, job, init_file, None if job.evaluates_at_clients else self.evaluation_data)
+        reads_the_data = job.backdoor_defence or not job.evaluates_at_clients
+        return self.call(_first_model, job, init_file, self.evaluation_data if reads_the_data else None)
 
     def evaluate(self, job: Job, model: Path) -> tuple[Metric, ...]:
         return self.call(_evaluate, job, model, self.evaluation_data)
@@ -59,6 +62,19 @@ class Worker:
     def doubts(self, job: Job, model: Path) -> list[str]:
         """About the robust accuracy that `evaluate` gives."""
         return self.call(_doubts, job, model, self.evaluation_data)
+
+    def test_loss(self, job: Job, model: Path) -> float:
+        return self.call(_test_loss, job, model, self.evaluation_data)
+
+    def descent(self, job: Job, model: Path) -> Floats | None:
+        return self.call(_descent, job, model, self.evaluation_data)
+
+    def repair(self, job: Job, model: Path) -> tuple[Floats, Scan]:
+        """The repaired weights, and the scan of the model as it was."""
+        return self.call(_repair, job, model, self.evaluation_data)
+
+    def scan(self, job: Job, model: Path) -> Scan:
+        return self.call(_scan, job, model, self.evaluation_data)
 
     def stop(self) -> None:
         self._stopped = True
@@ -115,11 +131,13 @@ def _cache_words(job: Job) -> str | None:
 
 
 def _first_model(job: Job, init_file: Path | None, source: str | None) -> tuple[Layout, Floats]:
+    from fl_core.learning.backdoors.defence import require_clean_records
     from fl_core.learning.evaluation import HeldOut
     from fl_core.learning.models.factory import initial_weights
 
     if source:
         try:
+            require_clean_records(_framed(source, job.framing), job)
             HeldOut.of_job(_framed(source, job.framing), job)
         except InputError as error:
             raise InputError(f"The job does not suit the coordinator's test data. {error}") from None
@@ -140,3 +158,35 @@ def _doubts(job: Job, model: Path, source: str) -> list[str]:
 
     test = evaluation.HeldOut.of_job(_framed(source, job.framing), job)
     return doubts.doubts_of_job(factory.load(model), test, job)
+
+
+def _test_loss(job: Job, model: Path, source: str) -> float:
+    from fl_core.learning import evaluation
+    from fl_core.learning.models import factory
+
+    return evaluation.mean_loss(factory.load(model), evaluation.HeldOut.of_job(_framed(source, job.framing), job))
+
+
+def _descent(job: Job, model: Path, source: str) -> Floats | None:
+    from fl_core.learning import descent, evaluation
+    from fl_core.learning.models import factory
+
+    test = evaluation.HeldOut.of_job(_framed(source, job.framing), job)
+    return descent.descent_of(factory.of_job(job), read_model(model).weights, test)
+
+
+def _repair(job: Job, model: Path, source: str) -> tuple[Floats, Scan]:
+    from fl_core.learning.backdoors import defence
+    from fl_core.learning.models import factory
+
+    return defence.repaired(factory.of_job(job), read_model(model).weights, _framed(source, job.framing), job)
+
+
+def _scan(job: Job, model: Path, source: str) -> Scan:
+    from fl_core.learning import evaluation
+    from fl_core.learning.backdoors import scanning
+    from fl_core.learning.models import factory
+
+    # Not the records that a repair has trained on.
+    test = evaluation.HeldOut.of_job(_framed(source, job.framing), job)
+    return scanning.scan(factory.load(model), test)

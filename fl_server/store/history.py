@@ -75,7 +75,7 @@ class History:
         query = (
             select(func.max(row.version), func.avg(row.upload_bytes), func.avg(4 * row.senders * jobs.c.parameters))
             .join_from(rounds, jobs)
-            .where(row.job_id == job_id, row.status == "committed")
+            .where(row.job_id == job_id, row.status == "committed", row.senders > 0)
             .group_by((row.version - 1) // stride)
             .order_by(func.max(row.version))
         )

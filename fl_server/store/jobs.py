@@ -30,6 +30,7 @@ from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
 from fl_server.store.job_sites import Answers, JobSites, add_sites, store_answers
 from fl_server.store.models import ModelStore
+from fl_server.store.scans import Scans
 from fl_server.store.schema import checkpoints, evaluations, job_files, jobs, releases, rounds
 from fl_server.store.scores import sites_as_a_source, store_score
 from fl_server.strategy.participation import Groups
@@ -43,7 +44,9 @@ class StoredJob:
     status: JobStatus
     detail: str
     parameters: int
-    rounds_completed: int
+    latest_version: int
+    is_repaired: bool
+    """Whether `backdoor_defence` made that version."""
     submitted_at: float
     ended_at: float | None
     pacing: Pacing
@@ -53,6 +56,11 @@ class StoredJob:
     release: str | None
     notes: list[str]
     """What its submitter was told."""
+
+    @property
+    def rounds_completed(self) -> int:
+        """Of training."""
+        return self.latest_version - self.is_repaired
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,7 @@ class JobStore:
     def __init__(self, database: Database, folder: Path) -> None:
         self._database, self._folder = database, folder
         self.models = ModelStore(database, folder)
+        self.scans = Scans(database)
         self.sites = JobSites(database)
 
     def add(
@@ -232,7 +241,7 @@ class JobStore:
         with self._database.connect() as db:
             released = db.execute(select(releases).where(releases.c.job_id == job_id)).all()
         for record in self.rounds(job_id):
-            found.observe(record, job)
+            found.observe(record, job, is_replayed=True)
             for row in released:
                 if row.after_round == record.round:
                     found.release(row.client)
@@ -281,7 +290,10 @@ class JobStore:
             round_rows.close_round(db, job_id, closing.record)
             _store_suspicions(db, job_id, suspicions)
             if model:
-                db.execute(insert(checkpoints).values(job_id=job_id, version=model.version, **hashes))
+                repaired = closing.record.repair is not None
+                db.execute(
+                    insert(checkpoints).values(job_id=job_id, version=model.version, repaired=repaired, **hashes)
+                )
 
     def rounds(self, job_id: str, *, after: int = 0, limit: int | None = None) -> list[RoundRecord]:
         query = select(rounds.c.record).where(rounds.c.job_id == job_id, rounds.c.round > after)
@@ -303,7 +315,10 @@ class JobStore:
         self, *conditions: Any, offset: int = 0, limit: int | None = None, newest_first: bool = False
     ) -> list[StoredJob]:
         latest = select(func.max(checkpoints.c.version)).where(checkpoints.c.job_id == jobs.c.id).scalar_subquery()
-        query = select(jobs, latest.label("latest")).where(*conditions).offset(offset).limit(limit)
+        is_the_latest = (checkpoints.c.job_id == jobs.c.id, checkpoints.c.version == latest.correlate(jobs))
+        repaired = select(checkpoints.c.repaired).where(*is_the_latest).scalar_subquery()
+        query = select(jobs, latest.label("latest"), repaired.label("repaired"))
+        query = query.where(*conditions).offset(offset).limit(limit)
         with self._database.connect() as db:
             rows = db.execute(query.order_by(jobs.c.position.desc() if newest_first else jobs.c.position)).all()
         return [
@@ -314,6 +329,7 @@ class JobStore:
                 row.detail,
                 row.parameters,
                 row.latest,
+                row.repaired,
                 row.submitted_at,
                 row.ended_at,
                 Pacing(row.deadline_seconds, row.minimum, paused=row.status == "paused"),

@@ -9,6 +9,7 @@ from sqlalchemy import func, select, update
 
 from fl_core.base.errors import InputError, NotFoundError
 from fl_core.job.schema import Job
+from fl_server.records.collapse import collapse_words
 from fl_server.records.scores import Score, best_of, surest_of
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
@@ -105,7 +106,22 @@ class ModelStore:
             return db.execute(query).scalar_one()
 
     def best(self, job_id: str, job: Job) -> int | None:
-        """Its version. None until one has been measured."""
+        """Its version. None until one has been measured. A repaired one is best, as others may hold a backdoor."""
+        if job.backdoor_defence:
+            row = checkpoints.c
+            with self._database.connect() as db:
+                if repaired := db.scalar(select(row.version).where(row.job_id == job_id, row.repaired)):
+                    return repaired
+        return self._best_scored(job_id, job)
+
+    def collapse(self, job_id: str, job: Job) -> str | None:
+        """As `collapse_words` gives it."""
+        if not job.trains or (latest := self.latest_score(job_id)) is None:
+            return None
+        best = self._best_scored(job_id, job) or latest.version
+        return collapse_words([*self.scores(job_id, between=(best, best)), latest], job)
+
+    def _best_scored(self, job_id: str, job: Job) -> int | None:
         with self._database.connect() as db:
             measured = db.execute(select(func.count()).where(metrics.c.job_id == job_id)).scalar_one()
         return self._best(job_id, job, measured)

@@ -174,6 +174,16 @@ checkpoints = Table(
     Column("history_sha256", Text, nullable=False),
     # The row outlives the file, so that a pruned model can be told from one that never was.
     Column("pruned", Boolean, nullable=False, server_default="0"),
+    # Whether `backdoor_defence` made it. Only a job's last can be.
+    Column("repaired", Boolean, nullable=False, server_default="0"),
+)
+scans = Table(
+    "scans",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("version", Integer, primary_key=True),
+    # A `Scan`, as JSON.
+    Column("result", Text, nullable=False),
 )
 
 metrics = Table(

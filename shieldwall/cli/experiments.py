@@ -108,7 +108,7 @@ def simulate(
         *Progress.get_default_columns(), MofNCompleteColumn(), console=screen, disable=not screen.is_terminal
     )
     with open_farm(workers=workers, ray=ray, clients=clients) as farm, bar:
-        task = bar.add_task("Version", total=job.rounds)
+        task = bar.add_task("Version", total=job.last_version)
 
         def show(record: RoundRecord) -> None:
             bar.update(task, completed=record.version)

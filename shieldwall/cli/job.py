@@ -156,10 +156,12 @@ def _print_job(view: JobView) -> None:
     rows = {
         "Job": f"{view.id} ({view.name})",
         "Status": view.status + (view.detail and f": {view.detail}"),
+        "Alarm": view.collapse not in view.detail.split("; ") and view.collapse,
         "Waiting for": view.waiting_for,
         "Connection lost": ", ".join(view.connection_lost),
         "Yet to approve": ", ".join(view.awaiting_approval),
         "Version": f"{view.rounds_completed} of {view.rounds}" if view.kind == "train" else None,
+        "Repaired": view.repaired and f"as version {view.latest_version}",
         "Deadline": exact_duration(view.deadline_seconds),
         "Quorum": f"{view.quorum} clients",
         "Sites": ", ".join(view.summed),

@@ -30,7 +30,7 @@ def models(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None, as
         (
             model.version,
             model.round or "-",
-            " and ".join(["best"] * model.best + ["latest"] * model.latest) or "-",
+            " and ".join(["best"] * model.best + ["latest"] * model.latest + ["repaired"] * model.repaired) or "-",
             _figures(model),
         )
         for model in kept
@@ -73,6 +73,8 @@ def _say_which(content: bytes, kept: list[KeptModel]) -> None:
     sha256 = hashlib.sha256(content).hexdigest()
     if own := next((model for model in kept if model.sha256 == sha256), None):
         remark(f"That is version {own.version}: {_figures(own)}.")
+        if own.scan:
+            remark(f"It has been scanned. {own.scan.verdict}")
     if best := next((model for model in kept if model.best and model.sha256 != sha256), None):
         remark(f"The best is version {best.version}: {_figures(best)}. For that one, add --version best.")
 

@@ -95,6 +95,7 @@ def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     """A run's `summary.json`, for people."""
     from fl_core.privacy.mechanisms.table import unit_words
     from fl_core.privacy.statement import rounded_up
+    from fl_server.records.scores import Measured
 
     status = summary["status"] + (summary["detail"] and f": {summary['detail']}")
     rows = [
@@ -119,5 +120,10 @@ def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
         )
     if summary["backdoor_success_rate"] is not None:
         rows.append(("Backdoor success", percent(summary["backdoor_success_rate"])))
+    if before := summary.get("before_repair"):
+        figures = Measured(metrics=before["metrics"]).phrases()
+        if before["backdoor_success_rate"] is not None:
+            figures.append(f"backdoor success {percent(before['backdoor_success_rate'])}")
+        rows.append(("Before the repair", ", ".join(figures) or "not measured"))
     rows += [("Warning", warning) for warning in summary["warnings"]]
     return rows + [("Suspect", suspicion) for suspicion in summary["suspicions"]]

@@ -21,14 +21,16 @@ from fl_client.protocol.participant import Participant
 from fl_client.protocol.policy import Policy
 from fl_client.protocol.turn import Site
 from fl_core.base import identity
+from fl_core.base.arrays import Floats
 from fl_core.base.errors import InputError
 from fl_core.base.randomness import SecureRandom, derive_seed
 from fl_core.job.schema import Job
+from fl_core.learning.backdoors.findings import Scan
 from fl_core.wire.federation_pb2 import ClientFrame, CoordinatorFrame
 from fl_core.wire.frames import Assembler, Frame, to_frames, wire_size
 from fl_core.wire.messages import Member, Message
 from fl_server.protocol import effects as server_effects
-from fl_server.protocol.effects import CloseEvaluation, CloseRound, Evaluate, Finish
+from fl_server.protocol.effects import CloseEvaluation, CloseRound, Evaluate, Finish, Repair
 from fl_server.protocol.global_model import GlobalModel
 from fl_server.protocol.one_tally import coordinator_for
 from fl_server.protocol.progress import Progress
@@ -43,7 +45,7 @@ CONSENTING = Policy(
     keyholder=identity.fingerprint(_HOLDER_PUBLIC_KEY),
 )
 
-Kept = CloseRound | CloseEvaluation | Evaluate | Finish
+Kept = CloseRound | CloseEvaluation | Evaluate | Repair | Finish
 Tap = Callable[[str, Message], Message | None]
 """Sees a client's name and a message to or from it. Returns what arrives, if anything."""
 
@@ -105,14 +107,18 @@ class Network:
         self._sequence = itertools.count()
         self._work: dict[str, tuple[client_effects.Work, float]] = {}
         self._bytes = {"upload_bytes": 0, "download_bytes": 0}
+        self._answered: list[server_effects.Effect] = []
 
     def run(self) -> Iterator[Kept]:
         """Yields what a deployed coordinator would store or compute."""
         for member in self._members:
             yield from self._carry_out(self.coordinator.connect(member))
-        while not self.coordinator.finished:
+        while self._answered or not self.coordinator.finished:
             arrival = self._inbox[0][0] if self._inbox else math.inf
-            if self._work and arrival > self.now:
+            if self._answered:
+                effects, self._answered = self._answered, []
+                yield from self._carry_out(effects)
+            elif self._work and arrival > self.now:
                 self._train()
             elif self._inbox and arrival <= max(self.now, self.coordinator.deadline):
                 self.now, _, name, message = heapq.heappop(self._inbox)
@@ -123,6 +129,10 @@ class Network:
             else:
                 self.now = max(self.now, self.coordinator.deadline)
                 yield from self._carry_out(self.coordinator.tick(self.now))
+
+    def take_repair(self, weights: Floats, before: Scan) -> None:
+        """The answer to a `Repair` that `run` has yielded."""
+        self._answered = self.coordinator.take_repair(weights, before, self.now)
 
     def _carry_out(self, effects: list[server_effects.Effect]) -> Iterator[Kept]:
         for effect in effects:
@@ -135,7 +145,7 @@ class Network:
                 case CloseRound() | CloseEvaluation():
                     yield dataclasses.replace(effect, record=effect.record.model_copy(update=self._bytes))  # type: ignore[arg-type]
                     self._bytes = dict.fromkeys(self._bytes, 0)
-                case Evaluate() | Finish():
+                case Evaluate() | Repair() | Finish():
                     yield effect
                 case server_effects.OpenRound() | server_effects.OpenEvaluation():
                     pass  # a simulation does not restart, so it need not store them

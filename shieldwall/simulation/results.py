@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from dashboard.reports.run_report import Sample, render_run_report
+from fl_core.base.arrays import Floats
 from fl_core.base.files import write_atomically
 from fl_core.base.metrics import ACCURACY, AUC, Metric
 from fl_core.job.schema import Job
+from fl_core.learning.backdoors.findings import Scan
 from fl_core.learning.class_report import ClassReport
 from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.charges import Charge
@@ -19,6 +21,15 @@ from fl_core.review.protections import protections
 from fl_server.records.rounds import EvaluationRecord, JobStatus, RoundRecord
 from fl_server.records.scores import Measured, Score, best_of
 from fl_server.strategy.quarantine import Suspicion
+
+
+@dataclass(frozen=True)
+class Unrepaired:
+    """The last model as it was before `backdoor_defence` repaired it."""
+
+    weights: Floats
+    scan: Scan
+    backdoor_success_rate: float | None
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,8 @@ class Outcome:
     suspicions: list[Suspicion]
     seconds: float
     backdoor_success_rate: float | None = None
+    unrepaired: Unrepaired | None = None
+    collapse: str | None = None
     evaluations: Sequence[EvaluationRecord] = ()
     tested: Sequence[Metric] = ()
     """The last model on the test set, where the rounds hold the sites' own figures."""
@@ -69,7 +82,8 @@ class Outcome:
             "name": self.job.name,
             "status": self.status,
             "detail": self.detail,
-            "rounds_completed": len(committed),
+            "collapse": self.collapse,
+            "rounds_completed": sum(record.repair is None for record in committed),
             "rounds_abandoned": len(self.rounds) - len(committed),
             "clients": len(self.ledgers),
             "poisoners": self.poisoners,
@@ -79,12 +93,13 @@ class Outcome:
             "suspicions": [suspicion.describe() for suspicion in self.suspicions],
             "warnings": list(self.warnings),
             "backdoor_success_rate": self.backdoor_success_rate,
+            "before_repair": self._before_repair(committed),
             "parameters": self.parameters,
             **final.model_dump(mode="json"),
             "macro_recall": self.class_report and self.class_report.macro_recall,
             "macro_f1": self.class_report and self.class_report.macro_f1,
             "auc": self.class_report.auc if self.class_report else final.metrics.get(AUC),
-            "best_round": best_of(scores, self.job).version if scores else None,
+            "best_round": self._best_version(committed, scores),
             "site_evaluation": self.evaluations[-1].model_dump(mode="json") if self.evaluations else None,
             "attack": {"name": "pgd", **attack.model_dump()} if attack else None,
             "upload_bytes": sum(record.upload_bytes for record in traffic),
@@ -102,6 +117,22 @@ class Outcome:
             "baselines": self.baselines,
             "settings": {"data": None, "seed": self.job.seed, **self.settings},
             "job": json.loads(self.job.to_json()),
+        }
+
+    def _best_version(self, committed: Sequence[RoundRecord], scores: Sequence[Score]) -> int | None:
+        """A repaired model is the best, since any other may hold a backdoor."""
+        if committed and committed[-1].repair:
+            return committed[-1].version
+        return best_of(scores, self.job).version if scores else None
+
+    def _before_repair(self, committed: Sequence[RoundRecord]) -> dict[str, Any] | None:
+        if self.unrepaired is None:
+            return None
+        trained = next(record for record in reversed(committed) if record.repair is None)
+        return {
+            "metrics": trained.metrics,
+            "backdoor_success_rate": self.unrepaired.backdoor_success_rate,
+            "scan": self.unrepaired.scan.model_dump(mode="json"),
         }
 
     def _score_of(self, record: RoundRecord) -> Score:
@@ -123,11 +154,12 @@ def write(
     model: bytes,
     best: bytes | None = None,
     *,
+    unrepaired: bytes | None = None,
     with_report: bool = True,
     samples: Sequence[Sample] = (),
 ) -> None:
     """The summary comes last, so a folder that has one is complete. `best` is given where the last model is not."""
-    for name in ("summary.json", "best.safetensors"):
+    for name in ("summary.json", "best.safetensors", "unrepaired.safetensors"):
         (folder / name).unlink(missing_ok=True)
     if with_report:
         report = render_run_report(outcome.summary, outcome.rounds, protections(outcome.job), samples)
@@ -135,6 +167,7 @@ def write(
     files = {
         "model.safetensors": model,
         **({"best.safetensors": best} if best else {}),
+        **({"unrepaired.safetensors": unrepaired} if unrepaired else {}),
         "rounds.jsonl": "".join(f"{record.model_dump_json()}\n" for record in outcome.rounds).encode(),
     }
     for name, content in files.items():

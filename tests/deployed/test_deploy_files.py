@@ -22,6 +22,7 @@ RULES = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"]
 CASES = {
     "CoordinatorDown": ('up{job="shieldwall"}', "1x90", "0x90"),
     "JobFailed": ('shieldwall_job_status{status="failed"}', "0x90", "1x90"),
+    "ModelCollapsed": ("shieldwall_job_collapsed", "0x90", "0x70 1x20"),
     "JobWaiting": ('shieldwall_job_status{status="waiting"}', "0x70 1x20", "1x90"),
     "RoundsAbandoned": ('shieldwall_rounds_total{outcome="abandoned"}', "5x70 6x20", "0+1x90"),
     "ClientAway": ("shieldwall_client_connected", "1x70 0x20", "0x90"),
