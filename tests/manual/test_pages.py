@@ -185,3 +185,15 @@ def test_each_patient_is_protected_with_shared_noise(type_in, tmp_path):
     summary = json.loads((tmp_path / "rehearsal" / "summary.json").read_text())
     assert (summary["privacy_unit"], summary["epsilon"] <= 1, summary["clean_accuracy"] > 0.9) == ("person", True, True)
     assert load_policy(tmp_path / "policy.yaml").unit == "person"
+
+
+def test_the_page_on_backdoors_plants_one_finds_it_and_removes_it(type_in, tmp_path):
+    (job,) = blocks("docs/backdoors.md", "yaml")
+    (tmp_path / "digits.yaml").write_text(job)
+    printed = type_in(*blocks("docs/backdoors.md", "sh"))
+    poisoned, defended = (
+        json.loads((tmp_path / "runs" / name / "summary.json").read_text()) for name in ("poisoned", "defended")
+    )
+    assert defended["backdoor_success_rate"] < 0.1 < 0.8 < poisoned["backdoor_success_rate"]
+    assert "It may have a backdoor, towards the class '7'." in printed
+    assert float(re.search(r"trigger turns ([\d.]+)% of the other classes into 7", printed)[1]) < 10
