@@ -1,6 +1,7 @@
 """The coordinator's Prometheus metrics. They are read from the store at each scrape, so counters outlast a restart."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import get_args
@@ -18,6 +19,9 @@ from fl_server.store.jobs import StoredJob
 
 Samples = Iterable[tuple[Sequence[str], float | None]]
 
+_LATEST_JOBS = 20
+_ALARM_SECONDS = 3600
+
 
 class Metrics(Collector):
     def __init__(self, server: Server) -> None:
@@ -26,6 +30,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _of_fleet(client_views(self._server))
         yield from _of_privacy(self._server.accounts.page())
+        yield _collapses(self._server)
         # A family may come only once, so it takes the samples of each job.
         for first, *others in zip(*(_of_job(self._server, own) for own in current_jobs(self._server)), strict=True):
             first.samples += [sample for other in others for sample in other.samples]
@@ -55,7 +60,6 @@ def _of_job(server: Server, stored: StoredJob) -> Iterator[Metric]:
     yield _family("rounds_total", "Rounds that have closed.", ["job_id", "outcome"], outcomes)
     accuracies = [([view.id, "clean"], view.clean_accuracy), ([view.id, "robust"], view.robust_accuracy)]
     yield _family("accuracy_ratio", "The latest accuracy measured.", ["job_id", "kind"], accuracies)
-    has_collapsed = collapse_of(server, stored) is not None
     ends = [
         ([view.id, name, end], value)
         for name, interval in view.intervals.items()
@@ -66,11 +70,6 @@ def _of_job(server: Server, stored: StoredJob) -> Iterator[Metric]:
     )
     for name, words, value in (
         ("mean_squared_error", "The latest measured, in a regression.", view.mse),
-        (
-            "job_collapsed",
-            "1 if its latest model is far worse than its best, or no better than a guess.",
-            has_collapsed,
-        ),
         ("job_planned_rounds", "Rounds that the job asks for.", view.rounds),
         ("job_quorum_clients", "Clients needed for a round to open.", view.quorum),
         ("job_deadline_seconds", "Time allowed for training, and for an upload.", view.deadline_seconds),
@@ -80,6 +79,15 @@ def _of_job(server: Server, stored: StoredJob) -> Iterator[Metric]:
         ("dense_upload_bytes_total", "The summed updates as whole float32 models.", totals.dense_upload_bytes),
     ):
         yield _family(name, words, ["job_id"], [([view.id], value)])
+
+
+def _collapses(server: Server) -> Metric:
+    """A collapse may be known only as its job ends, when the next job takes its place in the other metrics."""
+    latest = server.jobs.all(limit=_LATEST_JOBS, newest_first=True)
+    just_ended = [own for own in latest if own.ended_at and time.time() - own.ended_at < _ALARM_SECONDS]
+    jobs = {own.id: own for own in (*current_jobs(server), *just_ended)}
+    samples = [([job_id], collapse_of(server, own) is not None) for job_id, own in jobs.items()]
+    return _family("job_collapsed", "1 if the model is wrecked. It stays for an hour after a job.", ["job_id"], samples)
 
 
 def _of_fleet(everyone: list[ClientView]) -> Iterator[Metric]:

@@ -65,10 +65,11 @@ def _backdoor_defence(job: Job, lacks_repair: bool) -> list[Protection]:
     words = (
         "After the last round, the coordinator searches the model for triggers and trains them away, which makes one "
         f"more version. It needs clean test data there (--eval-data). Up to {defence.records:,} records, and at most "
-        "half, are set aside for it, and the coordinator's figures are measured on the others. It costs no ε, usually "
-        f"a point or two of accuracy, and as much computing as to train on about {images:,} images. It does not "
-        "protect earlier versions. It may not stop a trigger that is as large as one that turns a clean model, that "
-        "works on only some classes, or that changes from image to image."
+        "half, are set aside for it, and the coordinator's figures are measured on the others. The model learns from "
+        "those records without noise, so no ε covers them. It costs the sites no ε, usually under two points of "
+        f"accuracy, and as much computing as to train on about {images:,} images. It does not protect earlier "
+        "versions. It may not stop a trigger that is as large as one that turns a clean model, that works on only "
+        "some classes, or that changes from image to image."
     )
     return [Protection("Backdoor defence", True, words)]
 

@@ -152,6 +152,9 @@ class Coordinator:
     def can_go_on(self, now: float) -> bool:
         """False if it waits for something that may never come, such as an approval or a site."""
         self._first_asked = min(self._first_asked, now)
+        if isinstance(self.state, Repairing):
+            # It needs no site meanwhile, and may be waiting for test data.
+            return False
         if self.round or self.finished or self.pacing.paused or self._ending():
             return True
         if self._select(self._fleet.here()) and not self._fleet.lacks_holder:

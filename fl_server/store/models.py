@@ -118,6 +118,9 @@ class ModelStore:
         """As `collapse_words` gives it."""
         if not job.trains or (latest := self.latest_score(job_id)) is None:
             return None
+        if latest.metrics[0].interval:
+            # The best is then only the latest within the noise. Each such score costs ε, so they are few.
+            return collapse_words(self.scores(job_id), job)
         best = self._best_scored(job_id, job) or latest.version
         return collapse_words([*self.scores(job_id, between=(best, best)), latest], job)
 

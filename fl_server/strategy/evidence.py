@@ -26,7 +26,7 @@ from fl_core.job.schema import Job
 from fl_core.vectors.codec import Codec, norm
 from fl_core.vectors.weights import Layout
 from fl_server.strategy.rules.averages import weighted_mean
-from fl_server.strategy.screening import Screening, screen
+from fl_server.strategy.screening import TINY_SHARE, Screening, screen
 
 HEADING = "heading"
 """It is kept under this name among the optimiser's moments, and so is in every checkpoint."""
@@ -40,7 +40,6 @@ _LAGGING = 0.5
 _HEADING_SHARPNESS = 8
 _LEAST_COSINE = 0.1
 _CHANCE_DEVIATIONS = 2
-_TINY_SHARE = 0.25
 _LEAST_SUSPICION = 0.1
 _DAMNING_SUSPICION = 0.9
 _CLEARLY_LONGER = 1.1
@@ -71,10 +70,12 @@ def judged(
     factor = job.aggregation.screen_factor
     if not (job.weighs_evidence and factor):
         return Verdict(screen(norms, job, last_typical), {})
-    # A tiny group sets no standard, however well it points.
-    sizable = [number for number in sorted(norms) if norms[number] >= _TINY_SHARE * last_typical] or sorted(norms)
+    # Neither a huge group nor a tiny one sets the standard, however well it points.
+    passed = sorted(norms.keys() - screen(norms, job, last_typical).screened)
+    sizable = [number for number in passed if norms[number] >= TINY_SHARE * last_typical] or sorted(norms)
     lags = _lags(means, sizable, heading, descent)
-    screening = screen(norms, job, last_typical, lagging={number for number in lags if lags[number] > _LAGGING})
+    lagging = {number for number in means if lags[number] > _LAGGING or _opposes(means[number], heading)}
+    screening = screen(norms, job, last_typical, lagging)
     suspicions = {number: _suspicion(screening, number, factor, lags[number]) for number in norms}
     leader = min(sizable, key=lambda number: (lags[number], norms[number]))
     outdone = {
@@ -105,10 +106,19 @@ def _behind_the_best(
     """How far each group's cosine with the direction is under the best one, beyond chance; and that best one."""
     unit = direction / (norm(direction) or 1)
     cosines = {number: float(mean @ unit) / (norm(mean) or 1) for number, mean in means.items()}
-    best = max(0.0, *(cosines[number] for number in sizable))
-    # Two random vectors' cosines with a third differ by about √(2 / d).
-    chance = _CHANCE_DEVIATIONS * math.sqrt(2 / len(direction))
+    best = max(cosines[number] for number in sizable)
+    chance = _chance(direction)
     return {number: max(0, best - cosine - chance) for number, cosine in cosines.items()}, best
+
+
+def _opposes(mean: Floats, heading: Floats | None) -> bool:
+    """Where every group is spoilt, none lags behind another."""
+    return heading is not None and float(mean @ heading) < -_chance(heading) * norm(mean) * norm(heading)
+
+
+def _chance(direction: Floats) -> float:
+    """Two random vectors' cosines with a third differ by about √(2 / d)."""
+    return _CHANCE_DEVIATIONS * math.sqrt(2 / len(direction))
 
 
 def _suspicion(screening: Screening, number: int, factor: float, lag: float) -> float:
@@ -128,8 +138,9 @@ def next_heading(heading: Floats | None, used: Codec, means: Mapping[int, Floats
     Direction has no part in that choice. If it had, poison that once got into the heading would keep itself there.
     """
     norms = screening.norms
-    shortest = max(min(norms.values()), _TINY_SHARE * screening.typical_norm)
+    shortest = max(min(norms.values()), TINY_SHARE * screening.typical_norm)
     weights = {number: (shortest / max(norms[number], shortest)) ** _HEADING_SHARPNESS for number in sorted(means)}
     following = np.zeros(len(used.chosen), np.float32) if heading is None else heading.copy()
-    following[used.where] += weighted_mean([means[number] for number in weights], list(weights.values()))
+    bounded = [screening.bounded(number, means[number]) for number in weights]
+    following[used.where] += weighted_mean(bounded, list(weights.values()))
     return following

@@ -10,11 +10,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from statistics import median_low
 
+from fl_core.base.arrays import Floats
 from fl_core.job.schema import Job
 
 # How fast the reference norm may rise from round to round. Honest norms do grow at times.
 _GROWTH, _RECOVERY = 1.25, 4.0
 _LARGEST_FALL = 2.0
+_MOST_OVER_THE_SMALLEST = 1.5
+TINY_SHARE = 0.25
+"""Of the last reference. A group that is shorter sets no standard for the others."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,11 @@ class Screening:
     """If every group is over this, the smallest passes, and is scaled down to it."""
     typical_norm: float
     """That of an honest group, as far as can be told: the next round's reference, and its grid's scale."""
+
+    def bounded(self, number: int, mean: Floats) -> Floats:
+        """That group's mean, no longer than the limit."""
+        norm = self.norms[number]
+        return mean if norm <= self.limit else mean * (self.limit / norm)
 
 
 def screen(norms: Mapping[int, float], job: Job, last_typical: float, lagging: Collection[int] = ()) -> Screening:
@@ -58,6 +67,12 @@ def _screen_by_the_past(
     elif norms[smallest] > limit:
         # The reference itself may be too low, so it rises faster.
         typical = min(math.sqrt(reference * norms[smallest]), _RECOVERY * reference)
-    else:
+    elif norms[smallest] < TINY_SHARE * last:
         typical = min(norms[low], _GROWTH * reference)
+    elif low in screened:
+        typical = reference
+    else:
+        # Or poison that stayed just under the limit could draw the limit after it.
+        ceiling = max(reference, _MOST_OVER_THE_SMALLEST * norms[smallest])
+        typical = min(norms[low], _GROWTH * reference, ceiling)
     return Screening(norms, screened, limit, max(typical, last / _LARGEST_FALL))

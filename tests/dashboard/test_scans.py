@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from fl_core.job.files import load_job
 from fl_server.runtime.worker import Worker
 from testbed.backdoored import image_job, write_images
-from testbed.federation import Turnstile
+from testbed.federation import Turnstile, eventually
 from testbed.scripted import ScriptedWorker
 from testbed.toy import make_job
 from tests.dashboard.browsing import open_as
@@ -69,4 +69,6 @@ def test_a_collapse_shows_while_the_job_runs_and_when_it_has_ended(stopped, page
     expect(page.locator("#collapse")).to_contain_text("from 93.0% in version 1 to 29.0% in version 2")
     turnstile.allowed = 3
     assert federation.finish(job_id).detail.startswith("the model has collapsed")
+    federation.remote.submit(make_job(rounds=5))
+    eventually(lambda: federation.remote.get("/jobs")[-1]["status"] == "running")
     assert f'shieldwall_job_collapsed{{job_id="{job_id}"}} 1.0' in scraped(federation)

@@ -76,6 +76,7 @@ def test_a_repair_outlasts_restarts_and_its_model_is_the_one_that_everyone_gets(
     eventually(lambda: "--eval-data" in (remote.job(job_id).waiting_for or ""))
     with pytest.raises(InputError, match="Start it with --eval-data"):
         remote.submit(defended())
+    assert federation.finish(remote.submit(load_job(image_job(rounds=1))).id).status == "completed"
     federation.stop_serving()
 
     federation.serve_in_thread(worker=Worker(data))

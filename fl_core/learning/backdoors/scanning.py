@@ -16,7 +16,7 @@ from fl_core.learning.backdoors.findings import FoundTrigger, Scan, TriggerKind
 from fl_core.learning.backdoors.scope import THOROUGH, Effort
 from fl_core.learning.backdoors.search import Triggers, bearing, over_the_others, search
 from fl_core.learning.devices import suitable_threads
-from fl_core.learning.evaluation import HeldOut
+from fl_core.learning.evaluation import HeldOut, sampled_rows
 
 # Between what clean and backdoored models gave on validation data.
 _SUSPECT_UNDER: dict[TriggerKind, float] = {"patch": 0.52, "faint": 0.6}
@@ -30,7 +30,9 @@ _FEW_RECORDS = 200
 
 def scan(model: nn.Module, records: HeldOut, seed: int = 0) -> Scan:
     """On a sample of the records, which must be clean."""
-    clean = CleanRecords.of(records.sample(USUAL_RECORDS))
+    # From the other end than a repair takes its own, so that a repaired model is not tried on what it has learnt.
+    shuffled = sampled_rows(len(records.data), len(records.data))
+    clean = CleanRecords.of(records.take(shuffled[-USUAL_RECORDS:]))
     with suitable_threads(sum(parameter.numel() for parameter in model.parameters())):
         return judged(model, clean, triggers_of(model, clean, THOROUGH, seed))
 

@@ -42,8 +42,7 @@ class Candidates:
 
     def bounded(self, numbers: Sequence[int]) -> list[Floats]:
         """Their means, none longer than the screen's limit."""
-        limit, norms = self.screening.limit, self.screening.norms
-        return [self.means[n] if norms[n] <= limit else self.means[n] * (limit / norms[n]) for n in numbers]
+        return [self.screening.bounded(number, self.means[number]) for number in numbers]
 
     def averaged(self, numbers: Sequence[int], trim: int = 0) -> Combination:
         weights = [self.weights[number] for number in numbers]

@@ -93,3 +93,29 @@ def test_in_a_few_dimensions_a_direction_is_no_evidence():
     means = np.array([[1, 0.2, 0], [0.2, 1.2, 0], [0, 0, 1.3]], np.float32)
     verdict = judged(*means, heading=np.array([1, 0, 0], np.float32))
     assert (verdict.screening.screened, max(verdict.suspicions.values())) == (set(), 0)
+
+
+@pytest.mark.parametrize("times_the_limit", [0.99, 5])
+def test_poison_that_points_the_honest_way_cannot_ratchet_the_limit_up(times_the_limit):
+    typical = 1.0
+    for _ in range(20):
+        poison = [times_the_limit * 2 * typical * honest(place) for place in (1, 2, 3)]
+        typical = judged(honest(0), *poison, last=typical).screening.typical_norm
+    assert typical == pytest.approx(1.5 if times_the_limit < 1 else 1, abs=0.01)
+
+
+def test_a_round_in_which_every_group_is_spoilt_neither_turns_the_heading_nor_raises_the_reference():
+    means = {place: -50 * honest(place) for place in range(4)}
+    screening = judged(*means.values(), heading=3 * SHARED).screening
+    heading = evidence.next_heading(3 * SHARED, EVERY_COORDINATE, means, screening)
+    assert (heading @ SHARED > 1.9, screening.typical_norm) == (True, 1)
+
+
+def test_a_huge_group_sets_no_standard_of_direction():
+    verdict = judged(50 * SHARED, *(0.1 * SHARED + other for other in OTHERS[:4]))
+    assert verdict.suspicions == {0: 1, 1: 0, 2: 0, 3: 0, 4: 0}
+
+
+def test_honest_groups_that_all_pull_back_together_are_not_suspect():
+    verdict = judged(*((1 + 0.1 * place) * OTHERS[place] - 0.15 * SHARED for place in range(4)))
+    assert (verdict.screening.screened, max(verdict.suspicions.values())) == (set(), 0)
