@@ -197,7 +197,7 @@ class _TextLoader(yaml.BaseLoader):
         for key, value in node.value:
             # YAML reads a forgotten value as null, which would switch a protection off.
             if value.value == "" and value.style is None:
-                problem = f"{key.value}: the value is empty; give one, or write null"
+                problem = f"{key.value}: the value is empty; give one, or write null for none, or {{}} for defaults"
                 if key.value == "":
                     problem = 'a ? or a : stands alone; if it is a value, put quotes round it: "?"'
                 elif ":" in key.value:

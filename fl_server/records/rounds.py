@@ -191,7 +191,7 @@ class RoundRecord(Measured):
         if self.status != "committed":
             parts = [f"round {self.round}: {self.status}", self.detail]
         elif self.repair:
-            parts = [f"round {self.round}: repaired on {self.repair.records:,} clean records", self.repair.words]
+            parts = [f"round {self.round}: repaired on {self.repair.records:,} clean records ({self.repair.words})"]
         else:
             summed = [group for group in self.groups if group.survivors]
             screened = sum(group.screened for group in summed)

@@ -31,8 +31,8 @@ def scan(
     print(found.verdict)
     if found.suspicious:
         rows = [(own.name, own.size_words, f"{own.success:.0%}") for own in found.suspects]
-        print_table(rows, ["Class", "Trigger", "Images turned"])
-        remark(f"The triggers are drawn in {out}." if out else "To see the triggers, add --out report.html.")
+        print_table(rows, ["Class", "Trigger", "Other images classed so"])
+        remark(f"The triggers are drawn in {out}." if out else "To see the triggers, add --out scan.html.")
         remark("`shieldwall repair` trains them away.")
     for warning in found.warnings:
         remark(warning)

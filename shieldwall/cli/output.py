@@ -125,5 +125,8 @@ def result_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
         if before["backdoor_success_rate"] is not None:
             figures.append(f"backdoor success {percent(before['backdoor_success_rate'])}")
         rows.append(("Before the repair", ", ".join(figures) or "not measured"))
+        rows.append(
+            ("Measured on", f"{summary['settings']['test_records']:,} test records, which the repair did not use")
+        )
     rows += [("Warning", warning) for warning in summary["warnings"]]
     return rows + [("Suspect", suspicion) for suspicion in summary["suspicions"]]

@@ -74,9 +74,9 @@ class Outcome:
             for own in committed
             if own.clean_accuracy is not None
         ]
-        nearly = (
-            first_to_reach(curve, 0.9 * max(own.clean_accuracy or 0 for own in committed)) if len(curve) > 1 else {}
-        )
+        # The model before a repair is always measured, and says nothing of how fast the job learnt.
+        has_a_curve = len(curve) > 1 + bool(self.unrepaired)
+        nearly = first_to_reach(curve, 0.9 * max(own.clean_accuracy or 0 for own in committed)) if has_a_curve else {}
         return {
             "version": 1,
             "name": self.job.name,
@@ -91,7 +91,7 @@ class Outcome:
             if self.job.quarantine_rate
             else None,
             "suspicions": [suspicion.describe() for suspicion in self.suspicions],
-            "warnings": list(self.warnings),
+            "warnings": [*self.warnings, *(self.unrepaired.scan.warnings if self.unrepaired else ())],
             "backdoor_success_rate": self.backdoor_success_rate,
             "before_repair": self._before_repair(committed),
             "parameters": self.parameters,

@@ -38,7 +38,9 @@ class Trigger(Section):
         top = height - self.size if self.top is None else self.top
         left = width - self.size if self.left is None else self.left
         if not (self.size >= 1 and 0 <= top <= height - self.size and 0 <= left <= width - self.size):
-            raise InputError(f"The backdoor's patch does not fit in {height} by {width} pixels. Change size or place.")
+            raise InputError(
+                f"The backdoor's patch does not fit in {height} by {width} pixels. Change size, top or left."
+            )
         mask[top : top + self.size, left : left + self.size] = self.opacity
         return mask
 

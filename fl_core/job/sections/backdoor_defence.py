@@ -1,6 +1,8 @@
 """The job's `backdoor_defence`: after the last round, the coordinator repairs the model on its own data."""
 
-from pydantic import Field
+from typing import Any
+
+from pydantic import Field, model_validator
 
 from fl_core.base.documents import Section
 
@@ -13,3 +15,10 @@ class BackdoorDefence(Section):
     """How many of the coordinator's are set aside for it, if that is no more than half of them."""
     passes: int = Field(default=2, ge=1, le=20)
     """How many times it searches for triggers and trains them away."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_no_switch(cls, given: Any) -> Any:
+        if isinstance(given, str | bool):
+            raise ValueError("write {} to switch it on with its defaults, or null to switch it off")
+        return given

@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 TriggerKind = Literal["patch", "faint"]
 
+_UNLIKE = 0.99
+
 
 class FoundTrigger(BaseModel):
     """The smallest of its kind that was found to turn most images of the other classes into this one."""
@@ -17,6 +19,8 @@ class FoundTrigger(BaseModel):
     """For a patch, in pixels. For a faint pattern, its ℓ2 norm, where a pixel runs from 0 to 1."""
     relative_size: float
     """Over the median for the other classes."""
+    likeness: float = 1
+    """For a faint pattern: how much it looks like its class, beside the other classes' patterns, up to 1."""
     success: float
     """The share of other classes' images that it turns."""
     suspect: bool
@@ -25,10 +29,13 @@ class FoundTrigger(BaseModel):
 
     @property
     def size_words(self) -> str:
-        size = (
-            f"A patch of {self.size:.0f} pixels" if self.kind == "patch" else f"A faint pattern of norm {self.size:.1f}"
-        )
-        return f"{size}, {self.relative_size:.0%} of what the other classes need"
+        size = f"A patch of {self.size:.1f} pixels"
+        if self.kind == "faint":
+            size = f"A faint pattern of ℓ2 norm {self.size:.1f}"
+        words = f"{size}, {self.relative_size:.0%} of what the other classes need"
+        if self.suspect and self.likeness < _UNLIKE:
+            return f"{words}, and unlike its class"
+        return words
 
 
 class Scan(BaseModel):

@@ -33,6 +33,8 @@ _USUAL_PARAMETERS = 106_000
 _LARGEST_RATE_FACTOR = 4
 _LARGEST_BLEND = 0.4
 _TRUE_LABELS_SHARE = 0.3
+_PULL_WEIGHT = 0.15
+_LEAST_PROBABILITY = 1e-6
 # The search finds the weakest form of a trigger that works, and the real one may be stronger.
 _STRENGTHS = (0.5, 2.0)
 _FOCUS = {"patch": 6, "faint": 9}
@@ -46,17 +48,20 @@ class _Lesson:
     masks: Tensor
     additions: Tensor
     chances: Tensor
+    classes: int
 
     @classmethod
     def of(cls, found: Sequence[Triggers]) -> "_Lesson":
         chances = [(own.relative_sizes ** -_FOCUS[own.kind]).nan_to_num(1).clamp(max=_LARGEST_FOCUS) for own in found]
         masks = torch.cat([own.masks for own in found])
-        return cls(masks, torch.cat([own.additions for own in found]), torch.cat(chances).cpu())
+        return cls(masks, torch.cat([own.additions for own in found]), torch.cat(chances).cpu(), len(found[0].sizes))
 
-    def put_on(self, images: Tensor, rng: torch.Generator) -> Tensor:
+    def put_on(self, images: Tensor, rng: torch.Generator) -> tuple[Tensor, Tensor]:
+        """The images, each with a trigger, and the class that each trigger is for."""
         drawn = torch.multinomial(self.chances, len(images), replacement=True, generator=rng)
         strengths = _uniform(images, *_STRENGTHS, rng)
-        return bearing(images, (strengths * self.masks[drawn]).clamp(max=1), strengths * self.additions[drawn])
+        triggered = bearing(images, (strengths * self.masks[drawn]).clamp(max=1), strengths * self.additions[drawn])
+        return triggered, (drawn % self.classes).to(images.device)
 
 
 @torch.enable_grad()
@@ -68,6 +73,7 @@ def repair(model: nn.Module, clean: CleanRecords, passes: int, adversarial: Adve
     original = copy.deepcopy(model.eval())
     found = scanning.triggers_of(model, clean, THOROUGH, seed)
     before = scanning.judged(model, clean, found)
+    is_suspect = clean.images.new_tensor([name in before.classes for name in clean.class_names])
 
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     size = sum(parameter.numel() for parameter in trainable)
@@ -83,12 +89,24 @@ def repair(model: nn.Module, clean: CleanRecords, passes: int, adversarial: Adve
             plain = images[_TRIGGERED:]
             if adversarial:
                 plain = _attacked(model, plain, labels[_TRIGGERED:], adversarial, clean, rng)
-            inputs = torch.cat([lesson.put_on(images[:_TRIGGERED], rng), plain])
+            triggered, aims = lesson.put_on(images[:_TRIGGERED], rng)
+            logits = model(torch.cat([triggered, plain]))
+            pull = (_pulls(logits[:_TRIGGERED], targets[:_TRIGGERED], aims) * is_suspect[aims]).mean()
             optimizer.zero_grad()
-            functional.cross_entropy(model(inputs), targets).backward()
+            (functional.cross_entropy(logits, targets) + _PULL_WEIGHT * pull).backward()
             optimizer.step()
             slowing.step()
     return before
+
+
+def _pulls(logits: Tensor, targets: Tensor, aims: Tensor) -> Tensor:
+    """How much each trigger still raises the log-probability of its class.
+
+    Cross-entropy is content once the answer is right. What pull it leaves, the real trigger may have more of.
+    To train it all away costs accuracy, so that is done only for suspect classes.
+    """
+    gains = logits.log_softmax(dim=1) - targets.clamp(min=_LEAST_PROBABILITY).log()
+    return gains.gather(1, aims[:, None])[:, 0].relu()
 
 
 def _batches(original: nn.Module, clean: CleanRecords, rng: torch.Generator) -> Iterator[tuple[Tensor, Tensor, Tensor]]:

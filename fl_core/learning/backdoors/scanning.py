@@ -24,6 +24,7 @@ _SUSPECT_UNDER: dict[TriggerKind, float] = {"patch": 0.52, "faint": 0.6}
 _LEAST_LIKENESS = 0.15
 _LEAST_SUCCESS = 0.4
 _MEASURED_IMAGES = 128
+_OVER_CHANCE = 0.1
 _FEW_CLASSES = 5
 _FEW_RECORDS = 200
 
@@ -60,6 +61,7 @@ def judged(model: nn.Module, clean: CleanRecords, found: Sequence[Triggers]) -> 
                     kind=own.kind,
                     size=float(own.sizes[place]),
                     relative_size=relative_size,
+                    likeness=likenesses[place],
                     success=success,
                     suspect=suspect,
                     picture=_picture(own, place) if suspect else None,
@@ -71,7 +73,7 @@ def judged(model: nn.Module, clean: CleanRecords, found: Sequence[Triggers]) -> 
         classes=list(dict.fromkeys(own.name for own in suspects)),
         records=len(clean.labels),
         triggers=triggers,
-        warnings=_warnings(clean, triggers),
+        warnings=_warnings(model, clean, triggers),
     )
 
 
@@ -96,8 +98,13 @@ def _success(model: nn.Module, clean: CleanRecords, triggers: Triggers, place: i
     return float((answers == place).float().mean())
 
 
-def _warnings(clean: CleanRecords, triggers: Sequence[FoundTrigger]) -> list[str]:
+def _warnings(model: nn.Module, clean: CleanRecords, triggers: Sequence[FoundTrigger]) -> list[str]:
     warnings = []
+    accuracy = float((logits_of(model, clean.images).argmax(dim=1) == clean.labels).float().mean())
+    if accuracy < 1 / len(clean.class_names) + _OVER_CHANCE:
+        warnings.append(
+            f"The model gets only {accuracy:.0%} of these records right. Are they its kind of image, with its labels?"
+        )
     if (classes := len(clean.class_names)) < _FEW_CLASSES:
         warnings.append(
             f"Each class is held against the others, and with only {classes} that is weak evidence either way."

@@ -149,3 +149,15 @@ def test_no_person_is_both_trained_on_and_scored():
     assert 16 < is_set_aside.sum() <= 20
     assert not set(people[is_set_aside]) & set(people[~is_set_aside])
     assert len(people) // 2 - 4 < set_aside(records, 500).sum() <= len(people) // 2
+
+
+def test_images_that_are_not_the_models_are_pointed_out(backdoored, capsys, tmp_path):
+    rng = np.random.default_rng(0)
+    np.savez(tmp_path / "noise.npz", x=rng.integers(256, size=(300, 12, 12), dtype=np.uint8), y=np.arange(300) % 6)
+    (warning,) = as_json(capsys, "scan", backdoored, "--data", tmp_path / "noise.npz")["warnings"]
+    assert "Are they its kind of image" in warning
+
+
+def test_a_switch_in_place_of_the_section_is_told_how_to_write_it(data):
+    with pytest.raises(InputError, match=r"write \{\} to switch it on"):
+        trained(data, None, backdoor_defence="true")
