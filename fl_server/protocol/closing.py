@@ -75,7 +75,7 @@ def close_round(done: Round, now: float, descent: Floats | None = None) -> Close
     weights = {number: _weight(done, mean, marks.get(number)) for number, mean in means.items()}
     combination = combine(updates, weights, rule, screening)
     model = done.model.stepped(used, _aggregate(done, means, weights, combination, screening), job)
-    if job.weighs_evidence and screening.typical_norm:
+    if job.weighs_evidence and screening.next_reference:
         heading = evidence.next_heading(done.model.moments.get(evidence.HEADING), used, updates, screening)
         model = dataclasses.replace(model, moments={**model.moments, evidence.HEADING: heading})
     if not all(np.isfinite(values).all() for values in (model.weights, *model.moments.values())):
@@ -105,7 +105,7 @@ def _verdict(done: Round, used: Codec, means: Mapping[int, GroupMean], descent: 
         {number: mean.norm for number, mean in means.items()},
         {number: mean.update for number, mean in means.items()},
         done.job,
-        done.model.typical_norm,
+        done.model.reference_norm,
         heading=None if heading is None else heading[used.where],
         descent=None if descent is None else descent[used.where],
     )
@@ -181,7 +181,9 @@ def _aggregate(
     job = done.job
     counted = {number: means[number] for number in combination.counted}
     statistics = combination.alike({number: mean.statistics for number, mean in counted.items()}, weights)
-    aggregate = Aggregate(combination.update, screening.typical_norm, statistics)
+    aggregate = Aggregate(
+        combination.update, screening.typical_norm, statistics, next_reference=screening.next_reference
+    )
     if job.adapts_density:
         seen = adaptive_density.disagreement([mean.update for mean in counted.values()], combination.update)
         aggregate = dataclasses.replace(aggregate, disagreement=seen)

@@ -41,6 +41,8 @@ class Aggregate:
     control: Floats | None = None
     """The change in SCAFFOLD's control variate."""
     typical_control_norm: float = 0.0
+    next_reference: float = 0.0
+    """The screen's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +57,8 @@ class GlobalModel:
     """For each parameter, the version in which it last changed. Both are empty unless the job compresses."""
     scale: float
     """The RMS of the median accepted group's mean, with a bounded change each round."""
-    typical_norm: float
-    """The norm of that group's mean."""
+    reference_norm: float
+    """What the screen holds the next round's groups to, where they are dealt afresh."""
     disagreement: float = adaptive_density.UNKNOWN_DISAGREEMENT
     control_scale: float = 0.0
     control: Floats | None = None
@@ -126,7 +128,7 @@ class GlobalModel:
             activity,
             sent_at,
             scale,
-            aggregate.typical_norm,
+            aggregate.next_reference,
             disagreement,
             moments=moments,
         )

@@ -38,7 +38,7 @@ class Checkpoints:
         history = {
             "activity": model.activity,
             "sent_at": model.sent_at,
-            "scales": np.array([model.scale, model.typical_norm, model.disagreement, model.control_scale]),
+            "scales": np.array([model.scale, model.reference_norm, model.disagreement, model.control_scale]),
             **({} if model.control is None else {"control": model.control}),
             **{f"{_MOMENT}{name}": values for name, values in model.moments.items()},
         }

@@ -61,7 +61,7 @@ def judged(
     norms: Mapping[int, float],
     means: Mapping[int, Floats],
     job: Job,
-    last_typical: float,
+    last_reference: float,
     *,
     heading: Floats | None,
     descent: Floats | None,
@@ -69,13 +69,13 @@ def judged(
     """All vectors are over the same coordinates. Under shared noise, `norms` leave the noise out."""
     factor = job.aggregation.screen_factor
     if not (job.weighs_evidence and factor):
-        return Verdict(screen(norms, job, last_typical), {})
+        return Verdict(screen(norms, job, last_reference), {})
     # Neither a huge group nor a tiny one sets the standard, however well it points.
-    passed = sorted(norms.keys() - screen(norms, job, last_typical).screened)
-    sizable = [number for number in passed if norms[number] >= TINY_SHARE * last_typical] or sorted(norms)
+    passed = sorted(norms.keys() - screen(norms, job, last_reference).screened)
+    sizable = [number for number in passed if norms[number] >= TINY_SHARE * last_reference] or sorted(norms)
     lags = _lags(means, sizable, heading, descent)
     lagging = {number for number in means if lags[number] > _LAGGING or _opposes(means[number], heading)}
-    screening = screen(norms, job, last_typical, lagging)
+    screening = screen(norms, job, last_reference, lagging)
     suspicions = {number: _suspicion(screening, number, factor, lags[number]) for number in norms}
     leader = min(sizable, key=lambda number: (lags[number], norms[number]))
     outdone = {
@@ -138,7 +138,7 @@ def next_heading(heading: Floats | None, used: Codec, means: Mapping[int, Floats
     Direction has no part in that choice. If it had, poison that once got into the heading would keep itself there.
     """
     norms = screening.norms
-    shortest = max(min(norms.values()), TINY_SHARE * screening.typical_norm)
+    shortest = max(min(norms.values()), TINY_SHARE * screening.next_reference)
     weights = {number: (shortest / max(norms[number], shortest)) ** _HEADING_SHARPNESS for number in sorted(means)}
     following = np.zeros(len(used.chosen), np.float32) if heading is None else heading.copy()
     bounded = [screening.bounded(number, means[number]) for number in weights]

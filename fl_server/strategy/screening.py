@@ -27,8 +27,13 @@ class Screening:
     screened: frozenset[int]
     limit: float
     """If every group is over this, the smallest passes, and is scaled down to it."""
-    typical_norm: float
-    """That of an honest group, as far as can be told: the next round's reference, and its grid's scale."""
+    next_reference: float
+    """The norm of an honest group, as far as can be told. Only groups that are dealt afresh are held to it."""
+
+    @property
+    def typical_norm(self) -> float:
+        """The median of those that passed, which sets the next grid's scale."""
+        return median_low(min(norm, self.limit) for number, norm in self.norms.items() if number not in self.screened)
 
     def bounded(self, number: int, mean: Floats) -> Floats:
         """That group's mean, no longer than the limit."""
@@ -36,18 +41,18 @@ class Screening:
         return mean if norm <= self.limit else mean * (self.limit / norm)
 
 
-def screen(norms: Mapping[int, float], job: Job, last_typical: float, lagging: Collection[int] = ()) -> Screening:
-    """`last_typical` is 0 before the first commit. Groups that are `lagging` in direction never raise the reference."""
+def screen(norms: Mapping[int, float], job: Job, last_reference: float, lagging: Collection[int] = ()) -> Screening:
+    """`last_reference` is 0 before the first commit. Groups that are `lagging` in direction never raise the reference."""
     # The low median is one group's own value. The mean of the middle two could be half an attacker's.
     middle = median_low(norms.values())
     factor = job.aggregation.screen_factor
     if factor is None:
         return Screening(norms, frozenset(), math.inf, middle)
     if job.regroups:
-        return _screen_by_the_past(norms, factor, job.aggregation.trim or 1, last_typical, lagging)
+        return _screen_by_the_past(norms, factor, job.aggregation.trim or 1, last_reference, lagging)
     limit = factor * middle
     screened = frozenset(number for number, norm in norms.items() if norm > limit)
-    return Screening(norms, screened, limit, median_low(norm for norm in norms.values() if norm <= limit))
+    return Screening(norms, screened, limit, middle)
 
 
 def _screen_by_the_past(
@@ -63,16 +68,16 @@ def _screen_by_the_past(
     limit = factor * reference
     screened = frozenset(number for number in ranked[1:] if norms[number] > limit)
     if low in lagging:
-        typical = min(reference, last or reference)
+        following = min(reference, last or reference)
     elif norms[smallest] > limit:
         # The reference itself may be too low, so it rises faster.
-        typical = min(math.sqrt(reference * norms[smallest]), _RECOVERY * reference)
+        following = min(math.sqrt(reference * norms[smallest]), _RECOVERY * reference)
     elif norms[smallest] < TINY_SHARE * last:
-        typical = min(norms[low], _GROWTH * reference)
+        following = min(norms[low], _GROWTH * reference)
     elif low in screened:
-        typical = reference
+        following = reference
     else:
         # Or poison that stayed just under the limit could draw the limit after it.
         ceiling = max(reference, _MOST_OVER_THE_SMALLEST * norms[smallest])
-        typical = min(norms[low], _GROWTH * reference, ceiling)
-    return Screening(norms, screened, limit, max(typical, last / _LARGEST_FALL))
+        following = min(norms[low], _GROWTH * reference, ceiling)
+    return Screening(norms, screened, limit, max(following, last / _LARGEST_FALL))

@@ -38,12 +38,12 @@ def witness(what, message):
 
 def doom_coordinator():
     from fl_server.runtime.job_run import JobRun
-    from fl_server.store import checkpoints, deliveries, jobs, registry
+    from fl_server.store import checkpoints, deliveries, jobs, registry, round_rows
 
     before(JobRun, "_do", lambda _, effect: die_at(step_of(effect)))
     before(registry.Registry, "mirror", lambda *_: die_at("LedgerCopy"))
     before(os, "replace", lambda _, path: die_at(f"renaming the {Path(path).name.partition('-')[0]}"))
-    before(jobs, "count_attendance", lambda *_: die_at("committing"))
+    before(round_rows, "count_attendance", lambda *_: die_at("committing"))
     before(checkpoints.Checkpoints, "keep_only", lambda *_: die_at("pruning"))
     before(jobs.JobStore, "replace_first_model", lambda *_: die_at("taking up a model"))
     before(deliveries.Deliveries, "endings", lambda _, __, job_ids: job_ids and die_at("JobEnded"))

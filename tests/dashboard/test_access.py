@@ -69,7 +69,7 @@ def test_a_viewer_reads_everything_and_changes_nothing(federation, http):
     for headers in (bearer(secret), csrf):
         for method, path in routes(http):
             if method != "get":
-                path = path.format(id=job_id, name="site", sha256="0" * 64)
+                path = path.format(id=job_id, name="site", sha256="0" * 64, version=0)
                 assert http.request(method, path, headers=headers, json=job_document()).status_code == 403
         assert http.get(f"/api/v1/jobs/{job_id}", headers=headers).json()["status"] == "waiting"
     assert federation.remote.get("/audit") == before

@@ -85,7 +85,7 @@ def test_when_every_norm_jumps_the_job_goes_on_bounded_and_the_screen_catches_up
     typical, steps = 1.0, []
     for _ in range(8):
         combination, screening = combined([8, 9, 10], rule="median", regroup="every_round", last_typical=typical)
-        typical = screening.typical_norm
+        typical = screening.next_reference
         steps.append(float(combination.update[0]))
     assert (steps[0], steps[2:], screening.screened) == (2.5, [9] * 6, set())
 
@@ -95,7 +95,7 @@ def test_one_tiny_group_never_brings_the_reference_down(tiny):
     typical = 1
     for _ in range(10):
         _, screening = combined([tiny, 1, 1.1, 1.2, 1.3], rule="median", regroup="every_round", last_typical=typical)
-        typical = screening.typical_norm
+        typical = screening.next_reference
         assert (typical, screening.screened) == (1, set())
 
 
@@ -103,7 +103,7 @@ def test_the_reference_follows_honest_norms_up_past_a_tiny_group():
     typical = 1
     for _ in range(3):
         _, screening = combined([1e-4, 3, 3, 3, 3], rule="median", regroup="every_round", last_typical=typical)
-        typical = screening.typical_norm
+        typical = screening.next_reference
     assert screening.screened == set()
 
 

@@ -41,7 +41,7 @@ def watched(scale, poisoners, seed, rounds=30):
         means = [np.mean([updates[name] for name in group], axis=0, dtype=np.float32) for group in dealt]
         verdict = judged(*means, last=typicals[-1], heading=heading)
         heading = evidence.next_heading(heading, EVERY_COORDINATE, dict(enumerate(means)), verdict.screening)
-        typicals.append(verdict.screening.typical_norm)
+        typicals.append(verdict.screening.next_reference)
         groups = [
             GroupRecord(
                 number=place,
@@ -100,7 +100,7 @@ def test_poison_that_points_the_honest_way_cannot_ratchet_the_limit_up(times_the
     typical = 1.0
     for _ in range(20):
         poison = [times_the_limit * 2 * typical * honest(place) for place in (1, 2, 3)]
-        typical = judged(honest(0), *poison, last=typical).screening.typical_norm
+        typical = judged(honest(0), *poison, last=typical).screening.next_reference
     assert typical == pytest.approx(1.5 if times_the_limit < 1 else 1, abs=0.01)
 
 
@@ -108,7 +108,7 @@ def test_a_round_in_which_every_group_is_spoilt_neither_turns_the_heading_nor_ra
     means = {place: -50 * honest(place) for place in range(4)}
     screening = judged(*means.values(), heading=3 * SHARED).screening
     heading = evidence.next_heading(3 * SHARED, EVERY_COORDINATE, means, screening)
-    assert (heading @ SHARED > 1.9, screening.typical_norm) == (True, 1)
+    assert (heading @ SHARED > 1.9, screening.next_reference) == (True, 1)
 
 
 def test_a_huge_group_sets_no_standard_of_direction():
