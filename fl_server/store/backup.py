@@ -77,9 +77,10 @@ def _freeze(folder: Path, staging: Path) -> dict[Path, str]:
 def _named_files(database: Database) -> dict[Path, str]:
     """Each checkpoint file that is kept, from the state folder, with its hash."""
     # Only columns that every release has had, since the database may not have been upgraded.
-    query = select(checkpoints.c["job_id", "version", "model_sha256", "history_sha256"])
+    column = checkpoints.c
+    query = select(column.job_id, column.version, column.model_sha256, column.history_sha256)
     with database.connect() as db:
-        rows = db.execute(query.where(~checkpoints.c.pruned).order_by(checkpoints.c.version)).all()
+        rows = db.execute(query.where(~column.pruned).order_by(column.version)).all()
     latest = {row.job_id: row for row in rows}.values()
     models = {Checkpoints(Path(), row.job_id).path("model", row.version): row.model_sha256 for row in rows}
     return models | {Checkpoints(Path(), row.job_id).path("history", row.version): row.history_sha256 for row in latest}

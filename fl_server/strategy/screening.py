@@ -42,7 +42,7 @@ class Screening:
 
 
 def screen(norms: Mapping[int, float], job: Job, last_reference: float, lagging: Collection[int] = ()) -> Screening:
-    """`last_reference` is 0 before the first commit. Groups that are `lagging` in direction never raise the reference."""
+    """`last_reference` is 0 before the first commit. Groups that are `lagging` never raise the reference."""
     # The low median is one group's own value. The mean of the middle two could be half an attacker's.
     middle = median_low(norms.values())
     factor = job.aggregation.screen_factor

@@ -93,7 +93,7 @@ def test_a_pruned_model_is_not_taken_for_a_damaged_one(stopped):
 
 def test_a_fault_in_our_own_code_fails_one_job_and_not_the_coordinator(federation, monkeypatch):
     close = coordinator.close_round
-    monkeypatch.setattr(coordinator, "close_round", lambda done, now: close(done, now) if done.job.seed else 1 / 0)
+    monkeypatch.setattr(coordinator, "close_round", lambda done, *rest: close(done, *rest) if done.job.seed else 1 / 0)
     federation.run_sites(4)
     first, second = (federation.remote.submit(make_job(seed=seed)).id for seed in (0, 1))
     assert federation.finish(first).detail.startswith("the coordinator failed 3 times: ZeroDivisionError")
