@@ -19,6 +19,13 @@ from testbed.pictures import write_photos
 from tests.pages import blocks
 
 SITES = ("north", "south", "east", "west", "hill", "lake")
+# The dashboard's page speaks of jobs that exist already. The second never starts, so that it spends nothing.
+TWO_JOBS = """
+JOB=$ID
+FIRST=$JOB
+SECOND=$(shieldwall job submit job.yaml --server-dir coordinator --set clients.minimum=2)
+shieldwall job cancel $SECOND --server-dir coordinator
+"""
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
 
 
@@ -102,6 +109,7 @@ def test_a_federation_is_deployed_signed_in_to_and_backed_up(type_in, grey_image
     shutil.copy(tmp_path / grey_images, tmp_path / "test.npz")
     pages = [blocks(f"docs/{page}.md", "sh") for page in ("deploying", "dashboard", "operations", "privacy")]
     replacing, reports = pages.pop()
+    pages[0].append(TWO_JOBS)
 
     printed = type_in(*(block for page in pages for block in page), reports, "mv site old-site\n", replacing)
 
