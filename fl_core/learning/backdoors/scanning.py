@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Sequence
 from typing import get_args
 
@@ -54,7 +55,10 @@ def judged(model: nn.Module, clean: CleanRecords, found: Sequence[Triggers]) -> 
         likenesses = _likenesses(clean, own)
         for place, relative_size in enumerate(own.relative_sizes.tolist()):
             success = _success(model, clean, own, place)
-            suspect = relative_size * likenesses[place] < _SUSPECT_UNDER[own.kind] and success >= _LEAST_SUCCESS
+            # Only its root, since a class of thin or varied shapes is itself unlike the mean of its images.
+            suspect = (
+                relative_size * math.sqrt(likenesses[place]) < _SUSPECT_UNDER[own.kind] and success >= _LEAST_SUCCESS
+            )
             triggers.append(
                 FoundTrigger(
                     name=clean.class_names[place],
