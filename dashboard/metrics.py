@@ -30,9 +30,10 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _of_fleet(client_views(self._server))
         yield from _of_privacy(self._server.accounts.page())
-        yield _collapses(self._server)
+        current = current_jobs(self._server)
+        yield _collapses(self._server, current)
         # A family may come only once, so it takes the samples of each job.
-        for first, *others in zip(*(_of_job(self._server, own) for own in current_jobs(self._server)), strict=True):
+        for first, *others in zip(*(_of_job(self._server, own) for own in current), strict=True):
             first.samples += [sample for other in others for sample in other.samples]
             yield first
 
@@ -81,11 +82,11 @@ def _of_job(server: Server, stored: StoredJob) -> Iterator[Metric]:
         yield _family(name, words, ["job_id"], [([view.id], value)])
 
 
-def _collapses(server: Server) -> Metric:
+def _collapses(server: Server, current: Sequence[StoredJob]) -> Metric:
     """A collapse may be known only as its job ends, when the next job takes its place in the other metrics."""
     latest = server.jobs.all(limit=_LATEST_JOBS, newest_first=True)
     just_ended = [own for own in latest if own.ended_at and time.time() - own.ended_at < _ALARM_SECONDS]
-    jobs = {own.id: own for own in (*current_jobs(server), *just_ended)}
+    jobs = {own.id: own for own in (*current, *just_ended)}
     samples = [([job_id], collapse_of(server, own) is not None) for job_id, own in jobs.items()]
     return _family("job_collapsed", "1 if the model is wrecked. It stays for an hour after a job.", ["job_id"], samples)
 

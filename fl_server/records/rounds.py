@@ -16,7 +16,6 @@ JobStatus = Literal["waiting", "running", "paused", "completed", "cancelled", "f
 ENDED: tuple[JobStatus, ...] = ("completed", "cancelled", "failed")
 # A round that is abandoned for one of these says nothing of the job or of its clients.
 NOBODYS_FAULT = (Reason.INTERRUPTED, Reason.KEYHOLDER_AWAY)
-SPOILT_SUSPICION = 0.4
 CONNECTION_BROKE = "the connection broke"
 CONNECTION_LOST = "its connection was lost"
 _FAULT_WORDS = {Reason.DISCONNECTED: CONNECTION_LOST, Reason.DEADLINE: "no answer in time"}
@@ -71,10 +70,6 @@ class GroupRecord(BaseModel):
     """Only where the job's weighting or selection reads them."""
     weight: float | None = None
     """Its share of the weight, before any trimming."""
-
-    @property
-    def looks_spoilt(self) -> bool:
-        return self.screened or (self.suspicion or 0) >= SPOILT_SUSPICION
 
 
 class SiteFigures(Measured):

@@ -22,10 +22,11 @@ from pydantic import BaseModel
 
 from fl_core.base.errors import Reason
 from fl_core.job.schema import Job
-from fl_server.records.rounds import SPOILT_SUSPICION, GroupRecord, RoundRecord
+from fl_server.records.rounds import GroupRecord, RoundRecord
 
 # Added to every suspicion, so that one escape does not clear a poisoner.
 _HEDGE = 0.05
+_FAILING_SUSPICION = 0.4
 _QUARANTINE_WINDOW, _QUARANTINE_FAILURES = 8, 7
 _LARGEST_STAKE = 1e30
 _FLAG_WINDOW, _FLAG_FAILURES = 5, 3
@@ -88,17 +89,17 @@ class Quarantine:
         outcomes = list(_outcomes(record))
         if not job.regroups:
             for group, _, suspicion in outcomes:
-                self._watch_group(tuple(group.members), suspicion >= SPOILT_SUSPICION, record.round)
+                self._watch_group(tuple(group.members), suspicion >= _FAILING_SUSPICION, record.round)
             return
         seats = {name: suspicion for _, names, suspicion in outcomes for name in names}
         if not seats:
             return
         usual = fmean(seats.values())
-        chance = fmean(suspicion >= SPOILT_SUSPICION for suspicion in seats.values())
+        chance = fmean(suspicion >= _FAILING_SUSPICION for suspicion in seats.values())
         tells_apart = len(set(seats.values())) > 1
         for name, suspicion in seats.items():
             own = self.records.setdefault(name, Record())
-            own.note(suspicion >= SPOILT_SUSPICION, chance)
+            own.note(suspicion >= _FAILING_SUSPICION, chance)
             if tells_apart:
                 own.bet(suspicion, usual)
             is_damning = job.quarantine_rate is not None and own.is_damning(job.quarantine_rate)
