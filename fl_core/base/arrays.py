@@ -15,6 +15,12 @@ Where = Integers | slice
 
 # A few arrays of this many values stay in the cache, and so a chain of operations reads memory only once.
 BLOCK = 1 << 15
+_LONG = 1 << 17
+
+
+def is_long(count: int) -> bool:
+    """Whether a round's work on that many values repays loading the compiled kernels."""
+    return count >= _LONG
 
 
 def blocks(length: int, size: int = BLOCK) -> Iterator[slice]:

@@ -9,14 +9,50 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from scipy.special import ndtri
 
-from fl_core.base.arrays import Floats, Integers
+from fl_core.base.arrays import BLOCK, Floats, Integers, RingElements, blocks
 
 _POISSON_DEVIATIONS = 9
+_DRAWS_SUMMED = 4
+# Noise is drawn at every step, so it repays the compiled kernel on shorter vectors than other work does.
+_LEAST_COMPILED_DRAW = 1 << 15
+_ZEROS = memoryview(bytes(4 * BLOCK))
+_AES_BLOCK = 16
+_BEFORE_GCM = 2 * _AES_BLOCK
 
 
 def keystream(key: bytes) -> CipherContext:
     """Encrypting zeros gives the stream. The counter starts at 0, so a key serves one stream."""
     return Cipher(algorithms.AES256(key), modes.CTR(bytes(16))).encryptor()
+
+
+class BulkKeystream:
+    """The first 64 GB of `keystream`, as 32-bit words.
+
+    With a nonce of zeros, GCM's stream is CTR's from its third block on. OpenSSL uses a CPU's wide AES instructions
+    only for GCM, which is then twice as fast. Its tag is never read.
+    """
+
+    def __init__(self, key: bytes) -> None:
+        self._opening = keystream(key).update(bytes(_BEFORE_GCM))
+        self._rest = Cipher(algorithms.AES256(key), modes.GCM(bytes(12))).encryptor()
+
+    @staticmethod
+    def buffer(count: int) -> RingElements:
+        """For that many words. `cryptography` wants room for one more block."""
+        return np.empty(count + _AES_BLOCK // 4, "<u4")
+
+    def words(self, count: int, buffer: RingElements | None = None) -> RingElements:
+        """The next ones. They are a view of the buffer."""
+        buffer = self.buffer(count) if buffer is None else buffer
+        space = buffer.data.cast("B")
+        size, done = 4 * count, 0
+        if self._opening:
+            done = min(size, len(self._opening))
+            space[:done] = self._opening[:done]
+            self._opening = self._opening[done:]
+        while done < size:
+            done += self._rest.update_into(_ZEROS[: size - done], space[done:])
+        return buffer[:count]
 
 
 def derive_seed(*parts: str | int) -> int:
@@ -71,16 +107,32 @@ class SecureRandom:
         One floating-point draw can be inverted to tell which value it was added to. A sum of four
         cannot in practice; it is the defence of Opacus's `secure_mode`.
         """
-        total = ndtri(self.uniform(count))
-        for _ in range(3):
+        scale = std / math.sqrt(_DRAWS_SUMMED)
+        if count >= _LEAST_COMPILED_DRAW:
+            return _compiled_sums(BulkKeystream(self.take(32)), count, scale)
+        total = np.zeros(count)
+        for _ in range(_DRAWS_SUMMED):
             total += ndtri(self.uniform(count))
-        return total * (std / 2)
+        return total * scale
 
     def skellam(self, count: int, variance: float) -> Integers:
         """The difference of two Poisson draws. Sums of such noise are Skellam again."""
         cumulative = _poisson_cdf(variance / 2)
         first, second = (np.searchsorted(cumulative, self.uniform(count)) for _ in range(2))
         return first.astype(np.int64) - second
+
+
+def _compiled_sums(stream: BulkKeystream, count: int, scale: float) -> Floats:
+    from fl_core.base.normal_kernel import add_normals
+
+    total = np.zeros(count)
+    buffer = stream.buffer(BLOCK)
+    for block in blocks(count, BLOCK // 2):
+        part = total[block]
+        for _ in range(_DRAWS_SUMMED):
+            add_normals(part, stream.words(2 * len(part), buffer).view("<u8"))
+        part *= scale
+    return total
 
 
 def _poisson_cdf(mean: float) -> Floats:

@@ -12,9 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fl_core.base.arrays import BLOCK, RingElements, blocks
-from fl_core.base.randomness import keystream
-
-_ZEROS = memoryview(bytes(4 * BLOCK))
+from fl_core.base.randomness import BulkKeystream
 
 
 @dataclass(frozen=True)
@@ -64,11 +62,9 @@ def pair_mask(shared: bytes, *, salt: bytes, seat: int, peer_seat: int) -> Mask:
 
 def add_masks(total: RingElements, masks: Iterable[Mask]) -> None:
     """Every mask meets a block while it is in the cache."""
-    streams = [(keystream(mask.key), np.add if mask.sign > 0 else np.subtract) for mask in masks]
-    buffer = bytearray(4 * min(len(total), BLOCK) + 16)
+    streams = [(BulkKeystream(mask.key), np.add if mask.sign > 0 else np.subtract) for mask in masks]
+    buffer = BulkKeystream.buffer(min(len(total), BLOCK))
     for block in blocks(len(total)):
         part = total[block]
-        zeros, words = _ZEROS[: part.nbytes], np.frombuffer(buffer, "<u4", len(part))
         for stream, operation in streams:
-            stream.update_into(zeros, buffer)
-            operation(part, words, out=part)
+            operation(part, stream.words(len(part), buffer), out=part)

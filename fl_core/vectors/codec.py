@@ -12,8 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_core.base.arrays import Flags, Floats, Integers, RingElements, Where, blocks
+from fl_core.base.arrays import Flags, Floats, Integers, RingElements, Where, blocks, is_long
 from fl_core.base.attachments import Attachment
+from fl_core.base.randomness import BulkKeystream
 from fl_core.vectors import batch_statistics, packing
 
 MAX_RING_BITS = 32
@@ -54,13 +55,22 @@ class Codec:
         return slice(self.count) if self.count == len(self.chosen) else np.flatnonzero(self.chosen)
 
     @functools.cached_property
-    def bitmap(self) -> bytes:
+    def coordinates(self) -> bytes:
+        """As a plan gives them: a bitmap, or nothing for all of them."""
         return b"" if self.count == len(self.chosen) else packing.pack_flags(self.chosen)
 
     @functools.cached_property
     def digest(self) -> str:
         grid = struct.pack("<QIdQd", len(self.chosen), self.bits, self.step, self.statistics, self.control_step)
-        return hashlib.sha256(grid + self.bitmap).hexdigest()
+        return hashlib.sha256(grid + self.coordinates).hexdigest()
+
+    def taken(self, vector: Floats) -> Floats:
+        """The values that are sent, of a vector that has one for each parameter. Their norm is at most its own."""
+        return vector[self.where]
+
+    def expanded(self, values: Floats) -> Floats:
+        """From values that were sent to what they stand for, at `where`."""
+        return values
 
 
 def chosen_by(bitmap: Attachment, parameters: int) -> Flags:
@@ -98,12 +108,49 @@ def ring_bits(bits: int, group_size: int) -> int:
 def quantise(values: Floats, codec: Codec, rng: np.random.Generator) -> Integers:
     """Stochastic rounding, which is unbiased, saturating at the ends of the grid."""
     limit, integers = levels(codec.bits), np.empty(len(values), np.int32)
+    if is_long(len(values)):
+        from fl_core.vectors import kernels
+
+        dither = BulkKeystream(rng.bytes(32))
+        for block in blocks(len(values)):
+            part = values[block]
+            kernels.quantise(part, dither.words(len(part)), codec.step, float(limit), integers[block])
+        return integers
     for block in blocks(len(values)):
         scaled = values[block].astype(np.float64)
         scaled *= 1 / codec.step
         scaled += rng.random(len(scaled))
         integers[block] = np.floor(scaled, out=scaled).clip(-limit, limit, out=scaled)
     return integers
+
+
+def quantise_with_residual(
+    update: Floats, residual: Floats | None, codec: Codec, rng: np.random.Generator
+) -> tuple[Integers, Floats]:
+    """The chosen coordinates of update + residual on the grid, and what is left. It uses up `residual`."""
+    if not (is_long(len(update)) and update.dtype == np.float32 and type(codec) is Codec):
+        pending = with_residual(update, residual)
+        integers = quantise(codec.taken(pending), codec, rng)
+        return integers, next_residual(pending, integers, codec, update_norm=norm(update))
+    from fl_core.vectors import kernels
+
+    left = np.zeros_like(update) if residual is None else residual
+    if not len(update) == len(left) == len(codec.chosen):
+        raise ValueError("the update, the residual and the codec differ in length")
+    integers = np.empty(codec.count, np.int32)
+    places, dither = packing.places_of(codec.chosen), BulkKeystream(rng.bytes(32)).words(codec.count)
+    squares = kernels.quantise_with_residual(
+        update, left, places, dither, codec.step, float(levels(codec.bits)), integers
+    )
+    update_norm, length = map(math.sqrt, squares)
+    if length > (bound := _residual_bound(update_norm)):
+        left *= bound / length
+    return integers, left
+
+
+def with_residual(update: Floats, residual: Floats | None) -> Floats:
+    """It uses up `residual`. It cannot overflow: the cap keeps a residual under half of float32's widest spacing."""
+    return update.copy() if residual is None else np.add(update, residual, out=residual)
 
 
 def quantise_statistics(change: Floats, codec: Codec, rng: np.random.Generator) -> Integers:
@@ -156,7 +203,9 @@ def clip_norm(values: Floats, bound: float) -> Floats:
 
 def next_residual(pending: Floats, sent: Integers, codec: Codec, *, update_norm: float) -> Floats:
     """What is left of update + residual once `sent` has gone. It uses up `pending`."""
-    where = codec.where
-    for block in blocks(codec.count):
-        pending[block if isinstance(where, slice) else where[block]] -= sent[block] * codec.step
-    return clip_norm(pending, RESIDUAL_CAP * update_norm)
+    pending[codec.where] -= codec.expanded(sent * codec.step)
+    return clip_norm(pending, _residual_bound(update_norm))
+
+
+def _residual_bound(update_norm: float) -> float:
+    return RESIDUAL_CAP * min(update_norm, STEP_RANGE[1])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fl_core.base.arrays import Flags, RingElements, blocks
+from fl_core.base.arrays import Flags, RingElements, blocks, is_long
 from fl_core.base.attachments import Attachment
 from fl_core.base.errors import ProtocolError, Reason
 
@@ -24,7 +24,23 @@ def packed_size(count: int, width: int) -> int:
 
 def pack(values: RingElements, width: int) -> bytes:
     """Bits above `width` are dropped, which reduces each value into the ring."""
-    return b"".join(plane.data for block in blocks(len(values), _BLOCK) for plane in _planes(values[block], width))
+    planes: list[NDArray[Any]] = []
+    for block in blocks(len(values), _BLOCK):
+        part = values[block]
+        planes += [_compiled_planes(part, width)] if _is_compiled(part, values, width) else _planes(part, width)
+    return b"".join(plane.data for plane in planes)
+
+
+def _is_compiled(part: RingElements, whole: RingElements, width: int) -> bool:
+    return is_long(len(whole)) and len(part) % 8 == 0 and width < 32
+
+
+def _compiled_planes(values: RingElements, width: int) -> NDArray[Any]:
+    from fl_core.vectors import kernels
+
+    packed = np.empty(packed_size(len(values), width), np.uint8)
+    kernels.pack_block(values, width, packed)
+    return packed
 
 
 def _planes(values: NDArray[Any], width: int) -> Iterator[NDArray[Any]]:
@@ -40,18 +56,28 @@ def add_unpacked(total: RingElements, packed: Attachment, width: int) -> None:
     _check_length(packed, packed_size(len(total), width))
     for block in blocks(len(total), _BLOCK):
         content, part = packed[packed_size(block.start, width) : packed_size(block.stop, width)], total[block]
-        count, shift = len(part), 0
-        for kind in _PLANES[width // 8]:
-            plane = np.frombuffer(content, kind, count, count * shift // 8)
-            part += plane.astype(np.uint32) << shift if shift else plane
-            shift += 8 * plane.itemsize
-        if width % 8:
-            flags = np.frombuffer(content, np.uint8, offset=count * shift // 8).reshape(width % 8, -1)
-            rest = np.zeros(count, np.uint8)
-            for plane in np.unpackbits(flags, axis=1, count=count, bitorder="little")[::-1]:
-                rest += rest
-                rest += plane
-            part += rest.astype(np.uint32) << shift
+        _check_length(content, packed_size(len(part), width))
+        if _is_compiled(part, total, width):
+            from fl_core.vectors import kernels
+
+            kernels.add_unpacked_block(part, np.frombuffer(content, np.uint8), width)
+        else:
+            _add_planes(part, content, width)
+
+
+def _add_planes(total: RingElements, content: bytes, width: int) -> None:
+    count, shift = len(total), 0
+    for kind in _PLANES[width // 8]:
+        plane = np.frombuffer(content, kind, count, count * shift // 8)
+        total += plane.astype(np.uint32) << shift if shift else plane
+        shift += 8 * plane.itemsize
+    if width % 8:
+        flags = np.frombuffer(content, np.uint8, offset=count * shift // 8).reshape(width % 8, -1)
+        rest = np.zeros(count, np.uint8)
+        for plane in np.unpackbits(flags, axis=1, count=count, bitorder="little")[::-1]:
+            rest += rest
+            rest += plane
+        total += rest.astype(np.uint32) << shift
 
 
 def unpack(packed: Attachment, count: int, width: int) -> RingElements:
@@ -67,6 +93,18 @@ def pack_flags(flags: Flags) -> bytes:
 def unpack_flags(packed: Attachment, count: int) -> Flags:
     _check_length(packed, packed_size(count, 1))
     return np.unpackbits(np.frombuffer(packed[:], np.uint8), count=count, bitorder="little").view(np.bool_)
+
+
+def places_of(flags: Flags) -> NDArray[np.integer[Any]]:
+    """Where the flags are set, in order."""
+    if not is_long(len(flags)):
+        return np.flatnonzero(flags)
+    from fl_core.vectors import kernels
+
+    places = np.empty(np.count_nonzero(flags), np.uint32)
+    bitmap = np.packbits(flags, bitorder="little")
+    kernels.places_of(np.append(bitmap, np.zeros(-len(bitmap) % 8, np.uint8)).view("<u8"), places)
+    return places
 
 
 def _check_length(packed: Attachment, expected: int) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fl_core.base.arrays import Floats, blocks
+from fl_core.base.arrays import Floats, blocks, is_long
 
 _BLOCK = 1 << 14
 # Past this trim a sort is quicker.
@@ -30,7 +30,12 @@ def trimmed_mean(vectors: Sequence[Floats], trim: int, weights: Sequence[float] 
     weights = weights or [1] * len(vectors)
     if trim == 0:
         return weighted_mean(vectors, weights)
-    result, even = np.empty_like(vectors[0]), len(set(weights)) == 1
+    even = len(set(weights)) == 1
+    if even and is_long(len(vectors[0])) and vectors[0].dtype == np.float32:
+        from fl_server.strategy.rules import selection_kernel
+
+        return selection_kernel.trimmed_mean(vectors, trim)
+    result = np.empty_like(vectors[0])
     sifted = even and trim <= _MOST_SIFTED
     for block in blocks(len(result), _BLOCK if sifted else max(256, _SORTED_VALUES // len(vectors))):
         parts = [vector[block] for vector in vectors]

@@ -2,9 +2,10 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
-from fl_core.base.randomness import SecureRandom
+from fl_core.base.normal_kernel import add_normals
+from fl_core.base.randomness import BulkKeystream, SecureRandom, keystream
 
 
 def test_the_stream_is_aes_256_in_counter_mode():
@@ -26,8 +27,31 @@ def test_only_a_seeded_generator_can_be_copied():
             pickle.dumps(generator)
 
 
-def test_normal_noise_has_the_stated_distribution():
-    assert stats.kstest(SecureRandom(bytes(32)).normal(200_000, 3.0), stats.norm(0, 3).cdf).pvalue > 0.01
+@pytest.mark.parametrize("counts", [[1, 2, 3, 70_000, 5], [8, 1], [0, 100_001]])
+def test_the_bulk_stream_is_the_same_however_it_is_taken(counts):
+    stream = BulkKeystream(key := bytes(range(32)))
+    assert b"".join(stream.words(count).tobytes() for count in counts) == keystream(key).update(bytes(4 * sum(counts)))
+
+
+@pytest.mark.parametrize("count", [20_000, 200_000], ids=["numpy", "compiled"])
+def test_normal_noise_has_the_stated_distribution(count):
+    assert stats.kstest(SecureRandom(bytes(32)).normal(count, 3.0), stats.norm(0, 3).cdf).pvalue > 0.01
+
+
+def test_the_compiled_quantile_is_scipys_out_to_the_furthest_tails():
+    powers = np.uint64(1) << np.arange(64, dtype=np.uint64)
+    words = np.concatenate([np.frombuffer(SecureRandom(bytes(32)).take(80_000), "<u8"), powers, ~powers])
+    add_normals(found := np.zeros(len(words)), words)
+    np.testing.assert_allclose(found, special.ndtri(((words >> np.uint64(12)) + 0.5) * 2.0**-52), rtol=1e-13)
+
+
+def test_compiled_noise_is_a_sum_of_four_draws_that_nothing_else_uses():
+    count, block = 3 * 16_384, 16_384
+    rng = SecureRandom(bytes(32))
+    draws = special.ndtri(rng.twin().fork().uniform(4 * count)).reshape(-1, 4, block)
+    first = rng.normal(count, 2.0)
+    np.testing.assert_allclose(first, draws.sum(axis=1).ravel(), atol=1e-12)
+    assert abs(np.corrcoef(first, rng.normal(count, 2.0))[0, 1]) < 0.02
 
 
 @pytest.mark.parametrize("variance", [0.5, 40.0])
