@@ -42,6 +42,8 @@ def make_job(**sections):
 class ToyLearner:
     """Moves a third of the way to a target of its own."""
 
+    shapes = ()
+
     def __init__(self, name, parameters=PARAMETERS, records=200):
         self.target = np.random.default_rng(derive_seed(name)).normal(0.5, 0.2, parameters).astype(np.float32)
         self.records = records
@@ -49,7 +51,8 @@ class ToyLearner:
     def profile(self, job):
         if not job.has_model:
             return Profile(self.records, 0, 0, lambda: (0.0, 0.0))
-        return Profile(self.records, len(self.target), len(self.target), lambda: (0.0, 0.18 * self.records))
+        size = len(self.target)
+        return Profile(self.records, size, size, lambda: (0.0, 0.18 * self.records), shapes=self.shapes or ((size,),))
 
     def train(self, work, stopped):
         return (self.target - work.weights) / 3

@@ -36,6 +36,7 @@ from fl_core.privacy.skellam import ALONE, NoiseGroup, UpdateNoise, least_assure
 from fl_core.privacy.tally_noise import TallyNoise
 from fl_core.privacy.totals import Totals, share_of_cap, spent
 from fl_core.review.tallies import tally_of
+from fl_core.review.uploads import update_length
 from fl_core.wire.messages import PAST_THE_JOBS_EPSILON
 from fl_core.wire.rounds import RoundId, RoundKind
 
@@ -183,7 +184,8 @@ class Budget:
         if job.privacy is None:
             return None
         try:
-            plan = calibrate(job, job.privacy, records=profile.records, parameters=profile.parameters, turns=turns)
+            values = update_length(job, profile.shapes, profile.parameters)
+            plan = calibrate(job, job.privacy, records=profile.records, parameters=values, turns=turns)
         except InputError as error:
             raise ProtocolError(Reason.UNSUITABLE_JOB, str(error)) from None
         if policy.lifetime_epsilon is None:

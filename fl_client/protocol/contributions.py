@@ -36,6 +36,8 @@ class HeldModel(SiteState):
     weights: Floats = field(repr=False)
     residual: Floats | None = field(default=None, repr=False)
     """What compression has not sent yet. A restart loses it."""
+    hash: bytes = b""
+    """Of the weights and the control variate, as this site worked it out. Empty after a restart."""
 
     def stored(self) -> StoreModel:
         return StoreModel(self.job_id, self.version, self.weights, self.control, self.own_control)
@@ -170,7 +172,7 @@ class GradientSum:
         )
         group = self.quote.update_group(terms.group_size)
         noise = self.step.raised_to(terms.noise_multiplier)
-        return Encoded(noise.added_to(self._total[codec.where], codec, group, self.rng), width)
+        return Encoded(noise.added_to(codec.taken(self._total), codec, group, self.rng), width)
 
     def to_store(self) -> list[Effect]:
         return []

@@ -17,6 +17,7 @@ from fl_core.job.schema import Job
 from fl_core.learning.algorithms.terms import Term
 from fl_core.privacy.charges import Charge
 from fl_core.privacy.gaussian import DpSgd
+from fl_core.vectors.weights import Shapes
 from fl_core.wire.messages import Message
 
 
@@ -124,6 +125,8 @@ class Profile:
     """Whether the site works out tokens or features from the model's frozen values, and so wants them early."""
     max_records_per_person: int | None = None
     """If the site has held all of the data that the job reads to one."""
+    shapes: Shapes = ()
+    """Of the tensors that the parameters are in."""
 
     @property
     def trained_on(self) -> int:

@@ -17,16 +17,27 @@ from fl_core.job.sections.compression import COARSE_BITS
 from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.skellam import UpdateNoise
-from fl_core.review.uploads import adapts_bits
+from fl_core.review.uploads import adapts_bits, factoring_of
 from fl_core.vectors import codec as grid
 from fl_core.vectors.codec import STEP_RANGE, Codec
+from fl_core.vectors.low_rank import LowRankCodec
+from fl_core.vectors.weights import Shapes
 from fl_core.wire.messages import Plan
 
 
-def read_codec(plan: Plan, job: Job, parameters: int, statistics: int = 0) -> Codec:
+def read_codec(plan: Plan, job: Job, parameters: int, statistics: int = 0, shapes: Shapes = ()) -> Codec:
     """The plan's codec, if it is one that the job allows."""
-    codec = Codec(grid.chosen_by(plan.coordinates, parameters), plan.bits, plan.step, statistics, plan.control_step)
-    count_is_allowed = codec.count in (parameters, *job.sparse_counts(parameters))
+    on_grid = (plan.bits, plan.step, statistics, plan.control_step)
+    codec: Codec
+    if factoring := factoring_of(job, shapes):
+        bases = factoring.read_bases(plan.coordinates[:])
+        codec = LowRankCodec(
+            np.ones(parameters, np.bool_), *on_grid, factoring=factoring, bases=bases, version=plan.version
+        )
+        count_is_allowed = True
+    else:
+        codec = Codec(grid.chosen_by(plan.coordinates, parameters), *on_grid)
+        count_is_allowed = codec.count in (parameters, *job.sparse_counts(parameters))
     if not (count_is_allowed and _grid_is_allowed(codec, job) and _control_is_allowed(codec, job)):
         raise ProtocolError(Reason.BAD_MESSAGE, "the round's codec is not one that the job allows")
     return codec
@@ -81,8 +92,10 @@ def encode(
 ) -> tuple[Integers, Floats | None]:
     """The integers to send, before any noise, and the residual once they have gone. It uses up the one it is given."""
     update, statistics = np.split(update, [len(codec.chosen)])
-    if job.compression or noise:
-        integers, residual = _with_residual(update, residual, codec, noise, rng)
+    if noise:
+        integers, residual = _bounded(update, residual, codec, noise, rng)
+    elif job.compression:
+        integers, residual = grid.quantise_with_residual(update, residual, codec, rng)
     else:
         integers = grid.quantise(update, codec, rng)
     if codec.statistics:
@@ -90,15 +103,9 @@ def encode(
     return integers, residual
 
 
-def _with_residual(
-    update: Floats, residual: Floats | None, codec: Codec, noise: UpdateNoise | None, rng: np.random.Generator
+def _bounded(
+    update: Floats, residual: Floats | None, codec: Codec, noise: UpdateNoise, rng: np.random.Generator
 ) -> tuple[Integers, Floats]:
-    # It cannot overflow: the cap below keeps a residual under half of float32's widest spacing.
-    pending = update.copy() if residual is None else np.add(update, residual, out=residual)
-    update_norm = min(grid.norm(update), STEP_RANGE[1])
-    if noise:
-        integers = noise.bounded(pending[codec.where], codec, rng)
-        update_norm = min(update_norm, noise.clip)
-    else:
-        integers = grid.quantise(pending[codec.where], codec, rng)
-    return integers, grid.next_residual(pending, integers, codec, update_norm=update_norm)
+    pending = grid.with_residual(update, residual)
+    integers = noise.bounded(codec.taken(pending), codec, rng)
+    return integers, grid.next_residual(pending, integers, codec, update_norm=min(grid.norm(update), noise.clip))

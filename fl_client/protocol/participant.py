@@ -9,13 +9,13 @@ passed every check.
 """
 
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Iterable
 
-import numpy as np
 from typing_extensions import assert_never
 
-from fl_client.protocol import encoding
+from fl_client.protocol import download, encoding
 from fl_client.protocol.approval import require_consent, require_listed
 from fl_client.protocol.budget import Budget, Engagement, Quote
 from fl_client.protocol.contributions import Contribution, Counts, GradientSum, HeldModel, OnlyCounts, Update
@@ -33,7 +33,6 @@ from fl_client.protocol.effects import (
 )
 from fl_client.protocol.kept_tally import TALLIES_IN_HAND, KeptTally
 from fl_client.protocol.turn import Site, Turn
-from fl_core.base.attachments import Attachment
 from fl_core.base.errors import InputError, ProtocolError, Reason, ShieldwallError
 from fl_core.base.randomness import derive_seed
 from fl_core.job.files import job_from_json, spec_digest
@@ -46,7 +45,6 @@ from fl_core.privacy.shared_step import SharedStep
 from fl_core.review.feasibility import require_feasible
 from fl_core.review.tallies import tally_of
 from fl_core.vectors.codec import Codec
-from fl_core.vectors.weights import apply_changes, model_hash
 from fl_core.wire.messages import (
     NO_VERSION,
     PROTOCOL,
@@ -67,6 +65,9 @@ from fl_core.wire.rounds import MAX_SERIAL, RoundId, RoundKind
 
 _ENDS_THE_JOB = (Reason.POLICY, Reason.BUDGET_SPENT, Reason.UNSUITABLE_JOB, Reason.AWAITING_APPROVAL, Reason.DECLINED)
 _WHOLE_NOISE = "adds the whole noise itself, since it has not pinned its peers"
+
+# Every plan holds its job again.
+_parsed = functools.lru_cache(maxsize=8)(job_from_json)
 
 
 class Participant:
@@ -128,7 +129,7 @@ class Participant:
         return [*effects, Send(Refusal(*address, error.reason, str(error)))]
 
     def answer(self, job_id: str, spec: str) -> Answer:
-        return dataclasses.replace(self._verdict(job_id, spec), full_tally=True)
+        return dataclasses.replace(self._verdict(job_id, spec), full_tally=True, chains_hashes=True)
 
     def _verdict(self, job_id: str, spec: str) -> Answer:
         version = self._version_held(job_id)
@@ -166,7 +167,7 @@ class Participant:
         if not re.fullmatch(JOB_ID_PATTERN, job_id):
             raise ProtocolError(Reason.UNSUITABLE_JOB, "the job's id is malformed")
         try:
-            job = job_from_json(spec)
+            job = _parsed(spec)
             if not job.clients.includes(self.site.name):
                 raise ProtocolError(Reason.UNSUITABLE_JOB, "the site is not among the job's clients.names")
             if objection := next(self.site.policy.objections(job), None):
@@ -191,7 +192,7 @@ class Participant:
         job, profile = engagement.job, engagement.profile
         self._check_plan(plan, job, profile)
         codec, quote = self._price(plan, engagement)
-        if (held := self._download(plan, profile)) is None:
+        if (held := self._download(plan, job, profile)) is None:
             return [Send(ModelRequest(plan.job_id, plan.round))]
 
         _ready_records(profile)
@@ -199,7 +200,7 @@ class Participant:
         paid = dataclasses.replace(quote, charge=charge)
         effects = self._note_first_tally(plan, job, paid)
         contribution = self._contribution(plan, engagement, codec, paid, held)
-        self._turn = Turn(self.site, engagement, contribution, plan)
+        self._turn = Turn(self.site, engagement, contribution, plan, held)
 
         effects += [StoreCharge(charge), Send(LedgerCopy((charge.to_json(self.protocol),)))]
         if plan.base_version == NO_VERSION and profile.size > profile.moving:
@@ -223,7 +224,7 @@ class Participant:
         job, profile = engagement.job, engagement.profile
         match kind := plan.round_id.kind:
             case RoundKind.TRAINING:
-                codec = encoding.read_codec(plan, job, profile.parameters, profile.statistics)
+                codec = encoding.read_codec(plan, job, profile.parameters, profile.statistics, profile.shapes)
                 quote = self.budget.quote(engagement, expected_turns=plan.expected_rounds, coordinates=codec.length)
             case RoundKind.EVALUATION:
                 codec = tally_of(job, full=plan.full_tally).codec
@@ -289,37 +290,23 @@ class Participant:
             profile = self._vet(sent.job_id, sent.spec).profile
             if not profile.derives:
                 raise ProtocolError(Reason.BAD_MESSAGE, "the site did not ask for the model")
-            return [self._hold(sent, profile, None, b"").stored()]
+            self._held = download.whole_model(sent, profile, self.held_of(sent.job_id))
+            return [self._held.stored()]
         except ProtocolError as error:
             return [Send(Answer(sent.job_id, error.reason, str(error), self._version_held(sent.job_id)))]
 
-    def _download(self, plan: Plan, profile: Profile) -> HeldModel | None:
+    def _download(self, plan: Plan, job: Job, profile: Profile) -> HeldModel | None:
         """None if the changes do not give the announced model, and the whole one is needed."""
+        base = self.held_of(plan.job_id)
         if plan.base_version == NO_VERSION:
-            return self._hold(plan, profile, None, plan.changed)
-        if (base := self.held_of(plan.job_id)) is None or len(base.weights) != profile.size:
+            self._held = download.whole_model(plan, profile, base)
+            return self._held
+        if base is None:
             return None
         try:
-            return self._hold(plan, profile, base, plan.changed)
+            self._held = download.caught_up(base, plan, job, profile)
         except ProtocolError:
             return None
-
-    def _hold(
-        self, sent: Plan | EarlyModel, profile: Profile, base: HeldModel | None, changed: Attachment
-    ) -> HeldModel:
-        """Without a base, what was sent is a whole model."""
-        if base is None:
-            weights = apply_changes(np.zeros(profile.size, np.float32), b"", sent.values, profile.size)
-        else:
-            weights = apply_changes(base.weights, changed, sent.values, profile.moving)
-        control = base.control if base else None
-        if sent.control:
-            before = np.zeros(profile.moving, np.float32) if control is None else control
-            control = apply_changes(before, changed, sent.control, profile.moving)
-        if model_hash(weights, control) != sent.model_hash:
-            raise ProtocolError(Reason.WRONG_MODEL, "the model does not match its hash")
-        held = self.held_of(sent.job_id) or HeldModel(sent.job_id, sent.version, weights)
-        self._held = dataclasses.replace(held, version=sent.version, weights=weights, control=control)
         return self._held
 
 

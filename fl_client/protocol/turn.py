@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 from fl_client.protocol.approval import Decision
 from fl_client.protocol.budget import Engagement
-from fl_client.protocol.contributions import Contribution, Encoded, Terms
+from fl_client.protocol.contributions import Contribution, Encoded, HeldModel, Terms
 from fl_client.protocol.effects import Effect, Result, Send, StoreCohort, StoreGroup
 from fl_client.protocol.kept_tally import KeptTally
 from fl_client.protocol.masking import Masking
@@ -30,6 +30,7 @@ from fl_core.secagg import masks, vouchers
 from fl_core.secagg.group import Group, possible_sizes
 from fl_core.secagg.homomorphic import PublicKey
 from fl_core.vectors import codec, packing
+from fl_core.vectors.weights import model_hash
 from fl_core.wire.messages import (
     Answer,
     Assignment,
@@ -82,7 +83,9 @@ class Turn:
     _masking: Masking
     _group: Group
 
-    def __init__(self, site: Site, engagement: Engagement, contribution: Contribution, plan: Plan) -> None:
+    def __init__(
+        self, site: Site, engagement: Engagement, contribution: Contribution, plan: Plan, model: HeldModel
+    ) -> None:
         self.work = contribution.work
         self.address = (plan.job_id, plan.round)
         self.contribution = contribution
@@ -90,7 +93,7 @@ class Turn:
         self._engagement = engagement
         self.job = engagement.job
         self._quote = contribution.quote
-        self._model_hash = plan.model_hash
+        self._model = model
         self._expected: type[RoundMessage] | None = None
         self._ready = False
         self._masked = self.job.masked
@@ -133,7 +136,9 @@ class Turn:
             held = self._hold_to_first_group(members)
             upload = self._open_upload(self.contribution.encode(self._terms))
             return [*held, *self.contribution.to_store(), Send(upload)]
-        setting = (self._engagement.spec_digest, self._model_hash, self.contribution.codec.digest)
+        model = self._model
+        signed_hash = model_hash(model.weights, model.control) if assignment.full_hash else model.hash
+        setting = (self._engagement.spec_digest, signed_hash, self.contribution.codec.digest)
         group = Group(
             assignment.job_id,
             assignment.round,
@@ -182,7 +187,7 @@ class Turn:
     def _open_upload(self, encoded: Encoded) -> Upload:
         packed, own = packing.pack(codec.to_ring(encoded.integers), encoded.width), encoded.own_codec
         upload = Upload(*self.address, self._terms.noise_multiplier, packed)
-        return dataclasses.replace(upload, coordinates=own.bitmap, step=own.step) if own else upload
+        return dataclasses.replace(upload, coordinates=own.coordinates, step=own.step) if own else upload
 
     def _check_members(self, members: tuple[Member, ...]) -> None:
         site = self._site

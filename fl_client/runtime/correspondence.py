@@ -13,6 +13,7 @@ from fl_client.store.inbox import MAX_OFFERS_A_DAY, Fit
 from fl_core.base.errors import InputError, Reason, ShieldwallError, printable
 from fl_core.job.files import job_from_json
 from fl_core.job.schema import Job
+from fl_core.review.uploads import update_length
 from fl_core.wire.messages import Answer, FinishedModel, JobEnded, Message, Offer
 
 log = logging.getLogger(__name__)
@@ -66,11 +67,12 @@ class Correspondence:
         fit = Fit(reason=answer.reason, detail=answer.detail)
         if answer.reason in _FITS_THE_SITE:
             try:
-                profile = self._profile(job_from_json(offer.spec))
+                job = job_from_json(offer.spec)
+                profile = self._profile(job)
             except InputError:  # the data has just changed
                 return
             fit.records = profile.records
-            fit.parameters = profile.parameters
+            fit.parameters = update_length(job, profile.shapes, profile.parameters)
             fit.max_records_per_person = profile.max_records_per_person
         self._inbox.note_fit(offer, fit)
 

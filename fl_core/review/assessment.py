@@ -17,7 +17,7 @@ from fl_core.review.feasibility import require_feasible
 from fl_core.review.noise_choice import NoiseChoice, noise_choice
 from fl_core.review.protections import Protection, protections
 from fl_core.review.tallies import tally_of
-from fl_core.review.uploads import upload_size, usual_raise
+from fl_core.review.uploads import update_length, upload_size, usual_raise
 from fl_core.secagg.group import group_sizes, threshold
 from fl_core.vectors.codec import MAX_RING_BITS, levels
 from fl_core.vectors.weights import Layout
@@ -74,8 +74,9 @@ def assess(
     sizes, parameters = group_sizes(job, job.selected_of(clients)), layout.parameters
     if not job.trains:
         return _assess_one_tally(job, parameters, sizes, dropout)
-    noise = list(_noise_costs(job, clients, parameters, records))
-    count = job.sparse_counts(parameters)[-1]
+    length = update_length(job, layout.shapes, parameters)
+    noise = list(_noise_costs(job, clients, length, records))
+    count = job.sparse_counts(length)[-1]
     multiplier = noise[0].first_multiplier * usual_raise(job) if noise else 0
     width = mechanism_of(job).ring_width(count, job.bits, max(sizes), multiplier)
     success = round_success(job, clients, dropout)
@@ -91,6 +92,7 @@ def assess(
             *_consent_warnings(job),
             *_training_warnings(job, sizes, success),
             *_weighting_warnings(job, sizes, clients),
+            *_rank_warnings(job, length, parameters),
             *_noise_warnings(job, noise, sizes, count),
             *_evaluation_warnings(job, clients),
         ],
@@ -208,6 +210,11 @@ def _training_warnings(job: Job, sizes: list[int], success: float) -> Iterator[s
             f"In {job.adversarial.norm} the radius is shared among all the pixels, "
             "so one this small is a feeble attack."
         )
+    if job.adversarial and job.adversarial.method == "n_fgsm" and mechanism_of(job).clips_records:
+        yield (
+            "Under this DP a site cannot test whether the model has learnt to mislead a single step, so only N-FGSM's "
+            "noise guards against that. Watch the robust accuracy, with evaluation.attack and evaluation.every."
+        )
     if job.model.library and not job.model.init:
         yield f"{job.model.name} starts from random weights. To fine-tune it, add model.init: pretrained."
     if job.masked and len(sizes) == job.aggregation.groups_needed:
@@ -217,6 +224,11 @@ def _training_warnings(job: Job, sizes: list[int], success: float) -> Iterator[s
             f"Only {success:.0%} of rounds would commit. Groups of 4, 7 and 10 tolerate 1, 2 and 3 absences; "
             "more groups help too."
         )
+
+
+def _rank_warnings(job: Job, length: int, parameters: int) -> Iterator[str]:
+    if job.compression and job.compression.rank and length == parameters:
+        yield "No matrix of this model is large enough for compression.rank, so every value is sent. Lower the rank."
 
 
 def _weighting_warnings(job: Job, sizes: list[int], clients: int) -> Iterator[str]:

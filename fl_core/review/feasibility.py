@@ -186,6 +186,8 @@ def _control_problems(job: Job) -> Iterator[str]:
             f"{name} sends a second vector, which client-level DP neither clips nor charges for. "
             "Use privacy.unit: record, or another algorithm."
         )
+    if job.compression and job.compression.rank:
+        yield f"{name}'s control variate has no low rank, and would be sent whole. Use compression.density."
     if job.masked and job.aggregation.weighting == "samples":
         yield (
             f"{name}'s two sums would weight a group's members differently, and could be solved for one member's "
@@ -198,7 +200,7 @@ def _weighting_problems(job: Job) -> Iterator[str]:
     by_samples = job.aggregation.weighting == "samples"
     if "max_samples" in given and not by_samples:
         yield "aggregation.max_samples applies only to weighting: samples. Remove it."
-    if (keys := given & {"sharpness", "memory"}) and not job.judges_contributions:
+    if (keys := given & {"contribution", "sharpness", "memory"}) and not job.judges_contributions:
         yield f"aggregation.{min(keys)} applies only to weighting: dynamic and to selection: utility. Remove it."
 
 

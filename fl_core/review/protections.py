@@ -84,8 +84,11 @@ def _adversarial(job: Job) -> str:
             f"1 to {adversarial.max_steps} steps (by its "
             f"speed{' alone' if job.privacy else ' and its validation accuracy'})"
         )
+    attack = f"{steps} of PGD"
+    if adversarial.method == "n_fgsm":
+        attack = "strong noise and one step (N-FGSM)"
     return (
-        f"Each client attacks {1 - adversarial.clean_fraction:.0%} of its training inputs with {steps} of PGD, "
+        f"Each client attacks {1 - adversarial.clean_fraction:.0%} of its training inputs with {attack}, "
         f"at an {_NORMS[adversarial.norm]} radius of {radius}."
     )
 
@@ -144,6 +147,8 @@ def _weights(weighting: Weighting, what: str) -> list[str]:
 def _compression(job: Job) -> str:
     if job.compression is None:
         return f"Every coordinate is sent, at {job.bits} bits."
+    if rank := job.compression.rank:
+        return f"Each large matrix is sent as a factor of rank {rank}, at {job.bits} bits after round 1."
     shares = [f"{share * 100:g}%" for share in job.compression.densities]
     share = f"{shares[0]} to {shares[-1]}" if job.adapts_density else shares[0]
     bits = f"{COARSE_BITS} or {job.bits}" if adapts_bits(job) else job.bits

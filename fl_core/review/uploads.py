@@ -1,5 +1,7 @@
 """What a job's uploads may hold, and how large they are. The coordinator plans by it, and the sites check by it."""
 
+import functools
+
 from fl_core.job.schema import Job
 from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.privacy.mechanisms.table import mechanism_of
@@ -7,8 +9,26 @@ from fl_core.privacy.skellam import USUAL_COLLUDERS, least_assured
 from fl_core.review.tallies import tally_of
 from fl_core.secagg import homomorphic
 from fl_core.secagg.group import possible_sizes
+from fl_core.vectors.low_rank import Factoring
 from fl_core.vectors.packing import packed_size
-from fl_core.vectors.weights import Layout
+from fl_core.vectors.weights import Layout, Shapes
+
+
+def factoring_of(job: Job, shapes: Shapes) -> Factoring | None:
+    """For trainable tensors of those shapes. None unless the job has `compression.rank`."""
+    if job.compression is None or job.compression.rank is None:
+        return None
+    return _factoring(shapes, job.compression.rank)
+
+
+# Its flags are as long as the model, and are not worked out again in each round.
+_factoring = functools.lru_cache(maxsize=4)(Factoring)
+
+
+def update_length(job: Job, shapes: Shapes, parameters: int) -> int:
+    """How many values an update has, before any are left out for `compression.density`."""
+    factoring = factoring_of(job, shapes)
+    return factoring.count if factoring else parameters
 
 
 def adapts_bits(job: Job) -> bool:

@@ -184,7 +184,10 @@ def _unused_keys(job: Job) -> dict[str, Any]:
     unused: dict[str, Any] = {key: True for key in later if getattr(job, key) is None}
     if job.task_spec.name == implied_task(job.regression, job.tokens):
         unused["task"] = True
-    unused["model"] = {key for key in ("lora", "hub") if getattr(job.model, key) is None}
+    unused["model"] = {
+        "zero_head",
+        *(key for key in ("lora", "hub", "normalise_features") if not getattr(job.model, key)),
+    }
     if job.images.window is None:
         unused["images"] = {"window"}
     if job.table:

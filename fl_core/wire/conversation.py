@@ -34,6 +34,10 @@ class Conversation(Generic[Frame]):
         self._kept.append((message, numbers))
         self._queued = numbers.stop
 
+    @property
+    def next_is_a_chunk(self) -> bool:
+        return any(self._sent in numbers[1:] for _, numbers in self._kept)
+
     def next_frame(self) -> Frame | None:
         for message, numbers in self._kept:
             if self._sent in numbers:

@@ -204,7 +204,7 @@ class Offer(_message.Message):
     def __init__(self, job_id: _Optional[str] = ..., spec: _Optional[str] = ..., submitter: _Optional[str] = ...) -> None: ...
 
 class Answer(_message.Message):
-    __slots__ = ("job_id", "reason", "detail", "held_version", "preparing", "cohort", "full_tally", "wants_model", "own_figures", "summed_with")
+    __slots__ = ("job_id", "reason", "detail", "held_version", "preparing", "cohort", "full_tally", "wants_model", "own_figures", "summed_with", "chains_hashes")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
@@ -215,6 +215,7 @@ class Answer(_message.Message):
     WANTS_MODEL_FIELD_NUMBER: _ClassVar[int]
     OWN_FIGURES_FIELD_NUMBER: _ClassVar[int]
     SUMMED_WITH_FIELD_NUMBER: _ClassVar[int]
+    CHAINS_HASHES_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     reason: str
     detail: str
@@ -225,7 +226,8 @@ class Answer(_message.Message):
     wants_model: bool
     own_figures: bool
     summed_with: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, job_id: _Optional[str] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., held_version: _Optional[int] = ..., preparing: bool = ..., cohort: _Optional[_Iterable[str]] = ..., full_tally: bool = ..., wants_model: bool = ..., own_figures: bool = ..., summed_with: _Optional[_Iterable[str]] = ...) -> None: ...
+    chains_hashes: bool
+    def __init__(self, job_id: _Optional[str] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., held_version: _Optional[int] = ..., preparing: bool = ..., cohort: _Optional[_Iterable[str]] = ..., full_tally: bool = ..., wants_model: bool = ..., own_figures: bool = ..., summed_with: _Optional[_Iterable[str]] = ..., chains_hashes: bool = ...) -> None: ...
 
 class EarlyModel(_message.Message):
     __slots__ = ("job_id", "spec", "version", "model_hash")
@@ -270,7 +272,7 @@ class FinishedModel(_message.Message):
     def __init__(self, job_id: _Optional[str] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("job_id", "round", "spec", "version", "base_version", "model_hash", "bits", "step", "expected_rounds", "layout_digest", "control_step", "full_tally")
+    __slots__ = ("job_id", "round", "spec", "version", "base_version", "model_hash", "bits", "step", "expected_rounds", "layout_digest", "control_step", "full_tally", "steps")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -283,6 +285,7 @@ class Plan(_message.Message):
     LAYOUT_DIGEST_FIELD_NUMBER: _ClassVar[int]
     CONTROL_STEP_FIELD_NUMBER: _ClassVar[int]
     FULL_TALLY_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     round: int
     spec: str
@@ -295,7 +298,8 @@ class Plan(_message.Message):
     layout_digest: bytes
     control_step: float
     full_tally: bool
-    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., spec: _Optional[str] = ..., version: _Optional[int] = ..., base_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., bits: _Optional[int] = ..., step: _Optional[float] = ..., expected_rounds: _Optional[int] = ..., layout_digest: _Optional[bytes] = ..., control_step: _Optional[float] = ..., full_tally: bool = ...) -> None: ...
+    steps: int
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., spec: _Optional[str] = ..., version: _Optional[int] = ..., base_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., bits: _Optional[int] = ..., step: _Optional[float] = ..., expected_rounds: _Optional[int] = ..., layout_digest: _Optional[bytes] = ..., control_step: _Optional[float] = ..., full_tally: bool = ..., steps: _Optional[int] = ...) -> None: ...
 
 class ModelRequest(_message.Message):
     __slots__ = ("job_id", "round")
@@ -342,20 +346,22 @@ class Member(_message.Message):
     def __init__(self, name: _Optional[str] = ..., public_key: _Optional[bytes] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("job_id", "round", "group", "members", "full_weight_records", "own_count")
+    __slots__ = ("job_id", "round", "group", "members", "full_weight_records", "own_count", "full_hash")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
     FULL_WEIGHT_RECORDS_FIELD_NUMBER: _ClassVar[int]
     OWN_COUNT_FIELD_NUMBER: _ClassVar[int]
+    FULL_HASH_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     round: int
     group: int
     members: _containers.RepeatedCompositeFieldContainer[Member]
     full_weight_records: int
     own_count: int
-    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., group: _Optional[int] = ..., members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., full_weight_records: _Optional[int] = ..., own_count: _Optional[int] = ...) -> None: ...
+    full_hash: bool
+    def __init__(self, job_id: _Optional[str] = ..., round: _Optional[int] = ..., group: _Optional[int] = ..., members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., full_weight_records: _Optional[int] = ..., own_count: _Optional[int] = ..., full_hash: bool = ...) -> None: ...
 
 class Advert(_message.Message):
     __slots__ = ("job_id", "round", "name", "mask_key", "channel_key", "seed_commitment", "noise_multiplier", "signature")

@@ -8,10 +8,12 @@ from fl_core.wire.rounds import RoundId
 
 OLDEST_PROTOCOL = 1
 PROTOCOL = 2
-"""Version 2 adds cards, `Answer.preparing`, `EarlyModel`, the delivery of models, and fields in a ledger's entries."""
+"""Version 2 adds cards, `EarlyModel`, the delivery of models, chained hashes, and fields in a ledger's entries."""
 NO_VERSION = -1
 KEY_HOLDER = "key holder"
 """What one gives as its device."""
+GPU_UNUSABLE = "CPU, as its GPU cannot be used"
+"""What a site gives as its device, if it has a GPU and did not choose the CPU."""
 _ATTACHED = {"attachment": True}
 
 
@@ -94,6 +96,7 @@ class Answer(Message):
     wants_model: bool = False
     own_figures: bool = False
     summed_with: tuple[str, ...] = ()
+    chains_hashes: bool = False
 
     @property
     def is_a_verdict(self) -> bool:
@@ -169,6 +172,7 @@ class Plan(RoundMessage):
     control_step: float = 0.0
     control: Attachment = field(default=b"", repr=False, metadata=_ATTACHED)
     full_tally: bool = False
+    steps: int = 0
 
 
 @dataclass(frozen=True)
@@ -202,6 +206,7 @@ class Assignment(RoundMessage):
     members: tuple[Member, ...]
     full_weight_records: int = 0
     own_count: int = 0
+    full_hash: bool = False
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,7 @@ from fl_server.protocol.global_model import Aggregate
 from fl_server.protocol.group_sum import GroupSum
 from fl_server.protocol.round import Round
 from fl_server.records.rounds import GroupRecord, Marks, RoundRecord
-from fl_server.strategy import adaptive_density, evidence, signal_norms
-from fl_server.strategy.client_scores import marks_of
+from fl_server.strategy import adaptive_density, contribution, evidence, signal_norms
 from fl_server.strategy.group_means import GroupMean, spread_over
 from fl_server.strategy.rules.rule import Combination
 from fl_server.strategy.rules.table import combine
@@ -54,7 +53,10 @@ def close_round(done: Round, now: float, descent: Floats | None = None) -> Close
     verdict = _verdict(done, used, means, descent) if means else None
     screening = verdict.screening if verdict else None
     suspicions = verdict.suspicions if verdict else {}
-    marks = marks_of(updates, screening) if screening and job.judges_contributions else {}
+    travelled = done.model.moments.get(contribution.TRAVELLED)
+    marks = {}
+    if screening and job.judges_contributions:
+        marks = contribution.marks_of(updates, screening, rule, None if travelled is None else used.taken(travelled))
     record = round_record(done)
     record.groups = [
         _group_record(group, screening, marks.get(number), suspicions.get(number))
@@ -78,6 +80,9 @@ def close_round(done: Round, now: float, descent: Floats | None = None) -> Close
     if job.weighs_evidence and screening.next_reference:
         heading = evidence.next_heading(done.model.moments.get(evidence.HEADING), used, updates, screening)
         model = dataclasses.replace(model, moments={**model.moments, evidence.HEADING: heading})
+    if rule.contribution == "progress":
+        travelled = contribution.next_travelled(travelled, used, combination.update)
+        model = dataclasses.replace(model, moments={**model.moments, contribution.TRAVELLED: travelled})
     if not all(np.isfinite(values).all() for values in (model.weights, *model.moments.values())):
         record.reason, record.detail = Reason.NON_FINITE, "the step would overflow the model"
         return CloseRound(record, None)
@@ -106,8 +111,8 @@ def _verdict(done: Round, used: Codec, means: Mapping[int, GroupMean], descent: 
         {number: mean.update for number, mean in means.items()},
         done.job,
         done.model.reference_norm,
-        heading=None if heading is None else heading[used.where],
-        descent=None if descent is None else descent[used.where],
+        heading=None if heading is None else used.taken(heading),
+        descent=None if descent is None else used.taken(descent),
     )
 
 

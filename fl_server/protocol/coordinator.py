@@ -24,7 +24,7 @@ from fl_core.job.schema import Job
 from fl_core.learning.backdoors.findings import Scan
 from fl_core.secagg import vouchers
 from fl_core.secagg.homomorphic import PublicKey
-from fl_core.wire.messages import Answer, HolderKey, Member, Message, Offer, RoundClosed, RoundMessage, Upload
+from fl_core.wire.messages import Answer, HolderKey, Member, Message, Offer, Plan, RoundClosed, RoundMessage, Upload
 from fl_core.wire.rounds import RoundKind
 from fl_server.protocol import waiting
 from fl_server.protocol.closing import close_round, round_record
@@ -429,8 +429,7 @@ class Coordinator:
         full_tally = {member.name for member in selection.clients} <= fleet.with_full_tally
         opened = Round(self.job_id, self.job, round_id, progress, selection, self.pacing, now, fleet.holder, full_tally)
         self._move(InRound(opened))
-        plans = opened.plan(self._fleet.held_versions)
-        self._fleet.held_versions |= dict.fromkeys(opened.selected, progress.model.version)
+        plans = self._noting_plans(opened.plan(fleet.held))
         match kind:
             case RoundKind.TRAINING:
                 return [OpenRound(round_record(opened), selection.fixed_groups), *plans]
@@ -439,10 +438,16 @@ class Coordinator:
             case _:
                 assert_never(kind)
 
+    def _noting_plans(self, sends: Sequence[Send]) -> list[Effect]:
+        for send in sends:
+            if isinstance(send.message, Plan):
+                self._fleet.note_plan(send.client, send.message)
+        return list(sends)
+
     def _settle(self, sends: Sequence[Send], now: float) -> list[Effect]:
         done = self.round
         if done is None or not done.done:
-            return list(sends)
+            return self._noting_plans(sends)
         self._move(BetweenRounds())
         self._next_look = _AT_ONCE
         match done.id.kind:

@@ -34,9 +34,16 @@ class EncryptedSum(GroupSum):
     _total: EncryptedTotal
 
     def __init__(
-        self, job: Job, group: Group, round_codec: Codec, pacing: Pacing, holder: Holder, noise_multiplier: float
+        self,
+        job: Job,
+        group: Group,
+        round_codec: Codec,
+        pacing: Pacing,
+        holder: Holder,
+        noise_multiplier: float,
+        full_hash: bool = False,
     ) -> None:
-        super().__init__(job, group, round_codec, pacing)
+        super().__init__(job, group, round_codec, pacing, full_hash=full_hash)
         self._holder, self._noise_multiplier = holder, noise_multiplier
 
     @property

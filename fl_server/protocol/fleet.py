@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from fl_core.base.errors import Reason
 from fl_core.job.schema import Job
-from fl_core.wire.messages import Answer, Member
+from fl_core.wire.messages import Answer, Member, Plan
 from fl_server.protocol.encrypted_sum import Holder
+from fl_server.protocol.plans import Held
 from fl_server.strategy.quarantine import Quarantine
 
 
@@ -20,9 +21,10 @@ class Fleet:
         self.busy: frozenset[str] = frozenset()
         """Those that are working on another job."""
         self.answers: dict[str, Answer] = {}
-        self.held_versions: dict[str, int] = {}
+        self.held: dict[str, Held] = {}
         self.with_full_tally: set[str] = set()
         """Those that have said that they can send one. A daemon of 0.1.0 cannot."""
+        self._chaining: set[str] = set()
         self.holder: Holder | None = None
         self._given_the_model: set[str] = set()
 
@@ -37,6 +39,7 @@ class Fleet:
     def forget_answer(self, name: str) -> None:
         self.answers.pop(name, None)
         self.with_full_tally.discard(name)
+        self._chaining.discard(name)
         self._given_the_model.discard(name)
 
     def disconnect(self, name: str) -> None:
@@ -60,10 +63,15 @@ class Fleet:
     def note_answer(self, name: str, answer: Answer) -> None:
         # A job is offered twice, and the later answer may have crossed a plan that brought the model.
         if name not in self.answers:
-            self.held_versions[name] = answer.held_version
+            self.held[name] = Held(answer.held_version)
         self.answers[name] = answer
         if answer.full_tally:
             self.with_full_tally.add(name)
+        if answer.chains_hashes:
+            self._chaining.add(name)
+
+    def note_plan(self, name: str, plan: Plan) -> None:
+        self.held[name] = Held(plan.version, plan.model_hash if name in self._chaining else b"")
 
     def grant_model(self, name: str, version: int) -> bool:
         """Whether to send it the model ahead of a round: if it has asked, and a round could call it. Only once."""
@@ -71,7 +79,7 @@ class Fleet:
         if not (has_asked and name in self.enrolled and self._willing({name} - self.busy)):
             return False
         self._given_the_model.add(name)
-        self.held_versions[name] = version
+        self.held[name] = Held(version)
         return True
 
     @property

@@ -15,11 +15,13 @@ from fl_core.base.arrays import Flags, Floats, Integers
 from fl_core.job.schema import Job
 from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.privacy.mechanisms.table import mechanism_of
-from fl_core.review.uploads import adapts_bits, own_coordinates
-from fl_core.vectors import batch_statistics, codec
+from fl_core.review.uploads import adapts_bits, factoring_of, own_coordinates
+from fl_core.vectors import batch_statistics, codec, low_rank_steps
 from fl_core.vectors.codec import Codec
+from fl_core.vectors.low_rank import LowRankCodec
+from fl_core.vectors.low_rank_steps import Step
 from fl_core.vectors.weights import Layout, model_hash
-from fl_server.strategy import adaptive_density, tail_average
+from fl_server.strategy import adaptive_density, power_iteration, tail_average
 from fl_server.strategy.server_optimizer import Moments, server_step
 
 _MEMORY = 0.5
@@ -64,6 +66,8 @@ class GlobalModel:
     control: Floats | None = None
     """SCAFFOLD's c. It has a place for each value that can move, so that it travels as the weights do."""
     moments: Moments = field(default_factory=dict)
+    recent_steps: tuple[Step, ...] = ()
+    """Of a low-rank job, while they take less room than the values that they change. A restart loses them."""
     _wanted_counts: dict[tuple[int, ...], int] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -80,17 +84,33 @@ class GlobalModel:
         changed[: len(self.sent_at)] = self.sent_at > version
         return changed if np.count_nonzero(changed) < len(changed) * 31 / 32 else None
 
+    def steps_since(self, version: int) -> tuple[Step, ...]:
+        """Empty unless all of them are at hand."""
+        missed = self.version - version
+        return self.recent_steps[-missed:] if 0 < missed <= len(self.recent_steps) else ()
+
     def next_codec(self, job: Job, bytes_per_second: float | None = None, turns: int = 0) -> Codec:
-        parameters, statistics = self.layout.parameters, self.layout.statistics
+        parameters = self.layout.parameters
+        if factoring := factoring_of(job, self.layout.shapes):
+            kept = self.moments.get(power_iteration.BASES)
+            bases = power_iteration.first_bases(factoring, job.seed) if kept is None else kept.astype(np.int8)
+            grid = self._next_grid(job, factoring.count)
+            return LowRankCodec(
+                np.ones(parameters, np.bool_), *grid, factoring=factoring, bases=bases, version=self.version
+            )
         count = parameters if own_coordinates(job) else self.next_count(job, bytes_per_second, turns)
-        chosen, bits = self._largest_backlog(count), self._next_bits(job)
+        return Codec(self._largest_backlog(count), *self._next_grid(job, count))
+
+    def _next_grid(self, job: Job, count: int) -> tuple[int, float, int, float]:
+        """A codec's bits, step, statistics and control step."""
+        bits, statistics = self._next_bits(job), self.layout.statistics
         if (charged_step := mechanism_of(job).grid_step(count)) is not None:
-            return Codec(chosen, job.bits, charged_step)
+            return job.bits, charged_step, 0, 0.0
         if self.version == 0:
             step = codec.OPENING_RANGE / codec.levels(bits)
-            return Codec(chosen, bits, step, statistics, step * algorithm_of(job).sends_control)
+            return bits, step, statistics, step * algorithm_of(job).sends_control
         control_step = codec.grid_step(self.control_scale, bits) * algorithm_of(job).sends_control
-        return Codec(chosen, bits, codec.grid_step(self.scale, bits), statistics, control_step)
+        return bits, codec.grid_step(self.scale, bits), statistics, control_step
 
     def next_count(self, job: Job, bytes_per_second: float | None, turns: int) -> int:
         """How many coordinates to send, for clients with links of that speed and so many turns in the job."""
@@ -106,17 +126,28 @@ class GlobalModel:
         """Eq. 6: the next model is this one plus the combined update, as the server's optimiser shapes it."""
         version, parameters, weights = self.version + 1, self.layout.parameters, self.weights.copy()
         update = aggregate.update if aggregate.steps == 1 else aggregate.update * aggregate.steps
-        step, moments = server_step(update, used, self.moments, job.aggregation)
-        weights[used.where] += step
+        step, moments = server_step(used.expanded(update), used, self.moments, job.aggregation)
+        activity, sent_at, reference = self.activity, self.sent_at, aggregate.next_reference
+        recent_steps: tuple[Step, ...] = ()
+        if isinstance(used, LowRankCodec) and np.isfinite(step).all():
+            applied, kept = power_iteration.advance(weights[:parameters], step, used, self.moments)
+            moments = {**moments, **kept}
+            recent_steps = low_rank_steps.worth_keeping((*self.recent_steps, applied), self.layout.moving)
+            # Random bases catch little of an update, so round 1's norms say nothing of round 2's.
+            reference *= self.version > 0
+        else:
+            weights[used.where] += step
+        if job.compression and not job.compression.rank:
+            activity, sent_at = self._history_after(used, aggregate)
         if aggregate.statistics is not None:
             shared = slice(parameters, self.layout.moving)
             weights[shared] = batch_statistics.changed(weights[shared], aggregate.statistics)
-        activity, sent_at = self._history_after(used, aggregate) if job.compression else (self.activity, self.sent_at)
         if (mean := tail_average.running_mean(weights[:parameters], version, self.moments, job)) is not None:
             moments = {**moments, tail_average.MEAN: mean}
             if version == job.rounds:
                 weights[:parameters] = mean
                 sent_at = np.full_like(sent_at, version)
+                recent_steps = ()
         disagreement = aggregate.disagreement
         if self.version:
             disagreement = _MEMORY * self.disagreement + (1 - _MEMORY) * disagreement
@@ -128,9 +159,10 @@ class GlobalModel:
             activity,
             sent_at,
             scale,
-            aggregate.next_reference,
+            reference,
             disagreement,
             moments=moments,
+            recent_steps=recent_steps,
         )
         if aggregate.control is None:
             return model
@@ -143,7 +175,8 @@ class GlobalModel:
     def replaced(self, weights: Floats) -> "GlobalModel":
         """The next version, in which any value that can move may have changed."""
         version = self.version + 1
-        return dataclasses.replace(self, weights=weights, version=version, sent_at=np.full_like(self.sent_at, version))
+        sent_at = np.full_like(self.sent_at, version)
+        return dataclasses.replace(self, weights=weights, version=version, sent_at=sent_at, recent_steps=())
 
     def _history_after(self, used: Codec, aggregate: Aggregate) -> tuple[Floats, Integers]:
         where, count = used.where, self.layout.parameters

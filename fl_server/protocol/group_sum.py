@@ -50,7 +50,10 @@ Steps = dict[type[RoundMessage], tuple[Callable[..., Any], Callable[..., list[Se
 
 
 class GroupSum:
-    def __init__(self, job: Job, group: Group, round_codec: Codec, pacing: Pacing, own_count: int = 0) -> None:
+    def __init__(
+        self, job: Job, group: Group, round_codec: Codec, pacing: Pacing, own_count: int = 0, full_hash: bool = False
+    ) -> None:
+        self._full_hash = full_hash
         self.bytes_per_second: dict[str, float] = {}
         self._own_count = own_count
         self.group = group
@@ -70,7 +73,7 @@ class GroupSum:
         self._adverts: dict[str, Advert] = {}
         self._sharers: list[str] = []
         self._survivors_statement = b""
-        self._accumulator = np.zeros(round_codec.length, np.uint32)
+        self._accumulator = np.zeros(0, np.uint32)
         self._width = 0
 
     @property
@@ -93,6 +96,7 @@ class GroupSum:
 
     def start(self, ready: Collection[str], now: float) -> list[Send]:
         self._present = {name for name in self.group.seats if name in ready}
+        self._accumulator = np.zeros(self.codec.length, np.uint32)
         assignment = self._assignment()
         return self._ask(Advert if self._masked else Upload, lambda _: assignment, now)
 
@@ -127,7 +131,9 @@ class GroupSum:
 
     def _assignment(self) -> Assignment:
         group = self.group
-        return Assignment(*self._address, group.number, group.members, group.full_weight_records, self._own_count)
+        return Assignment(
+            *self._address, group.number, group.members, group.full_weight_records, self._own_count, self._full_hash
+        )
 
     def _advance(self, now: float) -> list[Send]:
         if self.done:

@@ -6,7 +6,6 @@ wait has a deadline, so a round always ends. What a round asks for comes from `r
 """
 
 import functools
-import math
 from collections.abc import Callable, Collection, Mapping
 from enum import Enum, auto
 from typing import get_args
@@ -25,9 +24,10 @@ from fl_server.protocol.effects import Send
 from fl_server.protocol.encrypted_sum import EncryptedSum, Holder
 from fl_server.protocol.group_sum import GroupSum
 from fl_server.protocol.pacing import Pacing
-from fl_server.protocol.plans import Plans
+from fl_server.protocol.plans import Held, Plans
 from fl_server.protocol.progress import Progress
 from fl_server.protocol.round_kinds import request_of, sum_width
+from fl_server.protocol.waves import Waves
 from fl_server.records.rounds import CONNECTION_LOST, Fault, Phase
 from fl_server.strategy.record_counts import RecordCounts
 from fl_server.strategy.selection import Selection, deal
@@ -76,6 +76,7 @@ class Round:
         self.codec = self._request.codec
         self._plans = Plans(job_id, job, round_id, self.model, self.codec, len(selection.eligible), full_tally)
         self._resent: set[str] = set()
+        self._chained_hash = b""
 
         self._stage = _Stage.TRAINING
         self._faults: dict[tuple[str, Reason], Fault] = {}
@@ -90,14 +91,17 @@ class Round:
         # Filled once they have.
         self.records = RecordCounts({}, {})
         self._sums: list[GroupSum] = []
+        self._dealt_to: dict[str, GroupSum] = {}
         self._sum_of: dict[str, GroupSum] = {}
+        """Once it has started."""
+        self._waves = Waves()
         self._due: dict[int, float] = {}
-        """Each unfinished group's deadline. Every message asks for the earliest, so they are not worked out afresh."""
+        """The deadline of each group that is under way. Every message asks for the earliest."""
         self._due_under = pacing.deadline_seconds
 
     @property
     def done(self) -> bool:
-        return self._stage is _Stage.SUMMING and not self._due
+        return self._stage is _Stage.SUMMING and not self._due and not self._waves.waiting
 
     @property
     def deadline(self) -> float:
@@ -106,7 +110,7 @@ class Round:
         if self._due_under != self._pacing.deadline_seconds:
             self._due_under = self._pacing.deadline_seconds
             self._moved(*self._sums)
-        return min(self._due.values(), default=math.inf)
+        return min([self._waves.deadline, *self._due.values()])
 
     @property
     def awaited(self) -> tuple[str, set[str]]:
@@ -131,8 +135,13 @@ class Round:
                 seconds[phase], began = ended - began, ended
         return seconds
 
-    def plan(self, held_versions: Mapping[str, int]) -> list[Send]:
-        return [Send(name, self._plans.from_version(held_versions.get(name, NO_VERSION))) for name in self.selected]
+    def plan(self, held: Mapping[str, Held]) -> list[Send]:
+        """The hash is chained only where all hold the same, since a group's members must sign the same one."""
+        holdings = {name: held.get(name, Held()) for name in self.selected}
+        if len(alike := set(holdings.values())) == 1 and (chained := self._plans.chained_from(alike.pop())):
+            self._chained_hash = chained.model_hash
+            return [Send(name, chained) for name in self.selected]
+        return [Send(name, self._plans.from_version(own.version)) for name, own in holdings.items()]
 
     def receive(self, name: str, message: RoundMessage, now: float) -> list[Send]:
         if name == self.job.keyholder:
@@ -142,7 +151,7 @@ class Round:
         try:
             if name in self._training:
                 return self._receive_while_training(name, message, now)
-            return self._tell(self._sum_of.get(name), lambda group: group.receive(name, message, now))
+            return self._tell(self._sum_of.get(name), lambda group: group.receive(name, message, now), now)
         except ProtocolError as error:
             return self.lose(name, error.reason, str(error), now)
 
@@ -158,7 +167,7 @@ class Round:
         self._ready.discard(name)
         if self._stage is _Stage.TRAINING:
             return self._start_sums_if_trained(now)
-        return self._tell(self._sum_of.get(name), lambda group: group.lose(name, now))
+        return self._tell(self._sum_of.get(name), lambda group: group.lose(name, now), now)
 
     def discard_upload(self, name: str) -> None:
         """Its whole group goes: to take one upload out of a masked sum would be to unmask it."""
@@ -188,7 +197,8 @@ class Round:
             # Everyone has trained or is out, so only the key holder can be what kept the sums from starting.
             self.holder_left = True
             self._stage = _Stage.SUMMING
-        return sends
+        self._waves.tick(now)
+        return sends + self._start_waiting(now)
 
     def interrupt(self, now: float, cut_off: Collection[str]) -> None:
         """Its job is ending, so it will not be closed. Notes what was known of it by then."""
@@ -220,19 +230,31 @@ class Round:
     def faults(self) -> list[Fault]:
         return sorted(self._faults.values(), key=lambda fault: fault.client)
 
-    def _tell(self, group: GroupSum | None, event: Callable[[GroupSum], list[Send]]) -> list[Send]:
+    def _tell(self, group: GroupSum | None, event: Callable[[GroupSum], list[Send]], now: float) -> list[Send]:
         if group is None:
             return []
         sends = event(group)
         self._moved(group)
-        return sends
+        return sends + self._start_waiting(now)
 
     def _moved(self, *groups: GroupSum) -> None:
         for group in groups:
+            if (number := group.group.number) not in self._due:
+                continue
+            self._due[number] = group.deadline
             if group.done:
-                self._due.pop(group.group.number, None)
-            else:
-                self._due[group.group.number] = group.deadline
+                del self._due[number]
+                self._waves.note_end(group)
+
+    def _start_waiting(self, now: float) -> list[Send]:
+        sends = []
+        while group := self._waves.next_to_start(now):
+            self._due[group.group.number] = group.deadline
+            names = [name for name in group.group.seats if name in self._ready and self._dealt_to.get(name) is group]
+            self._sum_of |= dict.fromkeys(names, group)
+            sends += group.start(names, now)
+            self._moved(group)
+        return sends
 
     def _receive_while_training(self, name: str, message: RoundMessage, now: float) -> list[Send]:
         if isinstance(message, ModelRequest) and name not in self._resent:
@@ -259,7 +281,7 @@ class Round:
             return []
         if message.detail:
             self.note(name, Reason.NOT_DECRYPTED, message.detail)
-        return self._tell(self.sums[message.group], lambda group: group.receive(name, message, now))
+        return self._tell(self.sums[message.group], lambda group: group.receive(name, message, now), now)
 
     def _lose_holder(self, name: str, reason: Reason, detail: str) -> list[Send]:
         """Until the sums start it may come back, as the sites have paid for the round. Those that it opened count."""
@@ -272,6 +294,7 @@ class Round:
             if isinstance(group, EncryptedSum):
                 group.lose_holder()
         self._moved(*self._sums)
+        self._waves.waiting.clear()
         return []
 
     def _start_sums_if_trained(self, now: float) -> list[Send]:
@@ -286,36 +309,38 @@ class Round:
         groups = self._selection.fixed_groups or deal(self.job, ready, rng)
         self.records = RecordCounts.of({own.name: self.declared[own.name].records for own in ready}, self.job)
         self._stage = _Stage.SUMMING
-        sends = []
         for number, members in enumerate(groups):
             if selected.isdisjoint(members):
                 continue
             # By key, not by name: a replaced device does not take its predecessor's seat.
             names = [member.name for member in members if member in ready]
             self._sums.append(group := self._group_sum(number, members, names))
-            self._sum_of |= dict.fromkeys(names, group)
-            sends += group.start(names, now)
-        self._moved(*self._sums)
-        return sends
+            self._dealt_to |= dict.fromkeys(names, group)
+            self._waves.waiting.append(group)
+        return self._start_waiting(now)
 
     @functools.cached_property
-    def _setting(self) -> tuple[str, bytes, str]:
-        return spec_digest(self.job.to_json()), self.model.hash, self.codec.digest
+    def _spec_digest(self) -> str:
+        return spec_digest(self.job.to_json())
 
     def _group_sum(self, number: int, members: tuple[Member, ...], ready: list[str]) -> GroupSum:
         job, request = self.job, self._request
         full_weight = 0
         if request.weighs_records:
             full_weight = max((self.records.for_weights[name] for name in ready), default=0)
-        group = Group(self._job_id, self.id.serial, number, members, *self._setting, full_weight, self.model.version)
+        # A site that was sent the whole model cannot check a chain.
+        is_chain_broken = bool(self._chained_hash) and not self._resent.isdisjoint(ready)
+        model_hash = self._chained_hash if self._chained_hash and not is_chain_broken else self.model.hash
+        setting = (self._spec_digest, model_hash, self.codec.digest, full_weight, self.model.version)
+        group = Group(self._job_id, self.id.serial, number, members, *setting)
 
         if self._holder:
             noise_multiplier = 0.0
             if request.agrees_on_noise:
                 noise_multiplier = max((self.declared[name].noise_multiplier for name in ready), default=0)
-            return EncryptedSum(job, group, self.codec, self._pacing, self._holder, noise_multiplier)
+            return EncryptedSum(job, group, self.codec, self._pacing, self._holder, noise_multiplier, is_chain_broken)
 
         own_count = 0
         if request.own_coordinates:
             own_count = self.model.next_count(job, self.client_scores.slow_link(ready), self._turns)
-        return GroupSum(job, group, self.codec, self._pacing, own_count)
+        return GroupSum(job, group, self.codec, self._pacing, own_count, is_chain_broken)

@@ -5,17 +5,12 @@ the stored records.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
 
-import numpy as np
-
-from fl_core.base.arrays import Floats
 from fl_core.job.sections.aggregation import Aggregation
-from fl_core.vectors.codec import norm
 from fl_server.records.rounds import NOBODYS_FAULT, Marks, RoundRecord
-from fl_server.strategy.screening import Screening
 
 _LEAST_MERIT = 1e-4
 
@@ -65,24 +60,6 @@ class ClientScores(dict[str, ClientScore]):
 
 def merit(marks: Marks, rule: Aggregation) -> float:
     return max(_LEAST_MERIT, marks.reliability * math.exp(rule.sharpness * marks.contribution))
-
-
-def marks_of(means: Mapping[int, Floats], screening: Screening) -> dict[int, Marks]:
-    """Reliability is the inverse of the variance that a norm over the typical one implies.
-
-    Contribution is the cosine between a group's mean and the sum of the other groups' directions.
-    """
-    norms = screening.norms
-    passed = [number for number in sorted(means) if number not in screening.screened and norms[number]]
-    # Under shared noise, the screen's norms leave the noise out.
-    lengths = {number: norm(means[number]) or 1 for number in passed}
-    total = sum(means[number].astype(np.float64) / lengths[number] for number in passed)
-    marks = dict.fromkeys(means, Marks(reliability=0, contribution=0))
-    for number in passed:
-        own = means[number].astype(np.float64) / lengths[number]
-        cosine = float(own @ (total - own)) / (norm(total - own) or 1)
-        marks[number] = Marks(reliability=min(1, screening.typical_norm / norms[number]) ** 2, contribution=cosine)
-    return marks
 
 
 def _blend(past: float | None, now: float, memory: float) -> float:

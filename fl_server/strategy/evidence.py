@@ -142,5 +142,5 @@ def next_heading(heading: Floats | None, used: Codec, means: Mapping[int, Floats
     weights = {number: (shortest / max(norms[number], shortest)) ** _HEADING_SHARPNESS for number in sorted(means)}
     following = np.zeros(len(used.chosen), np.float32) if heading is None else heading.copy()
     bounded = [screening.bounded(number, means[number]) for number in weights]
-    following[used.where] += weighted_mean(bounded, list(weights.values()))
+    following[used.where] += used.expanded(weighted_mean(bounded, list(weights.values())))
     return following

@@ -70,10 +70,13 @@ def _units_in_a_group(job: Job) -> int:
 def _in_order_of_call(
     job: Job, units: Sequence[list[Member]], past: Participation, rng: np.random.Generator
 ) -> list[list[Member]]:
-    """At random, or by utility. Under DP the least used go first, since each has spread its ε over an even share."""
+    """At random, by turns, or by utility. Under DP the least used go first, since each has an even share of turns."""
     match job.clients.selection:
         case "random":
             order = rng.permutation(len(units)).tolist()
+        case "rotation":
+            waiting_since = [max(past.client_scores[own.name].last_called for own in unit) for unit in units]
+            order = sorted(rng.permutation(len(units)).tolist(), key=waiting_since.__getitem__)
         case "utility":
             order = order_by_utility(job, units, past, rng)
         case _:

@@ -27,6 +27,8 @@ def server_optimizer_of(rule: Aggregation) -> ServerOptimizer:
             return _sgd
         case "momentum":
             return _momentum
+        case "nesterov":
+            return _nesterov
         case "adam":
             return _adam
         case _:
@@ -49,6 +51,14 @@ def _momentum(update: Floats, used: Codec, moments: Moments, rule: Aggregation) 
     memory = 0.5 if rule.server_momentum is None else rule.server_momentum
     first = _running(moments.get("first"), used, start=0, kept=memory, added=update)
     return rate * first[used.where], {"first": first}
+
+
+def _nesterov(update: Floats, used: Codec, moments: Moments, rule: Aggregation) -> tuple[Floats, Moments]:
+    """The step looks one round ahead, so it bears a longer memory than plain momentum does without overshooting."""
+    rate = rule.server_learning_rate or 1.0
+    memory = 0.9 if rule.server_momentum is None else rule.server_momentum
+    first = _running(moments.get("first"), used, start=0, kept=memory, added=update)
+    return rate * (memory * first[used.where] + update), {"first": first}
 
 
 def _adam(update: Floats, used: Codec, moments: Moments, rule: Aggregation) -> tuple[Floats, Moments]:

@@ -52,9 +52,10 @@ class Aggregation(Section):
     quarantine: float | None = Field(default=0.01, gt=0, le=0.1)
     weighting: Annotated[Weighting, AnyCase] = "uniform"
     max_samples: int | None = Field(default=None, ge=1, le=2**40)
+    contribution: Annotated[Literal["agreement", "progress"], AnyCase] = "agreement"
     sharpness: float = Field(default=2, ge=0, le=10)
     memory: float = Field(default=0.7, ge=0, lt=1)
-    server_optimizer: Annotated[Literal["sgd", "momentum", "adam"], AnyCase] = "sgd"
+    server_optimizer: Annotated[Literal["sgd", "momentum", "nesterov", "adam"], AnyCase] = "sgd"
     server_learning_rate: Positive | None = None
     server_momentum: float | None = Field(default=None, ge=0, lt=1)
     average_last: Count = 1
@@ -70,7 +71,7 @@ class Aggregation(Section):
         if withstands == "minority" and self.trim_fraction:
             raise ValueError(f"the {self.rule} trims all that it can; remove trim_fraction")
         only_with(
-            self, self.server_optimizer in ("momentum", "adam"), "server_optimizer: momentum or adam", "server_momentum"
+            self, self.server_optimizer != "sgd", "server_optimizer: momentum, nesterov or adam", "server_momentum"
         )
         return self
 

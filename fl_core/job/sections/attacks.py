@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, model_validator
 
 from fl_core.base.documents import AnyCase, Section, expecting
+from fl_core.base.errors import refuse_unknown
 from fl_core.job.sections.fields import Count, Positive, only_with
 
 Steps = Annotated[int, Field(ge=1, le=1000)]
@@ -13,6 +14,8 @@ Norm = Literal["linf", "l2", "l1"]
 
 
 class Adversarial(Section):
+    method: Annotated[Literal["pgd", "n_fgsm"], AnyCase] = "pgd"
+    noise: float = Field(default=1, gt=0, le=4)
     radius_scale: Positive | None = None
     radius: Positive | None = None
     steps: Annotated[Literal["adaptive"] | Steps, AnyCase, expecting("'adaptive', or 1 to 1000")] = 3
@@ -29,12 +32,22 @@ class Adversarial(Section):
         if (self.radius_scale is None) == (self.radius is None):
             raise ValueError("give either radius_scale (times each client's own σ) or a fixed radius")
         only_with(self, self.steps == "adaptive", "steps: adaptive", "max_steps")
+        only_with(self, self.method == "pgd", "method: pgd", "steps", "step_size", "momentum")
+        only_with(self, self.method == "n_fgsm", "method: n_fgsm", "noise")
+        if self.method == "n_fgsm" and self.norm != "linf":
+            raise ValueError("method: n_fgsm is for norm: linf; use method: pgd")
         _check_radius(self.radius or 0, self.norm)
         return self
 
     @property
     def most_steps(self) -> int:
-        return self.max_steps if self.steps == "adaptive" else self.steps
+        match self.method:
+            case "pgd":
+                return self.max_steps if self.steps == "adaptive" else self.steps
+            case "n_fgsm":
+                return 1
+            case _:
+                refuse_unknown("adversarial.method", self.method)
 
 
 def _check_radius(radius: float, norm: Norm) -> None:

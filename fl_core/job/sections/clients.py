@@ -16,7 +16,7 @@ class Clients(Section):
     names: tuple[_Name, ...] | None = Field(default=None, min_length=1, max_length=10_000)
     minimum: Count = 1
     per_round: Annotated[Literal["all"] | Count, AnyCase, expecting("'all' or a count")] = "all"
-    selection: Annotated[Literal["random", "utility"], AnyCase] = "random"
+    selection: Annotated[Literal["random", "rotation", "utility"], AnyCase] = "random"
     deadline_seconds: Positive = 600
 
     @model_validator(mode="after")

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field, model_validator
 
 from fl_core.base.documents import Section
+from fl_core.job.sections.fields import only_with
 
 Weight = Annotated[float, Field(ge=0, le=1000)]
 Scale = Annotated[float, Field(ge=1e-3, le=1000)]
@@ -41,7 +42,18 @@ class Pirf(Section):
         return bool(self.adversary or self.private_head)
 
 
+class Graph(Section):
+    """NGPA from the global model's guesses, over a graph of all of a site's images."""
+
+    neighbours: Width = 10
+    spread: float = Field(default=0.7, ge=0, lt=1)
+    weight: Weight = 2
+    batch_size: int = Field(default=64, ge=1, le=1024)
+    warm_up: int = Field(default=5, ge=1, le=1_000_000)
+
+
 class Ngpa(Section):
+    graph: Graph | None = None
     batch_size: int = Field(default=32, ge=1, le=1024)
     attention: bool = False
     neighbours: Width = 3
@@ -58,6 +70,11 @@ class Ngpa(Section):
     teacher: Weight = 2
     confidence: Share = 0.8
     warm_up: int = Field(default=10, ge=0, le=1_000_000)
+
+    @model_validator(mode="after")
+    def _graph_stands_alone(self) -> "Ngpa":
+        only_with(self, self.graph is None, "an ngpa without graph", *sorted(self.model_fields_set - {"graph"}))
+        return self
 
     @model_validator(mode="after")
     def _cap_can_be_met(self) -> "Ngpa":

@@ -73,6 +73,7 @@ class Model(Section):
     batch_norm: Annotated[BatchNormMode | None, AnyCase] = None
     lora: Lora | None = None
     normalise_features: bool = False
+    zero_head: bool = False
     hub: Hub | None = None
 
     @model_validator(mode="before")
