@@ -1,10 +1,11 @@
 """Many clients that do no training, on one event loop: PARAMETERS FOLDER...
 
 Each has its own connection and the daemon's state machine, but keeps its ledger in memory. A thousand whole daemons
-would fill two cores just by waiting, since gRPC's threads poll.
+would not fit in one machine's memory.
 """
 
 import asyncio
+import gc
 import math
 import resource
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import grpc
 import numpy as np
+import uvloop
 
 from benchmarks.sites import UPDATE
 from fl_client.protocol.effects import Effect, Learner, Send, Work, perform
@@ -71,4 +73,5 @@ async def main(parameters: int, folders: list[str]) -> None:
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    asyncio.run(main(int(sys.argv[1]), sys.argv[2:]))
+    gc.disable()
+    uvloop.run(main(int(sys.argv[1]), sys.argv[2:]))

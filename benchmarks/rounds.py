@@ -1,4 +1,4 @@
-"""Deployed rounds, with TLS and masks and no training: `flower FLOWER_PYTHON`, `memory`, `crowd` or `huge`."""
+"""Deployed rounds, with TLS and masks and no training: `flower FLOWER_PYTHON`, `memory`, `crowd`, `huge` or `idle`."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from testbed.federation import Federation, eventually
 from testbed.toy import make_job
 
 _MOST_DAEMONS = 20
+_SETTLING_SECONDS, _IDLE_SECONDS = 100, 60
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,15 @@ def deployed(clients: int, thousands: int, rounds: int) -> Outcome:
         server = psutil.Process(
             federation.spawn("shieldwall", "server", "run", "--server-dir", federation.folder.path, **quiet).pid
         )
-        folders = [federation.join(f"site-{index}").path for index in range(clients)]
+        with ThreadPoolExecutor(4) as pool:
+            folders = [own.path for own in pool.map(federation.join, (f"site-{index}" for index in range(clients)))]
         idle = megabytes(server.pid, "VmRSS")
         if clients > _MOST_DAEMONS:
             federation.spawn("benchmarks.light_sites", 1000 * thousands + 2, *folders)
         else:
             for folder in folders:
                 federation.spawn("benchmarks.sites", 1000 * thousands + 2, folder)
-        eventually(lambda: time.sleep(1) or sum(one["connected"] for one in remote.get_all("/clients")) == clients, 300)
+        eventually(lambda: time.sleep(1) or sum(one["connected"] for one in remote.get_all("/clients")) == clients, 600)
         job_id = remote.submit(make_job(model=model, rounds=rounds, clients={"minimum": clients})).id
         commits, waits = {}, []
         while rounds not in commits:
@@ -109,8 +112,8 @@ def memory() -> None:
     print(f"Idle: {found.idle_megabytes:.0f} MB. 20 × 11M: {found.peak_megabytes:.0f} MB, {found.round_seconds:.1f} s")
 
 
-def crowd() -> None:
-    for clients in (100, 300, 1000):
+def crowd(*sizes: str) -> None:
+    for clients in map(int, sizes or (100, 1000, 5000)):
         found = deployed(clients, 100, 4)
         print(
             f"{clients} clients: {found.round_seconds:.1f} s a round,",
@@ -128,5 +131,23 @@ def huge() -> None:
     print(f"4 × 100M: {found.round_seconds:.1f} s; {found.peak_megabytes:.0f} MB, or {copies:.1f} copies above idle")
 
 
+def idle() -> None:
+    """A whole daemon with torch and a data set, which has no job."""
+    with tempfile.TemporaryDirectory() as name, Federation(Path(name)) as federation:
+        federation.spawn("shieldwall", "server", "run", "--server-dir", federation.folder.path)
+        np.savez(data := Path(name) / "data.npz", x=np.zeros((100, 4), np.float32), y=np.arange(100) % 2)
+        command = ["client", "run", "--client-dir", federation.join("site").path, "--data", data]
+        daemon = psutil.Process(federation.spawn("shieldwall", *command).pid)
+        federation.wait_for_clients(1)
+        time.sleep(_SETTLING_SECONDS)
+        before = nanoseconds_on_a_core(daemon)
+        time.sleep(_IDLE_SECONDS)
+        print(f"An idle daemon uses {(nanoseconds_on_a_core(daemon) - before) / 1e9 / _IDLE_SECONDS:.3%} of a core")
+
+
+def nanoseconds_on_a_core(process: psutil.Process) -> int:
+    return sum(int(file.read_text().split()[0]) for file in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
+
+
 if __name__ == "__main__":
-    {"flower": flower, "memory": memory, "crowd": crowd, "huge": huge}[sys.argv[1]](*sys.argv[2:])
+    {"flower": flower, "memory": memory, "crowd": crowd, "huge": huge, "idle": idle}[sys.argv[1]](*sys.argv[2:])

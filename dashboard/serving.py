@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import resource
 import signal
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import uvicorn
+import uvloop
 
 from dashboard.app import create_app
 from dashboard.tls import certificate_files, keep_renewing
@@ -21,6 +23,8 @@ from fl_server.server import running
 from fl_server.store.folder import ServerFolder
 
 log = logging.getLogger(__name__)
+
+_OBJECTS_A_COLLECTION = 50_000
 
 
 class _Uvicorn(uvicorn.Server):
@@ -41,7 +45,9 @@ def run_coordinator(folder: ServerFolder, evaluation_data: str | None) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    asyncio.run(main())
+    # Each connection keeps hundreds of objects, which the collector would otherwise walk many times a round.
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    uvloop.run(main())
 
 
 async def serve(folder: ServerFolder, worker: Worker, stop: asyncio.Event) -> None:

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import psutil
+import uvloop
 
 from dashboard.serving import serve
 from fl_client.protocol.policy import Policy
@@ -92,7 +93,7 @@ class Federation(contextlib.ExitStack):
         return self
 
     def serve_in_thread(self, parameters=PARAMETERS, worker=None):
-        loop, stop = asyncio.new_event_loop(), asyncio.Event()
+        loop, stop = uvloop.new_event_loop(), asyncio.Event()
         thread = threading.Thread(
             target=loop.run_until_complete, args=[serve(self.folder, worker or ToyWorker(parameters), stop)]
         )

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 _IDLE_SECONDS = 0.5
 # So it takes about a fifth of a core from the rounds.
 _REST_PER_SECOND_OF_WORK = 4
+# A large fleet's accounts are stale again after every round. Past so many at a stretch, it takes a twentieth.
+_AT_A_STRETCH, _LONGER_REST = 100, 19
 # Work past this is made up for by that one account, which waits so many times as long.
 _ORDINARY_SECONDS, _OWN_REST = 2, 20
 _RETRY_SECONDS = 60
@@ -97,7 +99,7 @@ class Accounts:
     def keep_up(self, stop: threading.Event) -> None:
         not_before: dict[str, float] = {}
         while not stop.wait(_IDLE_SECONDS):
-            for name, revision in sorted(self.stale()):
+            for count, (name, revision) in enumerate(sorted(self.stale())):
                 if time.monotonic() < not_before.get(name, 0):
                     continue
                 began, pause = time.thread_time(), 0
@@ -111,7 +113,8 @@ class Accounts:
                     pause = _RETRY_SECONDS
                 work = time.thread_time() - began
                 not_before[name] = time.monotonic() + pause + _OWN_REST * max(0, work - _ORDINARY_SECONDS)
-                if stop.wait(_REST_PER_SECOND_OF_WORK * min(work, _ORDINARY_SECONDS)):
+                rest = _REST_PER_SECOND_OF_WORK if count < _AT_A_STRETCH else _LONGER_REST
+                if stop.wait(rest * min(work, _ORDINARY_SECONDS)):
                     return
 
 

@@ -1,11 +1,11 @@
 """Who belongs to the federation: the enrolled keys, and the copy of each site's ledger."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Protocol
 
-from sqlalchemy import Connection, Update, func, select, update
+from sqlalchemy import Connection, Update, bindparam, func, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from fl_core.base import identity
@@ -33,6 +33,14 @@ _MEMBERS_A_CHARGE = 10
 MAX_ENTRIES_ADDED_UP = 100_000
 _BY_NAME = func.natural_key(clients.c.name)
 REVOKED = "The coordinator's operator has revoked this client."
+
+# These run for every client in every round, and building one takes longer than running it.
+_NAMED = clients.c.name == bindparam("client")
+_STANDING = select(clients.c.public_key, clients.c.revoked_at, clients.c.mirrored_entries).where(_NAMED)
+_ADD_ENTRY = insert(ledger_entries).on_conflict_do_nothing()
+_COUNT_ENTRIES = (
+    update(clients).where(_NAMED).values(mirrored_entries=bindparam("count"), revision=clients.c.revision + 1)
+)
 
 
 class NotAdmittedError(ShieldwallError):
@@ -179,15 +187,21 @@ class Registry:
         with self._database.connect() as db:
             return {name: _cards_in(stored) for name, stored in db.execute(query)}
 
-    def mirror(self, member: Member, charges: Iterable[Charge]) -> None:
-        """Entries are only ever added. A replaced device adds none, so its successor has seen them all."""
-        rows = [{"client": member.name, "id": charge.id, "entry": charge.to_json()} for charge in charges]
+    def mirror(self, copies: Sequence[tuple[Member, Sequence[Charge]]]) -> list[NotAdmittedError | None]:
+        """Several clients' ledger entries in one transaction, and for each any reason why they were not taken.
+
+        Entries are only ever added. A replaced device adds none, so its successor has seen them all.
+        """
+        refusals: list[NotAdmittedError | None] = []
         with writing(self._database) as db:
-            _require_current(db, member)
-            if (count := _entry_count(db, member.name)) >= MAX_LEDGER_ENTRIES:
-                raise NotAdmittedError(f"The ledger is over the limit of {MAX_LEDGER_ENTRIES:,} entries.")
-            if added := rows and db.execute(insert(ledger_entries).on_conflict_do_nothing(), rows).rowcount:
-                db.execute(_this_device(member).values(mirrored_entries=count + added, revision=clients.c.revision + 1))
+            for member, charges in copies:
+                try:
+                    _add_entries(db, member, charges)
+                except NotAdmittedError as error:
+                    refusals.append(error)
+                else:
+                    refusals.append(None)
+        return refusals
 
     def ledger(self, name: str, *, offset: int = 0, limit: int | None = None) -> list[str]:
         query = (
@@ -255,20 +269,30 @@ def _key_of(db: Connection, name: str) -> bytes | None:
     return db.scalar(select(clients.c.public_key).where(clients.c.name == name))
 
 
+def _add_entries(db: Connection, member: Member, charges: Sequence[Charge]) -> None:
+    if (count := _require_current(db, member).mirrored_entries) >= MAX_LEDGER_ENTRIES:
+        raise NotAdmittedError(f"The ledger is over the limit of {MAX_LEDGER_ENTRIES:,} entries.")
+    rows = [{"client": member.name, "id": charge.id, "entry": charge.to_json()} for charge in charges]
+    if added := rows and db.execute(_ADD_ENTRY, rows).rowcount:
+        db.execute(_COUNT_ENTRIES, {"client": member.name, "count": count + added})
+
+
 def _this_device(member: Member) -> Update:
     return update(clients).where(clients.c.public_key == member.public_key)
 
 
-def _require_current(db: Connection, member: Member) -> None:
-    if (key := _key_of(db, member.name)) is None:
+def _require_current(db: Connection, member: Member) -> Any:
+    """Returns the client's row of `_STANDING`."""
+    if (row := db.execute(_STANDING, {"client": member.name}).first()) is None:
         raise NotAdmittedError(
             f"It has no record of '{member.name}', and may have been restored from a backup. "
             "Ask for a new invitation, and join with --ledger."
         )
-    if key != member.public_key:
+    if row.public_key != member.public_key:
         raise NotAdmittedError(f"This device is no longer '{member.name}': another has replaced it.")
-    if db.scalar(select(clients.c.revoked_at).where(clients.c.name == member.name)) is not None:
+    if row.revoked_at is not None:
         raise NotAdmittedError(REVOKED)
+    return row
 
 
 def _entry_count(db: Connection, name: str) -> int:

@@ -61,17 +61,21 @@ class Connection:
                 self._track(task)
 
     async def read(self) -> ClientFrame:
+        """Only within `first_of`, which ends it if the client stays silent."""
+        silence = asyncio.get_running_loop().call_later(settings.SILENCE_SECONDS, self._cut_for_silence)
         try:
-            frame = await asyncio.wait_for(self._context.read(), settings.SILENCE_SECONDS)
-        except asyncio.TimeoutError:
-            raise BrokenError(f"nothing came for {settings.SILENCE_SECONDS} s") from None
+            frame = await self._context.read()
         except DecodeError:
             raise ProtocolError(Reason.BAD_MESSAGE, "a frame is not protobuf") from None
-        # `wait_for` can swallow a cancellation that comes together with a frame.
+        finally:
+            silence.cancel()
         self.require_open()
         if frame is grpc.aio.EOF:  # type: ignore[attr-defined]
             raise BrokenError
         return frame
+
+    def _cut_for_silence(self) -> None:
+        self.cut(BrokenError(f"nothing came for {settings.SILENCE_SECONDS} s"))
 
     async def write(self, frame: CoordinatorFrame) -> None:
         self._writing = asyncio.ensure_future(self._context.write(frame))

@@ -20,6 +20,7 @@ from fl_server.transport.admission import Admission
 from fl_server.transport.connection import BrokenError, Connection, Context, HungUpError
 from fl_server.transport.session import Session
 from fl_server.transport.sessions import Sessions
+from fl_server.transport.write_slots import WriteSlots
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class FederationService:
     def __init__(self, registry: Registry, authority: Authority, sessions: Sessions) -> None:
         self._registry, self._authority, self._sessions = registry, authority, sessions
         self._admission = Admission()
+        self._write_slots = WriteSlots()
 
     async def Enrol(self, request: EnrolRequest, context: Context) -> None:
         async with self._call(context, "invitation") as caller:
@@ -66,7 +68,7 @@ class FederationService:
                 session, welcome = await connection.first_of(greeting)
                 await connection.first_of(
                     self._sessions.listen(session, connection),
-                    session.speak(connection, welcome),
+                    session.speak(connection, welcome, self._write_slots),
                     self._keep_in_date(caller, session),
                 )
             except Exception as error:

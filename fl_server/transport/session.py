@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,6 +18,7 @@ from fl_server.protocol.delivery import Courier
 from fl_server.transport.admission import RateLimits
 from fl_server.transport.connection import Connection, HungUpError
 from fl_server.transport.presence import Presence
+from fl_server.transport.write_slots import WriteSlots
 
 # A plan may be as large as the model.
 MAX_UNREAD, MAX_UNREAD_PLANS = 1000, 3
@@ -64,14 +66,23 @@ class Session:
         self.attach(None, why)
         self._last_call = self._loop.call_later(seconds, self._end, self, why, Reason.DISCONNECTED)
 
-    async def speak(self, connection: Connection, welcome: Welcome) -> NoReturn:
+    async def speak(self, connection: Connection, welcome: Welcome, slots: WriteSlots) -> NoReturn:
         await connection.write(self.conversation.aside(welcome))
         while True:
             self._more_to_say.clear()
-            while (frame := self.conversation.next_frame()) is not None:
-                await connection.write(frame)
+            while await self._write_next(connection, slots):
+                pass
             await self._more_to_say.wait()
             connection.require_open()
+
+    async def _write_next(self, connection: Connection, slots: WriteSlots) -> bool:
+        """False if there was nothing to write. A chunk is not even made until it has its slot."""
+        async with slots.one() if self.conversation.next_is_a_chunk else nullcontext():
+            connection.require_open()
+            if (frame := self.conversation.next_frame()) is None:
+                return False
+            await connection.write(frame)
+        return True
 
     async def listen(
         self, connection: Connection, handle: Callable[[Message], asyncio.Future[None]], limit: Callable[[], int]

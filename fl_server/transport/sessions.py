@@ -13,7 +13,6 @@ from pydantic import BaseModel, Field, ValidationError
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.data.card import MAX_CARD_BYTES, MAX_CARDS, Card
 from fl_core.job.sections.privacy import Delta, Unit
-from fl_core.privacy.charges import Charge
 from fl_core.wire import versions
 from fl_core.wire.conversation import read_aside
 from fl_core.wire.messages import (
@@ -28,6 +27,7 @@ from fl_core.wire.messages import (
     Member,
     Message,
     Offer,
+    RoundMessage,
     Welcome,
 )
 from fl_server.protocol.delivery import Courier, Shelf
@@ -38,6 +38,7 @@ from fl_server.store.registry import MAX_LEDGER_ENTRIES, REVOKED, Registry
 from fl_server.store.tokens import Token
 from fl_server.transport.admission import RateLimits
 from fl_server.transport.connection import LAST_WRITE_SECONDS, BrokenError, Connection, HungUpError
+from fl_server.transport.ledger_copies import LedgerCopies
 from fl_server.transport.session import Session
 
 log = logging.getLogger(__name__)
@@ -57,6 +58,7 @@ class Sessions:
     def __init__(self, registry: Registry, engine: Engine, folder: ServerFolder, shelf: Shelf) -> None:
         self._registry, self._engine, self._folder = registry, engine, folder
         self._shelf = shelf
+        self._ledger_copies = LedgerCopies(registry, self.track)
         self._by_name: dict[str, Session] = {}
         self._polls: dict[tuple[str, str], asyncio.Future[Answer]] = {}
         # Held while a name changes hands, so that a replaced device cannot slip in between the two steps.
@@ -194,14 +196,20 @@ class Sessions:
             log.info("%s is gone: %s", session.member.name, why)
 
     def _handle(self, session: Session, message: Message) -> asyncio.Future[None]:
-        self.track(handling := asyncio.ensure_future(self._pass_on(session, message)))
+        handling: asyncio.Future[None]
+        if isinstance(message, RoundMessage):
+            # Most messages are of this kind, and need no task of their own.
+            handling = asyncio.wrap_future(self._engine.receive(session, message))
+        else:
+            handling = asyncio.ensure_future(self._pass_on(session, message))
+        self.track(handling)
         return handling
 
     async def _pass_on(self, session: Session, message: Message) -> None:
         if isinstance(message, LedgerCopy):
             await asyncio.sleep(session.rate_limits.ledger_entries.borrow(len(message.entries)))
             # Stored before anything that it paid for is read.
-            await asyncio.to_thread(lambda: self._registry.mirror(session.member, _charges(message.entries)))
+            await self._ledger_copies.store(session.member, message.entries)
         if isinstance(message, Cards):
             await asyncio.to_thread(lambda: self._registry.note_cards(session.member, _cards(message.cards)))
         elif isinstance(message, Inquiry | Collect) and session.courier:
@@ -232,13 +240,6 @@ class Sessions:
         self.track(
             asyncio.ensure_future(asyncio.to_thread(self._registry.note_contact, session.member, session.presence))
         )
-
-
-def _charges(entries: Sequence[str]) -> list[Charge]:
-    try:
-        return [Charge.model_validate_json(entry) for entry in entries]
-    except ValidationError:
-        raise ProtocolError(Reason.BAD_MESSAGE, "a ledger entry is malformed") from None
 
 
 def _cards(sent: Sequence[str]) -> list[Card]:

@@ -85,7 +85,7 @@ def test_each_entry_of_a_clients_ledger_is_read_once(stopped, monkeypatch):
 
     for newer in (charges(3), charges(5)[3:]):
         accounts.add_up(member.name, 0)
-        registry.mirror(member, newer)
+        registry.mirror([(member, newer)])
     accounts.add_up(member.name, 0)
 
     assert list(map(len, read)) == [10, 3, 2]
