@@ -65,6 +65,7 @@ from fl_core.wire.settings import LEDGER_ENTRIES_PER_MESSAGE
 log = logging.getLogger(__name__)
 
 _PREPARED_KEPT = 2
+_DECISION_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -189,6 +190,11 @@ class Daemon(ReconnectLoop):
     def _idle(self) -> None:
         self._send_cards()
         self._follow_decisions()
+
+    @property
+    def _idle_seconds(self) -> float:
+        """`client approve` and `decline` are other processes, which write to the inbox. They need an open offer."""
+        return _DECISION_SECONDS if self._participant.site.listed else super()._idle_seconds
 
     def _follow_decisions(self) -> None:
         for offer in self._correspondence.newly_decided():

@@ -22,8 +22,10 @@ from fl_core.job.schema import Job
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 1.0
-# Listing many photos is slow, so looking takes no more than this share of the time.
-_LOOKING_SHARE = 0.02
+# Listing many photos is slow, so the pause grows until looking takes only this share of the time.
+_LOOKING_SHARE = 0.0001
+# But a pause is never more than this share of the time for which the files have stayed the same.
+_PATIENCE = 0.1
 
 
 class SiteLearner(Learner, Protocol):
@@ -56,8 +58,10 @@ class ReloadingLearner:
     def card(self) -> Card:
         return self._learner.holdings.card
 
-    def watch(self, stop: threading.Event) -> None:
+    def watch(self, stop: threading.Event, on_change: Callable[[], None] = lambda: None) -> None:
+        """It looks, since the system reports no change on a network share. Files that stay the same get fewer looks."""
         pause = _LOOK_SECONDS
+        changed_at = time.monotonic()
         while not stop.wait(pause):
             began = time.thread_time()
             try:
@@ -65,8 +69,12 @@ class ReloadingLearner:
             except Exception:  # the files must go on being followed
                 log.exception("Looking at the data failed.")
                 continue
-            if not changed:
-                pause = max(_LOOK_SECONDS, (time.thread_time() - began) / _LOOKING_SHARE)
+            if changed:
+                on_change()
+                pause, changed_at = _LOOK_SECONDS, time.monotonic()
+            else:
+                wanted = max(_LOOK_SECONDS, (time.thread_time() - began) / _LOOKING_SHARE)
+                pause = min(wanted, max(_LOOK_SECONDS, _PATIENCE * (time.monotonic() - changed_at)))
 
     def look(self) -> bool:
         """Whether the files had changed."""

@@ -1,13 +1,24 @@
 """Dials the coordinator, and says in plain words why that failed."""
 
+import importlib
 import time
 
 import grpc
 
 from fl_client.store.folder import ClientFolder
+from fl_client.transport.proxies import proxy_advice
 from fl_core.base import identity
 from fl_core.base.errors import printable
-from fl_core.wire.settings import CLIENT_OPTIONS
+from fl_core.wire.settings import CLIENT_OPTIONS, HEARTBEAT_SECONDS
+
+
+def wait_without_spinning() -> None:
+    """For a process whose main thread never waits on gRPC.
+
+    A thread that waits for a message wakes ten times a second, only so that a main thread can see signals. gRPC has no
+    public setting for that. If this one goes, an idle daemon costs a little more, and nothing else changes.
+    """
+    vars(importlib.import_module("grpc._common"))["MAXIMUM_WAIT_TIMEOUT"] = HEARTBEAT_SECONDS
 
 
 def open_channel(address: str, *, authority: str, certificate: str, key: bytes) -> grpc.Channel:
@@ -27,6 +38,12 @@ def explain(error: grpc.RpcError, address: str, certificate: str) -> str:
         return details
     if problem := clock_problem(certificate):
         return problem
+    return _cause(details, address) + proxy_advice()
+
+
+def _cause(details: str, address: str) -> str:
+    if "http proxy" in details.lower() or "connect handshake" in details.lower():
+        return f"The proxy did not let a connection to {address} through. ({details})"
     if any(word in details.lower() for word in ("ssl", "tls", "handshak")):
         return (
             f"TLS with {address} failed. Check this machine's clock, "

@@ -1,10 +1,13 @@
 """Keeps a connection to the coordinator for ever, and hands what happens to one thread."""
 
+import _thread
 import logging
 import queue
 import random
+import threading
 import time
 from abc import ABC, abstractmethod
+from contextlib import suppress
 
 import grpc
 
@@ -18,7 +21,9 @@ log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 10.0
 _STEADY_SECONDS = 30
-_POLL_SECONDS = 0.25
+_FULL_QUEUE_SECONDS = 0.25
+_LONGEST_SLEEP_SECONDS = 60.0
+_WAKE = (None, None)
 # A link that broke, or that we closed ourselves. Any other ending is a refusal.
 _BREAKS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
@@ -35,17 +40,32 @@ class ReconnectLoop(ABC):
         self._session = Session()
         self._events: queue.Queue[tuple[object, object]] = queue.Queue(maxsize=8)
         self._stopping = self._renewed = False
+        self._stopped = threading.Event()
 
     def stop(self) -> None:
-        """Safe in a signal handler."""
+        """Safe in a signal handler. That may have interrupted the holder of any lock, so another thread takes them."""
         self._stopping = True
+        _thread.start_new_thread(self._wake_to_stop, ())
+
+    def _wake_to_stop(self) -> None:
+        self._stopped.set()
+        self.wake()
+
+    def wake(self) -> None:
+        """From any thread: has `_idle` called. A full queue is about to be read anyway."""
+        with suppress(queue.Full):
+            self._events.put_nowait(_WAKE)
 
     def heartbeat(self) -> Heartbeat:
         """From any thread."""
         return Heartbeat("idle")
 
     def _idle(self) -> None:  # noqa: B027 (most have nothing to do)
-        """Called a few times a second, while nothing else happens."""
+        """Called on `wake`, and when nothing has happened for `_idle_seconds`."""
+
+    @property
+    def _idle_seconds(self) -> float:
+        return _LONGEST_SLEEP_SECONDS
 
     @abstractmethod
     def _hello(self) -> Hello: ...
@@ -72,15 +92,10 @@ class ReconnectLoop(ABC):
                 if complaint and complaint != last_complaint:
                     log.warning("%s Trying again.", complaint)
                 self.connected = False
-                self._pause(retry_seconds(failures))
+                self._stopped.wait(retry_seconds(failures))
                 failures, last_complaint = failures + 1, complaint
         finally:
             self._stopping, self.connected = True, False
-
-    def _pause(self, seconds: float) -> None:
-        until = time.monotonic() + seconds
-        while not self._stopping and time.monotonic() < until:
-            time.sleep(min(_POLL_SECONDS, seconds))
 
     def _attend(self) -> Exception | None:
         """One connection, from Hello to its end. Returns why it ended, or None on `stop`."""
@@ -89,8 +104,10 @@ class ReconnectLoop(ABC):
         try:
             while not self._stopping:
                 try:
-                    source, content = self._events.get(timeout=_POLL_SECONDS)
+                    source, content = self._events.get(timeout=self._idle_seconds)
                 except queue.Empty:
+                    source, content = _WAKE
+                if source is None:
                     self._idle()
                     continue
                 if isinstance(content, Exception):
@@ -130,7 +147,7 @@ class ReconnectLoop(ABC):
     def _deliver(self, source: object, content: object) -> None:
         while not self._stopping:
             try:
-                return self._events.put((source, content), timeout=_POLL_SECONDS)
+                return self._events.put((source, content), timeout=_FULL_QUEUE_SECONDS)
             except queue.Full:
                 continue
 
