@@ -57,6 +57,7 @@ def simulate(
     workers: int | None = None,
     ray: str | None = None,
     baselines: bool = False,
+    device: str = "auto",
 ) -> dict[str, Any]:
     """Does what `shieldwall simulate` does, and returns the contents of `summary.json`.
 
@@ -66,6 +67,7 @@ def simulate(
     which needs `test_data`. `model` stands in for the model that the job names; training starts from
     its weights, and does not change it. `task` stands in for the job's task.
     With `baselines`, each client also trains alone, and one model trains on all of their records together.
+    The clients train on `device`, which is "auto", "cpu" or "cuda".
     """
     from fl_core.base.documents import validate
     from fl_core.data.dataset import Parts
@@ -115,7 +117,7 @@ def simulate(
             )
         else:
             shares = [read(own, f"data[{index}]").train for index, own in enumerate(data)]
-        with open_farm(workers=workers, ray=ray, clients=count) as farm:
+        with open_farm(workers=workers, ray=ray, clients=count, device=device) as farm:
             folder = None if out is None else Path(out)
             return run_simulation(
                 spec,

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from fl_core.base.arrays import Integers
+from fl_core.base.randomness import SecureRandom
 from fl_core.job.schema import Job
 from fl_core.job.sections.attacks import Adversarial
 from fl_core.learning.attacks import evasion
@@ -29,6 +30,7 @@ _PLAIN_STEP_PASSES, _PRIVATE_STEP_PASSES = 1.5, 4.0
 _HOLDING_UP, _DROPPED = 0.02, 0.05
 _REACHES = (evasion.AUTO_REACH, 1.0, 2.5)
 _MOST_HELD_OUT = 256
+_MOST_NOISE_TIMED = 1 << 18
 
 Batch = tuple[Tensor, Tensor, Tensor]
 """Inputs, targets, and which records count. The others are worked on all the same."""
@@ -103,9 +105,24 @@ class AttackTuner:
             seconds.append(self.clock() - started)
         one_pass = float(np.median(seconds)) / len(inputs) * batch * training.steps_for(records)
         one_pass *= self.job.privacy.records_per_person if self.job.privacy else 1
-        passes = _DEADLINE_SHARE * self.job.clients.deadline_seconds / max(one_pass, 1e-9)
+        allowed = _DEADLINE_SHARE * self.job.clients.deadline_seconds
+        allowed -= training.steps_for(records) * self._noise_seconds(model)
+        passes = allowed / max(one_pass, 1e-9)
         spare = passes - (_PRIVATE_STEP_PASSES if mechanism_of(self.job).clips_records else _PLAIN_STEP_PASSES)
         return max(1, int(spare / (1 - self.adversarial.clean_fraction)))
+
+    def _noise_seconds(self, model: nn.Module) -> float:
+        """For one step of DP-SGD. It is counted in full, since there may be no idle core to draw it on."""
+        if not mechanism_of(self.job).clips_records:
+            return 0
+        parameters = sum(own.numel() for own in model.parameters() if own.requires_grad)
+        timed = min(parameters, _MOST_NOISE_TIMED)
+        rng = SecureRandom()
+        # The first draw may load a compiled kernel.
+        rng.normal(timed, 1)
+        started = self.clock()
+        rng.normal(timed, 1)
+        return (self.clock() - started) * parameters / timed
 
 
 def _loss_under(model: nn.Module, attack: Attack, validation: Batch) -> float:

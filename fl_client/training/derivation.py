@@ -40,7 +40,7 @@ _SPARE_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Derived:
-    """Each list has an array for the training records, and one for the held-out ones."""
+    """Each list has an array for the training records, one for the held-out ones, and one for any unlabelled ones."""
 
     job: Job
     layout: Layout
@@ -91,6 +91,8 @@ def with_features(
         parts.append(Part(prepared.held_out.take(np.arange(0)), []))
     else:
         parts.append(_part(prepared.held_out, holdings.held_out or holdings.train, holdings))
+    if prepared.unlabelled and holdings.unlabelled:
+        parts.append(_part(prepared.unlabelled, holdings.unlabelled, holdings))
     try:
         front = Front(model, cut, derived.job.framing, derived.frozen_hash, prepared.train.device)
         return dataclasses.replace(derived, features=front.features(parts, _files_of(holdings), stopped))
@@ -110,7 +112,8 @@ def _part(records: Records, source: Source, holdings: Holdings) -> Part:
     """No two records have one origin. If they had, a hit would tell whether the job gives them the same input."""
     if records.places is None:
         raise ValueError("the records were not prepared from a source")
-    files = [holdings.file_stamps + bytes([source is holdings.train])] * len(records)
+    which = bytes([source is holdings.train, source is holdings.unlabelled])
+    files = [holdings.file_stamps + which] * len(records)
     if isinstance(source, Photos) and records.data.keys is not None:
         # A photo's key comes from its own bytes, so one new photo does not make the others new.
         files = [key.tobytes() for key in records.data.keys]

@@ -28,6 +28,7 @@ from fl_client.training.preparation import Prepared, in_fixed_time, prepare, pre
 from fl_client.training.records import Records, largest_micro_batch
 from fl_client.training.regularisers.batch import Regulariser
 from fl_client.training.regularisers.factorisation import Factorisation
+from fl_client.training.regularisers.graph_propagation import GraphPropagation
 from fl_client.training.regularisers.propagation import Propagation
 from fl_client.training.scoring import tally_of
 from fl_core.base.arrays import Floats, Integers
@@ -38,7 +39,7 @@ from fl_core.job.schema import Job
 from fl_core.learning import kernels
 from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.learning.attacks.evasion import Attack
-from fl_core.learning.devices import suitable_threads, without_subnormals
+from fl_core.learning.devices import is_out_of_memory, reproducible, suitable_threads, without_subnormals
 from fl_core.learning.features.cut import Cut, cut_of
 from fl_core.learning.models import factory, flat
 from fl_core.learning.models.architectures import BUILT_IN
@@ -107,6 +108,7 @@ class TorchLearner:
             validating,
             derives=self._derives(job),
             max_records_per_person=card.max_records_per_person,
+            shapes=layout.shapes,
         )
 
     def _profile_of_statistics(self, job: Job) -> Profile:
@@ -168,7 +170,7 @@ class TorchLearner:
             return derived
         else:
             prepared = self.prepared(job)
-            with suitable_threads(len(weights)), without_subnormals():
+            with suitable_threads(len(weights)), without_subnormals(), reproducible(self._device):
                 model = self._whole_model(job, weights)
                 derived = Derived.of(job, flat.layout_of(model), weights)
                 derived = derivation.with_tokens(derived, prepared, model, self._clock)
@@ -270,7 +272,9 @@ class TorchLearner:
             kept = self.carried.private_heads if work.version else None
             pirf = Factorisation(job, job.pirf, model, labelled, prepared.attribute, kept, micro_batch_size)
             terms.append(pirf)
-        if job.ngpa:
+        if job.ngpa and job.ngpa.graph and prepared.unlabelled:
+            terms.append(GraphPropagation(work, job.ngpa.graph, model, labelled, prepared.unlabelled, micro_batch_size))
+        elif job.ngpa and not job.ngpa.graph:
             terms.append(Propagation(work, job.ngpa, model, labelled, prepared.unlabelled, micro_batch_size))
         # The same draws each time: a retry with new ones would favour the samples that fit in memory.
         again = dataclasses.replace(work, rng=work.rng.twin())
@@ -297,9 +301,11 @@ class TorchLearner:
             try:
                 with suitable_threads(len(work.weights)), without_subnormals():
                     return attempt(_seeded(make_model(), work.seed), micro_batch_size)
-            except torch.cuda.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if micro_batch_size == 1:
-                    raise InputError("The GPU runs out of memory on one record. Free some, or use the CPU.") from None
+                    raise InputError("The device runs out of memory on one record. Free some.") from None
             # Outside the handler, whose traceback holds the tensors.
             torch.cuda.empty_cache()
             if job.training.sample_rate is None:

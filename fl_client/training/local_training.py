@@ -4,9 +4,11 @@ Plain training does work that follows from the job and the count of records. `pr
 """
 
 import functools
+import logging
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Generator, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,8 +25,9 @@ from fl_client.training.units import Units
 from fl_core.base.arrays import Floats, Integers, in_parts
 from fl_core.learning.attacks import evasion
 from fl_core.learning.attacks.evasion import Attack, Uniform
+from fl_core.learning.attacks.overfitting_guard import OverfittingGuard
 from fl_core.learning.augmentation import Moves
-from fl_core.learning.devices import mixed_precision
+from fl_core.learning.devices import differentiable_in_eval, mixed_precision, reproducible
 from fl_core.learning.few_samples import additions
 from fl_core.learning.models.batch_norm import enter_training
 from fl_core.learning.optimizers import optimizer_of
@@ -33,6 +36,10 @@ from fl_core.learning.tasks.task import CompleteTask, Objective
 from fl_core.privacy.gaussian import DpSgd
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.shared_step import SharedStep
+
+log = logging.getLogger(__name__)
+
+Steps = Generator[None, None, None]
 
 
 @dataclass(frozen=True)
@@ -51,9 +58,10 @@ class LocalTraining:
 
     def gradient_sum(self, step: SharedStep, stopped: Callable[[], bool]) -> Floats:
         """Of one sample's clipped gradients, with no noise."""
-        steps = self._private_steps(step, self._task.objective)
-        for _ in steps.sums(stopped):
-            return steps.gradient.total()
+        with reproducible(self.records.device), differentiable_in_eval(self.model):
+            steps = self._private_steps(step, self._task.objective)
+            for _ in steps.sums(stopped):
+                return steps.gradient.total()
         return np.zeros(0)
 
     def run(self, rows: Integers, stopped: Callable[[], bool]) -> None:
@@ -61,13 +69,14 @@ class LocalTraining:
         trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         optimizer = optimizer_of(job.training)(trainable, lr=job.training.rate_at(self.work.version, job.rounds))
         objective = LocalObjective(self.work, self.model, trainable)
-        for _ in self._gradients(rows, objective.losses, stopped):
-            if stopped():
-                return
-            objective.add_gradient_terms()
-            optimizer.step()
-            for regulariser in self.regularisers:
-                regulariser.step()
+        with closing(self._gradients(rows, objective.losses, stopped)) as steps:
+            for _ in steps:
+                if stopped():
+                    return
+                objective.add_gradient_terms()
+                optimizer.step()
+                for regulariser in self.regularisers:
+                    regulariser.step()
 
     @functools.cached_property
     def _task(self) -> CompleteTask:
@@ -81,7 +90,7 @@ class LocalTraining:
     def _clean_fraction(self) -> float:
         return self.work.job.adversarial.clean_fraction if self.work.job.adversarial else 1.0
 
-    def _gradients(self, rows: Integers, objective: Objective, stopped: Callable[[], bool]) -> Iterator[None]:
+    def _gradients(self, rows: Integers, objective: Objective, stopped: Callable[[], bool]) -> Steps:
         """Leaves each step's gradient on the model's parameters."""
         if self.work.dp_sgd:
             return self._private_gradients(self.work.dp_sgd, objective, stopped)
@@ -89,11 +98,13 @@ class LocalTraining:
             raise ValueError("DP-SGD without a charge")
         return self._plain_gradients(rows, objective)
 
-    def _plain_gradients(self, rows: Integers, objective: Objective) -> Iterator[None]:
+    def _plain_gradients(self, rows: Integers, objective: Objective) -> Steps:
         training = self.work.job.training
         rng = np.random.default_rng(self.work.seed)
         batches = shuffled_batches(rows, training.batch_for(len(rows)), rng)
         owed = 0.0
+        guard = OverfittingGuard(self.attack) if self.attack and self.attack.noise else None
+        craft = functools.partial(guard.craft, self.model) if guard else self._craft
         for _ in range(training.steps_for(len(rows))):
             batch = next(batches)
             whole_weight = float(self._weights[batch].sum()) or 1.0
@@ -105,33 +116,44 @@ class LocalTraining:
                 clean = min(math.floor(owed + 0.5), len(inputs))
                 owed -= clean
                 if clean < len(inputs):
+                    self.model.eval()
                     with mixed_precision(self.records.device):
-                        inputs[clean:] = self._craft(inputs[clean:], targets[clean:], rng.random)
+                        inputs[clean:] = craft(inputs[clean:], targets[clean:], rng.random)
                 enter_training(self.model, len(inputs))
                 losses, extra = self._losses(objective, some, inputs, targets)
                 ((losses * weights).sum() / whole_weight + extra * len(some) / len(batch)).backward()
             yield
+        if guard:
+            with mixed_precision(self.records.device):
+                guard.finish(self.model.eval())
 
     def _losses(
         self, objective: Objective, rows: Integers, inputs: Tensor, targets: Tensor
     ) -> tuple[Tensor, Tensor | float]:
         """Each record's, and the regularisers' for all of them together."""
+        device = self.records.device
         if not self.regularisers:
-            with mixed_precision(self.records.device):
+            with mixed_precision(device):
                 return objective(self.model, inputs, targets), 0.0
         twice = any(regulariser.differentiates_inputs for regulariser in self.regularisers)
         # The fused kernels of a transformer have no second derivative.
         with sdpa_kernel(SDPBackend.MATH) if twice else nullcontext():
-            with additions.readings(self.model, self.work.job.class_count) as readings:
+            with additions.readings(self.model, self.work.job.class_count) as readings, mixed_precision(device):
                 losses = objective(self.model, inputs.requires_grad_(twice), targets)
             batch = Batch.of(self.records.known[rows], rows, inputs, targets, readings[0])
             return losses, bool(batch.real) * sum(regulariser.loss(batch) for regulariser in self.regularisers)
 
-    def _private_gradients(self, dp_sgd: DpSgd, objective: Objective, stopped: Callable[[], bool]) -> Iterator[None]:
-        steps = self._private_steps(dp_sgd, objective)
-        for _ in steps.sums(stopped):
-            steps.gradient.release(len(steps.units), self.work.rng)
-            yield
+    def _private_gradients(self, dp_sgd: DpSgd, objective: Objective, stopped: Callable[[], bool]) -> Steps:
+        with reproducible(self.records.device), differentiable_in_eval(self.model), ThreadPoolExecutor(1) as aside:
+            steps = self._private_steps(dp_sgd, objective)
+            # Each step's noise is drawn while its gradients are worked out, from a stream of its own.
+            draw = functools.partial(aside.submit, dp_sgd.draw, steps.gradient.size, self.work.rng.fork())
+            noise = draw()
+            for done, _ in enumerate(steps.sums(stopped), start=1):
+                steps.gradient.release(len(steps.units), noise.result())
+                if done < dp_sgd.event.steps:
+                    noise = draw()
+                yield
 
     def _private_steps(self, dp_sgd: DpSgd, objective: Objective) -> PrivateSteps:
         from fl_core.learning.dp.private_gradient import PrivateGradient  # Opacus takes a second to import
@@ -149,6 +171,8 @@ class LocalTraining:
             slots=units.slots,
             proven_size=self.trials.get(trial),
         )
+        if trial not in self.trials and self.records.device != "cpu" and gradient.micro_batch_size == 1:
+            log.warning("Under DP this model is trained one record at a time, which leaves most of the GPU idle.")
         self.trials[trial] = gradient.micro_batch_size
         attacked_share = 1 - self._clean_fraction if self.attack else 0
         return PrivateSteps(
@@ -163,4 +187,4 @@ class LocalTraining:
         return moves(inputs), self._task.moved(targets, moves), weights
 
     def _craft(self, inputs: Tensor, targets: Tensor, uniform: Uniform) -> Tensor:
-        return evasion.pgd(self.model.eval(), inputs, targets, self.attack, uniform) if self.attack else inputs
+        return evasion.crafted_by(self.attack, self.model.eval(), inputs, targets, uniform) if self.attack else inputs

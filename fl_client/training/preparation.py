@@ -71,10 +71,15 @@ class Prepared:
         attribute = np.full(len(self.attribute), UNKNOWN_LABEL)
         return Prepared(self.train.blank(task), self.held_out.blank(task), unlabelled, attribute, lambda: (0.0, 0.0))
 
-    def with_inputs(self, train: NDArray[Any], held_out: NDArray[Any]) -> "Prepared":
+    def with_inputs(
+        self, train: NDArray[Any], held_out: NDArray[Any], unlabelled: NDArray[Any] | None = None
+    ) -> "Prepared":
         """The same records, as tokens or as features."""
         return dataclasses.replace(
-            self, train=self.train.with_inputs(train), held_out=self.held_out.with_inputs(held_out)
+            self,
+            train=self.train.with_inputs(train),
+            held_out=self.held_out.with_inputs(held_out),
+            unlabelled=self.unlabelled.with_inputs(unlabelled) if self.unlabelled and unlabelled is not None else None,
         )
 
     def for_round(self, job: Job, seed: int) -> "Prepared":
@@ -255,7 +260,8 @@ def _places(source: Source, data: Dataset) -> Integers:
 def _unlabelled(holdings: Holdings, job: Job, device: str, notes: list[str]) -> Records | None:
     if holdings.unlabelled and _uses_unlabelled(holdings, job):
         data, _ = framed(holdings.unlabelled, job, (), notes)
-        return Records(data, no_targets(task_of(job), len(data)), job.model.input, device)
+        places = _places(holdings.unlabelled, data)
+        return Records(data, no_targets(task_of(job), len(data)), job.model.input, device, places)
     if job.trains and job.ngpa:
         notes.append("It uses unlabelled images, and this site has none that fit. Give them with --aux-data.")
     return None

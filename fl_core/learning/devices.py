@@ -2,8 +2,10 @@
 
 import functools
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -13,29 +15,98 @@ from fl_core.base.errors import InputError
 log = logging.getLogger(__name__)
 
 _SMALL_MODEL = 1_000_000
+_SIGNS_OF_A_GPU = ("dev/nvidia[0-9]*", "dev/nvgpu", "dev/nvhost-gpu", "etc/nv_tegra_release")
+# On a Jetson the first two belong to the group `video`, and the third to `render`. CUDA needs all three.
+_GPU_NODES = ("dev/nvmap", "dev/nvhost-gpu", "dev/dri/renderD*", "dev/nvidia[0-9]*", "dev/nvidiactl")
+_NVIDIAS_BUILD = "On a Jetson, install NVIDIA's build of torch."
+_OUT_OF_MEMORY = (
+    "NVML_SUCCESS == r INTERNAL ASSERT FAILED",
+    "CUDA error: out of memory",
+    "CUBLAS_STATUS_ALLOC_FAILED",
+    "CUDNN_STATUS_ALLOC_FAILED",
+    "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+    "DefaultCPUAllocator: can't allocate memory",
+)
 
 
 def pick_device(wanted: str) -> str:
     """A GPU can report itself available while every operation on it fails, so it has to train first."""
+    if wanted not in ("auto", "cpu", "cuda"):
+        raise InputError(f"device: '{wanted}' is not auto, cpu or cuda.")
     if wanted == "cpu":
         return "cpu"
-    if not torch.cuda.is_available():
-        if wanted == "cuda":
-            raise InputError("--device cuda: torch finds no GPU here. Use --device cpu.")
-        return "cpu"
-    try:
-        _probe("cuda")
-    except Exception as error:  # drivers and their libraries fail in many ways
-        problem = f"torch finds a GPU, but a trial step on it failed: {str(error).partition(chr(10))[0]:.200}"
-        if wanted == "cuda":
-            raise InputError(f"--device cuda: {problem}. On a Jetson, install NVIDIA's build of torch.") from None
-        log.warning("Training on the CPU: %s.", problem)
-        return "cpu"
-    return "cuda"
+    problem = gpu_problem()
+    if problem is None and torch.cuda.is_available():
+        return "cuda"
+    if wanted == "cuda":
+        raise InputError(f"--device cuda: {problem or 'torch finds no GPU here. Use --device cpu.'}")
+    if problem:
+        log.warning("Training on the CPU: %s", problem)
+    return "cpu"
+
+
+def gpu_problem(root: Path = Path("/")) -> str | None:
+    """Why this machine's GPU cannot be used, and what to do. None if it can be, or if there is none."""
+    if torch.cuda.is_available():
+        try:
+            _probe("cuda")
+        except Exception as error:  # drivers and their libraries fail in many ways
+            cause = f"{str(error).partition(chr(10))[0]:.200}"
+            return f"torch finds a GPU, but a trial step on it failed: {cause}. {_NVIDIAS_BUILD}"
+        return None
+    if not any(any(root.glob(pattern)) for pattern in _SIGNS_OF_A_GPU):
+        return None
+    if torch.version.cuda is None:
+        return f"this machine has a GPU, and this torch was built without CUDA. {_NVIDIAS_BUILD}"
+    nodes = (node for pattern in _GPU_NODES for node in sorted(root.glob(pattern)))
+    if closed := next((node for node in nodes if not os.access(node, os.R_OK | os.W_OK)), None):
+        return (
+            f"this machine has a GPU, and this user may not open {closed}. Add the user to that file's group, or give "
+            f"the container --group-add {closed.stat().st_gid}."
+        )
+    return f"this machine has a GPU, and torch finds none. Check the driver and CUDA_VISIBLE_DEVICES. {_NVIDIAS_BUILD}"
 
 
 def device_name(device: str) -> str:
     return torch.cuda.get_device_name() if device == "cuda" else "CPU"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only torch's own allocator raises OutOfMemoryError, and on a Jetson it fails while it words the message."""
+    is_said = isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY)
+    return is_said or isinstance(error, torch.cuda.OutOfMemoryError)
+
+
+@contextmanager
+def reproducible(device: str) -> Iterator[None]:
+    """On a GPU: full float32, and kernels that add in a fixed order.
+
+    DP-SGD batches records only if each rounds alike wherever it stands, and under cuDNN's defaults none does.
+    """
+    if device == "cpu":
+        yield
+        return
+    precision = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        with torch.backends.cudnn.flags(torch.backends.cudnn.enabled, False, deterministic=True, allow_tf32=False):
+            yield
+    finally:
+        torch.set_float32_matmul_precision(precision)
+
+
+@contextmanager
+def differentiable_in_eval(model: nn.Module) -> Iterator[None]:
+    """cuDNN's recurrent layers have no backward pass in eval mode, which attacks and frozen layers are in."""
+    was_enabled = torch.backends.cudnn.enabled
+    if not (was_enabled and any(isinstance(layer, nn.RNNBase) for layer in model.modules())):
+        yield
+        return
+    torch.backends.cudnn.enabled = False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = was_enabled
 
 
 def _probe(device: str) -> None:

@@ -5,9 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from shieldwall.cli.client import Device, WhichDevice
 from shieldwall.cli.comparisons import print_compared, print_personalised
-from shieldwall.cli.options import AuxData, Data, Json, ModelFile
+from shieldwall.cli.options import AuxData, Data, Device, Json, ModelFile, WhichDevice
 from shieldwall.cli.output import print_json
 
 DaemonDir = Annotated[

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from shieldwall.cli.client import Device, WhichDevice
-from shieldwall.cli.options import Data, Json, ModelFile
+from shieldwall.cli.options import Data, Device, Json, ModelFile, WhichDevice
 from shieldwall.cli.output import print_json, print_table, remark
 
 Seed = Annotated[int, Option(min=0, max=2**31, help="For the search.")]

@@ -2,7 +2,6 @@
 
 import functools
 import json
-from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,19 +10,12 @@ from typer import Argument, Option, Typer
 from fl_core.base.errors import InputError, ShieldwallError
 from shieldwall.cli import client_jobs
 from shieldwall.cli.named_models import describe_model
-from shieldwall.cli.options import AUX_DATA_HELP, DATA_HELP, ClientDir, Json, LogJson
+from shieldwall.cli.options import AUX_DATA_HELP, DATA_HELP, ClientDir, Device, Json, LogJson, WhichDevice
 from shieldwall.cli.output import log_as_json, print_json, print_table, remark
 
 app = Typer(help="Join a federation and take part in it, at a site.", no_args_is_help=True)
 
 
-class Device(str, Enum):
-    AUTO = "auto"
-    CPU = "cpu"
-    CUDA = "cuda"
-
-
-WhichDevice = Annotated[Device, Option("--device", case_sensitive=False, help="Where to train.")]
 _NAMED = "[NAME=]DATA"
 _SERVED_HELP = f"{DATA_HELP} Repeat it with names to serve several."
 EvalData = Annotated[

@@ -10,7 +10,19 @@ from typer import Argument, Option
 
 from fl_core.base.errors import ShieldwallError
 from shieldwall.cli.comparisons import print_baselines
-from shieldwall.cli.options import AuxData, Clients, Data, Dropout, JobFile, Limit, Out, Overrides, Partition
+from shieldwall.cli.options import (
+    AuxData,
+    Clients,
+    Data,
+    Device,
+    Dropout,
+    JobFile,
+    Limit,
+    Out,
+    Overrides,
+    Partition,
+    WhichDevice,
+)
 from shieldwall.cli.output import console, print_table, remark, result_rows
 
 if TYPE_CHECKING:
@@ -79,6 +91,7 @@ def simulate(
     baselines: Annotated[
         bool, Option("--baselines", help="Also train each client alone, and one model on the pooled data.")
     ] = False,
+    device: WhichDevice = Device.AUTO,
 ) -> None:
     """Run a job without a network, on the same state machines as a deployment."""
     from rich.progress import MofNCompleteColumn, Progress
@@ -107,7 +120,7 @@ def simulate(
     bar = Progress(
         *Progress.get_default_columns(), MofNCompleteColumn(), console=screen, disable=not screen.is_terminal
     )
-    with open_farm(workers=workers, ray=ray, clients=clients) as farm, bar:
+    with open_farm(workers=workers, ray=ray, clients=clients, device=device.value) as farm, bar:
         task = bar.add_task("Version", total=job.last_version)
 
         def show(record: RoundRecord) -> None:
@@ -143,6 +156,7 @@ def sweep(
         int | None, Option(min=1, max=1024, help="How many runs go at once. By default, one for each core.")
     ] = None,
     ray: Ray = None,
+    device: WhichDevice = Device.AUTO,
 ) -> None:
     """Simulate a grid of settings and seeds. Run again, it carries on where it stopped."""
     from fl_core.base.files import write_atomically
@@ -153,7 +167,7 @@ def sweep(
     from shieldwall.sweep.tables import Table
 
     grid = load_sweep(sweep_file, data=data, overrides=overrides or [], seeds=seeds)
-    summaries = run_sweep(grid, out, workers=workers, ray=ray, say=remark)
+    summaries = run_sweep(grid, out, workers=workers, ray=ray, say=remark, device=device.value)
     table = Table.of(grid, summaries)
     write_atomically(out / "results.csv", as_csv(grid, table), private=False)
     write_atomically(out / "report.html", render_sweep_report(grid.name, table).encode(), private=False)

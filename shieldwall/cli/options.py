@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -28,3 +29,12 @@ Dropout = Annotated[float, Option("--dropout", min=0, max=0.999, help="Each clie
 LogJson = Annotated[bool, Option("--log-json", help="Log one JSON object a line.")]
 AUX_DATA_HELP = "Unlabelled images, for a job with ngpa: a folder, or an .npz of x."
 AuxData = Annotated[str | None, Option(metavar="DATA", help=AUX_DATA_HELP)]
+
+
+class Device(str, Enum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+WhichDevice = Annotated[Device, Option("--device", case_sensitive=False, help="Where to train.")]

@@ -14,7 +14,7 @@ from fl_client.protocol.effects import Result, Score, Train, Work, perform
 from fl_client.training.learner import Carried, TorchLearner
 from fl_core.data.dataset import Dataset
 from fl_core.data.holdings import Holdings
-from fl_core.learning.devices import pick_device, threads
+from fl_core.learning.devices import threads
 from fl_core.learning.features.cut import cut_of
 from fl_core.learning.models.factory import Builder
 from fl_core.learning.tasks.packages import given_task, standing_in
@@ -44,7 +44,7 @@ class WorkOrder:
 
     def do(self, device: str = "cpu") -> Done:
         holdings = Holdings(self.data, unlabelled=self.unlabelled)
-        learner = TorchLearner(holdings, build=self.build, device=pick_device(device), clock=None)
+        learner = TorchLearner(holdings, build=self.build, device=device, clock=None)
         learner.carried = self.carried
         # Ray's arrays are read-only, which torch warns of.
         work = dataclasses.replace(self.work, weights=self.work.weights.copy())

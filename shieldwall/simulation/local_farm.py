@@ -1,5 +1,6 @@
 """Simulated clients' work on this machine: in this process at first, and then on its other cores."""
 
+import functools
 import math
 import pickle
 import time
@@ -24,7 +25,8 @@ _MOST_STREAMED_VALUES = 1 << 29
 
 
 class LocalFarm:
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, device: str = "cpu") -> None:
+        self._device = device
         self._workers, self._seconds_here = workers, 0.0
         self._pool: Any = None
 
@@ -33,16 +35,17 @@ class LocalFarm:
         # A user's own data set may hold open files, and would be sent whole with every client's share.
         is_live = any(x.is_live for x in streamed)
         is_too_large = sum(math.prod(x.shape) for x in streamed) > _MOST_STREAMED_VALUES
+        do = functools.partial(order.do, self._device)
         if self._workers == 1 or is_live or is_too_large or order.is_light:
-            return order.do
+            return do
         if self._seconds_here < WARM_UP_SECONDS:
-            began, done = time.monotonic(), order.do()
+            began, done = time.monotonic(), do()
             self._seconds_here += time.monotonic() - began
             return lambda: done
         # Loky's and not the standard pool: that one runs the user's script again, and cannot send a class of theirs.
         self._pool = self._pool or loky.ProcessPoolExecutor(self._workers, timeout=_IDLE_SECONDS)
         with _explained():
-            return _explained()(self._pool.submit(order.do).result)
+            return _explained()(self._pool.submit(do).result)
 
     def close(self) -> None:
         if self._pool:

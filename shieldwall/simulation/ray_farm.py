@@ -7,6 +7,7 @@ from typing import Any
 
 from fl_core.base.errors import InputError, ShieldwallError
 from fl_core.data.dataset import Dataset
+from fl_core.learning.devices import pick_device
 from shieldwall.simulation.farm import Done, WorkOrder
 from shieldwall.simulation.ray_cluster import joined
 
@@ -14,14 +15,18 @@ _MOST_ON_ONE_GPU = 4
 
 
 class RayFarm:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, device: str = "auto") -> None:
         self._stack = ExitStack()
         self._stack.enter_context(joined(address))
         import ray
 
         self._ray: Any = ray
-        self._device = "auto" if self._ray.cluster_resources().get("GPU") else "cpu"
-        self._do = self._ray.remote(num_gpus=(self._device == "auto") / _MOST_ON_ONE_GPU, max_retries=5)(_do)
+        has_gpus = bool(self._ray.cluster_resources().get("GPU"))
+        if device == "cuda" and not has_gpus:
+            self._stack.close()
+            raise InputError("--device cuda: the Ray cluster has no GPU. Use --device cpu.")
+        self._device = device if has_gpus else "cpu"
+        self._do = self._ray.remote(num_gpus=(self._device != "cpu") / _MOST_ON_ONE_GPU, max_retries=5)(_do)
         self._stored: dict[Dataset, Any] = {}
 
     def begin(self, order: WorkOrder) -> Callable[[], Done]:
@@ -53,4 +58,4 @@ class RayFarm:
 
 
 def _do(order: WorkOrder, data: tuple[Dataset, Dataset | None], device: str) -> Done:
-    return dataclasses.replace(order, data=data[0], unlabelled=data[1]).do(device)
+    return dataclasses.replace(order, data=data[0], unlabelled=data[1]).do(pick_device(device))

@@ -34,7 +34,7 @@ from fl_core.job.files import load_job
 from fl_core.job.schema import Job
 from fl_core.learning.algorithms.algorithm import SiteState
 from fl_core.learning.algorithms.table import algorithm_of
-from fl_core.learning.devices import device_name, pick_device
+from fl_core.learning.devices import device_name, gpu_problem, pick_device
 from fl_core.learning.models import factory, flat, hf_models
 from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.events import Gaussian
@@ -111,8 +111,8 @@ class Checkup:
 
     def _check_device(self) -> Verdict:
         self._device = pick_device(self._wanted_device)
-        if self._device == "cpu" and self._wanted_device == "auto" and Sensors().is_jetson:
-            return "warning", "This is a Jetson, and torch cannot use its GPU. Install NVIDIA's build of torch."
+        if self._device == "cpu" and self._wanted_device == "auto" and (problem := gpu_problem()):
+            return "warning", f"It would train on the CPU: {problem}"
         return "ok", device_name(self._device)
 
     def _check_sensors(self) -> Verdict:

@@ -16,6 +16,7 @@ from fl_client.runtime.metrics import serve_metrics
 from fl_client.runtime.reloading import ReloadingLearner
 from fl_client.runtime.telemetry import JETSON_MAX_CELSIUS, Sensors, Thermostat
 from fl_client.store.folder import ClientFolder
+from fl_client.transport.channel import wait_without_spinning
 from fl_core.base.errors import InputError
 from fl_core.base.files import locked, remove_partial_files
 from fl_core.data.holdings import Holdings
@@ -24,6 +25,7 @@ from fl_core.data.listing import skipped_words
 from fl_core.data.sources import Sources
 from fl_core.data.tables.sheets import Sheet
 from fl_core.job.schema import Job
+from fl_core.wire.messages import GPU_UNUSABLE
 from shieldwall.site.data import SiteData, photos_in
 from shieldwall.site.policy_file import consent_words
 
@@ -52,9 +54,10 @@ def run_site(
 
         # Only now, so that a mistake in the policy or the data is reported without the wait for torch.
         from fl_client.training.fixed_time import REAL_CLOCK, fixed_time
-        from fl_core.learning.devices import device_name, pick_device
+        from fl_core.learning.devices import device_name, gpu_problem, pick_device
 
-        device = pick_device(device)
+        wanted, device = device, pick_device(device)
+        has_fallen_back = wanted == "auto" and device == "cpu" and gpu_problem() is not None
         learners = {name: own.learner(device, thermostat) for name, own in zip(data, followed, strict=True)}
         datasets = Datasets(learners)
 
@@ -73,7 +76,7 @@ def run_site(
             prepare=prepare,
             derive=datasets.derive,
             cards=datasets.cards,
-            device=device_name(device),
+            device=GPU_UNUSABLE if has_fallen_back else device_name(device),
             thermostat=thermostat,
         )
         if metrics_port:
@@ -81,9 +84,12 @@ def run_site(
         log.info("Training on the %s.", device_name(device))
         log.log(logging.WARNING if policy == Policy() else logging.INFO, "%s", consent_words(policy))
         for learner in learners.values():
-            threading.Thread(target=learner.watch, args=[threading.Event()], name="watcher", daemon=True).start()
+            threading.Thread(
+                target=learner.watch, args=[threading.Event(), daemon.wake], name="watcher", daemon=True
+            ).start()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: daemon.stop())
+        wait_without_spinning()
         daemon.run()
 
 

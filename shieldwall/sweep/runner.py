@@ -26,7 +26,7 @@ _read_data = functools.lru_cache(maxsize=1)(read_data)
 
 
 def run_sweep(
-    sweep: Sweep, out: Path, *, workers: int | None, ray: str | None, say: Callable[[str], None]
+    sweep: Sweep, out: Path, *, workers: int | None, ray: str | None, say: Callable[[str], None], device: str = "auto"
 ) -> list[dict[str, Any]]:
     """Each run's summary, in the sweep's order."""
     out.mkdir(parents=True, exist_ok=True)
@@ -37,7 +37,11 @@ def run_sweep(
         others = set(multiprocessing.active_children())
         # With fewer runs than cores, each run shares its clients among the spare ones.
         workers = workers or loky.cpu_count()
-        farm = {"workers": None if cluster else max(1, workers // max(1, len(missing))), "ray": cluster}
+        farm = {
+            "workers": None if cluster else max(1, workers // max(1, len(missing))),
+            "ray": cluster,
+            "device": device,
+        }
         pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), start_worker)
         try:
             pending = {pool.submit(_simulate, run, _summary_path(out, run).parent, farm): run for run in missing}

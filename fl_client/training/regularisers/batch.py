@@ -37,7 +37,7 @@ class Batch:
     def of(cls, known: Flags, rows: Integers, inputs: Tensor, targets: Tensor, reading: Reading) -> "Batch":
         places, real = with_stand_ins(known)
         kept = torch.from_numpy(places)
-        reading = Reading(reading.features[kept], reading.code[kept], reading.logits[kept])
+        reading = Reading(reading.features[kept].float(), reading.code[kept].float(), reading.logits[kept].float())
         return cls(rows[places], inputs.detach()[kept], targets[kept], reading, inputs, real)
 
 

@@ -19,6 +19,7 @@ from fl_core.data.dataset import UNKNOWN_LABEL
 from fl_core.data.sensitive import MOST_VALUES
 from fl_core.job.schema import Job
 from fl_core.job.sections.learners import Pirf
+from fl_core.learning.devices import mixed_precision
 from fl_core.learning.few_samples import additions, pirf
 from fl_core.learning.few_samples.additions import Encoder
 from fl_core.learning.models import flat
@@ -71,7 +72,7 @@ class Factorisation:
             records, rows = labelled
             rows = rows[torch.randperm(len(rows))[:RECALLED].numpy()]
             rows = rows[with_stand_ins(records.known[rows])[0]]
-            with torch.no_grad():
+            with torch.no_grad(), mixed_precision(records.device):
                 batches = (records.batch(some)[0] for some in in_parts(rows, micro_batch_size))
                 codes = torch.cat([additions.read(model.eval(), own, job.class_count).code for own in batches])
             self._adversary = Adversary(heads.adversary, prior, codes, self._attribute[rows])

@@ -18,6 +18,7 @@ from fl_core.base.randomness import derive_seed
 from fl_core.data.streamed import in_memory
 from fl_core.job.sections.learners import Ngpa
 from fl_core.learning.augmentation import augment
+from fl_core.learning.devices import mixed_precision
 from fl_core.learning.few_samples import additions, ngpa
 from fl_core.learning.few_samples.additions import Reading
 from fl_core.learning.models.batch_norm import enter_training
@@ -106,7 +107,8 @@ class Propagation:
         return labelled * self._settings.influence_cap >= 1
 
     def _read(self, model: nn.Module, images: Tensor) -> Reading:
-        return additions.read(model, images, self._job.class_count)
+        with mixed_precision(images.device.type):
+            return additions.read(model, images, self._job.class_count)
 
     def _embedding(self, reading: Reading) -> Tensor:
         return ngpa.embedding(reading.code, self._noise)

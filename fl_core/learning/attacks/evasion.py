@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fl_core.base.arrays import Floats
 from fl_core.job.sections.attacks import Adversarial, Norm
 from fl_core.learning.attacks.norms import geometry_of, unit_l1
+from fl_core.learning.devices import differentiable_in_eval
 from fl_core.learning.kernels import for_input_gradients
 from fl_core.learning.tasks.goals import AttackGoal
 
@@ -30,11 +31,15 @@ class Attack:
     momentum: float = 0.0
     idle_steps: int = 0
     """Further steps that are worked out and thrown away, so that the time does not show `steps`."""
+    noise: float | None = None
+    """For N-FGSM, the reach of the random start, in radii. The result is then not held to the radius."""
 
 
 def training_attack(
     goal: AttackGoal, adversarial: Adversarial, radius: float, steps: int, reach: float = AUTO_REACH
 ) -> Attack:
+    if adversarial.method == "n_fgsm":
+        return Attack(goal, radius, 1, radius, noise=adversarial.noise)
     attack = functools.partial(Attack, goal, radius, steps, norm=adversarial.norm, momentum=adversarial.momentum)
     if isinstance(adversarial.step_size, str):
         return attack(reach * radius / steps)
@@ -49,6 +54,22 @@ def evaluation_attack(goal: AttackGoal, radius: float, steps: int, norm: Norm = 
 
 def fgsm(goal: AttackGoal, radius: float, norm: Norm = "linf") -> Attack:
     return Attack(goal, radius, 1, radius, random_start=False, norm=norm)
+
+
+def crafted_by(attack: Attack, model: nn.Module, inputs: Tensor, targets: Tensor, uniform: Uniform) -> Tensor:
+    if attack.noise is None:
+        return pgd(model, inputs, targets, attack, uniform)
+    return signed_step(model, noised(inputs, attack, uniform), targets, attack)
+
+
+def noised(inputs: Tensor, attack: Attack, uniform: Uniform) -> Tensor:
+    """Where N-FGSM starts (de Jorge et al., arXiv 2202.01181). The strong noise keeps one step from being fooled."""
+    offsets = torch.from_numpy(uniform(inputs.numel())).to(inputs).view(inputs.shape).mul_(2).sub_(1)
+    return inputs.add(offsets, alpha=(attack.noise or 0) * attack.radius).clamp_(0, 1)
+
+
+def signed_step(model: nn.Module, start: Tensor, targets: Tensor, attack: Attack) -> Tensor:
+    return start.add(loss_gradient(model, start, targets, attack.goal).sign_(), alpha=attack.step_size).clamp_(0, 1)
 
 
 def pgd(model: nn.Module, inputs: Tensor, targets: Tensor, attack: Attack, uniform: Uniform) -> Tensor:
@@ -79,6 +100,6 @@ def pgd(model: nn.Module, inputs: Tensor, targets: Tensor, attack: Attack, unifo
 
 def loss_gradient(model: nn.Module, inputs: Tensor, targets: Tensor, goal: AttackGoal) -> Tensor:
     inputs = inputs.detach().requires_grad_()
-    with for_input_gradients(model):
+    with for_input_gradients(model), differentiable_in_eval(model):
         loss = goal.losses(model(inputs), targets).sum()
     return torch.autograd.grad(loss, inputs)[0].nan_to_num(0, 0, 0)

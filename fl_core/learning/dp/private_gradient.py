@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from fl_core.base.arrays import Floats
-from fl_core.base.randomness import SecureRandom
 from fl_core.learning.attacks.evasion import loss_gradient
 from fl_core.learning.dp.record_gradients import RecordGradients, formulas_hold, lone_gradient, record_gradients
 from fl_core.learning.models.batch_norm import enter_training
@@ -53,7 +52,7 @@ class PrivateGradient:
         self._sums: dict[Tensor, Tensor] = {
             parameter: parameter.new_zeros(parameter.numel(), dtype=torch.float64) for parameter in trainable
         }
-        wanted = max(1, min(_MAX_MICRO_BATCH, _MAX_MICRO_BATCH_VALUES // sum(map(len, self._sums.values()))))
+        wanted = max(1, min(_MAX_MICRO_BATCH, _MAX_MICRO_BATCH_VALUES // self.size))
         wanted = min(wanted, largest_micro_batch or wanted)
         if wanted > slots:
             wanted -= wanted % slots
@@ -123,11 +122,19 @@ class PrivateGradient:
         """The sum so far, with no noise. It stays in double precision, whose rounding the clip's margin covers."""
         return torch.cat(list(self._sums.values())).cpu().numpy()
 
-    def release(self, records: int, rng: SecureRandom) -> None:
-        """Sets each parameter's `grad`, at a site of that many units. An empty sample is noised like any other."""
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._sums.values()))
+
+    def release(self, records: int, noise: Floats) -> None:
+        """Sets each parameter's `grad`, at a site of that many units. An empty sample is noised like any other.
+
+        `noise` is a new `DpSgd.draw` of `size` values.
+        """
         batch_size = self._dp_sgd.expected_batch_size(records)
-        for parameter, total in self._sums.items():
-            total += torch.from_numpy(self._dp_sgd.draw(len(total), rng)).to(total.device)
+        parts = torch.from_numpy(noise).split(list(map(len, self._sums.values())))
+        for (parameter, total), part in zip(self._sums.items(), parts, strict=True):
+            total += part.to(total.device)
             parameter.grad = (total / batch_size).to(parameter.dtype).view(parameter.shape)
             total.zero_()
 

@@ -17,6 +17,7 @@ from opacus.grad_sample.functorch import ft_compute_per_sample_gradient
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from fl_core.learning.devices import is_out_of_memory
 from fl_core.learning.tasks.task import Objective
 
 _TOLERANCE = 1e-3
@@ -120,9 +121,9 @@ def formulas_hold(model: nn.Module, inputs: Tensor, targets: Tensor, objective: 
 
     try:
         found = record_gradients(model, inputs, targets, watched)
-    except torch.cuda.OutOfMemoryError:
-        raise
-    except Exception:  # a layer that Opacus cannot follow fails in any way
+    except Exception as error:  # a layer that Opacus cannot follow fails in any way
+        if is_out_of_memory(error):
+            raise
         return False
     for row, gradients in expected.items():
         only_that_record = torch.eye(len(inputs), dtype=torch.float64, device=inputs.device)[row]
@@ -131,8 +132,8 @@ def formulas_hold(model: nn.Module, inputs: Tensor, targets: Tensor, objective: 
         for parameter, wanted in gradients.items():
             if parameter not in found:
                 return False
-            error = (found[parameter].weighted_sum(only_that_record) - wanted).norm()
-            if not error < _TOLERANCE * wanted.double().norm() + rounding:
+            gap = (found[parameter].weighted_sum(only_that_record) - wanted).norm()
+            if not gap < _TOLERANCE * wanted.double().norm() + rounding:
                 return False
     return True
 

@@ -58,8 +58,8 @@ def obstacle(job: Job) -> str | None:
         return "the attack changes each record"
     if job.images.augmentations:
         return "images.augment changes each record"
-    if job.pirf or job.ngpa:
-        return "pirf and ngpa work on the images themselves"
+    if job.pirf or (job.ngpa and not job.ngpa.graph):
+        return "pirf, and ngpa without graph, work on the images themselves"
     return None
 
 

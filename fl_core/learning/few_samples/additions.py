@@ -108,8 +108,9 @@ def readings(model: nn.Module, classes: int) -> Iterator[list[Reading]]:
 
 
 def read(model: nn.Module, inputs: Tensor, classes: int) -> Reading:
+    """In float32, whatever precision the model ran in."""
     with readings(model, classes) as found:
         logits = model(inputs)
     if len(found) != 1 or found[0].code.dim() != 2 or not torch.allclose(found[0].logits, logits, equal_nan=True):
         raise InputError("model: pirf, ngpa and the probe need one whose answer is that of its last linear layer.")
-    return found[0]
+    return Reading(found[0].features.float(), found[0].code.float(), found[0].logits.float())

@@ -214,6 +214,8 @@ def _drawn_weights(job: Job, builder: Builder, init_file: Path | None, seed: int
             _require_same_meaning(job, init_file, source)
         elif spec.init:
             raise InputError(f"model.init: only a coordinator has {spec.init}. Download the model, and give its file.")
+    if spec.zero_head:
+        starting.zero_head(model, _head(spec, builder))
     if builder is build and spec.name in BUILT_IN and (logit := task_of(job).first_logit) is not None:
         for name in _head(spec, builder):
             if name.endswith(".bias"):

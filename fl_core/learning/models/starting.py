@@ -54,6 +54,16 @@ def hub_in(path: Path, spec: Model) -> Hub | None:
 
 
 @torch.no_grad()
+def zero_head(model: nn.Module, head: Collection[str]) -> None:
+    """A few labels move a head in few directions. In all the others, random weights would stay, and be noise."""
+    if not head:
+        raise InputError("model.zero_head: no tensor of this model depends on the number of classes. Remove it.")
+    for name, parameter in model.named_parameters():
+        if name in head:
+            parameter.zero_()
+
+
+@torch.no_grad()
 def start_from(source: Source, model: nn.Module, head: Collection[str], classes: Sequence[str]) -> None:
     """The head keeps its rows for the classes that both know by name. Its other rows start afresh."""
     saved, theirs = model.state_dict().keys(), set(filter(additions.is_added, source.tensors))

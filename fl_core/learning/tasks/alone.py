@@ -32,13 +32,15 @@ def one_at_a_time(function: Losses, outputs: Any, targets: Tensor) -> Tensor:
 def _alone(function: Losses, outputs: Any, target: Tensor) -> Tensor:
     import torch
 
+    from fl_core.learning.devices import is_out_of_memory
+
     moving = [own for own in named(outputs).values() if own.requires_grad]
     try:
         value = function(outputs, target).float().reshape(1)
         slopes = torch.autograd.grad(value, moving, materialize_grads=True) if moving else ()
-    except torch.cuda.OutOfMemoryError:
-        raise
     except Exception as error:  # a site's own code can fail in any way
+        if is_out_of_memory(error):
+            raise
         _warn_once(printable(repr(error), 200))
         value = torch.full((1,), math.nan, device=target.device)
         slopes = tuple(map(torch.zeros_like, moving))

@@ -100,3 +100,8 @@ def test_sigma_follows_the_data_on_disk_and_outlasts_a_half_written_file(tmp_pat
     assert std_after(lambda: None, 1) == pytest.approx(0.1)
     assert std_after(lambda: path.write_bytes(b"PK"), 2) == pytest.approx(0.1)
     assert std_after(lambda: np.savez(path, x=[[0.1, 0.9] * 2] * 2, y=[0, 1]), 3) == pytest.approx(0.4)
+
+
+def test_the_time_that_dps_noise_takes_is_counted():
+    # Of 30 s, ten steps' noise takes 4. The rest has room for 6.5 passes, of which training takes 4.
+    assert tuner(0.4, ADAPTIVE | {"max_steps": 9}, privacy=RECORD_DP).tune(always_class_0(), 0.1, 100, None).steps == 5

@@ -266,3 +266,18 @@ def test_short_texts_take_as_long_to_tokenise_as_long_ones(model_hub, tmp_path, 
         TorchLearner(open_data(tmp_path / "rows.csv").train, clock=clock).derive(job, weights, lambda: False)
         times.append(clock.seconds)
     assert RECORDS < times[0] == times[1]
+
+
+def test_ngpas_graph_runs_on_cached_features_and_gives_what_the_whole_model_does(tmp_path, monkeypatch):
+    data = SiteData(write_arrays(tmp_path / "labelled.npz"), aux_data=write_arrays(tmp_path / "unlabelled.npz", 1))
+    job = job_of(rounds=9, ngpa={"graph": {}})
+
+    def update(job):
+        learner = TorchLearner(data.read(tmp_path / "cache", Policy())[0], build=build, clock=None)
+        return learner.train(dataclasses.replace(work_of(job), version=5), lambda: False), learner.carried.derived
+
+    cached, derived = update(job)
+    assert [len(part) for part in derived.features] == [RECORDS, 0, RECORDS]
+    assert np.abs(cached - update(job_of(rounds=9))[0]).max() > 1e-3
+    monkeypatch.setattr(learner_module, "cut_of", lambda *_: None)
+    np.testing.assert_allclose(cached, update(job)[0], atol=1e-5)

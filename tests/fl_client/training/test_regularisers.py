@@ -92,15 +92,16 @@ def test_a_record_of_an_unknown_class_adds_nothing():
     np.testing.assert_allclose(*updates, atol=1e-7)
 
 
+@pytest.mark.parametrize("settings", [READY["ngpa"], {"graph": {}}], ids=["labels", "graph"])
 @pytest.mark.parametrize("known", [0, 5])
-def test_the_work_does_not_tell_how_many_records_are_of_the_jobs_classes(known):
+def test_the_work_does_not_tell_how_many_records_are_of_the_jobs_classes(known, settings):
     def work(labels):
         learner = TorchLearner(Holdings(dataclasses.replace(DATA, y=labels), unlabelled=UNLABELLED))
         with FlopCounterMode(display=False) as counter:
             update = update_of(job, learner)
         return counter.get_total_flops(), update.any()
 
-    sections = {"pirf": {}, "ngpa": READY["ngpa"], "privacy": {"unit": "client", "epsilon": 8}}
+    sections = {"pirf": {}, "ngpa": settings, "privacy": {"unit": "client", "epsilon": 8}}
     job = job_with(**sections)
     assert work(np.where(np.arange(12) < known, DATA.y, 7)) == (work(DATA.y)[0], known > 0)
 
@@ -203,3 +204,33 @@ def test_what_cannot_work_is_refused(sections, words):
     with pytest.raises(InputError, match=words):  # noqa: PT012
         require_feasible(job := job_with(**sections))
         factory.build_checked(job)
+
+
+@pytest.mark.parametrize("sections", [EVERYTHING, {"ngpa": {"graph": {}}}], ids=["terms", "graph"])
+def test_the_learners_run_the_model_in_bfloat16_where_the_device_has_it(sections, monkeypatch):
+    job, kinds = job_with(**sections), set()
+    exact = update_of(job, version=5)
+    autocast, convolve = torch.autocast, torch.nn.Conv2d._conv_forward
+
+    def noting(*arguments):
+        maps = convolve(*arguments)
+        # The trial of the model has two or three records.
+        kinds.update([maps.dtype] * (len(maps) > 3))
+        return maps
+
+    monkeypatch.setattr(torch, "autocast", lambda device, kind, **_: autocast(device, kind, cache_enabled=False))
+    monkeypatch.setattr(torch.nn.Conv2d, "_conv_forward", noting)
+    rough = update_of(job, version=5)
+    assert (kinds, np.corrcoef(rough, exact)[0, 1] > 0.9) == ({torch.bfloat16}, True)
+
+
+def test_a_graph_takes_none_of_the_other_terms_keys():
+    with pytest.raises(InputError, match="teacher applies only to an ngpa without graph"):
+        job_with(ngpa={"graph": {}, "teacher": 1})
+
+
+def test_a_zero_head_starts_at_zero_and_the_rest_does_not():
+    layout, weights = factory.initial_weights(job_with(model=CNN | {"zero_head": True}))
+    assert [name for name, part in layout.split(weights).items() if "weight" in name and not part.any()] == [
+        "10.weight"
+    ]

@@ -25,10 +25,10 @@ def update_of(job, data=DATA, build=factory.build):
     return TorchLearner(data, build=build).train(task, lambda: False)
 
 
-def with_room_for(records):
+def with_room_for(records, error=torch.cuda.OutOfMemoryError):
     def refuse(_, inputs):
         if len(inputs[0]) > records:
-            raise torch.cuda.OutOfMemoryError
+            raise error
 
     def build(spec, classes):
         (model := factory.build(spec, classes)).register_forward_pre_hook(refuse)
@@ -38,11 +38,20 @@ def with_room_for(records):
 
 
 @pytest.mark.parametrize("privacy", [None, RECORD_DP], ids=["plain", "dp"])
-def test_running_out_of_memory_costs_time_and_leaves_the_update_as_it_was(privacy):
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.cuda.OutOfMemoryError(),
+        RuntimeError('NVML_SUCCESS == r INTERNAL ASSERT FAILED at "c10/cuda/CUDACachingAllocator.cpp":838'),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
+    ids=["gpu", "jetson", "cublas"],
+)
+def test_running_out_of_memory_costs_time_and_leaves_the_update_as_it_was(privacy, error):
     job = make_job(privacy=privacy, training={"batch_size": 20})
-    np.testing.assert_allclose(update_of(job, build=with_room_for(6)), update_of(job), atol=1e-6)
+    np.testing.assert_allclose(update_of(job, build=with_room_for(6, error)), update_of(job), atol=1e-6)
     with pytest.raises(InputError, match="on one record"):
-        update_of(job, build=with_room_for(0))
+        update_of(job, build=with_room_for(0, error))
 
 
 @pytest.mark.parametrize("weights", ["balanced", [1, 3], {"1": 3}])

@@ -55,3 +55,30 @@ def test_a_short_adversarial_job_learns_and_is_evaluated_on_the_device(device, p
     clean = metrics_of(model, HeldOut.of_job(data.test, job), job)[0].value
     assert clean > 0.7
     assert result.evaluations[-1].clean_accuracy == pytest.approx(clean, abs=0.15)
+
+
+@pytest.fixture
+def no_cuda(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", "12.6")
+
+
+def test_a_gpu_that_cannot_be_used_is_explained(no_cuda, tmp_path, monkeypatch):
+    (node := tmp_path / "dev/dri/renderD128").parent.mkdir(parents=True)
+    node.touch()
+    assert devices.gpu_problem(tmp_path) is None
+    (tmp_path / "dev/nvhost-gpu").touch()
+    assert "Check the driver" in devices.gpu_problem(tmp_path)
+    monkeypatch.setattr(devices.os, "access", lambda path, _: path != node)
+    assert f"may not open {node}" in devices.gpu_problem(tmp_path)
+    assert f"--group-add {node.stat().st_gid}" in devices.gpu_problem(tmp_path)
+    monkeypatch.setattr(torch.version, "cuda", None)
+    assert "built without CUDA" in devices.gpu_problem(tmp_path)
+
+
+def test_falling_back_to_the_cpu_is_never_silent(no_cuda, monkeypatch, caplog):
+    monkeypatch.setattr(devices, "gpu_problem", lambda: "this user may not open it.")
+    assert (devices.pick_device("cpu"), caplog.text) == ("cpu", "")
+    assert (devices.pick_device("auto"), "may not open it" in caplog.text) == ("cpu", True)
+    with pytest.raises(InputError, match="not auto, cpu or cuda"):
+        devices.pick_device("gpu")

@@ -38,17 +38,18 @@ def unusual():
 
 
 def released(model, inputs, targets, *, clip, noise=0.0, batch=1):
+    dp_sgd = DpSgd(Gaussian.model_construct(noise_multiplier=noise), clip)
     gradient = PrivateGradient(
         model,
         inputs.shape[1:],
-        DpSgd(Gaussian.model_construct(noise_multiplier=noise), clip),
+        dp_sgd,
         OBJECTIVE,
         example_target=0,
         attack_goal=MISCLASSIFICATION,
     )
     if len(inputs):
         gradient.add(inputs, targets, torch.ones(len(inputs), dtype=torch.bool))
-    gradient.release(batch, SecureRandom(bytes(32)))
+    gradient.release(batch, dp_sgd.draw(gradient.size, SecureRandom(bytes(32))))
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
 

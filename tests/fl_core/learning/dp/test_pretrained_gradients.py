@@ -82,6 +82,6 @@ def test_dp_sgd_on_every_layer_adds_up_the_clipped_gradients_of_a_plain_loop(nam
     objective = task_of(job).objective
     gradient = PrivateGradient(network, job.model.input, noiseless, objective, 0, largest_micro_batch=4)
     gradient.add(inputs, targets, torch.ones(RECORDS))
-    gradient.release(1, SecureRandom(bytes(32)))
+    gradient.release(1, noiseless.draw(gradient.size, SecureRandom(bytes(32))))
     got = torch.cat([parameter.grad.flatten() for parameter in trainable(network)])
     assert (got - expected).norm() < 1e-3 * expected.norm()

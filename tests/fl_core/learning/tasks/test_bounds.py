@@ -48,7 +48,7 @@ def clipped_sum(model, task, inputs, targets):
         model, inputs.shape[1:], dp_sgd, task.objective, task.example_target, largest_micro_batch=8
     )
     gradient.add(inputs, targets, torch.ones(len(inputs)))
-    gradient.release(1, SecureRandom(bytes(32)))
+    gradient.release(1, dp_sgd.draw(gradient.size, SecureRandom(bytes(32))))
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()]).double()
 
 
