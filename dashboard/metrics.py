@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from dashboard.schemas import ClientView
 from dashboard.views.clients import client_views
 from dashboard.views.jobs import collapse_of, current_jobs, job_view
+from fl_core.wire.messages import GPU_UNUSABLE
 from fl_server.records.rounds import JobStatus
 from fl_server.server import Server
 from fl_server.store.account import Account
@@ -31,7 +32,7 @@ class Metrics(Collector):
         yield from _of_fleet(client_views(self._server))
         yield from _of_privacy(self._server.accounts.page())
         current = current_jobs(self._server)
-        yield _collapses(self._server, current)
+        yield from _alarms(self._server, current)
         # A family may come only once, so it takes the samples of each job.
         for first, *others in zip(*(_of_job(self._server, own) for own in current), strict=True):
             first.samples += [sample for other in others for sample in other.samples]
@@ -82,13 +83,18 @@ def _of_job(server: Server, stored: StoredJob) -> Iterator[Metric]:
         yield _family(name, words, ["job_id"], [([view.id], value)])
 
 
-def _collapses(server: Server, current: Sequence[StoredJob]) -> Metric:
-    """A collapse may be known only as its job ends, when the next job takes its place in the other metrics."""
+def _just_ended(server: Server) -> list[StoredJob]:
+    """How a job ended is known only when the next one takes its place in the other metrics."""
     latest = server.jobs.all(limit=_LATEST_JOBS, newest_first=True)
-    just_ended = [own for own in latest if own.ended_at and time.time() - own.ended_at < _ALARM_SECONDS]
-    jobs = {own.id: own for own in (*current, *just_ended)}
-    samples = [([job_id], collapse_of(server, own) is not None) for job_id, own in jobs.items()]
-    return _family("job_collapsed", "1 if the model is wrecked. It stays for an hour after a job.", ["job_id"], samples)
+    return [own for own in latest if own.ended_at and time.time() - own.ended_at < _ALARM_SECONDS]
+
+
+def _alarms(server: Server, current: Sequence[StoredJob]) -> Iterator[Metric]:
+    jobs = {own.id: own for own in (*current, *_just_ended(server))}
+    failed = [([job_id], own.status == "failed") for job_id, own in jobs.items()]
+    yield _family("job_failed", "1 if it has failed. It stays for an hour after a job.", ["job_id"], failed)
+    wrecked = [([job_id], collapse_of(server, own) is not None) for job_id, own in jobs.items()]
+    yield _family("job_collapsed", "1 if the model is wrecked. It stays for an hour after a job.", ["job_id"], wrecked)
 
 
 def _of_fleet(everyone: list[ClientView]) -> Iterator[Metric]:
@@ -105,6 +111,7 @@ def _of_fleet(everyone: list[ClientView]) -> Iterator[Metric]:
     yield each(
         "refusing", "1 while it refuses an open job, or has yet to approve one.", lambda one: one.refusal is not None
     )
+    yield each("gpu_unusable", "1 if it has a GPU that it cannot use.", lambda one: one.device == GPU_UNUSABLE)
     yield each("temperature_celsius", "As it reports.", lambda one: one.temperature_celsius)
     yield each(
         "certificate_expiry_timestamp_seconds", "When it must be replaced.", lambda one: one.certificate_expires_at

@@ -3,7 +3,10 @@ ARG BASE=nvcr.io/nvidia/pytorch:25.06-py3-igpu
 FROM ${BASE}
 COPY . /src
 RUN /src/deploy/install-jetson.sh /opt/shieldwall
-RUN useradd --system --uid 10001 --home-dir /var/lib/shieldwall --create-home --groups video shieldwall
+# CUDA needs both groups, by the numbers that the board gives them: `getent group render`.
+ARG RENDER_GID=104
+RUN (getent group "$RENDER_GID" || groupadd --gid "$RENDER_GID" board-render) \
+    && useradd --system --uid 10001 --home-dir /var/lib/shieldwall --create-home --groups "video,$RENDER_GID" shieldwall
 USER shieldwall
 WORKDIR /var/lib/shieldwall
 VOLUME /var/lib/shieldwall

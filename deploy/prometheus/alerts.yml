@@ -7,7 +7,7 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "The coordinator does not answer."}
       - alert: ShieldwallJobFailed
-        expr: shieldwall_job_status{status="failed"} == 1
+        expr: shieldwall_job_failed == 1
         labels: {severity: critical}
         annotations: {summary: "Job {{ $labels.job_id }} has failed."}
       - alert: ShieldwallModelCollapsed
@@ -32,6 +32,10 @@ groups:
         expr: shieldwall_client_quarantined == 1
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.client }} is in quarantine."}
+      - alert: ShieldwallGpuUnusable
+        expr: shieldwall_client_gpu_unusable == 1
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.client }} trains on its CPU, as it cannot use its GPU. Its log says why."}
       - alert: ShieldwallClientHot
         expr: shieldwall_client_temperature_celsius > 85
         for: 10m

@@ -40,6 +40,7 @@ def export_onnx(path: Path, out: Path) -> tuple[list[Path], float]:
     if stored.weights.nbytes > _MAX_BYTES:
         raise InputError("The model is over the 2 GiB that one ONNX file can hold.")
     description, graph = _describe(stored), _graph(model, stored)
+    _strip_notes(graph)
     for key, value in description.items():
         graph.metadata_props.add(key=key, value=json.dumps(value))
     content = graph.SerializeToString()
@@ -100,6 +101,16 @@ def _graph(model: nn.Module, stored: ModelFile) -> Any:
             return _exported(model, (made_up_inputs(model, 2, stored.model.input),), _input_name(stored))
     except Exception as error:  # a site's own model can fail in any way
         raise ShieldwallError(f"torch cannot export this model: {printable(str(error.__cause__ or error))}") from None
+
+
+def _strip_notes(part: Any) -> None:
+    """At every depth. The exporter's notes hold stack traces, with this machine's paths and its user's name."""
+    for field, value in part.ListFields():
+        if field.name in ("doc_string", "metadata_props"):
+            part.ClearField(field.name)
+        elif field.message_type:
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                _strip_notes(inner)
 
 
 def _input_name(stored: ModelFile) -> str:

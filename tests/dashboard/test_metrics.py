@@ -3,15 +3,17 @@ import subprocess
 import sys
 
 import httpx
+import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from fl_client.protocol.policy import Policy
 from fl_client.runtime.metrics import serve_metrics
 from fl_client.store.folder import ClientFolder
+from fl_core.wire.messages import GPU_UNUSABLE
 from shieldwall.demo import free_addresses
 from testbed.federation import eventually
-from testbed.toy import RECORD_DP, make_job
+from testbed.toy import PARAMETERS, RECORD_DP, FixedLearner, make_job, names
 
 pytestmark = pytest.mark.slow
 
@@ -82,3 +84,19 @@ def test_logs_are_json_on_request(stopped):
         lines = list(map(json.loads, server.stderr))
     assert set(lines[-1]) == {"time", "level", "logger", "message"}
     assert any(NAME in line["message"] for line in lines)
+
+
+def test_a_failed_job_is_reported_though_another_is_queued(federation, operator):
+    federation.run_sites(4, learner=lambda _: FixedLearner(np.zeros(1), PARAMETERS))
+    failing = federation.remote.submit(make_job()).id
+    queued = federation.remote.submit(make_job(clients={"minimum": 4, "names": [*names(3), "absent"]})).id
+    assert federation.finish(failing).status == "failed"
+    text = operator.get("/metrics").text
+    assert f'shieldwall_job_failed{{job_id="{failing}"}} 1.0' in text
+    assert f'shieldwall_job_failed{{job_id="{queued}"}} 0.0' in text
+
+
+def test_the_operator_is_told_of_a_gpu_that_a_site_cannot_use(federation, operator):
+    federation.run_daemon(federation.join("jetson"), device=GPU_UNUSABLE)
+    federation.wait_for_clients(1)
+    assert checked(operator.get("/metrics").text)["shieldwall_client_gpu_unusable"].value == 1

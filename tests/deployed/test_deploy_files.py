@@ -21,7 +21,8 @@ RULES = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"]
 # For each alert, series that should not fire it, and series that should.
 CASES = {
     "CoordinatorDown": ('up{job="shieldwall"}', "1x90", "0x90"),
-    "JobFailed": ('shieldwall_job_status{status="failed"}', "0x90", "1x90"),
+    "JobFailed": ("shieldwall_job_failed", "0x90", "1x90"),
+    "GpuUnusable": ("shieldwall_client_gpu_unusable", "0x90", "1x90"),
     "ModelCollapsed": ("shieldwall_job_collapsed", "0x90", "0x70 1x20"),
     "JobWaiting": ('shieldwall_job_status{status="waiting"}', "0x70 1x20", "1x90"),
     "RoundsAbandoned": ('shieldwall_rounds_total{outcome="abandoned"}', "5x70 6x20", "0+1x90"),

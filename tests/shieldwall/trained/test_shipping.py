@@ -75,3 +75,9 @@ def test_data_check_counts_the_classes_and_names_what_it_skips(tmp_path, capsys)
     found = json.loads(command(capsys, "data", "check", tmp_path, "--json")[1])
     assert (found["samples"], found["classes"]) == (3, {"blue": 1, "red": 2})
     assert [entry["file"] for entry in found["skipped"]] == ["red/notes.txt"]
+
+
+def test_an_onnx_file_holds_no_path_of_the_machine_that_made_it(model, tmp_path, capsys):
+    assert command(capsys, "export", model, "--out", tmp_path / "model.onnx")[0] == 0
+    content = (tmp_path / "model.onnx").read_bytes()
+    assert (b"site-packages" in content, b'.py"' in content, b"preprocessing" in content) == (False, False, True)
