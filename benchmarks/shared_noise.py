@@ -59,7 +59,6 @@ def encoder_job(name: str, folder: Path) -> dict[str, Any]:
     return read_mapping(EXAMPLES / "banking.yaml") | {"classes": classes}
 
 
-@torch.no_grad()
 def write_features(name: str, folder: Path, out: Path) -> None:
     job = factory.with_hub(load_job(encoder_job(name, folder)))
     model = factory.of_job(job).eval()
@@ -72,7 +71,9 @@ def write_features(name: str, folder: Path, out: Path) -> None:
     for part, data in {"train": parts.train, "test": parts.test}.items():
         inputs = tokenised(data, model)
         batches = (torch.from_numpy(inputs.pixels(rows)) for rows in in_parts(np.arange(len(data)), 16))
-        arrays[f"x_{part}"] = np.concatenate([halves.front(model, cut.layer, batch)[:, :width] for batch in batches])
+        with torch.no_grad():
+            features = [halves.front(model, cut.layer, batch)[:, :width] for batch in batches]
+        arrays[f"x_{part}"] = np.concatenate(features)
         arrays[f"y_{part}"] = data.known_labels(job.classes)
     np.savez(out, **arrays)
 

@@ -4,6 +4,7 @@ The loop attacks with torchattacks (`pip install --no-deps torchattacks`), and g
 Opacus's hooks. Both sides have the same model, first weights, batches, share of attacked records, attack and optimiser.
 """
 
+import functools
 import sys
 import time
 import warnings
@@ -30,8 +31,14 @@ from testbed.toy import dp_sgd_of
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
+@functools.lru_cache(maxsize=1)
+def learner_of(data: Dataset) -> TorchLearner:
+    """It prepares its records once for a job, as a daemon's does."""
+    return TorchLearner(data)
+
+
 def ours(work: Train, data: Dataset) -> nn.Module:
-    weights = work.weights + TorchLearner(data).train(work, lambda: False)
+    weights = work.weights + learner_of(data).train(work, lambda: False)
     return factory.finished(factory.build(work.job.model, work.job.class_count), weights, None)
 
 
@@ -39,7 +46,9 @@ def theirs(work: Train, data: Dataset) -> nn.Module:
     job, private, steps = work.job, work.dp_sgd and work.dp_sgd.event, work.job.adversarial.steps
     flat.load_weights(model := factory.build(job.model, job.class_count), work.weights)
     x, y = torch.from_numpy(data.pixels(np.arange(len(data)))), torch.from_numpy(task_of(job).answers(data))
-    optimizer = torch.optim.SGD(model.parameters(), job.training.learning_rate, job.training.momentum)
+    optimizer = torch.optim.SGD(
+        model.parameters(), job.training.rate_at(work.version, job.rounds), job.training.momentum
+    )
     attack, size = torchattacks.PGD(model, work.radius, 1.5 * work.radius / steps, steps), job.training.batch_size
     torch.manual_seed(work.seed)
     batches, trained = torch.randperm(len(x)).split(size), model

@@ -1,4 +1,4 @@
-name: Adaptive compression on Fashion-MNIST, under masks
+name: Low-rank compression under masks, with all 20 clients in every round
 job: ../reference.yaml
 set:
   data: builtin:fashion-mnist
@@ -9,5 +9,5 @@ set:
   aggregation: null
   evaluation: {attack: null}
 grid:
-  compression: [null, {density: adaptive}]
+  compression: [null, {rank: 10, bits: 5}]
 seeds: [0, 1, 2]
