@@ -48,7 +48,7 @@ def caught_up(base: HeldModel, plan: Plan, job: Job, profile: Profile) -> HeldMo
 def _changed_weights(base: HeldModel, plan: Plan, job: Job, profile: Profile) -> Floats:
     if not plan.steps:
         return apply_changes(base.weights, plan.changed, plan.values, profile.moving)
-    if (factoring := factoring_of(job, profile.shapes)) is None:
+    if (factoring := factoring_of(job, profile.shapes)) is None or plan.steps != plan.version - plan.base_version:
         raise _mismatch()
     return low_rank_steps.replayed(
         base.weights, plan.values, factoring, version=plan.base_version, count=plan.steps, moving=profile.moving

@@ -30,7 +30,7 @@ def read_codec(plan: Plan, job: Job, parameters: int, statistics: int = 0, shape
     on_grid = (plan.bits, plan.step, statistics, plan.control_step)
     codec: Codec
     if factoring := factoring_of(job, shapes):
-        bases = factoring.read_bases(plan.coordinates[:])
+        bases = factoring.read_bases(plan.coordinates[:], plan.version)
         codec = LowRankCodec(
             np.ones(parameters, np.bool_), *on_grid, factoring=factoring, bases=bases, version=plan.version
         )

@@ -6,6 +6,7 @@ Plain training does work that follows from the job and the count of records. `pr
 import functools
 import logging
 import math
+import os
 from collections.abc import Callable, Generator, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
@@ -21,6 +22,7 @@ from fl_client.training.objectives import LocalObjective
 from fl_client.training.private_steps import PrivateSteps
 from fl_client.training.records import Records, shuffled_batches
 from fl_client.training.regularisers.batch import Batch, Regulariser
+from fl_client.training.step_noise import begin_draw
 from fl_client.training.units import Units
 from fl_core.base.arrays import Floats, Integers, in_parts
 from fl_core.learning.attacks import evasion
@@ -144,16 +146,19 @@ class LocalTraining:
             return losses, bool(batch.real) * sum(regulariser.loss(batch) for regulariser in self.regularisers)
 
     def _private_gradients(self, dp_sgd: DpSgd, objective: Objective, stopped: Callable[[], bool]) -> Steps:
-        with reproducible(self.records.device), differentiable_in_eval(self.model), ThreadPoolExecutor(1) as aside:
+        device = self.records.device
+        # While a GPU trains, the CPU's cores have nothing else to do.
+        threads = torch.get_num_threads() if device == "cpu" else os.cpu_count()
+        with reproducible(device), differentiable_in_eval(self.model), ThreadPoolExecutor(threads) as pool:
             steps = self._private_steps(dp_sgd, objective)
-            # Each step's noise is drawn while its gradients are worked out, from a stream of its own.
-            draw = functools.partial(aside.submit, dp_sgd.draw, steps.gradient.size, self.work.rng.fork())
-            noise = draw()
+            draw = functools.partial(begin_draw, dp_sgd, steps.gradient.size, self.work.rng.fork(), pool)
+            noise = draw()()
             for done, _ in enumerate(steps.sums(stopped), start=1):
-                steps.gradient.release(len(steps.units), noise.result())
-                if done < dp_sgd.event.steps:
-                    noise = draw()
+                following = draw() if done < dp_sgd.event.steps else None
+                steps.gradient.release(len(steps.units), noise)
                 yield
+                if following:
+                    noise = following()
 
     def _private_steps(self, dp_sgd: DpSgd, objective: Objective) -> PrivateSteps:
         from fl_core.learning.dp.private_gradient import PrivateGradient  # Opacus takes a second to import

@@ -24,6 +24,8 @@ from fl_core.base.errors import ProtocolError, Reason
 from fl_core.vectors.codec import Codec
 from fl_core.vectors.weights import Shapes
 
+_WORST_CONDITION = 1e4
+
 Bases = NDArray[np.int8]
 """All of the blocks' bases, one under another: rows by rank."""
 
@@ -96,10 +98,16 @@ class Factoring:
         rows: Floats = stacked.reshape(-1, self.rank).astype(np.float64)
         return np.split(rows, ends)[:-1]
 
-    def read_bases(self, content: bytes) -> Bases:
+    def read_bases(self, content: bytes, version: int) -> Bases:
+        """Rounding would decide what a nearly singular one spans, so a site's CPU could set it apart from its group."""
         if len(content) != self.basis_size:
             raise ProtocolError(Reason.WRONG_LENGTH, "the bases do not fit the job's model and rank")
-        return np.frombuffer(content, np.int8).reshape(-1, self.rank)
+        bases = np.frombuffer(content, np.int8).reshape(-1, self.rank)
+        for basis in self.split(bases, version):
+            lengths = np.linalg.svd(basis, compute_uv=False)
+            if not lengths[-1] * _WORST_CONDITION > lengths[0]:
+                raise ProtocolError(Reason.BAD_MESSAGE, "a basis is singular")
+        return bases
 
 
 def orthonormal(basis: Floats) -> Floats:

@@ -18,6 +18,9 @@ from fl_core.base.attachments import Attachment
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.vectors.low_rank import Bases, Factoring
 
+# Each is a pass over the model, which a site makes before it has been paid for or checked.
+MOST_STEPS = 32
+
 
 @dataclass(frozen=True, eq=False)
 class Step:
@@ -50,6 +53,7 @@ def encoded_size(factoring: Factoring, count: int, moving: int) -> int:
 
 def worth_keeping(steps: tuple[Step, ...], moving: int) -> tuple[Step, ...]:
     """The latest ones, as many as take less room than the values that can move."""
+    steps = steps[-MOST_STEPS:]
     while steps and encoded_size(steps[0].factoring, len(steps), moving) >= 4 * moving:
         steps = steps[1:]
     return steps
@@ -65,14 +69,14 @@ def encoded(steps: Sequence[Step], moving: Floats) -> bytes:
 
 def replayed(base: Floats, sent: Attachment, factoring: Factoring, *, version: int, count: int, moving: int) -> Floats:
     """A copy of the model of that version, after `count` encoded steps."""
-    if not len(sent) == encoded_size(factoring, count, moving) < 4 * moving:
+    if count > MOST_STEPS or not len(sent) == encoded_size(factoring, count, moving) < 4 * moving:
         raise ProtocolError(Reason.WRONG_MODEL, "the steps do not fit the job's model and rank")
     content = sent[:]
     weights = base.copy()
     places = np.flatnonzero(_sent_whole(factoring, moving))
     weights[places] = np.frombuffer(content, "<f4", len(places))
     start = 4 * len(places) + factoring.basis_size
-    bases = factoring.read_bases(content[4 * len(places) : start])
+    bases = np.frombuffer(content, np.int8, factoring.basis_size, 4 * len(places))
     for index, record in enumerate(np.frombuffer(content, _record(factoring), offset=start)):
         Step(factoring, version + index, bases, record["scales"], record["cores"], record["bases"]).add_to(weights)
         bases = record["bases"]

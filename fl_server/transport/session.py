@@ -13,12 +13,13 @@ import grpc
 from fl_core.base.errors import Reason
 from fl_core.wire.conversation import Conversation
 from fl_core.wire.federation_pb2 import CoordinatorFrame
+from fl_core.wire.frames import CHUNK_BYTES
 from fl_core.wire.messages import Goodbye, Heartbeat, Member, Message, Plan, Welcome
 from fl_server.protocol.delivery import Courier
 from fl_server.transport.admission import RateLimits
 from fl_server.transport.connection import Connection, HungUpError
 from fl_server.transport.presence import Presence
-from fl_server.transport.write_slots import WriteSlots
+from fl_server.transport.write_slots import LONGEST_HOLD_SECONDS, WriteSlots
 
 # A plan may be as large as the model.
 MAX_UNREAD, MAX_UNREAD_PLANS = 1000, 3
@@ -41,6 +42,7 @@ class Session:
         self.connection: Connection | None = None
         self.rate_limits, self._end, self._loop = rate_limits, end, asyncio.get_running_loop()
         self._more_to_say = asyncio.Event()
+        self._is_slow = False
         self._handling: asyncio.Future[None] | None = None
         self._last_call: asyncio.TimerHandle | None = None
 
@@ -77,11 +79,15 @@ class Session:
 
     async def _write_next(self, connection: Connection, slots: WriteSlots) -> bool:
         """False if there was nothing to write. A chunk is not even made until it has its slot."""
-        async with slots.one() if self.conversation.next_is_a_chunk else nullcontext():
+        is_chunk = self.conversation.next_is_a_chunk
+        async with slots.one() if is_chunk and not self._is_slow else nullcontext():
             connection.require_open()
             if (frame := self.conversation.next_frame()) is None:
                 return False
+            began = self._loop.time()
             await connection.write(frame)
+        if is_chunk and (len(frame.chunk) == CHUNK_BYTES or not self._is_slow):
+            self._is_slow = self._loop.time() - began > LONGEST_HOLD_SECONDS
         return True
 
     async def listen(

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 _AT_ONCE = 64
-# A client on a slow link, or one that has stopped reading, keeps the others waiting for no longer than this.
-_LONGEST_HOLD_SECONDS = 0.5
+# A client that takes longer gives its slot up, and goes without one while it stays so slow. It holds nobody up again.
+LONGEST_HOLD_SECONDS = 0.5
 
 
 class WriteSlots:
@@ -24,7 +24,7 @@ class WriteSlots:
                 is_held = False
                 self._free.release()
 
-        timer = asyncio.get_running_loop().call_later(_LONGEST_HOLD_SECONDS, release)
+        timer = asyncio.get_running_loop().call_later(LONGEST_HOLD_SECONDS, release)
         try:
             yield
         finally:

@@ -45,7 +45,7 @@ class Pirf(Section):
 class Graph(Section):
     """NGPA from the global model's guesses, over a graph of all of a site's images."""
 
-    neighbours: Width = 10
+    neighbours: int = Field(default=10, ge=1, le=100)
     spread: float = Field(default=0.7, ge=0, lt=1)
     weight: Weight = 2
     batch_size: int = Field(default=64, ge=1, le=1024)

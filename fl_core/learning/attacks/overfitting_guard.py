@@ -3,11 +3,14 @@
 A model can learn to mislead one step, and be no more robust for it. So a round's first batch, and every 46th, is a
 test, which gets both attacks. If the model does far worse under PGD, the batches up to the next test go over to PGD.
 
-Whether it fails depends on the records, so that must not show in the time. Only every third batch then gets PGD's three
-steps, and the others only the noise. It also ties each record's attack to other records, so DP-SGD does without it.
+Whether it fails depends on the records, so that must not show in the time. So of three batches of one size, the last
+then gets PGD's three steps, and the others only the noise. The test ties each record's attack to other records, so
+DP-SGD does without it.
 """
 
 import dataclasses
+import itertools
+from collections import defaultdict
 
 import torch
 from torch import Tensor, nn
@@ -30,27 +33,27 @@ class OverfittingGuard:
         self._pgd = dataclasses.replace(attack, steps=_PGD_STEPS, step_size=step_size, noise=None)
         self._batches = 0
         self._is_misled = False
-        self._passes_owed = 0
-        self._last: tuple[Tensor, Tensor] | None = None
+        self._spared: defaultdict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        """By size, the batches whose pass has been saved."""
 
     def craft(self, model: nn.Module, inputs: Tensor, targets: Tensor, uniform: Uniform) -> Tensor:
         place = self._batches % _BATCHES_A_TEST
         self._batches += 1
-        self._last = (inputs, targets)
         if place == 0:
             return self._tested(model, inputs, targets, uniform)
         if not self._is_misled:
             return evasion.crafted_by(self._attack, model, inputs, targets, uniform)
-        self._passes_owed = (self._passes_owed + 1) % _PGD_STEPS
-        if self._passes_owed:
+        spared = self._spared[len(inputs)]
+        if len(spared) < _PGD_STEPS - 1:
+            spared.append((inputs, targets))
             return evasion.noised(inputs, self._attack, uniform)
+        spared.clear()
         return evasion.pgd(model, inputs, targets, self._pgd, uniform)
 
     def finish(self, model: nn.Module) -> None:
-        """Makes up the passes that a round which ends between two uses of PGD has saved."""
-        for _ in range(self._passes_owed):
-            if self._last:
-                evasion.loss_gradient(model, *self._last, self._attack.goal)
+        """Makes the passes that were saved and not spent. The round has then made one for each batch, of its size."""
+        for inputs, targets in itertools.chain(*self._spared.values()):
+            evasion.loss_gradient(model, inputs, targets, self._attack.goal)
 
     def _tested(self, model: nn.Module, inputs: Tensor, targets: Tensor, uniform: Uniform) -> Tensor:
         goal = self._attack.goal

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-_PAIRS_AT_ONCE = 1 << 24
+_PAIRS_AT_ONCE = 1 << 22
+_COSINE_BITS, _PLACE_BITS = 24, 32
 _LIKENESS_POWER = 3
 _LEAST_LIKENESS = 1e-3
 _SPREADING_STEPS = 5
@@ -35,10 +36,9 @@ class Graph:
         units = nn.functional.normalize(features - features.mean(dim=0), dim=1)
         likenesses, places = [], []
         for rows in torch.arange(len(units), device=units.device).split(max(1, _PAIRS_AT_ONCE // len(units))):
-            cosines = (units[rows] @ units.T).scatter_(1, rows[:, None], -torch.inf)
-            nearest = cosines.topk(min(count, len(units) - 1), dim=1)
-            likenesses.append(nearest.values)
-            places.append(nearest.indices)
+            cosines = (units[rows] @ units.T).nan_to_num_()
+            places.append(_nearest(cosines, rows, min(count, len(units) - 1)))
+            likenesses.append(cosines.gather(1, places[-1]))
         neighbours = torch.cat(places)
         weights = torch.cat(likenesses).clamp(min=_LEAST_LIKENESS) ** _LIKENESS_POWER
         scales = weights.sum(dim=1).index_add(0, neighbours.flatten(), weights.flatten()).rsqrt()
@@ -57,6 +57,20 @@ class Graph:
             total += weights[:, None] * values[places]
             total.index_add_(0, places, weights[:, None] * values)
         return total
+
+
+def _nearest(cosines: Tensor, rows: Tensor, count: int) -> Tensor:
+    """For each of those rows, the places of its largest cosines but its own.
+
+    The time of `topk` depends on the values, and a coordinator could choose weights under which one record changes them
+    all. So each cosine is made an integer that ends in its place, and the largest is taken again and again.
+    """
+    keys = ((cosines + 2) * 2**_COSINE_BITS).long() << _PLACE_BITS
+    keys += torch.arange(cosines.shape[1], device=cosines.device)
+    found = [rows[:, None]]
+    for _ in range(count):
+        found.append(keys.scatter_(1, found[-1], 0).amax(dim=1, keepdim=True) % 2**_PLACE_BITS)
+    return torch.cat(found[1:], dim=1)
 
 
 def evened_out(guesses: Tensor) -> Tensor:

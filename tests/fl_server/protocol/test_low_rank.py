@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from fl_core.base.errors import InputError
 from fl_core.review.assessment import assess
 from fl_core.review.feasibility import require_feasible
+from fl_core.vectors import low_rank_steps
 from fl_core.vectors.low_rank import Factoring, LowRankCodec
 from fl_core.vectors.weights import Layout
 from fl_core.wire.messages import ModelRequest, Plan, Upload
@@ -112,6 +113,20 @@ def test_a_site_that_was_away_too_long_is_sent_the_values():
     assert (last.base_version, last.steps, len(last.values)) == (1, 0, 4 * LAYOUT.size)
 
 
+def test_a_site_replays_no_more_than_the_limit_of_steps(monkeypatch):
+    job = make_job(
+        rounds=4, compression=RANK, clients={"per_round": 1, "selection": "rotation"}, secure_aggregation=None
+    )
+
+    def lower_the_limit(plan):
+        if plan.steps:
+            monkeypatch.setattr(low_rank_steps, "MOST_STEPS", 2)
+        return plan
+
+    result = run(job, clients_of(3), tamper(Plan, None, lower_the_limit), model=first_model())
+    assert (len(result.sent(ModelRequest)), len(result.model.recent_steps)) == (1, 2)
+
+
 def test_a_checkpoint_holds_the_bases_and_what_was_not_applied(tmp_path):
     job = make_job(rounds=3, compression=RANK)
     model = run(job, clients_of(4), model=first_model()).model
@@ -123,7 +138,12 @@ def test_a_checkpoint_holds_the_bases_and_what_was_not_applied(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "asks", "faults"),
-    [({"coordinates": b"\1"}, 0, {"c00": "wrong_length"}), ({"steps": 2**32 - 1}, 1, {}), ({"values": b"\1"}, 1, {})],
+    [
+        ({"coordinates": b"\1"}, 0, {"c00": "wrong_length"}),
+        ({"coordinates": b"\1" * (2 * (42 + 46))}, 0, {"c00": "bad_message"}),
+        ({"steps": 2**32 - 1}, 1, {}),
+        ({"values": b"\1"}, 1, {}),
+    ],
 )
 def test_a_plan_that_does_not_fit_is_not_applied(change, asks, faults):
     def spoil(plan):

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
@@ -23,10 +25,10 @@ class Curve(nn.Module):
 
     def __init__(self, logit):
         super().__init__()
-        self.logit, self.passes = logit, 0
+        self.logit, self.passes = logit, Counter()
 
     def forward(self, inputs):
-        self.passes += 1
+        self.passes[len(inputs)] += 1
         return torch.cat([torch.zeros_like(inputs), self.logit((inputs - 0.5) / RADIUS)], dim=1)
 
 
@@ -45,9 +47,9 @@ def test_the_step_is_a_whole_radius_from_the_noise_and_is_not_brought_back():
     np.testing.assert_allclose(crafted, 0.5 + noise + RADIUS, atol=1e-6)
 
 
-def guarded(model, batches):
+def guarded(model, batches, sizes=(200,)):
     guard, uniform = OverfittingGuard(attack_with(0.01)), np.random.default_rng(0).random
-    crafted = [guard.craft(model, INPUTS, TARGETS, uniform) for _ in range(batches)]
+    crafted = [guard.craft(model, INPUTS[:size], TARGETS[:size], uniform) for size in np.resize(sizes, batches)]
     guard.finish(model)
     return model.passes, [float((model(own).argmax(dim=1) == 1).float().mean()) for own in crafted]
 
@@ -59,8 +61,9 @@ def test_a_model_that_misleads_one_step_is_attacked_with_pgd():
 
 
 @pytest.mark.parametrize("batches", [1, 2, 3, 4, 48])
-def test_the_work_does_not_show_whether_the_guard_has_tripped(batches):
-    assert guarded(misleading(), batches)[0] == guarded(honest(), batches)[0]
+@pytest.mark.parametrize("sizes", [(200,), (64, 64, 1), (64, 63)])
+def test_the_work_does_not_show_whether_the_guard_has_tripped(batches, sizes):
+    assert guarded(misleading(), batches, sizes)[0] == guarded(honest(), batches, sizes)[0]
 
 
 @pytest.mark.parametrize(
