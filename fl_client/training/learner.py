@@ -39,7 +39,8 @@ from fl_core.job.schema import Job
 from fl_core.learning import kernels
 from fl_core.learning.algorithms.table import algorithm_of
 from fl_core.learning.attacks.evasion import Attack
-from fl_core.learning.devices import is_out_of_memory, reproducible, suitable_threads, without_subnormals
+from fl_core.learning.cudnn import reproducible
+from fl_core.learning.devices import is_out_of_memory, suitable_threads, without_subnormals
 from fl_core.learning.features.cut import Cut, cut_of
 from fl_core.learning.models import factory, flat
 from fl_core.learning.models.architectures import BUILT_IN

@@ -29,7 +29,8 @@ from fl_core.learning.attacks import evasion
 from fl_core.learning.attacks.evasion import Attack, Uniform
 from fl_core.learning.attacks.overfitting_guard import OverfittingGuard
 from fl_core.learning.augmentation import Moves
-from fl_core.learning.devices import differentiable_in_eval, mixed_precision, reproducible
+from fl_core.learning.cudnn import differentiable_in_eval, reproducible
+from fl_core.learning.devices import mixed_precision
 from fl_core.learning.few_samples import additions
 from fl_core.learning.models.batch_norm import enter_training
 from fl_core.learning.optimizers import optimizer_of

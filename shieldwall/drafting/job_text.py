@@ -34,7 +34,12 @@ training:
   optimizer: {optimizer}
   learning_rate: {rate}
 # The coordinator sees only the sum of the sites' updates. That takes at least three sites.
-secure_aggregation: {{group_size: all}}"""
+secure_aggregation: {{group_size: all}}
+# For slow links, this sends about 3% of a network's bytes:
+# compression: {{rank: 10, bits: 5}}
+# With many sites, of which only some are called to each round, this needs fewer rounds:
+# clients: {{per_round: 20, selection: rotation}}
+# aggregation: {{server_optimizer: nesterov}}"""
 _FOR_RECORDS = """\
 # Differential privacy for each record. A lower epsilon protects more, and learns less.
 privacy: {unit: record, epsilon: 8, delta: 1e-5}"""

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 
 from fl_core.privacy.totals import spent
+from fl_core.vectors.weights import apply_changes, is_chained
 from fl_core.wire import messages as m
 
 _NEEDS_A_CHARGE = (m.Ready, m.Advert, m.Shares, m.Upload, m.Confirmation, m.UnmaskReply)
@@ -36,10 +37,17 @@ class Promises:
     def coordinator_sends(self, message):
         if isinstance(message, m.Plan):
             assert self._disk.status(message.round) == "running", "a round was announced before it was stored"
-            assert message.model_hash == self._disk.model.hash, "a plan is not of the last committed model"
+            assert self._is_of_the_stored_model(message), "a plan is not of the last committed model"
         if isinstance(message, m.RoundClosed):
             told = "committed" if message.committed else "abandoned"
             assert self._disk.status(message.round) == told, "an outcome was announced that is not on disk"
+
+    def _is_of_the_stored_model(self, plan):
+        model = self._disk.model
+        if not is_chained(plan.model_hash):
+            return plan.model_hash == model.hash
+        changed = apply_changes(model.weights, plan.changed, plan.values, model.layout.moving)
+        return plan.version == model.version and np.array_equal(changed, model.weights)
 
     def opens(self, number):
         assert self._disk.status(number) is None, "a round's number was used again"

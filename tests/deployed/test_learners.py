@@ -38,3 +38,14 @@ def test_a_daemon_trains_with_a_sensitive_column_and_unlabelled_photos(stopped, 
     both, alone = (stopped.finish(stopped.remote.submit(load_job(job, own)).id) for own in ([], ["ngpa=null"]))
     assert (both.status, both.clean_accuracy) == ("completed", 1)
     assert not np.allclose(stopped.weights(both.id), stopped.weights(alone.id), atol=1e-4)
+
+    newer = [
+        "pirf=null",
+        "ngpa={graph: {warm_up: 1}}",
+        "compression={rank: 2}",
+        "adversarial={method: n_fgsm, radius: 0.01}",
+    ]
+    graph = stopped.finish(stopped.remote.submit(load_job(job, newer)).id)
+    assert (graph.status, graph.clean_accuracy) == ("completed", 1)
+    first, *later = stopped.remote.rounds(graph.id)
+    assert max(record.download_bytes for record in later) < first.download_bytes / 3

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fl_core.base.arrays import Floats
 from fl_core.job.sections.attacks import Adversarial, Norm
 from fl_core.learning.attacks.norms import geometry_of, unit_l1
-from fl_core.learning.devices import differentiable_in_eval
+from fl_core.learning.cudnn import differentiable_in_eval
 from fl_core.learning.kernels import for_input_gradients
 from fl_core.learning.tasks.goals import AttackGoal
 
