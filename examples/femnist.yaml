@@ -6,7 +6,5 @@ rounds: 200
 clients: {per_round: 10, deadline_seconds: 60}
 training: {epochs: 1, batch_size: 32, learning_rate: 0.1, momentum: 0.5}
 compression: {rank: 10, bits: 5}
-# What a client holds back waits about ten rounds for its next turn. A longer step makes up for that.
-aggregation: {server_learning_rate: 1.5}
 secure_aggregation: {group_size: 5}
 evaluation: {every: 10, attack: null}

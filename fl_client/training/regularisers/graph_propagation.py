@@ -52,7 +52,7 @@ class GraphPropagation:
             likeness = graph.Graph.of(torch.cat([reading.code for reading in seen]), settings.neighbours)
             guesses = likeness.spread(guesses, settings.spread)
         self._targets = graph.evened_out(guesses)
-        self._sureness = graph.sureness(self._targets)
+        self._trust = graph.sureness(self._targets) * graph.evenness(guesses)
 
     @property
     def differentiates_inputs(self) -> bool:
@@ -63,7 +63,7 @@ class GraphPropagation:
         inputs = augment(self._unlabelled.inputs(rows), self._job.images.augmentations, self._rng.random)
         enter_training(self._model, len(rows))
         losses = nn.functional.cross_entropy(self._read(inputs).logits, self._targets[rows], reduction="none")
-        return self._weight * (losses * self._sureness[rows]).mean()
+        return self._weight * (losses * self._trust[rows]).mean()
 
     def step(self) -> None:
         """It has no weights of its own."""

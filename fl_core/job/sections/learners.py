@@ -47,7 +47,7 @@ class Graph(Section):
 
     neighbours: int = Field(default=10, ge=1, le=100)
     spread: float = Field(default=0.7, ge=0, lt=1)
-    weight: Weight = 2
+    weight: Weight = 5
     batch_size: int = Field(default=64, ge=1, le=1024)
     warm_up: int = Field(default=5, ge=1, le=1_000_000)
 

@@ -4,7 +4,8 @@ A site's few labels cover few classes, so they cannot label the rest. The global
 Its guesses are spread as labels are in Zhou et al. (2004), on a graph of nearest neighbours.
 
 A model that is trained on its own guesses soon gives everything one class. So they are evened out among the classes,
-but only so far that a site which plainly lacks a class does not invent it.
+but only so far that a site which plainly lacks a class does not invent it. At a skewed site that still makes some
+targets wrong, so the further its guesses are from even, the less they count.
 """
 
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ _LEAST_LIKENESS = 1e-3
 _SPREADING_STEPS = 5
 _SHARPNESS = 4
 _EVENING_STEPS = 5
+_DISTRUST = 6
 _TINY = 1e-6
 
 
@@ -73,9 +75,15 @@ def _nearest(cosines: Tensor, rows: Tensor, count: int) -> Tensor:
     return torch.cat(found[1:], dim=1)
 
 
+def evenness(guesses: Tensor) -> Tensor:
+    """1 where the guesses give each class an equal share, and less by their divergence from that."""
+    shares = _sharpened(guesses).mean(dim=0)
+    return torch.exp(-_DISTRUST * (shares * (shares * len(shares) + _TINY).log()).sum())
+
+
 def evened_out(guesses: Tensor) -> Tensor:
     """Sharpened, and then a few of Sinkhorn's steps towards classes of equal size."""
-    targets = _as_shares((guesses / guesses.amax(dim=1, keepdim=True)) ** _SHARPNESS)
+    targets = _sharpened(guesses)
     for _ in range(_EVENING_STEPS):
         targets = _as_shares(targets / (targets.mean(dim=0) * targets.shape[1] + _TINY))
     return targets
@@ -85,6 +93,10 @@ def sureness(targets: Tensor) -> Tensor:
     """Each image's weight. They average 1."""
     weights = targets.amax(dim=1).square()
     return weights / weights.mean()
+
+
+def _sharpened(guesses: Tensor) -> Tensor:
+    return _as_shares((guesses / guesses.amax(dim=1, keepdim=True)) ** _SHARPNESS)
 
 
 def _as_shares(values: Tensor) -> Tensor:

@@ -32,3 +32,9 @@ def test_a_lean_towards_one_class_is_evened_out_but_a_class_that_is_plainly_abse
     assert graph.evened_out(leaning).argmax(dim=1).tolist() == [0] * 5 + [1] * 5
     absent = torch.tensor([[0.999, 0.001]] * 10)
     assert graph.evened_out(absent).argmax(dim=1).tolist() == [0] * 10
+
+
+def test_a_site_that_seems_to_hold_half_of_the_classes_counts_for_a_sixty_fourth():
+    assert (float(graph.evenness(torch.eye(4))), float(graph.evenness(torch.eye(4)[:2]))) == pytest.approx(
+        (1, 1 / 64), rel=1e-4
+    )
