@@ -87,6 +87,7 @@ def test_logs_are_json_on_request(stopped):
 
 
 def test_a_failed_job_is_reported_though_another_is_queued(federation, operator):
+    federation.invite("absent")
     federation.run_sites(4, learner=lambda _: FixedLearner(np.zeros(1), PARAMETERS))
     failing = federation.remote.submit(make_job()).id
     queued = federation.remote.submit(make_job(clients={"minimum": 4, "names": [*names(3), "absent"]})).id

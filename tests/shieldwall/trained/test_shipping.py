@@ -16,8 +16,8 @@ JOB = {
     "classes": list(COLOURS),
     "images": {"resize": 18, "crop": 16},
     "model": {"name": "timm/test_resnet"},
-    "rounds": 4,
-    "training": {"steps": 6, "batch_size": 12, "learning_rate": 0.02},
+    "rounds": 6,
+    "training": {"steps": 12, "batch_size": 12, "learning_rate": 0.005, "schedule": "cosine"},
     "secure_aggregation": {"group_size": 3},
     "evaluation": {"where": "clients", "attack": None},
 }

@@ -46,7 +46,7 @@ def saved(job, path):
 @pytest.mark.parametrize("model", [None, {"lora": {"rank": 2}}], ids=["frozen", "lora"])
 def test_texts_are_learnt_under_every_protection_that_suits_them(model, tmp_path):
     job = hub.text_document(model=model, evaluation={"where": "clients"}, **ROBUST, **PRIVATE)
-    data = hub.write_texts(tmp_path / "texts.csv", 1500)
+    data = hub.write_texts(tmp_path / "texts.csv", 3000)
     summary = shieldwall.simulate(job, data=data, clients=9, poison=["sign-flip:1"], workers=1, out=tmp_path)
     texts, labels = hub.texts(200, seed=1)
     trained = shieldwall.load_model(tmp_path / "model.safetensors")
