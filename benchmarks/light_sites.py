@@ -31,14 +31,20 @@ from fl_core.wire.messages import PROTOCOL, Heartbeat, Hello
 from fl_core.wire.settings import CLIENT_OPTIONS, HEARTBEAT_SECONDS
 from testbed.toy import FixedLearner
 
+# gRPC cancels calls once a thousand wait for the server. A daemon would try again, and these clients do not.
+_CONNECTING_AT_ONCE = 100
 
-async def attend(folder: ClientFolder, learner: Learner) -> None:
+
+async def attend(folder: ClientFolder, learner: Learner, connecting: asyncio.Semaphore) -> None:
     own, policy, conversation, writing = folder.membership, Policy(), Conversation(ClientFrame), asyncio.Lock()
     participant = Participant(Site(own.name, folder.key(), policy, SecureRandom()), [], learner.profile)
     key = identity.key_to_pem(folder.key())
     credentials = grpc.ssl_channel_credentials(own.authority.encode(), key, own.certificate.encode())
     channel = grpc.aio.secure_channel(own.address, credentials, CLIENT_OPTIONS)
-    call = FederationStub(channel).Attend(wait_for_ready=True)
+    async with connecting:
+        call = FederationStub(channel).Attend(wait_for_ready=True)
+        await call.write(conversation.aside(Hello(PROTOCOL, policy.unit, policy.delta, math.inf)))
+        await call.read()  # Welcome
 
     def carry_out(effects: list[Effect]) -> None:
         for effect in effects:
@@ -54,7 +60,6 @@ async def attend(folder: ClientFolder, learner: Learner) -> None:
                 await call.write(conversation.aside(Heartbeat("idle")))
 
     async def answer() -> None:
-        await call.read()  # Welcome
         while True:
             if message := conversation.take(await call.read(), limit_bytes=sys.maxsize):
                 carry_out(participant.receive(message, time.time()))
@@ -62,13 +67,13 @@ async def attend(folder: ClientFolder, learner: Learner) -> None:
                 while (frame := conversation.next_frame()) is not None:
                     await call.write(frame)
 
-    await call.write(conversation.aside(Hello(PROTOCOL, policy.unit, policy.delta, math.inf)))
     await asyncio.gather(beat(), answer())
 
 
 async def main(parameters: int, folders: list[str]) -> None:
     learner = FixedLearner(np.full(parameters, UPDATE, np.float32))
-    await asyncio.gather(*(attend(ClientFolder.open(Path(folder)), learner) for folder in folders))
+    connecting = asyncio.Semaphore(_CONNECTING_AT_ONCE)
+    await asyncio.gather(*(attend(ClientFolder.open(Path(folder)), learner, connecting) for folder in folders))
 
 
 if __name__ == "__main__":
