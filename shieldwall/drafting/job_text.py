@@ -37,7 +37,7 @@ training:
 secure_aggregation: {{group_size: all}}
 # For slow links, this sends about 3% of a network's bytes:
 # compression: {{rank: 10, bits: 5}}
-# With many sites, of which only some are called to each round, this needs fewer rounds:
+# With many sites, of which only some are called to each round, this may need fewer rounds, or may end lower:
 # clients: {{per_round: 20, selection: rotation}}
 # aggregation: {{server_optimizer: nesterov}}"""
 _FOR_RECORDS = """\
