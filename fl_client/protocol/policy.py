@@ -32,23 +32,70 @@ Fingerprint = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$"), AnyCase]
 
 class Policy(Section):
     version: int = Field(default=1, ge=1, le=1)
+    """The version of this file's format."""
     unit: Annotated[Unit, AnyCase] = "record"
+    """Whose privacy the cap and `client budget` count: each record's, each person's, or the whole site's (`client`).
+    For `person`, the data's description must say whose each record is.
+    """
     lifetime_epsilon: float | None = Field(default=None, ge=0)
+    """The cap on ε over all jobs. With a cap, the site refuses jobs without DP, and any whose own ε is higher. It stops
+    before a round that would pass the cap.
+    """
     delta: Delta = 1e-5
+    """The δ at which the cap holds, whatever a job's own."""
     min_group_size: int = Field(default=MIN_GROUP, ge=MIN_GROUP, le=MAX_GROUP)
+    """The smallest group that the site joins. After dropouts a sum may hold fewer, such as 7 of 10. Above 3, the site
+    refuses jobs without secure aggregation.
+    """
     min_colluders: int = Field(default=USUAL_COLLUDERS, ge=0, le=MAX_GROUP)
+    """Where a group shares the adding of DP's noise, the site does not count on the shares of this many members,
+    whatever the job says.
+    """
     approval: Annotated[Literal["automatic", "manual"], AnyCase] = "automatic"
+    """With `manual`, each job waits until someone at the site runs `shieldwall client approve`."""
     fixed_cohort: bool = False
+    """Without DP, the site is summed only with the same peers from job to job, and only when all are there. Otherwise
+    two sums could differ by just its update.
+    """
     secret_seed: bool = False
+    """The site shuffles, augments and attacks from its own randomness, so that nobody can replay a job exactly. Under
+    DP it always does.
+    """
     allow_unprotected: bool = False
+    """Whether the site sends updates that have neither secure aggregation nor DP."""
     allow_regrouping_without_dp: bool = False
+    """Whether the site takes jobs that deal new groups each round and have no DP. From the sums of changing groups, the
+    coordinator can work out one site's update.
+    """
     allow_exact_figures: bool = False
+    """Whether the site answers `statistics` and `evaluate` jobs that have no DP. Two of those, over overlapping sites,
+    can give away one site's figures.
+    """
     allow_own_figures: bool = False
+    """Whether the coordinator may see the site's figures in a `statistics` or `evaluate` job apart from its group's."""
     models: tuple[Annotated[Label, AnyCase], ...] | None = None
+    """The only models that the site runs, such as `[cnn-small, mlp]`.
+
+    Default: all
+    """
     tasks: tuple[Annotated[Label, AnyCase], ...] | None = None
+    """The only tasks that the site runs, built in or installed, such as `[classification, survival]`.
+
+    Default: all
+    """
     peers: tuple[Fingerprint, ...] | None = None
+    """The fingerprints of the only sites to be grouped with, as in `[FIRST, SECOND]`. Without them, the coordinator
+    could make up a site's peers. Ask each site itself, and not the coordinator, what `shieldwall client fingerprint`
+    prints there. With them, the site refuses jobs without secure aggregation.
+
+    Default: any
+    """
     keyholder: Fingerprint | None = None
+    """The fingerprint of the key holder that the site trusts to decrypt sums. Without one, it refuses jobs with
+    the `homomorphic` scheme.
+    """
     label_map: dict[Label, Label] = Field(default_factory=dict)
+    """It turns the site's names for classes into the job's, as in `{Sick: ill}`."""
 
     @field_validator("label_map", mode="before")
     @classmethod

@@ -42,37 +42,90 @@ _DATASET_WORDS = "a name of letters, digits, - and _"
 
 class Job(Section):
     version: int = Field(default=1, ge=1, le=1)
+    """The version of this file's format."""
     name: Label = "unnamed"
+    """The job's name in lists and reports."""
     kind: Annotated[Kind, AnyCase] = "train"
+    """`train` trains a model. `statistics` describes the sites' data, and `evaluate` scores `model.init` on it. Those
+    two ignore the keys that only shape training.
+    """
     task: Annotated[str, Field(pattern=_TASK_PATTERN), AnyCase, expecting("a task's name")] | None = None
+    """What the model learns: `classification`, `multilabel`, `regression`, `segmentation`, `survival`, `next_token`, or
+    an installed task.
+
+    Default: `regression`, `survival` or `next_token` if their keys are given, else `classification`
+    """
     task_options: TaskOptions | None = None
+    """The settings of an installed task."""
     task_package: TaskPackage | None = None
+    """The `NAME==VERSION` that an installed task must come from. The coordinator fills it in."""
     dataset: Annotated[str, Field(pattern=DATASET_PATTERN), AnyCase, AsTyped, expecting(_DATASET_WORDS)] | None = None
+    """The name under which sites serve the data.
+
+    Default: the site's only one
+    """
     classes: Annotated[
         Annotated[int, Field(ge=1, le=100_000)] | Annotated[tuple[Label, ...], Field(min_length=2)],
         expecting("a list of at least two names, or a count"),
     ]
+    """The classes' names, which sites match to their labels, or their count if labels are numbers from 0.
+
+    Default: required, except for regression, survival, `next_token` and installed tasks
+    """
     regression: Regression | None = None
+    """This section makes the model predict a number."""
     survival: Survival | None = None
+    """This section makes the model predict when an event happens."""
     segmentation: Segmentation | None = None
+    """With `task: segmentation`, the model gives each pixel a class."""
     vocabulary: tuple[Token, ...] | None = Field(default=None, min_length=2, max_length=100_000)
+    """The tokens that a `next_token` model predicts, or a file of them beside the job file.
+
+    Default: 80 characters, for `lstm`
+    """
     table: Table | None = None
+    """This section says how a table's rows become records."""
     images: Images = Images()
+    """This section says how images are prepared."""
     model: Model
+    """This section chooses the model. Its *head* is whatever depends on the number of classes."""
     rounds: Count
+    """How many rounds must succeed. Ten abandoned in a row fail the job."""
     seed: int = Field(default=0, ge=0, lt=2**63)
+    """It sets the first weights, the groups and, without DP, the training. It never sets noise or keys."""
     clients: Clients = Clients()
+    """This section says which sites are called to a round."""
     training: Training = Training()
+    """This section says what a site does in a round."""
     adversarial: Adversarial | None = None
+    """With this section, sites train on inputs that an attack has changed slightly to mislead the model."""
     compression: Compression | None = None
+    """This section makes uploads smaller."""
     secure_aggregation: SecureAggregation | None = None
+    """With this section, the coordinator sees only each group's sum."""
     aggregation: Aggregation = Aggregation()
+    """This section says how the groups' updates become one change to the model. Without secure aggregation, each site
+    is a group.
+    """
     backdoor_defence: BackdoorDefence | None = None
+    """With this section, the coordinator searches a finished image classifier for *triggers*, patterns planted to force
+    an answer, and trains them away. It needs test data there.
+    """
     privacy: Privacy | None = None
+    """This section switches DP on."""
     pirf: Pirf | None = None
+    """PIRF makes the data's `sensitive` attribute hard to read from the *task code*, the features that an image
+    classifier's last layer gets. A *private code*, which stays at the site, holds the attribute instead. This is not
+    DP, and is refused under DP for records or people. A weight of 0 switches its loss off.
+    """
     ngpa: Ngpa | None = None
+    """NGPA lets an image classifier learn from each site's unlabelled images (`--aux-data`). It is refused under DP for
+    records or people. A weight of 0 switches its loss off.
+    """
     evaluation: Evaluation = Evaluation()
+    """This section says how the model is measured."""
     statistics: Statistics = Statistics()
+    """With `kind: statistics`, this section says how numbers are described."""
 
     @model_validator(mode="before")
     @classmethod

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from shieldwall.cli.comparisons import print_compared, print_personalised
-from shieldwall.cli.options import AuxData, Data, Device, Json, ModelFile, WhichDevice
+from shieldwall.cli.options import AuxData, Data, Device, Json, ModelFile, Seed, WhichDevice
 from shieldwall.cli.output import print_json
 
 DaemonDir = Annotated[
@@ -15,7 +15,6 @@ DaemonDir = Annotated[
 ItsJob = Annotated[
     Path | None, Option("--job", metavar="FILE", help="The job that trained the model, if its file lacks that.")
 ]
-Seed = Annotated[int, Option(min=0, max=2**31, help="For the hold-out and the training.")]
 
 
 def personalise(

@@ -5,10 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from shieldwall.cli.options import Data, Device, Json, ModelFile, WhichDevice
+from shieldwall.cli.options import Data, Device, Json, ModelFile, Seed, WhichDevice
 from shieldwall.cli.output import print_json, print_table, remark
-
-Seed = Annotated[int, Option(min=0, max=2**31, help="For the search.")]
 
 
 def scan(

@@ -57,9 +57,9 @@ def join(
 @app.command("policy")
 def write_policy(
     out: Annotated[Path, Option(metavar="FILE", help="Where to write it, or - for standard output.")],
-    epsilon: Annotated[float, Option(help="The cap over all jobs, for each record.")] = 10,
+    epsilon: Annotated[float, Option(help="The cap on epsilon over all jobs, for each record.")] = 10,
 ) -> None:
-    """Write a commented policy, with every safeguard on."""
+    """Write a commented policy, which says what this site consents to, with every safeguard on."""
     from fl_core.base.files import write_atomically
     from shieldwall.site.policy_file import policy_text
 
@@ -83,7 +83,7 @@ def run(
     policy: Annotated[Path | None, Option(help="The site's policy. It stays in force until another is given.")] = None,
     device: WhichDevice = Device.AUTO,
     max_temperature: Annotated[
-        float | None, Option(min=30, max=150, metavar="CELSIUS", help="Pause when this hot. 90 on a Jetson.")
+        float | None, Option(min=30, max=150, metavar="CELSIUS", help="Pause when this hot. By default 90 on a Jetson.")
     ] = None,
     metrics_port: Annotated[
         int | None, Option(min=1, max=65535, help="Serve Prometheus metrics on this port of 127.0.0.1.")
@@ -112,7 +112,9 @@ def check(
     data: Annotated[list[str] | None, Option(metavar=_NAMED, help=_SERVED_HELP)] = None,
     eval_data: EvalData = None,
     aux_data: SiteAuxData = None,
-    job: Annotated[Path | None, Option(help="A job file: what it would do with this site's data and budget.")] = None,
+    job: Annotated[
+        Path | None, Option(help="Also say what this job file would do with the site's data and budget.")
+    ] = None,
     policy: Annotated[Path | None, Option(help="A policy to try, in place of the one in force.")] = None,
     device: WhichDevice = Device.AUTO,
     as_json: Json = False,
@@ -175,7 +177,7 @@ def budget(client_dir: ClientDir, as_json: Json = False) -> None:
 
 @app.command()
 def fingerprint(client_dir: ClientDir) -> None:
-    """Print the fingerprint with which other sites pin this one."""
+    """Print the fingerprint of this site's key, which other sites list under `peers` in their policies."""
     from fl_client.store.folder import ClientFolder
 
     print(ClientFolder.open(client_dir).fingerprint())

@@ -10,14 +10,11 @@ from typer import Argument, Option
 
 from fl_core.base.errors import InputError, printable
 from fl_core.base.metrics import wording_of
-from shieldwall.cli.options import ClientDir, Json
+from shieldwall.cli.options import ClientDir, JobId, Json
 from shieldwall.cli.output import print_json, print_statistics, print_table, remark
 
 if TYPE_CHECKING:
     from shieldwall.site.offers import Offers, SiteJob
-
-_ID_HELP = "As `client jobs` gives it."
-OfferId = Annotated[str, Argument(metavar="ID", help=_ID_HELP)]
 
 
 def _offers(client_dir: Path) -> Offers:
@@ -29,7 +26,7 @@ def _offers(client_dir: Path) -> Offers:
 
 def jobs(
     client_dir: ClientDir,
-    job_id: Annotated[str | None, Argument(metavar="[ID]", help="Only this one.")] = None,
+    job_id: Annotated[str | None, Argument(metavar="[ID]", help="Show only this job.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show each job offered: who submitted it, what leaves, what it costs, and this site's own figures."""
@@ -67,7 +64,7 @@ def _print_job(job: SiteJob) -> None:
         print_statistics(job.statistics)
 
 
-def approve(job_id: OfferId, client_dir: ClientDir) -> None:
+def approve(job_id: JobId, client_dir: ClientDir) -> None:
     """Let this site take part in a job, exactly as it was offered. The policy and the cap still apply."""
     job = _offers(client_dir).decide(job_id.strip(), is_approved=True)
     remark(f"Approved job {job.id} ({printable(job.name)}), whose SHA-256 is {job.sha256}.")
@@ -75,14 +72,14 @@ def approve(job_id: OfferId, client_dir: ClientDir) -> None:
         remark(f"The site still refuses it: {printable(job.detail)}")
 
 
-def decline(job_id: OfferId, client_dir: ClientDir) -> None:
+def decline(job_id: JobId, client_dir: ClientDir) -> None:
     """Take no further round of a job. A round that is under way has been paid for, and finishes."""
     job = _offers(client_dir).decide(job_id.strip(), is_approved=False)
     remark(f"Declined job {job.id} ({printable(job.name)}).")
 
 
 def model(
-    job_id: OfferId, client_dir: ClientDir, out: Annotated[Path, Option(metavar="FILE", help="Where to write it.")]
+    job_id: JobId, client_dir: ClientDir, out: Annotated[Path, Option(metavar="FILE", help="Where to write it.")]
 ) -> None:
     """Write out the finished model of a job that this site took part in."""
     import hashlib

@@ -124,8 +124,8 @@ def split(
 @app.command()
 def vocabulary(
     data: DataPath,
-    out: Annotated[Path, Option(help="Where to write it, a token a line.")],
-    size: Annotated[int, Option(min=2, max=100_000, help="How many tokens.")] = 10_000,
+    out: Annotated[Path, Option(help="Where to write it, a word a line.")],
+    size: Annotated[int, Option(min=2, max=100_000, help="How many words to list.")] = 10_000,
 ) -> None:
     """List a text's commonest words, for a job's `vocabulary`. Every site will see it, so use public text."""
     from fl_core.base.files import write_atomically

@@ -8,7 +8,7 @@ from typer import Option
 
 from fl_core.base.errors import InputError
 from fl_core.base.metrics import ACCURACY, AUC, ROBUST_ACCURACY, wording_of
-from shieldwall.cli.options import Data, Json, ModelFile
+from shieldwall.cli.options import Data, Json, ModelFile, Seed
 from shieldwall.cli.output import figure_rows, percent, print_json, print_table
 
 _MAX_CLASSES_SHOWN = 20
@@ -24,24 +24,33 @@ class AttackName(str, Enum):
 def evaluate(
     model: ModelFile,
     data: Data,
-    attack: Annotated[AttackName, Option(case_sensitive=False, help="`auto` is AutoAttack.")] = AttackName.PGD,
+    attack: Annotated[
+        AttackName,
+        Option(
+            case_sensitive=False,
+            help="pgd takes many gradient steps, and fgsm one. transfer attacks a stand-in model. auto is AutoAttack.",
+        ),
+    ] = AttackName.PGD,
     radius: Annotated[
-        float | None, Option(help="In pixels of [0, 1]. 0.1 by default for linf; 0 for no attack.")
+        float | None,
+        Option(help="How far it may move pixels that run from 0 to 1. 0.1 by default for linf; 0 for no attack."),
     ] = None,
-    norm: Annotated[str, Option(help="linf, l2 or l1.")] = "linf",
-    steps: Annotated[int | None, Option(help="For pgd and transfer. 20 by default.")] = None,
+    norm: Annotated[str, Option(help="linf bounds each pixel's change, and l2 or l1 the whole.")] = "linf",
+    steps: Annotated[int | None, Option(help="The steps of pgd or transfer. 20 by default.")] = None,
     restarts: Annotated[
-        int, Option(min=1, max=1000, help="For pgd and transfer: a record must withstand them all.")
+        int, Option(min=1, max=1000, help="How many runs of pgd or transfer a record must withstand.")
     ] = 1,
     samples: Annotated[int, Option(help="How many records are attacked.")] = 1000,
-    surrogate: Annotated[Path | None, Option(help="For transfer: a model file, in place of training one.")] = None,
+    surrogate: Annotated[Path | None, Option(help="The stand-in for transfer, in place of training one.")] = None,
     backdoor: Annotated[bool, Option("--backdoor", help="Also measure the simulator's backdoor.")] = False,
     poison: Annotated[
         str | None, Option(metavar="KIND:COUNT...", help="Also measure the backdoor that `simulate` plants with this.")
     ] = None,
-    probe: Annotated[bool, Option("--probe", help="Also try to read the data's `sensitive` from the model.")] = False,
+    probe: Annotated[
+        bool, Option("--probe", help="Also try to read the data's `sensitive` attribute from the model.")
+    ] = False,
     inversion: Annotated[bool, Option("--inversion", help="Also try to draw each class from the model.")] = False,
-    seed: Annotated[int, Option(min=0, max=2**31)] = 0,
+    seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Measure a model on the data's test part, clean and under attack."""

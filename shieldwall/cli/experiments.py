@@ -32,7 +32,10 @@ Ray = Annotated[str | None, Option(metavar="ADDRESS|local", help="Train the clie
 
 
 def demo(data: Data = "builtin:digits", out: Out = Path("shieldwall-demo"), overrides: Overrides = None) -> None:
-    """Train on this machine with a real coordinator and 16 real clients, one of them a poisoner."""
+    """Train on this machine with a real coordinator and 16 real clients, one of them a poisoner.
+
+    In a terminal, it keeps the dashboard up at the end.
+    """
     from shieldwall.demo import run_demo
 
     with run_demo(data, out, overrides or [], remark) as (outcome, dashboard):
@@ -81,9 +84,9 @@ def simulate(
     unreliable: Annotated[float, Option(help="The share of clients that vanish in half of their rounds.")] = 0,
     noisy: Annotated[float, Option(help="The share of clients whose labels are mostly random.")] = 0,
     stragglers: Annotated[float, Option(help="The share of clients that train ten times as slowly.")] = 0,
-    speed: Annotated[float | None, Option(help="Records a second, on the simulated clock.")] = None,
+    speed: Annotated[float | None, Option(help="The records that a client trains on in a simulated second.")] = None,
     delay: Annotated[float, Option(help="Seconds that each message takes, besides its size.")] = 0,
-    bandwidth: Annotated[float | None, Option(help="The median client's, in Mbit/s.")] = None,
+    bandwidth: Annotated[float | None, Option(help="The median client's link, in Mbit/s.")] = None,
     workers: Annotated[
         int | None, Option(min=1, max=1024, help="How many clients train at once. By default, one for each core.")
     ] = None,
@@ -93,7 +96,7 @@ def simulate(
     ] = False,
     device: WhichDevice = Device.AUTO,
 ) -> None:
-    """Run a job without a network, on the same state machines as a deployment."""
+    """Run a job on this machine, with a deployment's protocol and no network."""
     from rich.progress import MofNCompleteColumn, Progress
 
     from fl_core.base.documents import validate
@@ -147,9 +150,9 @@ def simulate(
 
 
 def sweep(
-    sweep_file: Annotated[Path, Argument(metavar="FILE", help="A sweep file.")],
+    sweep_file: Annotated[Path, Argument(metavar="FILE", help="A YAML file of the job, the grid and the seeds.")],
     out: Out,
-    data: Annotated[str | None, Option(help="In place of the file's data.")] = None,
+    data: Annotated[str | None, Option(help="The data to use in place of the file's.")] = None,
     overrides: Overrides = None,
     seeds: Annotated[int | None, Option(min=1, metavar="N", help="Run only the file's first N seeds.")] = None,
     workers: Annotated[

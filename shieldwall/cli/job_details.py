@@ -33,7 +33,7 @@ def file(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None) -> N
 
 
 def compare(
-    job_ids: Annotated[list[str], Argument(metavar="ID...", help="From 2 to 8 jobs.")],
+    job_ids: Annotated[list[str], Argument(metavar="ID...", help="The ids of 2 to 8 jobs.")],
     server_dir: MaybeServerDir = None,
     url: Url = None,
     as_json: Json = False,

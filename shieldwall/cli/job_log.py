@@ -14,7 +14,9 @@ def log(
     mlflow: Annotated[
         str, Option("--mlflow", metavar="URI", help="An MLflow tracking server, sqlite:///FILE, or a folder.")
     ],
-    experiment: Annotated[str, Option(metavar="NAME", help="It is made if the store lacks it.")] = "shieldwall",
+    experiment: Annotated[
+        str, Option(metavar="NAME", help="The MLflow experiment, which is made if need be.")
+    ] = "shieldwall",
     server_dir: MaybeServerDir = None,
     url: Url = None,
 ) -> None:

@@ -20,7 +20,7 @@ def run(
     ] = None,
     log_json: LogJson = False,
 ) -> None:
-    """Decrypt each group's sum. Enrol first, as a site does, with `shieldwall client join`."""
+    """Decrypt each group's sum in homomorphic jobs. Enrol first, as a site does, with `shieldwall client join`."""
     from fl_client.protocol.policy import load_policy
     from fl_client.runtime.keyholder_daemon import KeyHolderDaemon
     from fl_client.store.folder import ClientFolder

@@ -23,7 +23,7 @@ def report(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """One document for a privacy officer: what each client has spent, on what, and what that promises."""
+    """Write a document for a privacy officer: what each client has spent, on what, and what that promises."""
     from dashboard.reports.privacy_report import as_html, as_markdown
     from fl_client.store.folder import ClientFolder
     from fl_core.base.files import write_atomically

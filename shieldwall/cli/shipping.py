@@ -39,7 +39,7 @@ def predict(
     probabilities: Annotated[bool, Option("--probabilities", help="Also give each class's probability.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Label images, or the rows of a table. They are prepared as in training."""
+    """Label images, texts or a table's rows, or draw a segmentation's masks. Inputs are prepared as in training."""
     from dashboard.spreadsheets import csv_file
     from fl_core.base.files import write_atomically
     from fl_core.data.description import described
@@ -112,7 +112,7 @@ def export(
         Format, Option("--format", case_sensitive=False, help="`transformers` writes a folder, for an hf/ model.")
     ] = Format.ONNX,
 ) -> None:
-    """Write the model for another runtime, with its labels and preprocessing, once that gives the same logits."""
+    """Write the model for another runtime, with its labels and preprocessing, once that gives the same outputs."""
     from fl_core.vectors.model_file import PERSONALISED_NOTICE, read_model
 
     match kind:

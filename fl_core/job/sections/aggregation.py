@@ -46,19 +46,51 @@ def traits_of(rule: RuleName) -> RuleTraits:
 
 class Aggregation(Section):
     rule: Annotated[RuleName, AnyCase] = "mean"
+    """`mean` resists no bad update. `trimmed_mean` drops each value's extremes, `median` takes its middle, and
+    `multi_krum` drops the groups furthest from the others.
+    """
     trim: Count | None = None
+    """How many bad groups to withstand. `trimmed_mean` and `multi_krum` need this or `trim_fraction`."""
     trim_fraction: float | None = Field(default=None, gt=0, le=0.45)
+    """The same, as a share of the groups that arrived, rounded up."""
     screen: float | None = Field(default=None, ge=1)
+    """A group whose update is over this many times the usual length is left out. `null` switches that off.
+
+    Default: 2; off for `mean`
+    """
     quarantine: float | None = Field(default=0.01, gt=0, le=0.1)
+    """A site whose groups keep failing is shut out. This is the chance of that for an honest site in a job, or `null`
+    for off. It needs `screen` and regrouping.
+    """
     weighting: Annotated[Weighting, AnyCase] = "uniform"
+    """Groups count equally, by their records (`samples`), or by how reliable and helpful they have been (`dynamic`)."""
     max_samples: int | None = Field(default=None, ge=1, le=2**40)
+    """With `samples`, the most records that a site counts for.
+
+    Default: 5 × the round's median
+    """
     contribution: Annotated[Literal["agreement", "progress"], AnyCase] = "agreement"
+    """`dynamic` and `selection: utility` score an update by its `agreement` with other groups', or its `progress` along
+    earlier rounds' direction.
+    """
     sharpness: float = Field(default=2, ge=0, le=10)
+    """How strongly that score counts."""
     memory: float = Field(default=0.7, ge=0, lt=1)
+    """The weight of earlier rounds in that score."""
     server_optimizer: Annotated[Literal["sgd", "momentum", "nesterov", "adam"], AnyCase] = "sgd"
+    """How the coordinator applies the combined update. All but `sgd` remember earlier rounds."""
     server_learning_rate: Positive | None = None
+    """The size of the coordinator's step.
+
+    Default: 1; 0.01 for `adam`
+    """
     server_momentum: float | None = Field(default=None, ge=0, lt=1)
+    """How much of earlier rounds it remembers.
+
+    Default: 0.9; 0.5 for `momentum`
+    """
     average_last: Count = 1
+    """The final model is the mean of this many last versions."""
 
     @model_validator(mode="after")
     def _trim_fits_the_rule(self) -> "Aggregation":

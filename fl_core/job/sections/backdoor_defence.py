@@ -12,9 +12,9 @@ FEWEST_RECORDS = 20
 
 class BackdoorDefence(Section):
     records: int = Field(default=USUAL_RECORDS, ge=FEWEST_RECORDS, le=10_000)
-    """How many of the coordinator's are set aside for it, if that is no more than half of them."""
+    """The most test records that are set aside for it. It never takes over half."""
     passes: int = Field(default=2, ge=1, le=20)
-    """How many times it searches for triggers and trains them away."""
+    """How many times it searches and trains."""
 
     @model_validator(mode="before")
     @classmethod

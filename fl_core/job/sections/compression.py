@@ -19,10 +19,19 @@ class Compression(Section):
         Literal["adaptive"] | Annotated[float, Field(gt=0, le=1)],
         AnyCase,
         expecting("'adaptive', or a share above 0 and at most 1"),
-    ] = 1
+    ] = Field(default=1, validate_default=True)
+    """The share of an update's values that is sent after round 1. `adaptive` chooses 5% to 50% each round."""
     rank: int | None = Field(default=None, ge=1, le=MAX_RANK)
+    """In place of `density`, each large matrix is sent as a thin factor of this rank, from round 1. It excludes
+    `scaffold`.
+    """
     bits: int = Field(default=8, ge=2, le=32)
+    """The bits for each value, which are 22 without this section. A group's sum must fit in 32.
+
+    Default: 8; 4 or 8 with `adaptive`
+    """
     upload_seconds: Positive = 60
+    """With `adaptive`, the longest that an upload should take."""
 
     @model_validator(mode="after")
     def _keys_apply(self) -> "Compression":

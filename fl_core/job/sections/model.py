@@ -45,8 +45,17 @@ LayerNames = Annotated[tuple[Label, ...], Field(min_length=1, max_length=1000), 
 
 class Lora(Section):
     rank: int = Field(default=8, ge=1, le=1024)
+    """The matrices' thin side."""
     targets: LayerNames | None = None
+    """The layers that get an adapter.
+
+    Default: linear layers but the head, else convolutions
+    """
     alpha: float | None = Field(default=None, ge=0.1, le=10_000)
+    """An adapter's output is multiplied by `alpha` / `rank`.
+
+    Default: twice `rank`
+    """
 
     @property
     def scale(self) -> float:
@@ -58,23 +67,84 @@ class Hub(Section):
     """What a site needs to build an `hf/` model. The coordinator writes it when the job is submitted."""
 
     config: str = Field(max_length=MAX_CONFIG_BYTES)
-    """As JSON."""
+    """The model's configuration, as JSON."""
     tokeniser_bytes: int = Field(default=0, ge=0, le=MAX_TOKENISER_BYTES)
+    """The size of its tokeniser."""
 
 
 class Model(Section):
     name: Annotated[Label, BeforeValidator(_folded_name)]
+    """One of the models below, or an installed one.
+
+    - `linear` is one linear layer, and `mlp` adds a hidden layer of 128.
+    - `cnn-small` has strided convolutions of 16 and 32 channels and a hidden layer of 64. It also takes volumes.
+    - `cnn` has pooled convolutions of 32 and 64 channels and a hidden layer of 512.
+    - `resnet20` is a residual network.
+    - `unet` segments images or volumes, with levels of 16 to 64 channels.
+    - `lstm` predicts the next token, with layers of 256.
+    - `timm/NAME` and `torchvision/NAME` are those libraries' classifiers, except torchvision's `googlenet` and
+      `inception_v3`. Every machine needs the `models` extra.
+    - `hf/ORG/NAME` is a text or image model from the Hugging Face hub. Every machine needs the `hf` extra.
+    """
     input: tuple[Annotated[int, Field(ge=1, le=100_000)], ...] = Field(min_length=1, max_length=4)
+    """A record's shape: `[channels, height, width]`, `[1, depth, height, width]`, `[features]` or `[tokens]`.
+
+    Default: from `images` or `table`; `[128]` for `table.text`
+    """
     hidden: int | None = Field(default=None, ge=1, le=8192)
+    """The width of the hidden layers, of `lstm`, or of `unet`'s first level.
+
+    Default: by model
+    """
     layers: int | None = Field(default=None, ge=1, le=16)
+    """The number of layers in `mlp` or `lstm`, or of levels in `unet`.
+
+    Default: 2; 5 for `unet`
+    """
     activation: Annotated[Activation | None, AnyCase] = None
+    """The function between a built-in model's layers.
+
+    Default: `tanh`; `relu` for `resnet20` and `unet`
+    """
     init: Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]+$")] | None = None
+    """The starting weights, as described below.
+
+    Default: random; `pretrained` for `hf/`
+
+    `model.init` is one of these:
+
+    - `pretrained` takes the library's weights, with a new head. Only the coordinator downloads them.
+    - A path from the job file's folder names a Shieldwall model or a safetensors state dict, which `job submit`
+      uploads.
+    - `job:ID`, `job:ID@best` and `job:ID@N` take an earlier job's last model, its best, or that after N rounds. The
+      first two wait for that job to end.
+
+    A Shieldwall model's head keeps the classes that both jobs name, so a later job can add classes. Any other missing
+    tensor is an error.
+    """
     trainable: LayerNames = ("all",)
+    """The layers that train, such as `[layer4, head]`. A `*` stands for any characters.
+
+    Default: `all`; `head` with `lora`
+    """
     batch_norm: Annotated[BatchNormMode | None, AnyCase] = None
+    """`frozen` keeps BatchNorm layers as they start. `shared` sends their statistics with the update, which needs 8
+    bits or more and no DP. `group_norm` turns them into GroupNorm.
+
+    Default: `frozen` with `init`, else `shared`
+    """
     lora: Lora | None = None
+    """It trains an *adapter*, a product of two thin matrices, beside frozen layers of an `hf/`, `timm/` or
+    `torchvision/` model.
+    """
     normalise_features: bool = False
+    """It gives each record's features a mean of 0 and a variance of 1 before a linear head. Such a model exports only
+    to ONNX.
+    """
     zero_head: bool = False
+    """It starts the head at zero, except what `init` gives. That helps with few labels."""
     hub: Hub | None = None
+    """The coordinator writes this for an `hf/` model, over anything given."""
 
     @model_validator(mode="before")
     @classmethod
@@ -126,12 +196,25 @@ class Model(Section):
 
 class Images(Section):
     resize: Size | None = None
+    """Images are scaled to this shorter side, or `[height, width]`.
+
+    Default: just covers the input
+    """
     crop: Size | None = None
+    """This much of the centre is kept.
+
+    Default: the input's size
+    """
     augment: Annotated[
         bool | tuple[Annotated[Literal["crop", "flip"], AnyCase], ...],
         expecting("true, false, or a list of crop and flip"),
     ] = False
+    """In training, `crop` shifts an image by up to an eighth of its side, and `flip` mirrors it. `true` does both."""
     window: Range | None = None
+    """The two pixel values that become 0 and 1.
+
+    Default: from the file's bit depth
+    """
 
     @property
     def augmentations(self) -> tuple[str, ...]:

@@ -11,12 +11,14 @@ MAX_MASK_CLASSES = 255
 
 class Regression(Section):
     range: Range
+    """The lowest and the highest label."""
 
 
 class Survival(Section):
     horizon: float = Field(gt=0, le=1e12)
     """How far ahead the model looks, in the units of the data's times."""
     intervals: int = Field(default=4, ge=1, le=1000)
+    """How many equal steps the horizon is cut into."""
 
     @property
     def ends(self) -> list[float]:
@@ -26,4 +28,7 @@ class Survival(Section):
 
 class Segmentation(Section):
     ignore: int | None = Field(default=None, ge=0, le=MAX_MASK_VALUE)
-    """The value of the pixels that count for nothing. With more than two classes it is 255, unless it is given."""
+    """Pixels with this label count for nothing.
+
+    Default: 255; none with two classes
+    """

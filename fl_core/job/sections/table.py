@@ -30,8 +30,11 @@ def column_name(cell: str) -> str:
 
 class Column(Section):
     name: Label
+    """The column's header."""
     range: Range | None = None
+    """Its lowest and highest number."""
     values: tuple[Label, ...] | None = Field(default=None, min_length=2, max_length=10_000)
+    """Its categories."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> "Column":
@@ -48,13 +51,17 @@ class Column(Section):
 
 class Table(Section):
     label: Label | None = "label"
-    """None where the labels are in `time` and `event`, or in a column for each class."""
+    """The column to predict. A `multilabel` job may leave it out, and have a column for each class."""
     time: Label | None = None
+    """For survival, the column of times. With `event`, it replaces `label`."""
     event: Label | None = None
+    """For survival, the column that says whether the event happened then."""
     columns: tuple[Column, ...] = Field(default=(), max_length=10_000)
+    """The model's inputs. Each has a `name`, and either a `range` or `values`."""
     text: Label | None = None
-    """The column that an `hf/` model reads, in place of `columns`."""
+    """In place of `columns`, the column of texts that an `hf/` model reads."""
     missing: Annotated[Literal["skip", "keep"], AnyCase] = "skip"
+    """Whether rows with gaps are skipped or used."""
 
     @model_validator(mode="after")
     def _distinct_names(self) -> "Table":
