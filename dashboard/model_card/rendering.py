@@ -4,11 +4,11 @@ import re
 from datetime import datetime, timezone
 from typing import Any
 
-import yaml
 from typing_extensions import assert_never
 
 from dashboard.model_card.card import Epsilon, ModelCard
 from dashboard.templating import templates
+from fl_core.base.documents import as_yaml
 from fl_core.base.errors import printable
 from fl_core.base.metrics import wording_of
 
@@ -27,7 +27,7 @@ def template_values(card: ModelCard) -> dict[str, Any]:
     return {
         "card": card,
         "ended": datetime.fromtimestamp(card.ended_at, timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
-        "job_file": yaml.safe_dump(card.job, sort_keys=False, allow_unicode=True, default_flow_style=None).rstrip(),
+        "job_file": as_yaml(card.job).rstrip(),
         "caveats": _sites_by_caveat(card),
         "wording_of": wording_of,
         "epsilon_words": epsilon_words,

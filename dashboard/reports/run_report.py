@@ -4,10 +4,9 @@ import base64
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import yaml
-
 from dashboard import charts
 from dashboard.templating import templates
+from fl_core.base.documents import as_yaml
 from fl_core.base.metrics import TRAINING_LOSS, wording_of
 from fl_core.learning.backdoors.findings import Scan
 from fl_core.privacy.statement import rounded_up
@@ -61,7 +60,7 @@ def render_run_report(
         up=rounded_up,
         rounds=rounds,
         best=by_version.get(summary["best_round"]),
-        job_file=yaml.safe_dump(summary["job"], sort_keys=False, allow_unicode=True, default_flow_style=None),
+        job_file=as_yaml(summary["job"]),
         protections=protections,
         charts=plots,
         script=charts.inline_scripts(),

@@ -3,10 +3,9 @@
 import json
 import time
 
-import yaml
-
 from dashboard.schemas import JobView
 from dashboard.views.bases import Bases, caveats_of
+from fl_core.base.documents import as_yaml
 from fl_core.base.metrics import TRAINING_LOSS
 from fl_core.base.names import in_natural_order
 from fl_core.job.schema import Job
@@ -103,4 +102,4 @@ def job_file(server: Server, stored: StoredJob) -> str:
     if typed is not None:
         return typed
     document = json.loads(stored.job.to_json())
-    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    return as_yaml(document)

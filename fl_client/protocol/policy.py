@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from fl_core.base import documents
-from fl_core.base.documents import AnyCase, Section
+from fl_core.base.documents import AnyCase, Section, expecting
 from fl_core.base.errors import refuse_unknown
 from fl_core.base.identity import fingerprint
 from fl_core.base.names import Label
@@ -27,7 +27,9 @@ MEANINGFUL_EPSILON = 100.0
 # A noise multiplier, of about ε = 24. With less, the noise on most counts would round to nothing.
 FAINTEST_TALLY_NOISE = 0.25
 
-Fingerprint = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$"), AnyCase]
+Fingerprint = Annotated[
+    str, Field(pattern=r"^[0-9a-f]{64}$"), AnyCase, expecting("the 64 characters that `client fingerprint` prints")
+]
 
 
 class Policy(Section):

@@ -4,26 +4,23 @@ Scalars stay text until the schema gives them a type. YAML's own guesses would t
 named `no` into False and leave `1e-5` a string.
 """
 
+import codecs
 import copy
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WrapValidator, model_validator
 from pydantic import ValidatorFunctionWrapHandler as Handler
 
+from fl_core.base import typography, yaml_faults
 from fl_core.base.errors import InputError
+from fl_core.base.yaml_loader import CommaList, TextLoader
 
 MAX_DOCUMENT_BYTES = 1 << 20
-MAX_NESTING = 16
-_HINTS = {
-    "but found ','": 'Put quotes round a comma that is a value: ",".',
-    "'\\t'": "Indent with spaces, not tabs.",
-    "mapping values": "On this line or the one above, check the indent, and that a plain space follows the colon.",
-}
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
@@ -35,9 +32,16 @@ def expecting(description: str) -> WrapValidator:
         try:
             return handler(value)
         except ValidationError:
-            raise ValueError(f"should be {description}, not {value!r:.60}") from None
+            raise ValueError(f"should be {description}, not {_shown(value)}") from None
 
     return WrapValidator(validate)
+
+
+def _shown(value: Any) -> str:
+    """A value that was refused, and how to write it if it is meant as a number."""
+    if isinstance(value, str) and (fix := typography.number_fix(value)):
+        return f"{value!r:.60}; {fix}"
+    return f"{value!r:.60}"
 
 
 class Section(BaseModel):
@@ -66,31 +70,61 @@ def validate(schema: type[S], document: Any, source: str) -> S:
     try:
         return schema.model_validate(document)
     except ValidationError as error:
-        raise refusal(source, list(_problems(schema, error))) from None
+        raise refusal(source, list(_problems(schema, error, document))) from None
 
 
 def refusal(source: str, problems: list[str]) -> InputError:
     return InputError("\n".join([f"{source} is refused:", *(f"  - {problem}" for problem in problems)]))
 
 
-def _problems(schema: type[Section], error: ValidationError) -> Iterator[str]:
+def _problems(schema: type[Section], error: ValidationError, document: Any) -> Iterator[str]:
     for item in error.errors():
         path = [str(part) for part in item["loc"]]
-        message = item["msg"].removeprefix("Value error, ")
-        if item["type"] == "extra_forbidden":
+        message = _message(schema, path, item)
+        if (listed := _comma_list_at(document, item["loc"])) is not None:
+            message += f". {comma_words(listed)}"
+        # A key may hold what cannot be seen.
+        name = ".".join(part if part.isprintable() else repr(part) for part in path)
+        yield f"{name}: {message}" if path else message
+
+
+def _message(schema: type[Section], path: list[str], item: Mapping[str, Any]) -> str:
+    given = item["input"]
+    match item["type"]:
+        case "extra_forbidden":
             known = _keys_at(schema, path[:-1])
-            close = difflib.get_close_matches(path[-1], known, n=1)
-            fix = f"did you mean '{close[0]}'?" if close else f"the keys here are {', '.join(known)}"
-            message = f"unknown key; {fix}"
-        elif item["type"] == "missing":
-            message = "this key is required; add it"
-        elif item["type"] == "tuple_type":
-            message = f"should be a list, as in [a, b], not {item['input']!r:.60}"
-        elif item["type"] == "model_type":
-            message = "should be a mapping of keys to values"
-        elif item["type"] != "value_error":
-            message = f"{expectation(item['msg'])}, not {item['input']!r:.60}"
-        yield f"{'.'.join(path)}: {message}" if path else message
+            if close := difflib.get_close_matches(path[-1], known, n=1):
+                return f"unknown key; did you mean '{close[0]}'?"
+            return f"unknown key; the keys here are {', '.join(known)}"
+        case "missing":
+            return "this key is required; add it"
+        case "tuple_type":
+            return f"should be a list, as in [a, b], not {given!r:.60}"
+        case "model_type":
+            return f"should be a mapping of keys to values, as in {{key: value}}, not {given!r:.60}"
+        case "value_error":
+            return item["msg"].removeprefix("Value error, ")
+        case "string_pattern_mismatch" if not given.isprintable():
+            return f"{given!r:.60} holds a tab, a line break or another control character; remove that"
+        case _:
+            return f"{expectation(item['msg'])}, not {_shown(given)}"
+
+
+def _comma_list_at(document: Any, path: Iterable[str | int]) -> CommaList | None:
+    """The one that the path leads to, or into."""
+    value = document
+    for part in path:
+        if isinstance(value, CommaList):
+            break
+        if isinstance(value, list) and isinstance(part, int) and part < len(value):
+            value = value[part]
+        else:
+            value = value_in(value, str(part))
+    return value if isinstance(value, CommaList) else None
+
+
+def comma_words(listed: CommaList) -> str:
+    return f"In a list, {listed.typed} is two values. If it is one number, {typography.number_fix(listed.typed)}"
 
 
 def expectation(message: str) -> str:
@@ -111,9 +145,6 @@ def read_mapping(path: Path) -> dict[str, Any]:
             content = file.read(MAX_DOCUMENT_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if path.suffix.lower() == ".json":
-        # YAML reads JSON, but for tabs. In JSON a bare one can only be white space.
-        content = content.replace(b"\t", b" ")
     document = parse_yaml(content, str(path))
     if document is None:
         raise InputError(f"{path} is empty. It should hold lines of `key: value`.")
@@ -125,21 +156,47 @@ def read_mapping(path: Path) -> dict[str, Any]:
 def parse_yaml(content: bytes | str, source: str) -> Any:
     if len(content) > MAX_DOCUMENT_BYTES:
         raise InputError(f"{source} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB.")
+    text = content if isinstance(content, str) else _decoded(content, source)
     try:
-        return yaml.load(content, _TextLoader)
+        return yaml.load(text, TextLoader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = next((f" {fix}" for sign, fix in _HINTS.items() if sign in str(error.problem)), "")
-        raise InputError(f"{source}{line}: {error.problem}.{hint}") from None
-    except yaml.YAMLError:
+        raise InputError(source + yaml_faults.syntax_words(error, text)) from None
+    except yaml.reader.ReaderError as error:
+        raise InputError(source + yaml_faults.control_words(error, text)) from None
+
+
+def _decoded(content: bytes, source: str) -> str:
+    has_utf16_mark = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if has_utf16_mark else "utf-8-sig")
+    except UnicodeError:
         raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+class _Dumper(yaml.SafeDumper):
+    def choose_scalar_style(self) -> str:
+        text = cast(yaml.ScalarEvent, self.event).value
+        if text.startswith(tuple(typography.QUOTE_MARKS)) or not text.isprintable():
+            return '"'
+        return super().choose_scalar_style()
+
+
+def as_yaml(document: Mapping[str, Any]) -> str:
+    """It reads back the same, even where a name is itself in curly quotes."""
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None)
+
+
 def parse_override(override: str) -> tuple[str, Any]:
-    path, equals, value = override.partition("=")
-    if not (equals and path.strip() and value.strip()):
+    # A shell takes off only straight quotes.
+    path, _, text = typography.without_quote_marks(override).partition("=")
+    names = [name.strip() for name in path.split(".")]
+    if not (all(names) and text.strip()):
         raise InputError(f"--set {override}: write it as key.path=value, such as training.epochs=2 or privacy=null.")
-    return path.strip(), parse_yaml(value, f"--set {override}")
+    value = parse_yaml(text, f"--set {override}")
+    if value is None and text.split()[0].lower() not in ("~", "null"):
+        # It would switch a protection off.
+        raise InputError(f"--set {override}: YAML reads that as nothing. Put quotes round it, or write null for none.")
+    return ".".join(names), value
 
 
 def changed(document: Mapping[str, Any], changes: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -165,46 +222,3 @@ def key_in(section: Mapping[Any, Any], name: str) -> Any:
 
 def value_in(section: Any, name: str) -> Any:
     return section.get(key_in(section, name)) if isinstance(section, Mapping) else None
-
-
-class Unquoted(str):
-    """A scalar that was written without quotes, and so may be meant as a number."""
-
-
-class _TextLoader(yaml.BaseLoader):
-    _depth = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        mark = self.peek_event().start_mark
-        if self.check_event(yaml.AliasEvent):
-            raise yaml.MarkedYAMLError(problem="aliases are not allowed; write the value", problem_mark=mark)
-        if self._depth >= MAX_NESTING:
-            raise yaml.MarkedYAMLError(problem=f"nested deeper than {MAX_NESTING} levels", problem_mark=mark)
-        self._depth += 1
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        return node
-
-    def construct_scalar(self, node: Any) -> Any:
-        is_null = node.style is None and node.value.lower() in ("~", "null")
-        if is_null:
-            return None
-        return Unquoted(node.value) if node.style is None else node.value
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        mapping = super().construct_mapping(node, deep)
-        seen = set()
-        for key, value in node.value:
-            # YAML reads a forgotten value as null, which would switch a protection off.
-            if value.value == "" and value.style is None:
-                problem = f"{key.value}: the value is empty; give one, or write null for none, or {{}} for defaults"
-                if key.value == "":
-                    problem = 'a ? or a : stands alone; if it is a value, put quotes round it: "?"'
-                elif ":" in key.value:
-                    problem = f"{key.value}: put a space after the colon"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            if key.value in seen:
-                problem = f"the key '{key.value}' is repeated; keep one"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(key.value)
-        return mapping

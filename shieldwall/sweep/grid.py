@@ -15,6 +15,7 @@ from fl_core.base import documents
 from fl_core.base.documents import Section, expecting
 from fl_core.base.errors import InputError
 from fl_core.base.names import Label
+from fl_core.base.yaml_loader import CommaList
 from fl_core.data.description import is_builtin
 from fl_core.data.partition import concentration_of
 from fl_core.job.files import load_job, read_job_file, with_files
@@ -74,7 +75,9 @@ def load_sweep(
     path: Path, *, data: str | None = None, overrides: Sequence[str] = (), seeds: int | None = None
 ) -> Sweep:
     """Paths in the file are relative to it. `data` and `overrides` stand in for what its `set` says."""
-    file = documents.validate(SweepFile, documents.read_mapping(path), str(path))
+    document = documents.read_mapping(path)
+    file = documents.validate(SweepFile, document, str(path))
+    _require_plain_commas(path, documents.value_in(document, "grid") or {})
     if len(set(file.seeds)) < len(file.seeds):
         raise InputError(f"{path}: a seed is repeated, which would understate the deviation.")
     if seeds and seeds > len(file.seeds):
@@ -101,6 +104,13 @@ def load_sweep(
         except InputError as error:
             raise InputError(f"{path}, {' / '.join(cell) or 'its one setting'}: {error}") from None
     return Sweep(file.name, tuple(file.grid), runs, file.target)
+
+
+def _require_plain_commas(path: Path, grid: dict[str, Any]) -> None:
+    """[1,5, 2,25] would run four settings that nobody meant."""
+    for name, axis in grid.items():
+        if isinstance(axis, CommaList) and axis.is_uneven:
+            raise InputError(f"{path}, grid.{name}: {documents.comma_words(axis)}. If not, add a space.")
 
 
 def _choices(name: str, axis: list[Any] | dict[str, Settings | None]) -> list[tuple[str, Settings]]:

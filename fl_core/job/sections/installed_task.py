@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
 
-from fl_core.base.documents import MAX_NESTING, Unquoted, expecting
+from fl_core.base.documents import expecting
+from fl_core.base.yaml_loader import MAX_NESTING, Unquoted
 
 _MAX_OPTIONS_BYTES = 1 << 16
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")

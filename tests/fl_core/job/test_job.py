@@ -55,7 +55,7 @@ def test_a_file_as_people_save_it_gives_the_same_job(load, saved):
         (CLEAN.replace("epsilon: 8", "epsilon: 8, epsilon: 80"), "'epsilon' is repeated"),
         (CLEAN.replace("privacy", "privcy"), "privcy: unknown key; did you mean 'privacy'"),
         (CLEAN.replace("group_size", "groupsize"), "did you mean 'group_size'"),
-        (CLEAN.replace("name: yes", "name:\xa0yes"), "a plain space follows the colon"),
+        (CLEAN.replace("rounds: 3", "rounds: 3\n seed: 1"), "check the indent"),
         (CLEAN.replace("all", "2"), "'all' or 3 to 128"),
         (CLEAN.replace("  group_size", "\tgroup_size"), "spaces, not tabs"),
         (CLEAN.replace("  group_size: all\n", ""), "secure_aggregation: .*is empty"),
