@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from fl_core.base import documents
 from fl_core.base.errors import InputError
 from fl_core.base.names import folded
+from fl_core.base.plurals import counted
 from fl_core.job.schema import Job
 from fl_core.learning.tasks.packages import with_task_package
 from fl_core.review.advice import advise, require_workable, with_advice
 from fl_core.review.assessment import Assessment, assess
 from fl_core.review.feasibility import require_feasible
+from fl_core.review.remedies import any_of, to_need_fewer_clients
 from fl_core.review.vetting import Vetting
 from fl_core.wire.messages import Offer
 from fl_server.runtime.engine import Engine
@@ -90,7 +92,8 @@ class Intake:
         joined = self._joined(job)
         warnings = self._unmeasured(job)
         if joined < job.quorum and refusal is None:
-            warnings.append(f"A round needs {job.quorum} clients, and {_have_joined(joined)}. The job will wait.")
+            needed = counted(job.quorum, "client")
+            warnings.append(f"A round needs {needed}, and {_have_joined(joined)}. The job will wait.")
         clients = clients or max(joined, job.quorum)
         require_workable(job, clients, dropout)
         job, model = self.first_models.build(job, stand_in=self.first_models.must_wait(job))
@@ -118,9 +121,10 @@ class Intake:
         if fleet >= job.quorum:
             require_workable(job, fleet, 0)
             return
+        fixes = any_of("raise clients.minimum, so that the job waits for more", *to_need_fewer_clients(job))
         problem = (
             f"too few groups: a round needs {job.quorum} clients, but clients.minimum is {job.clients.minimum} and "
-            f"{_have_joined(joined)}. Raise clients.minimum, so that the job waits for more, or use smaller groups."
+            f"{_have_joined(joined)}. {fixes}"
         )
         refusal = documents.refusal(f"The job '{job.name}'", [problem])
         raise with_advice(refusal, advise(job, joined, 0) if joined else None)

@@ -14,6 +14,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from fl_core.base.documents import AnyCase, Section, expecting, key_in, value_in
 from fl_core.base.errors import refuse_unknown
 from fl_core.base.names import DATASET_PATTERN, AsTyped, Label, folded
+from fl_core.base.plurals import counted
 from fl_core.job import kinds, task_keys
 from fl_core.job.framing import Framing
 from fl_core.job.kinds import Kind
@@ -182,7 +183,8 @@ class Job(Section):
         if self.has_model and self.framing.takes_texts != (self.model.library == "hf" and len(shape) == 1):
             raise ValueError("table.text goes with a model named hf/ORG/NAME, whose model.input is [tokens]")
         if isinstance(weights, tuple) and len(weights) != self.class_count:
-            raise ValueError(f"training.class_weights has {len(weights)} weights for {self.class_count} classes")
+            given = counted(len(weights), "weight")
+            raise ValueError(f"training.class_weights has {given} for {counted(self.class_count, 'class', 'classes')}")
         return self
 
     @model_validator(mode="after")

@@ -79,8 +79,11 @@ def require_agreement(task: TaskSpec, framing: Framing, images: Images) -> None:
 def _require_one_description(task: TaskSpec) -> None:
     needed = task_traits(task.name).key
     given = task_traits(implied_task(task.regression, task.vocabulary, task.survival)).key
-    if task.survival and (task.regression or task.vocabulary or task.classes != task.survival.intervals):
-        raise ValueError("survival says what the model answers, so remove classes, regression and vocabulary")
+    if task.survival and (task.regression or task.vocabulary):
+        key = "regression" if task.regression else "vocabulary"
+        raise ValueError(f"survival says what the model answers, so remove {key}")
+    if task.survival and task.classes != task.survival.intervals:
+        raise ValueError("survival says what the model answers, so remove classes")
     if needed != given and given == "classes":
         raise ValueError(f"task: {task.name} is described by {needed}, and the job has none; add it")
     if needed != given:

@@ -11,6 +11,7 @@ from typing import get_args
 
 from pydantic import BaseModel
 
+from fl_core.base.plurals import counted
 from fl_core.job.kinds import Kind
 from fl_core.job.sections.privacy import Unit
 from fl_core.privacy.charges import Charge
@@ -164,10 +165,12 @@ def caveats(own: Statement) -> Iterator[str]:
     for former in own.former_caps:
         yield _former_cap_words(own, former)
     if own.unverified_rounds:
-        yield f"{own.unverified_rounds} rounds are inherited on the coordinator's word alone, and are unverified."
+        rounds = counted(own.unverified_rounds, "round is", "rounds are")
+        yield f"{rounds} inherited on the coordinator's word alone, and unverified."
     if own.rounds_with_shared_noise:
         yield (
-            f"In {own.rounds_with_shared_noise} rounds its peers added part of the noise. Its figures hold only if no "
+            f"In {counted(own.rounds_with_shared_noise, 'round')} its peers added part of the noise. "
+            "Its figures hold only if no "
             "more of them colluded with the coordinator than it allowed for. They cover a person's records at this "
             "site alone. Someone who has records at two sites of one group loses more than the sum of the two ε."
         )
@@ -180,12 +183,14 @@ def caveats(own: Statement) -> Iterator[str]:
         yield f"In {own.rounds_with_unpinned_peers} of those, the peers were not pinned, and might not have been real."
     if own.rounds_with_no_colluder:
         yield (
-            f"{own.rounds_with_no_colluder} rounds allowed for no colluder. A member of the group knows its own share "
+            f"{counted(own.rounds_with_no_colluder, 'round')} allowed for no colluder. "
+            "A member of the group knows its own share "
             "of the noise, so against it those rounds cost up to half as much again."
         )
     if own.rounds_with_visible_samples:
+        rounds = counted(own.rounds_with_visible_samples, "round")
         yield (
-            f"{own.rounds_with_visible_samples} rounds are not recorded as hiding the size of their samples, which "
+            f"In {rounds}, the steps are not recorded as hiding the size of their samples, which "
             "release 0.1.0 did not. A coordinator that timed them may have learnt more than ε allows."
         )
 

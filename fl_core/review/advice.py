@@ -64,6 +64,8 @@ def with_advice(refusal: InputError, advice: Advice | None) -> InputError:
 
 def advise(job: Job, clients: int, dropout: float) -> Advice | None:
     """Masks are never given up, and the robust rule only where it cannot work. None if the job does well as it is."""
+    if job.clients.names:
+        clients = min(clients, len(job.clients.names))
     try:
         require_feasible(job, clients=clients)
         own = round_success(job, clients, dropout)

@@ -6,20 +6,23 @@ from collections.abc import Iterator, Sequence
 from pydantic import BaseModel
 
 from fl_core.base.metrics import INTERVAL_DEVIATIONS
+from fl_core.base.plurals import counted
 from fl_core.job.schema import Job
 from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.calibration import calibrate, expected_turns, tally_noise_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.skellam import USUAL_COLLUDERS, NoiseGroup
 from fl_core.privacy.tally_noise import SITE_WEIGHT
+from fl_core.review import remedies
 from fl_core.review.advice import Advice, advise, round_success
 from fl_core.review.feasibility import require_feasible
 from fl_core.review.noise_choice import NoiseChoice, noise_choice
 from fl_core.review.protections import Protection, protections
+from fl_core.review.remedies import any_of
 from fl_core.review.tallies import tally_of
 from fl_core.review.uploads import update_length, upload_size, usual_raise
-from fl_core.secagg.group import group_sizes, threshold
-from fl_core.vectors.codec import MAX_RING_BITS, levels
+from fl_core.secagg.group import group_sizes, largest_group, threshold
+from fl_core.vectors.codec import MAX_RING_BITS, levels, ring_bits
 from fl_core.vectors.weights import Layout
 
 TYPICAL_RECORDS = (500, 3000, 20_000)
@@ -141,8 +144,10 @@ def _one_tally_warnings(job: Job, clients: int) -> Iterator[str]:
     first = tally_of(job).shape.parts[0]
     reach = INTERVAL_DEVIATIONS * math.sqrt(noise.variance(first) * clients) * noise.scale(first) / first.bound
     scale = f", where each site weighs {SITE_WEIGHT}" if mechanism_of(job).clips_update else " records"
-    fewer = "" if job.has_model else " Fewer columns, or a larger epsilon, lower that."
-    yield f"Over {clients} sites, the noise leaves each count within about {reach:,.0f}{scale}, 19 times in 20.{fewer}"
+    yield (
+        f"Over {counted(clients, 'site')}, the noise leaves each count within about {reach:,.0f}{scale}, 19 times in "
+        f"20. To lower that, {', or '.join([remedies.less_noise(job), *remedies.fewer_columns(job)])}."
+    )
 
 
 def _noise_choice(job: Job, noise: list[NoiseCost], sizes: list[int], count: int) -> NoiseChoice | None:
@@ -220,26 +225,43 @@ def _training_warnings(job: Job, sizes: list[int], success: float) -> Iterator[s
     if job.masked and len(sizes) == job.aggregation.groups_needed:
         yield "There is no spare group, so one client that spoils its group's sum can stop every round."
     if success < 0.9:
-        yield (
-            f"Only {success:.0%} of rounds would commit. Groups of 4, 7 and 10 tolerate 1, 2 and 3 absences; "
-            "more groups help too."
-        )
+        fix = "More clients in a round would help."
+        if job.masked:
+            fix = "Groups of 4, 7 and 10 tolerate 1, 2 and 3 absences; more groups help too."
+        yield f"Only {success:.0%} of rounds would commit. {fix}"
 
 
 def _rank_warnings(job: Job, length: int, parameters: int) -> Iterator[str]:
     if job.compression and job.compression.rank and length == parameters:
-        yield "No matrix of this model is large enough for compression.rank, so every value is sent. Lower the rank."
+        fix = "Use compression.density in its place."
+        if job.compression.rank > 1:
+            fix = "Lower the rank, or use compression.density in its place."
+        yield f"No matrix of this model is large enough for compression.rank, so every value is sent. {fix}"
 
 
 def _weighting_warnings(job: Job, sizes: list[int], clients: int) -> Iterator[str]:
     rule = job.aggregation
     left = len(sizes) - 2 * rule.bad_groups(len(sizes)) * rule.traits.cuts_each_end
     if rule.weighting == "dynamic" and left < 2:
-        yield "Dynamic weights act between groups, and only one is left to weigh. Use more groups, or trim fewer."
+        fixes = any_of(*_to_leave_more_groups(job), "remove aggregation.weighting")
+        yield f"Dynamic weights act between groups, and only one is left to weigh. {fixes}"
     if job.clients.selection == "utility" and job.selected_of(clients) == clients:
-        yield "Every client is in every round, so selection: utility has nothing to choose. Lower clients.per_round."
+        fewer = remedies.more_clients(job, clients) + " and set clients.per_round"
+        if clients > job.quorum_with(1):
+            fewer = f"set clients.per_round below {clients}"
+        fixes = any_of(fewer, "remove clients.selection")
+        yield f"Every client is in every round, so selection: utility has nothing to choose. {fixes}"
     elif job.clients.selection == "utility" and job.privacy:
         yield "Under DP all clients get equally many turns, so selection: utility only sets their order."
+
+
+def _to_leave_more_groups(job: Job) -> list[str]:
+    if job.aggregation.traits.withstands == "minority":
+        # However many there are, it leaves only the middle.
+        return ["use another aggregation.rule"]
+    if job.secure_aggregation and job.secure_aggregation.group_size == "all":
+        return ["set secure_aggregation.group_size to a number"]
+    return ["have more clients in a round", *remedies.less_trimming(job), *remedies.smaller_groups(job)]
 
 
 def _noise_warnings(job: Job, noise: list[NoiseCost], sizes: list[int], count: int) -> Iterator[str]:
@@ -255,11 +277,10 @@ def _noise_warnings(job: Job, noise: list[NoiseCost], sizes: list[int], count: i
         quietest, *_, loudest = sorted([*noise, noise[0]], key=lambda cost: _noise_norm(job, cost))
         ratio, size = _noise_norm(job, loudest) / _noise_norm(job, quietest), min(sizes)
         if math.sqrt((ratio**2 + size - 1) / size) > factor:
+            fixes = any_of(f"set aggregation.screen above {factor:g}", *remedies.larger_groups(job))
             yield (
-                f"A site of {loudest.records:,} records sends {ratio:.1f} times the noise of one of "
-                f"{quietest.records:,}. Among such "
-                "sites it would be screened out, and perhaps quarantined. Raise aggregation.screen, "
-                "or use larger groups."
+                f"A site of {counted(loudest.records or 1, 'record')} sends {ratio:.1f} times the noise of one of "
+                f"{quietest.records:,}. Among such sites it would be screened out, and perhaps quarantined. {fixes}"
             )
     if mechanism_of(job).clips_update:
         colluders = max(job.privacy.colluders, USUAL_COLLUDERS)
@@ -268,20 +289,35 @@ def _noise_warnings(job: Job, noise: list[NoiseCost], sizes: list[int], count: i
         if ratio > _DROWNING_RATIO:
             yield (
                 f"The noise will drown the signal: in the combined update it is {ratio:.0f} times the clip. "
-                "Use larger groups, more clients, a smaller model, or unit: record."
+                f"{any_of(*_to_be_heard(job))}"
             )
+
+
+def _to_be_heard(job: Job) -> Iterator[str]:
+    """Over the noise of `unit: client`."""
+    if job.secure_aggregation is None:
+        yield "add secure_aggregation, so that a group shares its noise"
+    elif job.secure_aggregation.group_size != "all":
+        yield from remedies.larger_groups(job)
+    yield "use more clients or a smaller model"
+    if not (job.tokens or job.pirf or job.ngpa):
+        yield "use unit: record"
 
 
 def _shared_noise_warnings(job: Job, noise: list[NoiseCost], count: int) -> Iterator[str]:
     if job.aggregation.groups_needed > 1:
-        yield "Shared noise hides a poisoner whose sum is small beside it. A higher sample_rate shows more of it."
+        fix = "" if job.training.sample_rate == 1 else " A higher sample_rate shows more of it."
+        yield f"Shared noise hides a poisoner whose sum is small beside it.{fix}"
     reach = levels(job.bits) * (mechanism_of(job).grid_step(count) or 0)
     clip = job.privacy.clip if job.privacy else 0
     for records in sorted(cost.records or 1 for cost in noise):
         if _LARGE_VALUE * job.training.batch_for(records) * clip / math.sqrt(count) > reach:
+            fix = "Lower training.sample_rate."
+            if ring_bits(job.bits + 1, largest_group(job, None)) <= MAX_RING_BITS:
+                fix = f"Set compression.bits above {job.bits}."
             yield (
-                f"At a site of {records:,} records, the largest values of a sum may be cut off at the end of the grid. "
-                "Raise compression.bits."
+                f"At a site of {counted(records, 'record')}, the largest values of a sum may be cut off at the end of "
+                f"the grid. {fix}"
             )
             return
 
@@ -291,10 +327,11 @@ def _evaluation_warnings(job: Job, clients: int) -> Iterator[str]:
         main = task_of(job).tally(job).shape.parts[0]
         deviation = math.sqrt(noise.variance(main) * clients) * noise.scale(main) / main.bound
         scale = f", where each site weighs {SITE_WEIGHT}" if mechanism_of(job).clips_update else " records"
-        yield (
-            f"Each of the {job.site_evaluations} evaluations at the sites is charged, and its counts are off by up to "
-            f"about {deviation:,.0f}{scale}. Evaluating less often lowers that."
-        )
+        charged = f"at the sites is charged, and its counts are off by up to about {deviation:,.0f}{scale}"
+        if job.site_evaluations == 1:
+            yield f"The evaluation {charged}."
+        else:
+            yield f"Each of the {job.site_evaluations} evaluations {charged}. Evaluating less often lowers that."
 
 
 def _noise_norm(job: Job, cost: NoiseCost) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fl_core.base.errors import refuse_unknown
+from fl_core.base.plurals import counted
 from fl_core.job.schema import Job
 from fl_core.job.tasks import class_names
 from fl_core.statistics.census import census_of, channels_of
@@ -14,7 +15,7 @@ def purpose(job: Job) -> str:
     model = f"{job.model.name}, for {job.task_spec.name.replace('_', ' ')}"
     match job.kind:
         case "train":
-            return f"It trains the model {model}, in {job.rounds:,} rounds."
+            return f"It trains the model {model}, in {counted(job.rounds, 'round')}."
         case "evaluate":
             records = "held-out" if job.reads_held_out else "training"
             source = f"The coordinator says that the weights are from {job.model.init}, and the site cannot check that."
@@ -56,14 +57,15 @@ def what_leaves(job: Job) -> str:
 
 
 def _counted(job: Job) -> Iterator[str]:
+    bins = counted(job.statistics.bins, "bin")
     yield "the number of records"
     if any(entry.section != "pixels" for entry in census_of(job).entries):
         yield "for each column and label, how many are missing and how many have each value"
-        yield f"for numbers, their sum, the sum of their squares and a histogram of {job.statistics.bins} bins"
+        yield f"for numbers, their sum, the sum of their squares and a histogram of {bins}"
         if job.privacy is None and job.statistics.quantiles:
             yield "for the quantiles, how many records have each number, to three or four digits"
     if channels_of(job):
-        yield f"for each channel, the pixels' mean, their mean square and a histogram of {job.statistics.bins} bins"
+        yield f"for each channel, the pixels' mean, their mean square and a histogram of {bins}"
 
 
 def _named(names: list[str]) -> str:

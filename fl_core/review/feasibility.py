@@ -5,6 +5,7 @@ from importlib.util import find_spec
 
 from fl_core.base import documents
 from fl_core.base.errors import InputError, ProtocolError, missing_extra
+from fl_core.base.plurals import counted
 from fl_core.job.schema import Job
 from fl_core.job.sections.aggregation import Aggregation
 from fl_core.job.sections.secure_aggregation import MAX_GROUP
@@ -14,6 +15,8 @@ from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.calibration import calibrate, tally_noise_of
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.skellam import MAX_NOISE_STEPS
+from fl_core.review import remedies
+from fl_core.review.remedies import any_of
 from fl_core.review.tallies import tally_of
 from fl_core.review.uploads import usual_raise
 from fl_core.secagg.group import colluders_tolerated, group_sizes, largest_group
@@ -90,25 +93,35 @@ def _group_problems(job: Job, clients: int | None) -> Iterator[str]:
     if _one_group(job) and groups > 1:
         yield (
             f"{rule} compares at least {groups} group sums, but group_size: all gives only one. "
-            "Set secure_aggregation.group_size to a number such as 4, or use aggregation: {rule: mean}."
+            f"Set secure_aggregation.group_size to a number such as 4, or {remedies.plain_mean(job)}."
         )
         return
     needed = groups * job.smallest_group
-    need = f"{rule} needs {needed} clients ({groups} group{'s' * (groups > 1)} of {job.smallest_group})"
-    lower = f"lower {'aggregation.trim or ' if job.aggregation.trim else ''}secure_aggregation.group_size"
+    need = f"{rule} needs {counted(needed, 'client')}"
+    if job.masked:
+        need += f" ({counted(groups, 'group')} of {job.smallest_group})"
+    fewer = remedies.to_need_fewer_clients(job)
     if job.selected_of(needed) < needed:
-        yield f"{need}, but clients.per_round is {job.clients.per_round}. Raise it, or {lower}."
+        yield f"{need}, but clients.per_round is {job.clients.per_round}. {any_of('raise it', *fewer)}"
     if clients is None:
         return
+    there_are = "there is 1" if clients == 1 else f"there are {clients}"
+    more = remedies.more_clients(job, clients)
     if clients < needed:
-        yield f"too few groups: {need}, but there are {clients}. Add clients, or {lower}."
-    elif not job.aggregation.can_withstand(dealt := len(group_sizes(job, job.selected_of(clients)))):
-        bad = job.aggregation.bad_groups(dealt)
-        yield f"trim_fraction rounds up to {bad} of the {dealt} groups, which {rule} cannot withstand. Lower it."
+        yield f"too few groups: {need}, but {there_are}. {any_of(more, *fewer)}"
+    elif job.selected_of(needed) == needed:
+        yield from _rounding_problems(job, len(group_sizes(job, job.selected_of(clients))))
     if clients < job.clients.minimum:
-        yield f"clients.minimum is {job.clients.minimum}, but there are {clients}. Add clients, or lower it."
+        yield f"clients.minimum is {job.clients.minimum}, but {there_are}. {any_of(more, 'lower it')}"
     if _one_group(job) and job.selected_of(clients) > MAX_GROUP:
         yield f"a group holds at most {MAX_GROUP} clients. Set secure_aggregation.group_size to a number."
+
+
+def _rounding_problems(job: Job, groups: int) -> Iterator[str]:
+    if not job.aggregation.can_withstand(groups):
+        bad = job.aggregation.bad_groups(groups)
+        rule = _what_needs_groups(job.aggregation)
+        yield f"trim_fraction rounds up to {bad} of the {groups} groups, which {rule} cannot withstand. Lower it."
 
 
 def _ring_problems(job: Job, clients: int | None) -> Iterator[str]:
@@ -124,11 +137,11 @@ def _ring_problems(job: Job, clients: int | None) -> Iterator[str]:
 def _training_problems(job: Job) -> Iterator[str]:
     if "quarantine" in job.aggregation.model_fields_set and job.aggregation.quarantine and not job.quarantine_rate:
         yield (
-            "aggregation.quarantine needs a screen, and groups that are dealt afresh each round. Add them, "
-            "or remove it."
+            "aggregation.quarantine needs a screen, and groups that are dealt afresh each round. "
+            f"{any_of(remedies.to_allow_quarantine(job), 'remove it')}"
         )
     if job.aggregation.average_last > job.rounds:
-        yield f"aggregation.average_last is more than the job's {job.rounds} rounds. Lower it."
+        yield f"aggregation.average_last is more than the job's {counted(job.rounds, 'round')}. Lower it."
     if job.model.batch_norm == "frozen" and not job.model.init:
         yield "model.batch_norm: frozen would keep unlearnt statistics. Add model.init, or use group_norm."
     if job.model.trainable != ("all",) and not job.model.init and job.model.library:
@@ -187,7 +200,7 @@ def _control_problems(job: Job) -> Iterator[str]:
             "Use privacy.unit: record, or another algorithm."
         )
     if job.compression and job.compression.rank:
-        yield f"{name}'s control variate has no low rank, and would be sent whole. Use compression.density."
+        yield f"{name}'s control variate has no low rank, and would be sent whole. Use density in place of rank."
     if job.masked and job.aggregation.weighting == "samples":
         yield (
             f"{name}'s two sums would weight a group's members differently, and could be solved for one member's "
@@ -212,8 +225,8 @@ def _tally_problems(job: Job) -> Iterator[str]:
         yield str(error)
         return
     if noise and max(map(noise.variance, parts)) > MAX_NOISE_STEPS**2:
-        less = "Evaluate less often" if job.trains else "Count less"
-        yield f"the noise on the sites' evaluations does not fit the ring. {less}, or ask for less noise."
+        fixes = any_of(remedies.less_noise(job), *remedies.fewer_evaluations(job), *remedies.fewer_columns(job))
+        yield f"the noise on the sites' evaluations does not fit the ring. {fixes}"
 
 
 def _uncharged_problems(job: Job) -> Iterator[str]:
@@ -246,7 +259,8 @@ def _shared_noise_problems(job: Job) -> Iterator[str]:
             "in place of batch_size."
         )
     if training.epochs or (training.steps or 1) > 1:
-        yield "under privacy.noise: shared a round is one step. Remove training.epochs and steps, and raise rounds."
+        key = "epochs" if training.epochs else "steps"
+        yield f"under privacy.noise: shared a round is one step. Remove training.{key}, and raise rounds."
     local = {
         "momentum": training.momentum,
         "weight_decay": training.weight_decay,
@@ -270,12 +284,10 @@ def _colluder_problems(job: Job) -> Iterator[str]:
     if not mechanism_of(job).shares_noise:
         yield "privacy.colluders applies only under masks, to noise: shared or to unit: client. Remove it."
     elif job.secure_aggregation and job.privacy.colluders > tolerated:
-        is_one_group = job.secure_aggregation.group_size == "all"
-        larger = "raise clients.minimum, which bounds the group" if is_one_group else "use larger groups"
+        fixes = any_of(f"lower privacy.colluders to {tolerated}", *remedies.larger_groups(job))
         yield (
-            f"in groups of {job.smallest_group} or more, "
-            f"over {tolerated} colluders could help the coordinator to unmask one "
-            f"upload alone. Lower privacy.colluders to {tolerated}, or {larger}."
+            f"in groups of {job.smallest_group} or more, over {counted(tolerated, 'colluder')} could help the "
+            f"coordinator to unmask one upload alone. {fixes}"
         )
 
 
@@ -287,4 +299,4 @@ def _noise_problems(job: Job, clients: int | None, parameters: int) -> Iterator[
     try:
         mechanism_of(job).ring_width(parameters, job.bits, largest_group(job, clients), loudest)
     except ProtocolError as error:
-        yield f"the noise does not fit the ring: {error}. Ask for less noise, or lower compression.bits."
+        yield f"the noise does not fit the ring: {error}. {any_of(remedies.less_noise(job), *remedies.fewer_bits(job))}"

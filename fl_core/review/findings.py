@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fl_core.base.plurals import counted
 from fl_core.job.schema import Job
 from fl_core.privacy.statement import rounded_up
 from fl_core.review.assessment import Assessment
@@ -34,7 +35,7 @@ def findings(found: Assessment, dropout: float, job: Job, *, with_flags: bool = 
             if cost.records
             else "Each site"
         )
-        span = f"over its {cost.rounds} rounds" if job.trains else "for its counts"
+        span = f"over its {counted(cost.rounds, 'round')}" if job.trains else "for its counts"
         yield "Noise", f"{who}: noise multiplier {multiplier}, and ε = {rounded_up(cost.epsilon)} {span}."
     if found.noise_choice:
         yield "Own or shared", found.noise_choice.describe()

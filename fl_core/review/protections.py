@@ -8,6 +8,7 @@ from typing import Any
 from typing_extensions import assert_never
 
 from fl_core.base.errors import refuse_unknown
+from fl_core.base.plurals import counted
 from fl_core.job.schema import Job
 from fl_core.job.sections.aggregation import Aggregation, Weighting
 from fl_core.job.sections.compression import COARSE_BITS
@@ -78,12 +79,13 @@ def _adversarial(job: Job) -> str:
     if (adversarial := job.adversarial) is None:
         return "The model is not trained against crafted inputs."
     radius = f"{adversarial.radius:g}" if adversarial.radius else f"{adversarial.radius_scale:g} × its own pixel σ"
-    steps = f"{adversarial.steps} steps"
     if adversarial.steps == "adaptive":
         steps = (
             f"1 to {adversarial.max_steps} steps (by its "
             f"speed{' alone' if job.privacy else ' and its validation accuracy'})"
         )
+    else:
+        steps = counted(adversarial.steps, "step")
     attack = f"{steps} of PGD"
     if adversarial.method == "n_fgsm":
         attack = "strong noise and one step (N-FGSM)"
@@ -126,7 +128,7 @@ def _rule(rule: Aggregation, what: str) -> str:
             return f"{name} withstands any minority of bad {what}s."
         case "trim":
             if rule.trim:
-                return f"{name} withstands {rule.trim} bad {what}{'s' * (rule.trim > 1)} in a round."
+                return f"{name} withstands {counted(rule.trim, f'bad {what}')} in a round."
             return f"{name} withstands {100 * (rule.trim_fraction or 0):g}% of the {what}s being bad in a round."
         case _:
             assert_never(withstands)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing_extensions import assert_never
 
 from fl_core.base.names import in_natural_order
+from fl_core.base.plurals import counted
 from fl_core.job.schema import Job
 from fl_core.wire.rounds import RoundId, RoundKind
 from fl_server.protocol.fleet import Fleet
@@ -34,7 +35,7 @@ def for_clients(job: Job, quorum: int, fleet: Fleet, without_cohort: set[str]) -
     if available >= quorum:
         parts = [f"{job.aggregation.groups_needed} of its fixed groups to have enough members present"]
     else:
-        parts = [f"{quorum} clients"]
+        parts = [counted(quorum, "client")]
     parts.append(f"{available} available")
     refusers: dict[str, list[str]] = {}
     for name, why in fleet.refusals.items():

@@ -7,6 +7,7 @@ from typing_extensions import Self
 
 from fl_core.base.errors import Reason, printable
 from fl_core.base.metrics import ACCURACY, INTERVAL_DEVIATIONS
+from fl_core.base.plurals import counted
 from fl_core.job.schema import Job
 from fl_core.learning.backdoors.findings import class_words
 from fl_core.statistics.summary import Summary
@@ -115,10 +116,11 @@ class EvaluationRecord(Measured):
 
     def describe(self) -> str:
         if self.statistics:
-            return f"{len(self.summed)} sites count {self.statistics.records} records"
+            return f"{counted(len(self.summed), 'site counts', 'sites count')} {self.statistics.records} records"
         if not self.metrics:
             return f"the sites' evaluation of version {self.version} failed: {self.detail}"
-        return f"at version {self.version}, {len(self.summed)} sites measure {self.main_cell()}"
+        sites = counted(len(self.summed), "site measures", "sites measure")
+        return f"at version {self.version}, {sites} {self.main_cell()}"
 
 
 class RepairRecord(BaseModel):
@@ -190,9 +192,9 @@ class RoundRecord(Measured):
         else:
             summed = [group for group in self.groups if group.survivors]
             screened = sum(group.screened for group in summed)
-            sums = "1 sum" if len(summed) == 1 else f"{len(summed)} sums"
+            clients = counted(sum(len(group.survivors) for group in summed), "client")
             parts = [
-                f"round {self.round}: {sum(len(group.survivors) for group in summed)} clients in {sums}",
+                f"round {self.round}: {clients} in {counted(len(summed), 'sum')}",
                 f"making version {self.version}" if self.version != self.round else "",
                 f"{screened} screened out" if screened else "",
                 f"{self.trimmed} trimmed from each end" if self.trimmed else "",

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 from fl_core.base.errors import InputError, ShieldwallError
+from fl_core.base.plurals import counted
 from shieldwall.cli import client_jobs
 from shieldwall.cli.named_models import describe_model
 from shieldwall.cli.options import AUX_DATA_HELP, DATA_HELP, ClientDir, Device, Json, LogJson, WhichDevice
@@ -42,9 +43,8 @@ def join(
     remark(f"Joined as {folder.membership.name}, with the fingerprint {folder.fingerprint()}.")
     if charges := folder.ledger().charges():
         unverified = sum(not charge.verified for charge in charges)
-        remark(
-            f"Inherited the charges for {len(charges)} rounds, {unverified} of them on the coordinator's word alone."
-        )
+        rounds = counted(len(charges), "round")
+        remark(f"Inherited the charges for {rounds}, {unverified} of them on the coordinator's word alone.")
     if any(charge.job_id == LOST_ROUNDS for charge in charges):
         remark(
             "The coordinator's copy of the ledger may lack rounds, so this site counts as having spent without bound. "
@@ -169,7 +169,7 @@ def budget(client_dir: ClientDir, as_json: Json = False) -> None:
     ]
     for job in own.jobs:
         cost = f"ε = {rounded_up(job.epsilon)}" + (f" a {job.unit}" if job.unit else "")
-        what = f"{job.rounds} rounds" if job.kind == "train" else job.kind
+        what = counted(job.rounds, "round") if job.kind == "train" else job.kind
         rows.append((f"Job {job.job_id}", f"{job.name}: {what}, {cost}"))
     rows += [("Note", caveat) for caveat in caveats(own)]
     print_table(rows)

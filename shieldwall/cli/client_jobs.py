@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from fl_core.base.errors import InputError, printable
 from fl_core.base.metrics import wording_of
+from fl_core.base.plurals import counted
 from shieldwall.cli.options import ClientDir, JobId, Json
 from shieldwall.cli.output import print_json, print_statistics, print_table, remark
 
@@ -56,7 +57,7 @@ def _print_job(job: SiteJob) -> None:
         rows["Model"] = f"It is here, with the SHA-256 {job.model_sha256}."
     if job.metrics:
         figures = (f"{wording_of(name).title} {wording_of(name).number(value)}" for name, value in job.metrics.items())
-        rows["Own figures"] = f"Exact, on {job.samples:,} records: {', '.join(figures)}."
+        rows["Own figures"] = f"Exact, on {counted(job.samples or 0, 'record')}: {', '.join(figures)}."
     if job.statistics:
         rows["Own figures"] = "Of this site alone, with no noise. A quantile is known only to within its brackets."
     print_table((topic, printable(words, 10_000)) for topic, words in rows.items())

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from fl_core.base.errors import InputError, printable
+from fl_core.base.plurals import counted
 from shieldwall.cli.named_models import describe_model
 from shieldwall.cli.options import DATA_HELP, Clients, Json, Limit, Out, Partition
 from shieldwall.cli.output import print_json, print_statistics, print_table, remark
@@ -83,7 +84,7 @@ def _print_survey(found: "Survey", card: "Card | None") -> None:
     rows += [("Test records", found.test_samples or "")]
     rows += [("Columns", listed(found.columns or (), _MOST_SHOWN))]
     unknown = list(found.unknown_classes.items())[:_MOST_SHOWN]
-    rows += [("Unknown to the job", f"{name} ({count} records)") for name, count in unknown]
+    rows += [("Unknown to the job", f"{name} ({counted(count, 'record')})") for name, count in unknown]
     rows += [("Not here", ", ".join(found.missing_classes))]
     for first, count in by_cause(found.skipped)[:_MOST_SHOWN]:
         rows += [

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from typing_extensions import assert_never
 
 from fl_core.base.errors import InputError, printable
+from fl_core.base.plurals import counted
 from shieldwall.cli.options import Json, ModelFile
 from shieldwall.cli.output import percent, print_json, print_table, remark
 
@@ -64,9 +65,11 @@ def predict(
     if table and predictions:
         table.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(table, csv_file(predicting.as_rows(predictions, id_column or "id")))
-        remark(f"Wrote {len(predictions):,} answers to {table}.")
+        remark(f"Wrote {counted(len(predictions), 'answer')} to {table}.")
     if draws_masks and predictions:
-        remark(f"Wrote {len(predictions):,} masks in {masks}." if masks else "For the masks, give --out FOLDER.")
+        remark(
+            f"Wrote {counted(len(predictions), 'mask')} in {masks}." if masks else "For the masks, give --out FOLDER."
+        )
     if as_json:
         unasked = ["id"] * (not id_column) + ["probabilities"] * (not probabilities) + ["mask"] * (not masks)
         print_json([{key: value for key, value in own._asdict().items() if key not in unasked} for own in predictions])

@@ -9,6 +9,7 @@ from fl_client.protocol.budget import Budget, Engagement, Quote
 from fl_client.protocol.effects import Profile
 from fl_client.protocol.policy import Policy
 from fl_core.base.errors import ProtocolError, Reason
+from fl_core.base.plurals import counted
 from fl_core.job.schema import Job
 from fl_core.privacy.charges import Charge
 from fl_core.privacy.renyi_filter import filter_for
@@ -55,7 +56,7 @@ def forecast(job: Job, profile: Profile, policy: Policy, ledger: Sequence[Charge
         statement("", charges, unit=policy.unit, delta=policy.delta, cap=cap, min_colluders=policy.min_colluders)
         for charges in (ledger, after(rounds))
     )
-    part = f"take {rounds} of the job's {job.rounds} rounds" if job.trains else "send its counts once"
+    part = f"take {rounds} of the job's {counted(job.rounds, 'round')}" if job.trains else "send its counts once"
     words = (
         f"It would {part}, at a noise multiplier of {plan.multiplier(0):.3g}. "
         f"Its ε would go from {rounded_up(before.epsilon_spent)} to {rounded_up(now.epsilon_spent)} a {policy.unit}"

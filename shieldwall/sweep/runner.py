@@ -14,6 +14,7 @@ import loky
 
 from fl_core.base.errors import ShieldwallError
 from fl_core.base.files import locked
+from fl_core.base.plurals import counted
 from fl_core.base.processes import start_worker
 from fl_core.data.partition import is_natural
 from fl_core.data.readers import read_data
@@ -33,7 +34,7 @@ def run_sweep(
     with locked(out), joined(ray) if ray else nullcontext() as cluster:
         distinct = {run.key: run for run in sweep.runs}
         missing = [run for run in distinct.values() if not _summary_path(out, run).exists()]
-        say(f"{len(missing)} of {len(distinct)} runs are still to do.")
+        say(f"Still to do: {len(missing)} of {counted(len(distinct), 'run')}.")
         others = set(multiprocessing.active_children())
         # With fewer runs than cores, each run shares its clients among the spare ones.
         workers = workers or loky.cpu_count()

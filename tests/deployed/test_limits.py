@@ -87,7 +87,7 @@ def test_a_client_that_has_not_got_one_plan_is_sent_no_other_to_pay_for(federati
     job_id = remote.submit(make_job(secure_aggregation=None, clients={"deadline_seconds": 0.1})).id
     call = attend(federation, federation.join("a"), frames(HELLO, m.Answer(job_id)))
     eventually(
-        lambda: remote.rounds(job_id) and remote.job(job_id).waiting_for == "1 clients; 0 available; out of reach: a"
+        lambda: remote.rounds(job_id) and remote.job(job_id).waiting_for == "1 client; 0 available; out of reach: a"
     )
     assert (len(remote.rounds(job_id)), call.done()) == (1, False)
 

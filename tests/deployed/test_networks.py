@@ -50,7 +50,7 @@ def test_a_round_says_who_is_cut_off_and_goes_on_once_their_time_is_up(stopped):
     proxy.refusing = True
     proxy.cut()
     eventually(lambda: remote.job(job_id).waiting_for == "round 1: c00 still training; out of reach: c00")
-    eventually(lambda: remote.job(job_id).waiting_for == "1 clients; 0 available; not connected: c00")
+    eventually(lambda: remote.job(job_id).waiting_for == "1 client; 0 available; not connected: c00")
     assert [fault.reason for fault in remote.rounds(job_id)[0].faults] == ["disconnected"]
 
 

@@ -99,7 +99,8 @@ class Aggregation(Section):
         if withstands == "trim" and given != 1:
             raise ValueError(f"{self.rule} needs trim (the bad groups to withstand) or trim_fraction, and not both")
         if withstands == "none" and given:
-            raise ValueError(f"{self.traits.words} trims nothing; set rule: trimmed_mean, or remove trim")
+            key = "trim" if self.trim else "trim_fraction"
+            raise ValueError(f"{self.traits.words} trims nothing; set rule: trimmed_mean, or remove {key}")
         if withstands == "minority" and self.trim_fraction:
             raise ValueError(f"the {self.rule} trims all that it can; remove trim_fraction")
         only_with(

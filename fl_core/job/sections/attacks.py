@@ -66,10 +66,8 @@ class Adversarial(Section):
 
 def _check_radius(radius: float, norm: Norm) -> None:
     if norm == "linf" and radius > 1:
-        raise ValueError(
-            f"pixels run from 0 to 1, so a radius of {radius:g} is too wide; for {radius:g}/255, "
-            f"write {radius / 255:.4f}"
-        )
+        fix = f"for {radius:g}/255, write {radius / 255:.4f}" if radius <= 255 else "give at most 1"
+        raise ValueError(f"pixels run from 0 to 1, so a radius of {radius:g} is too wide; {fix}")
 
 
 class EvaluationAttack(Section):

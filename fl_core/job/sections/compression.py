@@ -11,6 +11,8 @@ from fl_core.job.sections.fields import Positive, only_with
 ADAPTIVE_DENSITIES = (0.05, 0.1, 0.2, 0.3, 0.5)
 COARSE_BITS = 4
 UNCOMPRESSED_BITS = 22
+MIN_BITS = 2
+MAX_BITS = 32
 MAX_RANK = 256
 
 
@@ -25,7 +27,7 @@ class Compression(Section):
     """In place of `density`, each large matrix is sent as a thin factor of this rank, from round 1. It excludes
     `scaffold`.
     """
-    bits: int = Field(default=8, ge=2, le=32)
+    bits: int = Field(default=8, ge=MIN_BITS, le=MAX_BITS)
     """The bits for each value, which are 22 without this section. A group's sum must fit in 32.
 
     Default: 8; 4 or 8 with `adaptive`

@@ -1,5 +1,6 @@
 """The job's sections for Paper B's two learners. They are regularisers, and give no guarantee of privacy."""
 
+import math
 from typing import Annotated
 
 from pydantic import Field, model_validator
@@ -117,7 +118,8 @@ class Ngpa(Section):
     @model_validator(mode="after")
     def _cap_can_be_met(self) -> "Ngpa":
         if self.influence_cap * self.neighbours < 1:
-            raise ValueError(f"with {self.neighbours} neighbours, influence_cap is at least 1/{self.neighbours}")
+            least = math.ceil(10_000 / self.neighbours) / 10_000
+            raise ValueError(f"with neighbours: {self.neighbours}, set influence_cap to {least:g} or more")
         return self
 
 

@@ -57,7 +57,7 @@ def test_a_sweep_tabulates_its_simulations_and_resumes(write, job_file, tmp_path
 
     (out / rows[3]["run"] / "summary.json").unlink()
     _, again, progress = command(capsys, "sweep", write(), "--out", out)
-    assert (again, "1 of 8 runs are still to do" in progress) == (table, True)
+    assert (again, "Still to do: 1 of 8 runs" in progress) == (table, True)
 
 
 def test_the_command_line_cannot_set_what_the_grid_varies(write):
