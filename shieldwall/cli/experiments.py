@@ -125,10 +125,15 @@ def simulate(
     )
     with open_farm(workers=workers, ray=ray, clients=clients, device=device.value) as farm, bar:
         task = bar.add_task("Version", total=job.last_version)
+        printed: set[int] = set()
 
         def show(record: RoundRecord) -> None:
+            """It sees a round when that closes, and again if its model is measured."""
             bar.update(task, completed=record.version)
-            if not screen.is_terminal or record.metrics or record.status != "committed":
+            if record.round in printed:
+                screen.print(f"version {record.version}: {', '.join(record.phrases()) or 'not measured'}")
+            elif not screen.is_terminal or record.metrics or record.status != "committed":
+                printed.add(record.round)
                 screen.print(record.describe())
 
         summary = run_simulation(

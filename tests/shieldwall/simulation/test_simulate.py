@@ -71,6 +71,15 @@ def test_sign_flippers_wreck_a_plain_mean_and_not_a_trimmed_one(job_file):
     assert plain["clean_accuracy"] < 0.3 < 0.8 < trimmed["clean_accuracy"]
 
 
+def test_each_round_is_printed_once_and_its_figures_follow(job_file, tmp_path, capsys):
+    given = ["--data", "builtin:digits", "--limit", 90, "--clients", 3, "--workers", 1, "--out", tmp_path / "out"]
+    progress = command(capsys, "simulate", job_file, *given, "--set", "rounds=2", "--set", "evaluation.attack=null")[2]
+    lines = [line for line in progress.splitlines() if line.startswith(("round ", "version "))]
+    accuracy = json.loads((tmp_path / "out" / "summary.json").read_text())["clean_accuracy"]
+    assert [line.partition(":")[0] for line in lines] == ["round 1", "round 2", "version 2"]
+    assert f"{accuracy:.1%}" in lines[-1]
+
+
 def test_adversarial_training_buys_robustness(job_file):
     plain, hardened = (
         shieldwall.simulate(
