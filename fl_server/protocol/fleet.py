@@ -1,5 +1,6 @@
 """Who is there for one job: who has enrolled, who is connected, and what each answered to the job's offer."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from fl_core.base.errors import Reason
@@ -8,6 +9,9 @@ from fl_core.wire.messages import Answer, Member, Plan
 from fl_server.protocol.encrypted_sum import Holder
 from fl_server.protocol.plans import Held
 from fl_server.strategy.quarantine import Quarantine
+
+# So that a site cannot have the model sent without end, by refusing the job and asking again.
+_MOST_EARLY_MODELS = 4
 
 
 class Fleet:
@@ -27,6 +31,7 @@ class Fleet:
         self._chaining: set[str] = set()
         self.holder: Holder | None = None
         self._given_the_model: set[str] = set()
+        self._early_models: Counter[str] = Counter()
 
     def concerns(self, name: str) -> bool:
         return self._job.concerns(name)
@@ -40,6 +45,7 @@ class Fleet:
         self.answers.pop(name, None)
         self.with_full_tally.discard(name)
         self._chaining.discard(name)
+        self._early_models.pop(name, None)
         self._given_the_model.discard(name)
 
     def disconnect(self, name: str) -> None:
@@ -65,6 +71,9 @@ class Fleet:
         if name not in self.answers:
             self.held[name] = Held(answer.held_version)
         self.answers[name] = answer
+        if answer.reason and self._early_models[name] < _MOST_EARLY_MODELS:
+            # A site keeps no model that arrives while it refuses the job, and it may yet take the job up.
+            self._given_the_model.discard(name)
         if answer.full_tally:
             self.with_full_tally.add(name)
         if answer.chains_hashes:
@@ -74,11 +83,15 @@ class Fleet:
         self.held[name] = Held(plan.version, plan.model_hash if name in self._chaining else b"")
 
     def grant_model(self, name: str, version: int) -> bool:
-        """Whether to send it the model ahead of a round: if it has asked, and a round could call it. Only once."""
+        """Whether to send it the model ahead of a round: if it has asked, and a round could call it.
+
+        Only once, unless it has refused the job since.
+        """
         has_asked = name in self.answers and self.answers[name].wants_model and name not in self._given_the_model
         if not (has_asked and name in self.enrolled and self._willing({name} - self.busy)):
             return False
         self._given_the_model.add(name)
+        self._early_models[name] += 1
         self.held[name] = Held(version)
         return True
 

@@ -48,6 +48,14 @@ def test_a_site_that_refuses_gets_none_and_one_in_quarantine_gets_it_on_release(
     assert [type(effect.message) for effect in machine.release("site")] == [EarlyModel]
 
 
+def test_a_site_that_refused_the_job_as_the_model_came_is_sent_it_again_but_not_without_end():
+    machine, sent = coordinator(), []
+    for _ in range(6):
+        sent.append([type(effect.message) for effect in machine.receive("site", WANTING, 0)])
+        machine.receive("site", Answer("job", Reason.UNSUITABLE_JOB), 0)
+    assert sent == [[EarlyModel]] * 4 + [[]] * 2
+
+
 def test_a_site_that_is_on_another_job_is_left_alone_and_is_asked_again_once_it_is_free():
     machine = coordinator()
     machine.allot(has_turn=False, busy=frozenset(["site"]))
