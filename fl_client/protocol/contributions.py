@@ -38,6 +38,19 @@ class HeldModel(SiteState):
     """What compression has not sent yet. A restart loses it."""
     hash: bytes = b""
     """Of the weights and the control variate, as this site worked it out. Empty after a restart."""
+    edition: bytes = field(default=b"", repr=False)
+    """Of the data that `residual` and `previous` come from."""
+
+    def keep_to(self, edition: bytes) -> None:
+        """Drops whatever would carry withdrawn records into a later upload.
+
+        The site's own control variate stays. It is the sum of changes that are already in the shared one, and the next
+        change takes it out again. Without it, the old records' gradient would stay in the shared one for good.
+        """
+        if edition != self.edition:
+            self.residual = None
+            self.previous = None
+            self.edition = edition
 
     def stored(self) -> StoreModel:
         return StoreModel(self.job_id, self.version, self.weights, self.control, self.own_control)

@@ -127,6 +127,8 @@ class Profile:
     """If the site has held all of the data that the job reads to one."""
     shapes: Shapes = ()
     """Of the tensors that the parameters are in."""
+    edition: bytes = field(default=b"", repr=False)
+    """It changes whenever the files show that a record may have been withdrawn. It never leaves the site."""
 
     @property
     def trained_on(self) -> int:

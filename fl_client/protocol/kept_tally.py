@@ -5,6 +5,9 @@ the noise in it, before any of it leaves. A later round of the job is sent the v
 
 A note is stored ahead of the job's first charge. While it has no `sent`, nothing has left this device. A site that has
 the charge and not the note, such as a replacement, cannot know that, and takes no further round.
+
+Nor does a site that has withdrawn records since its tally left. The kept tally still counts them, and a new one would
+be a second release.
 """
 
 from dataclasses import dataclass, field
@@ -23,3 +26,5 @@ class KeptTally:
     exact: Integers | None = field(default=None, repr=False)
     """For the site's own eyes."""
     sent: Integers | None = field(default=None, repr=False)
+    edition: bytes = field(default=b"", repr=False)
+    """Of the data that was counted."""

@@ -64,6 +64,7 @@ from fl_core.wire.messages import (
 from fl_core.wire.rounds import MAX_SERIAL, RoundId, RoundKind
 
 _ENDS_THE_JOB = (Reason.POLICY, Reason.BUDGET_SPENT, Reason.UNSUITABLE_JOB, Reason.AWAITING_APPROVAL, Reason.DECLINED)
+CANNOT_READ = "the site cannot read its data; its log has the cause"
 _WHOLE_NOISE = "adds the whole noise itself, since it has not pinned its peers"
 
 # Every plan holds its job again.
@@ -78,9 +79,16 @@ class Participant:
         self.budget = Budget(site.policy, charges)
         self.protocol = PROTOCOL
         """The version that the coordinator speaks."""
+        self.barred: set[str] = set()
+        """Jobs refused for what only a round shows, such as a peer. `answer` cannot tell whether that is still so."""
         self._profile = profile
         self._held = held
         self._turn: Turn | None = None
+
+    @property
+    def job_in_round(self) -> str | None:
+        """The id of the job whose round is under way."""
+        return self._turn.address[0] if self._turn else None
 
     def receive(self, message: Message, now: float) -> list[Effect]:
         if isinstance(message, Offer):
@@ -99,7 +107,10 @@ class Participant:
                 return [*(self._turn.contribution.counted() if message.counted else []), *self.leave_round()]
             return self._turn.receive(message)
         except ProtocolError as error:
-            return self._refuse(address, error, ends_the_job=self._would_recur(message))
+            would_recur = self._would_recur(message)
+            if would_recur and error.reason in _ENDS_THE_JOB and not isinstance(message, Plan):
+                self.barred.add(message.job_id)
+            return self._refuse(address, error, ends_the_job=would_recur)
 
     def _would_recur(self, refused: RoundMessage) -> bool:
         """A round is paid for before its groups are told, so a group that keeps failing drains its members' budgets."""
@@ -122,6 +133,15 @@ class Participant:
         self._turn = None
         return [StopTraining()]
 
+    def end_job(self, job_id: str) -> list[Effect]:
+        """Forgets all that was worked out from the records for its later rounds."""
+        if (held := self.held_of(job_id)) is None:
+            return []
+        self._held = HeldModel(job_id, held.version, held.weights, control=held.control, hash=held.hash)
+        if held.own_control is None:
+            return []
+        return [self._held.stored()]
+
     def _refuse(self, address: tuple[str, int], error: ProtocolError, *, ends_the_job: bool) -> list[Effect]:
         effects = self.leave_round()
         if ends_the_job and error.reason in _ENDS_THE_JOB:
@@ -135,7 +155,7 @@ class Participant:
         version = self._version_held(job_id)
         try:
             engagement = self._engagement(job_id, spec)
-            self.budget.quote_next(engagement, self.site.tallies.get(job_id))
+            self.budget.quote_next(engagement, self._kept_tally(engagement))
             # Last, so that nobody is asked to approve a job that the site would refuse anyway.
             self._require_consent(engagement)
         except ProtocolError as error:
@@ -149,6 +169,12 @@ class Participant:
             own_figures=self.site.policy.shows_own_figures(engagement.job),
             summed_with=self.site.summed_with(job_id),
         )
+
+    def _kept_tally(self, engagement: Engagement) -> KeptTally | None:
+        kept = self.site.tallies.get(engagement.job_id)
+        if kept and kept.sent is not None and kept.edition != engagement.profile.edition:
+            raise ProtocolError(Reason.BUDGET_SPENT, "the site has paid for the job's tally, and its data has changed")
+        return kept
 
     def _cohort_for(self, job: Job) -> tuple[str, ...]:
         return self.site.cohort if self.site.keeps_cohort(job) else ()
@@ -196,9 +222,10 @@ class Participant:
             return [Send(ModelRequest(plan.job_id, plan.round))]
 
         _ready_records(profile)
+        held.keep_to(profile.edition)
         charge = self.budget.spend(quote, profile, round_id=plan.round_id, now=now, rng=self.site.rng)
         paid = dataclasses.replace(quote, charge=charge)
-        effects = self._note_first_tally(plan, job, paid)
+        effects = self._note_tally(plan, engagement, paid)
         contribution = self._contribution(plan, engagement, codec, paid, held)
         self._turn = Turn(self.site, engagement, contribution, plan, held)
 
@@ -210,11 +237,16 @@ class Participant:
             effects.append(Send(outlook))
         return [*effects, contribution.work]
 
-    def _note_first_tally(self, plan: Plan, job: Job, paid: Quote) -> list[Effect]:
-        if job.trains or paid.charge.repeat:
+    def _note_tally(self, plan: Plan, engagement: Engagement, paid: Quote) -> list[Effect]:
+        if engagement.job.trains:
+            return []
+        edition = engagement.profile.edition
+        if paid.charge.repeat:
+            # It differs only if nothing has left, and then the records are counted again.
+            self.site.tallies[plan.job_id] = dataclasses.replace(self.site.tallies[plan.job_id], edition=edition)
             return []
         multiplier = paid.tally_noise.multiplier if paid.tally_noise else 0.0
-        self.site.tallies[plan.job_id] = KeptTally(plan.model_hash, multiplier)
+        self.site.tallies[plan.job_id] = KeptTally(plan.model_hash, multiplier, edition=edition)
         for job_id in list(self.site.tallies)[:-TALLIES_IN_HAND]:
             del self.site.tallies[job_id]
         return [StoreTally(plan.job_id, self.site.tallies[plan.job_id])]
@@ -237,7 +269,7 @@ class Participant:
         return codec, quote
 
     def _quote_only_tally(self, plan: Plan, engagement: Engagement) -> Quote:
-        kept = self.site.tallies.get(plan.job_id)
+        kept = self._kept_tally(engagement)
         quote = self.budget.quote_next(engagement, kept)
         if quote.charge.repeat and kept and kept.model_hash != plan.model_hash:
             raise ProtocolError(Reason.WRONG_MODEL, "the job scores one model, and this is not the first one")
@@ -279,6 +311,7 @@ class Participant:
         if asked.number <= last.number or asked.serial > MAX_SERIAL or plan.version > newest_version:
             raise ProtocolError(Reason.WRONG_ROUND, f"{asked} is past the job's end, or not after {last}")
         if profile.layout_digest not in (b"", plan.layout_digest):
+            self.barred.add(plan.job_id)
             raise ProtocolError(
                 Reason.UNSUITABLE_JOB,
                 f"'{job.model.name}' has other tensors here than at the coordinator; install the same release of it",
@@ -315,7 +348,7 @@ def _ready_records(profile: Profile) -> None:
     try:
         profile.pixel_moments()
     except ShieldwallError:
-        raise ProtocolError(Reason.UNSUITABLE_JOB, "the site cannot read its data; its log has the cause") from None
+        raise ProtocolError(Reason.UNSUITABLE_JOB, CANNOT_READ) from None
 
 
 def _newest_version(job: Job, kind: RoundKind) -> int:

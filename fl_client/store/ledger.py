@@ -34,6 +34,7 @@ COMMIT;
 _NOTES = "CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
 _TALLIES = """CREATE TABLE IF NOT EXISTS tallies
 (job_id TEXT PRIMARY KEY, model_hash BLOB NOT NULL, multiplier REAL NOT NULL, exact BLOB, sent BLOB)"""
+_EDITIONS = "CREATE TABLE IF NOT EXISTS tally_editions (job_id TEXT PRIMARY KEY, edition BLOB NOT NULL)"
 _FIGURES_KEPT = 200
 # The ring's own width.
 _COUNT = "<i4"
@@ -105,6 +106,9 @@ class Ledger:
             # Emptied and not null, since null would say that nothing had left.
             db.execute(f"UPDATE tallies SET sent = x'' WHERE sent IS NOT x'' AND {older}", (TALLIES_IN_HAND,))
             db.execute(f"DELETE FROM tallies WHERE {older}", (_FIGURES_KEPT,))
+            db.execute(_EDITIONS)
+            db.execute("INSERT OR REPLACE INTO tally_editions VALUES (?, ?)", (job_id, tally.edition))
+            db.execute(f"DELETE FROM tally_editions WHERE {older}", (_FIGURES_KEPT,))
 
     def latest_tallies(self) -> dict[str, KeptTally]:
         """Those that a round may ask for again, with the oldest first."""
@@ -117,7 +121,11 @@ class Ledger:
         with self._transaction() as db:
             if not database.has_table(db, "tallies"):
                 return {}
-            return {job_id: _tally(*row) for job_id, *row in db.execute(f"SELECT * FROM tallies {clause}", (value,))}
+            editions: dict[str, bytes] = {}
+            if database.has_table(db, "tally_editions"):
+                editions.update(db.execute("SELECT job_id, edition FROM tally_editions"))
+            rows = db.execute(f"SELECT * FROM tallies {clause}", (value,))
+            return {job_id: _tally(editions.get(job_id, b""), *row) for job_id, *row in rows}
 
     def policy(self) -> Policy:
         """The one last given, so that a restart without --policy does not lift the cap."""
@@ -160,6 +168,6 @@ class Ledger:
         return database.transaction(self._path, "the ledger", if_lost="join again with `fleet invite --replace`")
 
 
-def _tally(model_hash: bytes, multiplier: float, *counts: bytes | None) -> KeptTally:
+def _tally(edition: bytes, model_hash: bytes, multiplier: float, *counts: bytes | None) -> KeptTally:
     exact, sent = (None if own is None else np.frombuffer(own, _COUNT).astype(np.int64) for own in counts)
-    return KeptTally(model_hash, multiplier, exact, sent)
+    return KeptTally(model_hash, multiplier, exact, sent, edition)
