@@ -37,11 +37,14 @@ class Correspondence:
         self._collector = Collector(participant.budget.has_trained_in)
         self._listed = self._inbox.open_offers()
         self._ended: set[str] = set()
+        self._unstored: list[Collecting] = []
+        """An effect that failed, and all that follow it."""
         participant.site.listed = self._listed
         participant.site.decisions = self._inbox.decisions()
 
     def begin(self) -> None:
-        """A new conversation."""
+        """A new conversation, in which the site asks again for whatever it lacks."""
+        self._unstored = []
         budget = self._participant.budget
         self._collector = Collector(budget.has_trained_in)
         if self._participant.protocol >= 2:
@@ -60,8 +63,8 @@ class Correspondence:
                 MAX_OFFERS_A_DAY,
             )
 
-    def has_ended(self, offer: Offer) -> bool:
-        return offer.job_id in self._ended
+    def has_ended(self, job_id: str) -> bool:
+        return job_id in self._ended
 
     def note_answer(self, offer: Offer, answer: Answer) -> None:
         fit = Fit(reason=answer.reason, detail=answer.detail)
@@ -87,13 +90,27 @@ class Correspondence:
     def receive(self, message: JobEnded | FinishedModel) -> None:
         self._carry_out(self._collector.receive(message))
 
-    def _carry_out(self, effects: Iterable[Collecting]) -> None:
-        """No round rests on these, so a failure does not end the daemon. The next conversation asks again."""
+    @property
+    def awaits_room(self) -> bool:
+        return bool(self._unstored)
+
+    def store_again(self) -> None:
+        """The coordinator sends each thing once in a conversation, so what could not be stored is kept in memory."""
+        effects = self._unstored
+        self._unstored = []
+        self._carry_out(effects, is_a_retry=True)
+
+    def _carry_out(self, effects: Iterable[Collecting], *, is_a_retry: bool = False) -> None:
+        """No round rests on these, so a failure does not end the daemon."""
+        remaining = list(effects)
         try:
-            for effect in effects:
-                self._do(effect)
+            while remaining:
+                self._do(remaining[0])
+                del remaining[0]
         except ShieldwallError as error:
-            log.error("A job's end or its model could not be stored, and is asked for again on a restart. %s", error)
+            self._unstored += remaining
+            if not is_a_retry:
+                log.error("A job's end or its model cannot be stored yet. %s", error)
 
     def _do(self, effect: Collecting) -> None:
         match effect:

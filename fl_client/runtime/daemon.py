@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib
 import logging
 import math
 import time
@@ -28,18 +29,20 @@ from fl_client.protocol.effects import (
     Work,
     perform,
 )
-from fl_client.protocol.participant import Participant
+from fl_client.protocol.participant import CANNOT_READ, Participant
 from fl_client.protocol.policy import Policy
 from fl_client.protocol.turn import Site
 from fl_client.runtime.correspondence import Correspondence
+from fl_client.runtime.datasets import Datasets
 from fl_client.runtime.preparer import Preparer
+from fl_client.runtime.said import Said, log_refused_round
 from fl_client.runtime.telemetry import Sensors, Thermostat
 from fl_client.store import kept_model
 from fl_client.store.folder import ClientFolder
 from fl_client.transport.reconnect_loop import ReconnectLoop
 from fl_core.base import release
 from fl_core.base.arrays import Floats
-from fl_core.base.errors import InputError, Reason, ShieldwallError, printable
+from fl_core.base.errors import InputError, Reason, ShieldwallError
 from fl_core.base.randomness import SecureRandom
 from fl_core.data.card import Card
 from fl_core.job.files import job_from_json
@@ -58,6 +61,7 @@ from fl_core.wire.messages import (
     Offer,
     Plan,
     Refusal,
+    RoundClosed,
     Welcome,
 )
 from fl_core.wire.settings import LEDGER_ENTRIES_PER_MESSAGE
@@ -66,6 +70,10 @@ log = logging.getLogger(__name__)
 
 _PREPARED_KEPT = 2
 _DECISION_SECONDS = 0.5
+_STORING_SECONDS = 5.0
+
+# Every plan holds its job again.
+_parsed = functools.lru_cache(maxsize=8)(job_from_json)
 
 
 @dataclass(frozen=True)
@@ -77,7 +85,22 @@ class _Vetted:
 
 @dataclass(frozen=True)
 class _Prepared:
-    """The records are ready for the offer's job."""
+    """The records are ready for the offer's job, unless the site's machine has failed it."""
+
+    offer: Offer
+    has_failed: bool
+
+
+@dataclass(frozen=True)
+class _Reviewed:
+    """An offer that has been answered has been vetted again, unasked."""
+
+    offer: Offer
+
+
+@dataclass(frozen=True, eq=False)
+class _Reread:
+    """The files have been read again since a plan came."""
 
     offer: Offer
 
@@ -101,7 +124,7 @@ class Daemon(ReconnectLoop):
         *,
         prepare: Callable[[Job], None] | None = None,
         derive: Callable[[Job, Floats, Callable[[], bool]], None] | None = None,
-        cards: Callable[[], tuple[Card, ...]] | None = None,
+        data: Datasets | None = None,
         device: str = "",
         thermostat: Thermostat | None = None,
     ) -> None:
@@ -110,11 +133,13 @@ class Daemon(ReconnectLoop):
         self._thermostat = thermostat or Thermostat(Sensors(), None)
         self._policy = policy
         self._learner = learner
-        self._cards = cards
+        self._data = data
+        self._changes_seen = data.changes if data else 0
         self._cards_sent: tuple[Card, ...] = ()
-        # Two threads, so that no answer waits for another job's photos.
+        # A thread each, so that no answer waits for another job's photos.
         self._vetter = Preparer(policy, learner.profile) if prepare else None
         self._preparer = Preparer(policy, prepare) if prepare else None
+        self._rereader = Preparer(policy, self._look_and_vet) if data else None
         self._prepared: deque[Offer] = deque(maxlen=_PREPARED_KEPT)
         self._derive = derive
         self._derived: Offer | None = None
@@ -137,6 +162,11 @@ class Daemon(ReconnectLoop):
         self._trainer = ThreadPoolExecutor(1, "trainer")
         self._work: Work | _Derivation | None = None
         self._phase_of_work = ""
+        self._said = Said()
+        self._held_back: tuple[_Reread, Plan] | None = None
+        """A plan that came when the files had changed, and what it waits for."""
+        self._store_again_at = 0.0
+        self._is_retiring = False
 
     def heartbeat(self) -> Heartbeat:
         """The power and the memory that the work takes may depend on the records, so they stay at the site."""
@@ -151,7 +181,7 @@ class Daemon(ReconnectLoop):
             phase = "cooling"
         elif self._work:
             phase = self._phase_of_work
-        elif self._preparer and self._preparer.busy:
+        elif self._held_back or (self._preparer and self._preparer.busy):
             phase = "preparing"
         else:
             phase = "idle"
@@ -161,7 +191,14 @@ class Daemon(ReconnectLoop):
         try:
             super().run()
         finally:
+            for preparer in filter(None, (self._vetter, self._preparer, self._rereader)):
+                preparer.close()
             self._trainer.shutdown(cancel_futures=True)
+
+    def stop_between_rounds(self) -> None:
+        """From any thread. A round that is under way has been paid for, and is finished first."""
+        self._is_retiring = True
+        self.wake()
 
     def _hello(self) -> Hello:
         policy = self._policy
@@ -182,6 +219,9 @@ class Daemon(ReconnectLoop):
     def _begin(self, welcome: Welcome) -> None:
         self._carry_out(self._participant.leave_round())
         self._participant.protocol = welcome.protocol
+        self._participant.barred.clear()
+        self._said = Said()
+        self._held_back = None
         self._cards_sent = ()
         self._send_cards()
         self._send_ledger(welcome)
@@ -190,20 +230,91 @@ class Daemon(ReconnectLoop):
     def _idle(self) -> None:
         self._send_cards()
         self._follow_decisions()
+        self._keep_up()
 
     @property
     def _idle_seconds(self) -> float:
         """`client approve` and `decline` are other processes, which write to the inbox. They need an open offer."""
-        return _DECISION_SECONDS if self._participant.site.listed else super()._idle_seconds
+        if self._participant.site.listed:
+            return _DECISION_SECONDS
+        return _STORING_SECONDS if self._correspondence.awaits_room else super()._idle_seconds
+
+    def _keep_up(self) -> None:
+        """With all that changes at the site, and that no message prompts."""
+        now = time.monotonic()
+        if self._is_retiring:
+            self._retire()
+            return
+        if self._data and (changes := self._data.changes) != self._changes_seen:
+            self._changes_seen = changes
+            for offer in self._said.offers:
+                self._review(offer)
+        # Vetting builds a model, which would slow the work and draw from its random numbers.
+        if self._work is None:
+            for offer in self._said.due(now):
+                self._try_again(offer)
+        if self._correspondence.awaits_room and now >= self._store_again_at:
+            self._store_again_at = now + _STORING_SECONDS
+            self._correspondence.store_again()
+
+    def _retire(self) -> None:
+        if (job_id := self._participant.job_in_round) is None:
+            self.stop()
+        else:
+            self._say_preparing(job_id)
+
+    def _say_preparing(self, job_id: str) -> None:
+        """The site keeps its place in an open round, and no other is planned around it."""
+        last = self._said.last(job_id)
+        if last and last.reason is None and not last.preparing and self._participant.protocol >= 2:
+            self._carry_out([Send(dataclasses.replace(last, preparing=True))])
+
+    def _review(self, offer: Offer) -> None:
+        if self._vetter:
+            session = self._session
+            self._vetter.add(offer, lambda _: self._deliver(session, _Reviewed(offer)))
+        else:
+            self._answer_if_changed(offer)
+
+    def _try_again(self, offer: Offer) -> None:
+        session = self._session
+
+        def then(has_failed: bool) -> None:
+            if not has_failed:
+                self._deliver(session, _Reviewed(offer))
+
+        if offer.job_id in self._participant.barred:
+            return
+        if self._rereader:
+            self._rereader.add(offer, then)
+        else:
+            self._answer_if_changed(offer)
+
+    def _look_and_vet(self, job: Job) -> None:
+        if self._data:
+            self._data.look(job)
+        # Python remembers what each folder held, and a package may have been installed since.
+        importlib.invalidate_caches()
+        self._learner.profile(job)
+
+    def _answer_if_changed(self, offer: Offer) -> None:
+        """A job that only a round can tell about stays refused, since each try would cost its sites a round."""
+        if offer.job_id in self._participant.barred or self._correspondence.has_ended(offer.job_id):
+            return
+        answer = self._participant.answer(offer.job_id, offer.spec)
+        if self._said.is_news(answer):
+            self._give(offer, answer)
+        elif answer.reason is None:
+            self._correspondence.note_answer(offer, answer)
 
     def _follow_decisions(self) -> None:
         for offer in self._correspondence.newly_decided():
             self._consider(offer)
 
     def _send_cards(self) -> None:
-        if self._cards is None or not self.connected or self._participant.protocol < 2:
+        if self._data is None or not self.connected or self._participant.protocol < 2:
             return
-        if (cards := self._cards()) != self._cards_sent:
+        if (cards := self._data.cards()) != self._cards_sent:
             self._cards_sent = cards
             self._session.send(Cards(tuple(card.model_dump_json() for card in cards)))
 
@@ -216,12 +327,18 @@ class Daemon(ReconnectLoop):
             self._finish_derivation(source, content)  # type: ignore[arg-type]
         elif isinstance(content, _Vetted) and source is self._session:
             self._answer(content.offer)
+        elif isinstance(content, _Reviewed) and source is self._session:
+            self._answer_if_changed(content.offer)
+        elif isinstance(content, _Reread) and source is self._session:
+            self._finish_rereading(content)
         elif isinstance(content, _Prepared):
-            self._prepared.append(content.offer)
+            if not content.has_failed:
+                self._prepared.append(content.offer)
             if source is self._session:
-                self._answer(content.offer)
+                self._answer(content.offer, cannot_prepare=content.has_failed)
         elif isinstance(content, Message):
             self._receive(content)
+        self._keep_up()
 
     def _receive(self, message: Message) -> None:
         if isinstance(message, Offer | Plan):
@@ -229,15 +346,67 @@ class Daemon(ReconnectLoop):
             self._follow_decisions()
         if isinstance(message, Offer):
             self._correspondence.file(message)
+            self._said.note_offer(message)
+            self._participant.barred.discard(message.job_id)
             self._consider(message)
         elif isinstance(message, JobEnded | FinishedModel):
             self._correspondence.receive(message)
+            if self._correspondence.has_ended(message.job_id):
+                self._said.forget(message.job_id)
+                self._carry_out(self._participant.end_job(message.job_id))
+        elif isinstance(message, Plan):
+            self._receive_plan(message)
         else:
+            if isinstance(message, RoundClosed):
+                self._drop_plan_of(message)
             self._take_part(message)
+
+    def _receive_plan(self, plan: Plan) -> None:
+        """If the files have changed since they were read, it waits until they have been read again."""
+        self._held_back = None
+        if self._rereader is None or self._data_is_current(plan):
+            self._take_plan(plan)
+            return
+        self._carry_out(self._participant.leave_round())
+        self._say_preparing(plan.job_id)
+        session = self._session
+        reread = _Reread(Offer(plan.job_id, plan.spec))
+        self._held_back = (reread, plan)
+        self._rereader.add(reread.offer, lambda _: self._deliver(session, reread))
+
+    def _data_is_current(self, plan: Plan) -> bool:
+        try:
+            return self._data is None or self._data.is_current(_parsed(plan.spec))
+        except InputError:  # the job means no data here, and the participant refuses it
+            return True
+
+    def _take_plan(self, plan: Plan) -> None:
+        if self._is_retiring:
+            self._carry_out(self._participant.leave_round())
+        else:
+            self._take_part(plan)
+
+    def _drop_plan_of(self, closed: RoundClosed) -> None:
+        if self._held_back and (self._held_back[1].job_id, self._held_back[1].round) == (closed.job_id, closed.round):
+            self._held_back = None
+
+    def _finish_rereading(self, reread: _Reread) -> None:
+        offer = reread.offer
+        last = self._said.last(offer.job_id)
+        is_awaited = last is not None and last.preparing
+        if self._held_back and self._held_back[0] is reread:
+            plan = self._held_back[1]
+            self._held_back = None
+            if is_awaited:
+                self._carry_out([Send(self._participant.answer(offer.job_id, offer.spec))])
+            self._take_plan(plan)
+        elif is_awaited:
+            self._answer(offer)
 
     def _consider(self, offer: Offer) -> None:
         if self._vetter:
-            self._vetter.add(offer, functools.partial(self._deliver, self._session, _Vetted(offer)))
+            session = self._session
+            self._vetter.add(offer, lambda _: self._deliver(session, _Vetted(offer)))
         else:
             self._answer(offer)
 
@@ -247,16 +416,23 @@ class Daemon(ReconnectLoop):
         if isinstance(message, EarlyModel) and any(isinstance(effect, StoreModel) for effect in effects):
             self._answer(Offer(message.job_id, message.spec))
 
-    def _answer(self, offer: Offer) -> None:
-        """The records are prepared only for a job that the site has accepted."""
-        if self._correspondence.has_ended(offer):
+    def _answer(self, offer: Offer, *, cannot_prepare: bool = False) -> None:
+        if self._correspondence.has_ended(offer.job_id):
             return
         answer = self._participant.answer(offer.job_id, offer.spec)
+        if cannot_prepare and answer.reason is None:
+            # No record can cause that. It is said now, so that no peer pays for a round that this site would leave.
+            answer = dataclasses.replace(answer, reason=Reason.UNSUITABLE_JOB, detail=CANNOT_READ)
+        self._give(offer, answer)
+
+    def _give(self, offer: Offer, answer: Answer) -> None:
+        """The records are prepared only for a job that the site has accepted."""
         self._correspondence.note_answer(offer, answer)
         if answer.reason is None and self._preparer and offer not in self._prepared:
             if self._participant.protocol >= 2:
                 self._carry_out([Send(dataclasses.replace(answer, preparing=True))])
-            self._preparer.add(offer, functools.partial(self._deliver, self._session, _Prepared(offer)))
+            session = self._session
+            self._preparer.add(offer, lambda has_failed: self._deliver(session, _Prepared(offer, has_failed)))
         elif answer.reason is None and self._awaits_derivation(offer):
             has_the_model = self._begin_derivation(offer)
             self._carry_out([Send(dataclasses.replace(answer, preparing=True, wants_model=not has_the_model))])
@@ -329,10 +505,23 @@ class Daemon(ReconnectLoop):
                     log.info("Making the tally of '%s'.", effect.job.name)
                     self._start(effect, "evaluating")
                 case Send(message):
-                    _log_refusal(message)
+                    self._note_sent(message)
                     self._session.send(message)
                 case _:
                     assert_never(effect)
+
+    def _note_sent(self, message: Message) -> None:
+        if isinstance(message, Refusal):
+            log_refused_round(message)
+        if not isinstance(message, Answer):
+            return
+        self._said.note(message, time.monotonic())
+        if message.reason is Reason.UNSUITABLE_JOB:
+            # If the site takes the job up again, it will be with other records.
+            others = (offer for offer in self._prepared if offer.job_id != message.job_id)
+            self._prepared = deque(others, maxlen=_PREPARED_KEPT)
+            if self._derived and self._derived.job_id == message.job_id:
+                self._derived = None
 
     def _start(self, work: Work | _Derivation, phase: str) -> None:
         self._phase_of_work = phase
@@ -367,19 +556,3 @@ class Daemon(ReconnectLoop):
             log.error("The model cannot be used: %s", error, exc_info=not isinstance(error, ShieldwallError))
             return "the site cannot use the job's model on its data; its log has the cause"
         return None
-
-
-def _log_refusal(message: Message) -> None:
-    if isinstance(message, Answer) and message.reason is Reason.AWAITING_APPROVAL:
-        log.warning("Job %s awaits this site's approval. See `shieldwall client jobs`.", message.job_id)
-    elif isinstance(message, Answer) and message.has_paid_in_full:
-        log.info("The site has paid the whole epsilon of job %s, and takes no later round.", printable(message.job_id))
-    elif isinstance(message, Answer) and message.reason:
-        # This may come while a round is still under way, since that round is paid for in advance.
-        log.warning(
-            "Taking no new round of job %s, beyond any that is under way: %s",
-            printable(message.job_id),
-            printable(message.detail),
-        )
-    elif isinstance(message, Refusal):
-        log.warning("Leaving %s: %s", message.round_id, printable(message.detail))

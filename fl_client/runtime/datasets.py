@@ -20,6 +20,17 @@ class Datasets:
     def cards(self) -> tuple[Card, ...]:
         return tuple(learner.card().published() for learner in self._learners.values())
 
+    @property
+    def changes(self) -> int:
+        """It grows whenever any of them is read again, or withdrawn."""
+        return sum(learner.changes for learner in self._learners.values())
+
+    def is_current(self, job: Job) -> bool:
+        return self.of(job).is_current()
+
+    def look(self, job: Job) -> None:
+        self.of(job).look()
+
     def profile(self, job: Job) -> Profile:
         return self.of(job).profile(job)
 

@@ -2,19 +2,29 @@
 
 import math
 from collections.abc import Iterator
+from typing import Protocol
 from wsgiref.simple_server import WSGIServer
 
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fl_client.runtime.daemon import Daemon
 from fl_client.store.folder import ClientFolder
 from fl_core.base.errors import InputError
+from fl_core.wire.messages import Heartbeat
+
+
+class Observed(Protocol):
+    """A daemon. Both are read from the server's thread."""
+
+    @property
+    def connected(self) -> bool: ...
+
+    def vitals(self) -> Heartbeat: ...
 
 
 class _Metrics(Collector):
-    def __init__(self, daemon: Daemon, folder: ClientFolder) -> None:
+    def __init__(self, daemon: Observed, folder: ClientFolder) -> None:
         self._daemon, self._folder = daemon, folder
 
     def collect(self) -> Iterator[Metric]:
@@ -36,7 +46,7 @@ class _Metrics(Collector):
                 yield GaugeMetricFamily(f"shieldwall_site_{name}", words, value)
 
 
-def serve_metrics(daemon: Daemon, folder: ClientFolder, port: int) -> WSGIServer:
+def serve_metrics(daemon: Observed, folder: ClientFolder, port: int) -> WSGIServer:
     registry = CollectorRegistry()
     registry.register(_Metrics(daemon, folder))
     ProcessCollector(registry=registry)

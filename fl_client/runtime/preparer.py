@@ -4,7 +4,6 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 
 from fl_client.protocol.policy import Policy
 from fl_core.base.errors import ShieldwallError
@@ -24,32 +23,46 @@ class Preparer:
         self.busy = False
         self._policy = policy
         self._prepare = prepare
-        self._waiting: deque[tuple[Offer, Callable[[], None]]] = deque(maxlen=_MOST_WAITING)
+        self._waiting: deque[tuple[Offer, Callable[[bool], None]]] = deque(maxlen=_MOST_WAITING)
         self._changed = threading.Condition()
+        self._is_closed = False
         # A daemon thread, since decoding may take hours. The cache keeps what was done.
         threading.Thread(target=self._work, name="preparer", daemon=True).start()
 
-    def add(self, offer: Offer, then: Callable[[], None]) -> None:
-        """A job is offered on every new connection, so the oldest offers give way."""
+    def add(self, offer: Offer, then: Callable[[bool], None]) -> None:
+        """`then` is told whether the work failed. A job is offered on every connection, so the oldest give way."""
         with self._changed:
             self._waiting.append((offer, then))
+            self._changed.notify()
+
+    def close(self) -> None:
+        """Its thread ends, once any work that it has begun is done."""
+        with self._changed:
+            self._is_closed = True
             self._changed.notify()
 
     def _work(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._waiting)
+                self._changed.wait_for(lambda: self._waiting or self._is_closed)
+                if self._is_closed:
+                    return
                 offer, then = self._waiting.popleft()
             self.busy = True
-            try:
-                # The participant meets the same error when it answers, or when it is sent a plan.
-                with suppress(ShieldwallError):
-                    job = job_from_json(offer.spec)
-                    # The policy comes first, since checking a job may import its task.
-                    if not any(self._policy.objections(job)):
-                        require_feasible(job)
-                        self._prepare(job)
-            except Exception:
-                log.exception("Preparing for a job failed.")
+            has_failed = self._fails(offer)
             self.busy = False
-            then()
+            then(has_failed)
+
+    def _fails(self, offer: Offer) -> bool:
+        try:
+            job = job_from_json(offer.spec)
+            # The policy comes first, since checking a job may import its task.
+            if not any(self._policy.objections(job)):
+                require_feasible(job)
+                self._prepare(job)
+        except ShieldwallError:  # the participant meets the same error when it answers, or else the log has it
+            return True
+        except Exception:
+            log.exception("Preparing for a job failed.")
+            return True
+        return False

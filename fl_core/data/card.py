@@ -96,6 +96,13 @@ class Card(Part):
             card = card.model_copy(update={"tenth": self.tenth_people, "tenth_slices": 0})
         return card.model_copy(update={"held_out": self.held_out and self.held_out.counting_people()})
 
+    def emptied(self) -> "Card":
+        """Of the same data set, while none of it can be read. A job that fitted it can still be submitted."""
+        counts = {"records": 0, "slices": 0, "tenth": 0, "tenth_slices": 0, "tenth_people": 0, "rough_records": None}
+        names = {"columns": None, "classes": None}
+        people = None if self.people is None else 0
+        return self.model_copy(update={**counts, **names, "people": people, "held_out": None, "unlabelled": None})
+
     def describe(self) -> str:
         words = f"{self.records:,} {_records_words(self)}"
         if self.people is not None:

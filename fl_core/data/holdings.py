@@ -39,11 +39,19 @@ class Holdings:
     max_records_per_person: int | None = None
     """If the training and the held-out records have each been cut down to that."""
 
+    @property
+    def parts(self) -> list[Source]:
+        return [part for part in (self.train, self.held_out, self.unlabelled) if part is not None]
+
+    @property
+    def photos(self) -> list[Photos]:
+        """The parts that are image files."""
+        return [part for part in self.parts if isinstance(part, Photos)]
+
     @functools.cached_property
     def edition(self) -> bytes:
         """It changes whenever a record's file does."""
-        parts = [part for part in (self.train, self.held_out) if isinstance(part, Photos)]
-        stamps = [photo.stamp for part in parts for photo in part.files]
+        stamps = [photo.stamp for part in self.photos for photo in part.files]
         return hashlib.sha256(b"".join([self.file_stamps, *stamps])).digest()[:8]
 
     @property

@@ -3,19 +3,20 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fl_client.protocol.policy import Policy
-from fl_core.base.errors import InputError, ShieldwallError
+from fl_core.base.errors import InputError
 from fl_core.base.names import DATASET_PATTERN, DEFAULT_DATASET
 from fl_core.data.card import MAX_CARDS, chosen_name, listed
 from fl_core.data.description import described
 from fl_core.data.holdings import Holdings
-from fl_core.data.images.photos import Photos
 from fl_core.data.readers import open_data, open_unlabelled
 from fl_core.data.sources import Sources
+from shieldwall.site.caches import Caches
+from shieldwall.site.file_states import FileStates
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,15 @@ class SiteData:
 
     def read(self, cache: Path, policy: Policy, secret: bytes = b"") -> tuple[Holdings, Sources]:
         """The sources say what was skipped. Raises InputError if the data cannot be read, or cannot be published."""
-        if self.name != DEFAULT_DATASET:
-            cache = cache / "datasets" / self.name
-        file_stamps = hashlib.sha256(repr(sorted(self._file_stamps())).encode()).digest()
-        sources = open_data(self.data, cache=cache / "data")
+        caches = Caches(cache, self.name)
+        file_stamps = hashlib.sha256(ascii(sorted(self.file_states().all.items())).encode()).digest()
+        sources = open_data(self.data, cache=caches.images)
         if self.eval_data is not None:
             if sources.test is None and _real_paths(self.data) & _real_paths(self.eval_data):
                 raise InputError("--eval-data is the training data. Leave it out, and a tenth of that is held out.")
-            other = open_data(self.eval_data, cache=cache / "eval-data").for_evaluation()
+            other = open_data(self.eval_data, cache=caches.held_out_images).for_evaluation()
             sources = sources.with_test(other)
-        unlabelled = open_unlabelled(self.aux_data, cache=cache / "aux-data") if self.aux_data else None
+        unlabelled = open_unlabelled(self.aux_data, cache=caches.unlabelled_images) if self.aux_data else None
         publish = described(self.data).publish
         found = Holdings(
             sources.train,
@@ -46,33 +46,16 @@ class SiteData:
             policy.label_map,
             secret,
             self.name,
-            features_folder=cache / "features",
+            features_folder=caches.features,
             file_stamps=file_stamps,
             max_records_per_person=sources.max_records_per_person,
         )
         _ = found.card
         return found, sources
 
-    def stamp(self, cache: Path, policy: Policy, *, has_photos: bool) -> object:
-        """It changes when the files do. Photos lie at any depth, so they are listed again, though not read again."""
-        try:
-            if not has_photos:
-                return self._file_stamps()
-            found, _ = self.read(cache, policy)
-            return _stamps(path for path in self._paths() if not path.is_dir()), [own.files for own in photos_in(found)]
-        except (OSError, ShieldwallError):
-            return None
-
-    def _paths(self) -> set[Path]:
-        given = [path for path in (self.data, self.eval_data, self.aux_data) if path]
-        return {Path(os.path.expanduser(own)) for path in given for own in (path, *described(path).all_paths)}
-
-    def _file_stamps(self) -> set[tuple[Path, int, int]]:
-        """Empty if they cannot be listed. Reading them then says why."""
-        try:
-            return _stamps(file for path in self._paths() for file in (path.iterdir() if path.is_dir() else [path]))
-        except OSError:
-            return set()
+    def file_states(self) -> FileStates:
+        """Raises InputError if a description cannot be read."""
+        return FileStates.of(path for path in (self.data, self.eval_data, self.aux_data) if path)
 
 
 def served(data: Sequence[str], eval_data: Sequence[str], aux_data: Sequence[str]) -> dict[str, SiteData]:
@@ -112,12 +95,3 @@ def _named(text: str) -> tuple[str | None, str]:
 
 def _real_paths(data: str | Path) -> set[Path]:
     return {Path(os.path.expanduser(path)).resolve() for path in described(data).path or [data]}
-
-
-def _stamps(files: Iterable[Path]) -> set[tuple[Path, int, int]]:
-    return {(file, (status := file.stat()).st_mtime_ns, status.st_size) for file in files if file.exists()}
-
-
-def photos_in(holdings: Holdings) -> list[Photos]:
-    sources = (holdings.train, holdings.held_out, holdings.unlabelled)
-    return [source for source in sources if isinstance(source, Photos)]

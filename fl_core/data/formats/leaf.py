@@ -32,13 +32,18 @@ def is_leaf_file(path: Path) -> bool:
 
 def read_folder(path: Path) -> Parts | None:
     """A folder of JSON files and nothing else, or one that has such folders for training and testing."""
+    train, test = files_of_the_parts(path)
+    return Parts.of(read_files(train) if train else None, read_files(test) if test else None)
+
+
+def files_of_the_parts(path: Path) -> tuple[list[Path], list[Path]]:
+    """Those for training, and those for testing. Both are empty for a folder of another layout."""
     folders = {folder.name.lower(): folder for folder in path.iterdir() if folder.is_dir()}
     train, test = (
         next((found for name in names if name in folders and (found := _files(folders[name]))), [])
         for names in (TRAINING_NAMES, TEST_NAMES)
     )
-    train = train or ([] if test else _files(path))
-    return Parts.of(read_files(train) if train else None, read_files(test) if test else None)
+    return train or ([] if test else _files(path)), test
 
 
 def _files(folder: Path) -> list[Path]:

@@ -54,6 +54,11 @@ class ImageCache:
             old = [(key,) for key in newest_first[_FRAMINGS_KEPT:] if key not in in_use]
             for table in ("images", "framings"):
                 db.executemany(f"DELETE FROM {table} WHERE framing = ?", old)
+        self.forget_all_but(stamps)
+
+    def forget_all_but(self, stamps: Collection[bytes]) -> None:
+        """Under every framing. Their pixels are overwritten."""
+        with self._transaction() as db:
             held = db.execute("SELECT framing, stamp FROM images").fetchall()
             db.executemany(
                 "DELETE FROM images WHERE framing = ? AND stamp = ?", (row for row in held if row[1] not in stamps)

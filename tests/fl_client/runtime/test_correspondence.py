@@ -62,21 +62,32 @@ def deliver(site, content, *, status="completed", announced=None):
     return [file.read_bytes() for file in site.folder.models_folder.glob("*")]
 
 
-def test_a_site_keeps_one_model_of_a_completed_job_that_it_trained_in(site, monkeypatch):
+def test_a_site_keeps_one_model_of_a_completed_job_that_it_trained_in(site):
     assert deliver(site, b"not its own") == []
     site.post.file(m.Offer("job", JOB.to_json()))
     assert site.takes_part()
     assert deliver(site, b"unfinished", status="failed") == []
     assert (deliver(site, b"damaged", announced=b"whole"), m.Inquiry(received=("job",)) in site.sent) == ([], False)
     assert (deliver(site, b"first"), deliver(site, b"after a restore")) == ([b"first"], [b"after a restore"])
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1 << 20))
-    assert deliver(site, b"too large") == [b"after a restore"]
+
+
+def test_a_model_that_the_disk_has_no_room_for_is_stored_once_it_has(site, monkeypatch):
+    site.post.file(m.Offer("job", JOB.to_json()))
+    assert site.takes_part()
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1 << 20))
+        assert deliver(site, b"too large") == []
+        site.post.store_again()
+    assert (site.post.awaits_room, m.Inquiry(received=("job",)) in site.sent) == (True, False)
+    site.post.store_again()
+    assert (site.folder.finished_models().read("job"), site.sent[-1]) == (b"too large", m.Inquiry(received=("job",)))
+    assert not site.post.awaits_room
 
 
 def test_an_old_tally_is_never_taken_for_one_that_has_not_left(site):
     ledger, counts = site.folder.ledger(), np.array([-3, 4])
     for number in range(TALLIES_IN_HAND + 1):
-        ledger.keep_tally(f"job{number}", KeptTally(b"hash", 1.0, counts, counts + 1))
+        ledger.keep_tally(f"job{number}", KeptTally(b"hash", 1.0, counts, counts + 1, b"edition"))
     in_hand = ledger.latest_tallies()
     assert (len(in_hand), "job0" in in_hand, in_hand["job1"].sent.tolist()) == (TALLIES_IN_HAND, False, [-2, 5])
-    assert ledger.tally("job0").exact.tolist() == [-3, 4]
+    assert (ledger.tally("job0").exact.tolist(), in_hand["job1"].edition) == ([-3, 4], b"edition")

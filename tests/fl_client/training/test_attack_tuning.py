@@ -1,12 +1,10 @@
 import itertools
-import os
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from fl_client.runtime.reloading import ReloadingLearner
 from fl_client.training.attack_tuning import AttackTuner, split_for_validation
 from fl_client.training.learner import TorchLearner
 from fl_core.base.errors import InputError
@@ -15,6 +13,8 @@ from fl_core.learning.models.factory import initial_weights
 from fl_core.privacy import contrast
 from fl_core.review.feasibility import require_feasible
 from fl_server.protocol.global_model import GlobalModel
+from shieldwall.site.data import SiteData
+from testbed.followed import following
 from testbed.toy import RECORD_DP, make_clients, make_job, run
 
 ADAPTIVE = {"radius": 0.1, "steps": "adaptive", "max_steps": 5, "clean_fraction": 0.5}
@@ -85,21 +85,19 @@ def test_adaptive_attacks_and_augmentation_train_in_a_real_round(privacy, attack
     assert (result.model.version, result.faults(), (result.model.weights != first.weights).any()) == (2, {}, True)
 
 
-def test_sigma_follows_the_data_on_disk_and_outlasts_a_half_written_file(tmp_path):
+def test_sigma_follows_the_data_on_disk(tmp_path):
     path, job = tmp_path / "site.npz", make_job(adversarial={"radius_scale": 0.3})
 
-    def std_after(write, stamp):
+    def std_after(write):
         write()
-        os.utime(path, (stamp, stamp))
         learner.look()
         profile = learner.profile(job)
         return contrast.pixel_std(profile.pixel_moments(), profile.records)
 
     np.savez(path, x=[[0.4, 0.6] * 2], y=[0])
-    learner = ReloadingLearner(lambda: path.stat().st_mtime_ns, lambda: TorchLearner(read_data(path).train))
-    assert std_after(lambda: None, 1) == pytest.approx(0.1)
-    assert std_after(lambda: path.write_bytes(b"PK"), 2) == pytest.approx(0.1)
-    assert std_after(lambda: np.savez(path, x=[[0.1, 0.9] * 2] * 2, y=[0, 1]), 3) == pytest.approx(0.4)
+    learner = following(SiteData(path), tmp_path / "cache")
+    assert std_after(lambda: None) == pytest.approx(0.1)
+    assert std_after(lambda: np.savez(path, x=[[0.1, 0.9] * 2] * 2, y=[0, 1])) == pytest.approx(0.4)
 
 
 def test_the_time_that_dps_noise_takes_is_counted():

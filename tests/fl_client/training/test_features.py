@@ -12,7 +12,6 @@ from torch import nn
 
 from fl_client.protocol.effects import Score, Train
 from fl_client.protocol.policy import Policy
-from fl_client.runtime.reloading import ReloadingLearner
 from fl_client.store import feature_files
 from fl_client.training import learner as learner_module
 from fl_client.training.fixed_time import Clock
@@ -28,6 +27,7 @@ from fl_core.learning.algorithms.terms import Contrastive
 from fl_core.learning.models import factory
 from shieldwall.site.data import SiteData
 from testbed import hub
+from testbed.followed import following
 from testbed.pictures import write_photos
 from testbed.toy import RECORD_DP, dp_sgd_of, make_job
 
@@ -182,7 +182,7 @@ def test_a_record_is_no_hit_for_being_like_another(site):
 
 def test_a_changed_file_is_run_ahead_of_the_round_but_not_for_a_job_that_is_over(site):
     work = work_of(job_of(rounds=2))
-    learner = ReloadingLearner(lambda: site.data.read_bytes(), site.start)
+    learner = following(SiteData(site.data), site.cache, build=build)
 
     def reads_after_a_change(seed):
         write_arrays(site.data, seed)
