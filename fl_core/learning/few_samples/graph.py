@@ -13,8 +13,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from fl_core.learning.few_samples.selection import largest_places
+
 _PAIRS_AT_ONCE = 1 << 22
-_COSINE_BITS, _PLACE_BITS = 24, 32
+_COSINE_BITS = 24
 _LIKENESS_POWER = 3
 _LEAST_LIKENESS = 1e-3
 _SPREADING_STEPS = 5
@@ -62,17 +64,9 @@ class Graph:
 
 
 def _nearest(cosines: Tensor, rows: Tensor, count: int) -> Tensor:
-    """For each of those rows, the places of its largest cosines but its own.
-
-    The time of `topk` depends on the values, and a coordinator could choose weights under which one record changes them
-    all. So each cosine is made an integer that ends in its place, and the largest is taken again and again.
-    """
-    keys = ((cosines + 2) * 2**_COSINE_BITS).long() << _PLACE_BITS
-    keys += torch.arange(cosines.shape[1], device=cosines.device)
-    found = [rows[:, None]]
-    for _ in range(count):
-        found.append(keys.scatter_(1, found[-1], 0).amax(dim=1, keepdim=True) % 2**_PLACE_BITS)
-    return torch.cat(found[1:], dim=1)
+    """For each of those rows, the places of its largest cosines but its own."""
+    ranks = ((cosines + 2) * 2**_COSINE_BITS).long()
+    return largest_places(ranks.scatter_(1, rows[:, None], 0), count)
 
 
 def evenness(guesses: Tensor) -> Tensor:

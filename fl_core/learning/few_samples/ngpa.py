@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fl_core.learning.few_samples.pirf import projected_jacobian
+from fl_core.learning.few_samples.selection import HIGHEST_RANK, largest_places
 
 _LABELLED_AT_ONCE = 1024
 _TINY = 1e-12
@@ -42,7 +43,11 @@ def nearest(unlabelled: Tensor, labelled: Tensor, count: int, temperature: float
     for start in range(0, len(labelled), _LABELLED_AT_ONCE):
         block = log_kernel(unlabelled, labelled[start : start + _LABELLED_AT_ONCE], temperature)
         own = torch.arange(start, start + block.shape[1], device=block.device).expand_as(block)
-        best, chosen = torch.cat([best, block], dim=1).topk(min(count, start + block.shape[1]), dim=1)
+        candidates = torch.cat([best, block], dim=1)
+        # No log of the kernel is above 0, and the bits of a float32's size are in the same order as the sizes.
+        ranks = HIGHEST_RANK - candidates.detach().float().abs().view(torch.int32).long()
+        chosen = largest_places(ranks, min(count, candidates.shape[1]))
+        best = candidates.gather(1, chosen)
         places = torch.cat([places, own], dim=1).gather(1, chosen)
     return Neighbours(places, best)
 

@@ -75,6 +75,15 @@ def test_eq_34_finds_the_nearest_without_holding_the_whole_kernel(monkeypatch):
     assert ngpa.nearest(unlabelled, labelled[:2], 3, 2).places.shape == (7, 2)
 
 
+def test_eq_34_takes_no_step_whose_time_depends_on_the_values_and_keeps_the_gradient():
+    labelled = tensor([[3.0], [math.nan], [0.0], [1.0], [math.inf]], requires_grad=True)
+    with torch.profiler.profile() as profile:
+        found = ngpa.nearest(tensor([[0.0]]), labelled, 3, 1)
+    assert not {"aten::topk", "aten::sort", "aten::kthvalue"} & {event.name for event in profile.events()}
+    assert (found.places.tolist(), found.log_kernel.tolist()) == ([[2, 3, 0]], [[0, -1, -9]])
+    assert torch.autograd.grad(found.log_kernel.sum(), labelled)[0][[0, 3], 0].tolist() == [-6, -2]
+
+
 @pytest.mark.parametrize(("cap", "first"), [(0.7, 0.8), (0.58, 0.7), (0.5, 0.5)])
 def test_eq_35_evens_the_shares_just_enough(cap, first):
     np.testing.assert_allclose(ngpa.influence(NEAR, cap), [[first, 1 - first]], atol=1e-5)
