@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import copy
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from fl_core.learning.models.factory import Builder
     from fl_core.learning.tasks.protocol import Task
 
+log = logging.getLogger(__name__)
+
 
 def load_model(path: str | os.PathLike[str], *, model: nn.Module | None = None) -> nn.Module:
     """The trained model, in eval mode. An image model takes NCHW in [0, 1] and returns logits.
@@ -28,7 +31,8 @@ def load_model(path: str | os.PathLike[str], *, model: nn.Module | None = None) 
     """
     from fl_core.learning.models import factory
 
-    return factory.load(Path(path), _builder(model))
+    with _torch_defaults():
+        return factory.load(Path(path), _builder(model))
 
 
 def simulate(
@@ -73,6 +77,7 @@ def simulate(
     from fl_core.data.dataset import Parts
     from fl_core.data.partition import is_natural
     from fl_core.job.files import load_job
+    from fl_core.learning.models import own
     from fl_core.learning.tasks.packages import GIVEN_NAME, standing_in
     from fl_core.review.feasibility import require_feasible
     from fl_core.review.survey import checked_against
@@ -87,9 +92,12 @@ def simulate(
     spec = load_job(job if isinstance(job, Mapping) else Path(job), changes)
     if task is not None and spec.task_options:
         raise InputError("task_options go to an installed task's entry point. Give them to your task object yourself.")
-    with standing_in(task):
+    with standing_in(task), _torch_defaults():
         require_feasible(as_simulated(spec, clients))
-        warnings: list[str] = []
+        build = _builder(model)
+        warnings = [] if model is None else own.unsaved_warnings(model)
+        for warning in warnings:
+            log.warning("%s", warning)
 
         def read(given: Any, source: str, *, by_site: bool = False, for_evaluation: bool = False) -> Parts:
             sources = _sources(given, source, by_site=by_site)
@@ -116,7 +124,7 @@ def simulate(
                 "With a list of data sets, give test_data, and leave out clients, partition, limit and contrast."
             )
         else:
-            shares = [read(own, f"data[{index}]").train for index, own in enumerate(data)]
+            shares = [read(share, f"data[{index}]").train for index, share in enumerate(data)]
         with open_farm(workers=workers, ray=ray, clients=count, device=device) as farm:
             folder = None if out is None else Path(out)
             return run_simulation(
@@ -126,7 +134,7 @@ def simulate(
                 scenario,
                 farm,
                 out=folder,
-                build=_builder(model),
+                build=build,
                 data=os.fspath(data) if isinstance(data, str | os.PathLike) else None,
                 data_warnings=warnings,
                 with_baselines=baselines,
@@ -134,9 +142,27 @@ def simulate(
 
 
 def _builder(model: nn.Module | None) -> Builder:
-    from fl_core.learning.models import factory
+    from fl_core.learning.models import factory, own
+    from fl_core.learning.models.copying import copy_of
 
-    return factory.build if model is None else lambda spec, classes: copy.deepcopy(model).cpu()
+    if model is None:
+        return factory.build
+    original = own.given(model)
+    return lambda spec, classes: copy_of(original)
+
+
+@contextmanager
+def _torch_defaults() -> Iterator[None]:
+    """Whatever modes the caller is in. A worker's process has none of them, and must give the same result."""
+    import torch
+
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
 
 
 def _sources(data: Any, source: str, *, by_site: bool) -> Sources:

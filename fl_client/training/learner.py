@@ -42,7 +42,7 @@ from fl_core.learning.attacks.evasion import Attack
 from fl_core.learning.cudnn import reproducible
 from fl_core.learning.devices import is_out_of_memory, suitable_threads, without_subnormals
 from fl_core.learning.features.cut import Cut, cut_of
-from fl_core.learning.models import factory, flat
+from fl_core.learning.models import buffers, factory, flat, own_check
 from fl_core.learning.models.architectures import BUILT_IN
 from fl_core.privacy.mechanisms.table import mechanism_of
 from fl_core.privacy.shared_step import SharedStep
@@ -283,7 +283,11 @@ class TorchLearner:
         training = LocalTraining(model, records, again, attack, micro_batch_size, terms, pads, self.carried.trials)
         if isinstance(work.dp_sgd, SharedStep):
             return -training.gradient_sum(work.dp_sgd, stopped)
+        snapshot = buffers.Snapshot(model)
         training.run(rows, stopped)
+        # A site may not tell what its records did, so there a change that the trials missed is just dropped.
+        if self._clock is None and (changed := snapshot.changed()):
+            raise own_check.changes_in_use(model, changed[0])
         self.carried = dataclasses.replace(self.carried, private_heads=pirf.finish() if pirf else None)
         layout = flat.layout_of(model)
         weights = flat.weights_of(model)
@@ -315,8 +319,11 @@ class TorchLearner:
             log.warning("Out of memory. Starting the round again, %d records at a time.", self._micro_batch_sizes[job])
 
     def _whole_model(self, job: Job, weights: Floats) -> nn.Module:
-        model = factory.of_job(job, self._build).to(self._device)
+        model = factory.of_job(job, self._build)
         flat.load_weights(model, weights)
+        if buffers.not_floating(model):
+            factory.require_records_apart(job, model)
+        model.to(self._device)
         built_in = self._build is factory.build and job.model.name in BUILT_IN
         if built_in and not mechanism_of(job).clips_records and kernels.gains_from_channels_last(model):
             kernels.channels_last(model)

@@ -33,6 +33,7 @@ from fl_core.learning.cudnn import differentiable_in_eval, reproducible
 from fl_core.learning.devices import mixed_precision
 from fl_core.learning.few_samples import additions
 from fl_core.learning.models.batch_norm import enter_training
+from fl_core.learning.models.buffers import Snapshot
 from fl_core.learning.optimizers import optimizer_of
 from fl_core.learning.tasks.table import task_of
 from fl_core.learning.tasks.task import CompleteTask, Objective
@@ -182,7 +183,16 @@ class LocalTraining:
         self.trials[trial] = gradient.micro_batch_size
         attacked_share = 1 - self._clean_fraction if self.attack else 0
         return PrivateSteps(
-            self.model, gradient, dp_sgd, units, self.work.rng, self._augmented, self._craft, attacked_share, self.pads
+            self.model,
+            gradient,
+            dp_sgd,
+            units,
+            self.work.rng,
+            self._augmented,
+            self._craft,
+            attacked_share,
+            self.pads,
+            Snapshot(self.model),
         )
 
     def _augmented(self, rows: Integers, uniform: Uniform) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,6 +1,5 @@
 """Carries out the terms that an algorithm adds to local training."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -14,6 +13,7 @@ from fl_core.base.errors import InputError
 from fl_core.job.schema import Job
 from fl_core.learning.algorithms.terms import Contrastive, Correction, Proximal
 from fl_core.learning.models import flat
+from fl_core.learning.models.copying import copy_of
 from fl_core.learning.tasks.table import task_of
 from fl_core.learning.tasks.task import Objective
 
@@ -50,8 +50,8 @@ class LocalObjective:
 
 
 def _with_contrastive(objective: Objective, term: Contrastive, model: nn.Module) -> Objective:
-    shared = copy.deepcopy(model).eval()
-    previous = copy.deepcopy(model).eval()
+    shared = copy_of(model).eval()
+    previous = copy_of(model).eval()
     flat.load_moving(previous, term.previous)
 
     def losses(trained: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
@@ -87,7 +87,12 @@ def _representations(model: nn.Module) -> Iterator[list[Tensor]]:
     """What each linear layer is given, in order. The last is the output layer's, which MOON compares."""
     seen: list[Tensor] = []
     layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
-    handles = [layer.register_forward_pre_hook(lambda _, given: seen.append(given[0].flatten(1))) for layer in layers]
+
+    def keep(_: nn.Module, given: tuple[Tensor, ...]) -> None:
+        # A model that calls `squeeze` drops the axis of a lone record.
+        seen.append(torch.atleast_2d(given[0]).flatten(1))
+
+    handles = [layer.register_forward_pre_hook(keep) for layer in layers]
     try:
         yield seen
     finally:

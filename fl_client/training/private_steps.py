@@ -18,6 +18,7 @@ from fl_core.base.arrays import Integers
 from fl_core.base.randomness import SecureRandom
 from fl_core.learning.attacks.evasion import Uniform
 from fl_core.learning.models.batch_norm import enter_training
+from fl_core.learning.models.buffers import Snapshot
 from fl_core.privacy.gaussian import DpSgd
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ class PrivateSteps:
     craft: Callable[[Tensor, Tensor, Uniform], Tensor]
     attacked_share: float
     pads: bool
+    buffers: Snapshot
+    """Put back before each pass. The trials cannot find a buffer that only some records change."""
 
     def sums(self, stopped: Callable[[], bool]) -> Iterator[None]:
         """Leaves each step's sum in `gradient`.
@@ -76,7 +79,9 @@ class PrivateSteps:
         for rows in self._slots(units, uniform):
             inputs, targets, weights = self._filled(rows, uniform)
             if attacked > 0:
+                self.buffers.restore()
                 inputs[:attacked] = self.craft(inputs, targets, uniform)[:attacked]
+            self.buffers.restore()
             enter_training(self.model)
             yield inputs, targets, weights
 
@@ -85,6 +90,7 @@ class PrivateSteps:
         inputs, targets, _ = self._filled(slots[0], uniform)
         for _ in range(attacks):
             for _ in slots:
+                self.buffers.restore()
                 self.craft(inputs, targets, uniform)
             yield
         for _ in range(gradients):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -34,7 +34,7 @@ Start = Literal["random", "pretrained", "earlier_model"]
 
 # Not the seed: the first weights would follow from it, and they help an attacker to tell what training added.
 _RECIPE_KEYS = {"rounds", "training", "adversarial", "pirf", "ngpa", "evaluation"}
-_NOT_JOB_KEYS = {"version", "layout", "additions", "recipe", "personalised"}
+_NOT_JOB_KEYS = {"version", "layout", "additions", "recipe", "personalised", "fingerprint"}
 
 
 class Recipe(BaseModel):
@@ -77,6 +77,7 @@ class _Metadata(BaseModel):
     task_package: TaskPackage | None = None
     recipe: Recipe | None = None
     personalised: tuple[Personalisation, ...] = ()
+    fingerprint: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -99,15 +100,25 @@ class ModelFile:
         return self._metadata.personalised
 
     @property
+    def fingerprint(self) -> tuple[float, ...]:
+        """Some of the answers of a model that was given to `simulate` as an object. Empty for any other."""
+        return self._metadata.fingerprint
+
+    @property
     def job_keys(self) -> dict[str, Any]:
         """Those of its job that say what the model is, what it reads and what it answers."""
         return self._metadata.model_dump(mode="json", exclude_unset=True, exclude=_NOT_JOB_KEYS)
+
+    def laid_out(self, layout: Layout, weights: Floats) -> "ModelFile":
+        """The same model, with its tensors in another order."""
+        metadata = self._metadata.model_copy(update={"layout": layout})
+        return replace(self, layout=layout, weights=weights, _metadata=metadata)
 
     def serialise_tuned(self, weights: Floats, tunings: Sequence[Personalisation]) -> bytes:
         """The same model with those weights, and with these tunings marked after any earlier ones."""
         marks = (*self.personalised, *tunings)
         metadata = self._metadata.model_copy(update={"personalised": marks} if marks else {})
-        described = metadata.model_dump_json(exclude_unset=True)
+        described = metadata.model_dump_json(exclude_unset=True, exclude={"fingerprint"})
         return b"".join(tensor_pieces(self.layout.split(weights), _header(described, is_personalised=bool(marks))))
 
     @property
@@ -128,12 +139,22 @@ def start_of(model: Model) -> Start:
     return "pretrained" if model.init == "pretrained" else "earlier_model"
 
 
-def serialise_model(job: Job, layout: Layout, weights: Floats, personalised: Sequence[Personalisation] = ()) -> bytes:
-    return b"".join(model_pieces(job, layout, weights, personalised))
+def serialise_model(
+    job: Job,
+    layout: Layout,
+    weights: Floats,
+    personalised: Sequence[Personalisation] = (),
+    fingerprint: Sequence[float] = (),
+) -> bytes:
+    return b"".join(model_pieces(job, layout, weights, personalised, fingerprint))
 
 
 def model_pieces(
-    job: Job, layout: Layout, weights: Floats, personalised: Sequence[Personalisation] = ()
+    job: Job,
+    layout: Layout,
+    weights: Floats,
+    personalised: Sequence[Personalisation] = (),
+    fingerprint: Sequence[float] = (),
 ) -> Iterator[bytes | memoryview]:
     """`personalised` is the mark of the model that the job started from."""
     # Where the first weights came from may be a path on its author's machine.
@@ -155,10 +176,13 @@ def model_pieces(
         task_package=job.task_package,
         recipe=_recipe_of(job),
         personalised=tuple(personalised),
+        fingerprint=tuple(fingerprint),
     )
     unused = _unused_keys(job)
     if not personalised:
         unused["personalised"] = True
+    if not fingerprint:
+        unused["fingerprint"] = True
     described = metadata.model_dump_json(exclude=unused)
     return tensor_pieces(layout.split(weights), _header(described, is_personalised=bool(personalised)))
 

@@ -83,7 +83,9 @@ def close_round(done: Round, now: float, descent: Floats | None = None) -> Close
     if rule.contribution == "progress":
         travelled = contribution.next_travelled(travelled, used, combination.update)
         model = dataclasses.replace(model, moments={**model.moments, contribution.TRAVELLED: travelled})
-    if not all(np.isfinite(values).all() for values in (model.weights, *model.moments.values())):
+    # What never moves may hold a mask of -inf.
+    moving = model.weights[: model.layout.moving]
+    if not all(np.isfinite(values).all() for values in (moving, *model.moments.values())):
         record.reason, record.detail = Reason.NON_FINITE, "the step would overflow the model"
         return CloseRound(record, None)
     record.status = "committed"

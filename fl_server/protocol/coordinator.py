@@ -190,7 +190,7 @@ class Coordinator:
         """The answer to `Repair`."""
         if not isinstance(state := self.state, Repairing):
             return []
-        if not np.isfinite(weights).all():
+        if not np.isfinite(weights[: self.progress.model.layout.moving]).all():
             return self.fail_repair("its weights were no longer finite")
         opening, closing = repair_round(self.progress, weights, before, state.ending, now - state.since)
         self.progress.count(closing.record, self.job)

@@ -11,6 +11,7 @@ from torch import nn
 from typing_extensions import assert_never
 
 from fl_client.protocol.effects import Learner, Work
+from fl_core.base.arrays import Floats
 from fl_core.base.errors import InputError
 from fl_core.data import sensitive
 from fl_core.data.dataset import Dataset
@@ -21,6 +22,7 @@ from fl_core.learning.descent import descent_of
 from fl_core.learning.doubts import doubts_of_job
 from fl_core.learning.evaluation import HeldOut, mean_loss, metrics_of
 from fl_core.learning.models import factory, starting
+from fl_core.learning.models.fingerprint import fingerprint_of
 from fl_core.learning.tasks.packages import with_task_package
 from fl_core.learning.tasks.table import task_of
 from fl_core.privacy.mechanisms.table import mechanism_of
@@ -100,6 +102,13 @@ def run_simulation(
     def module() -> nn.Module:
         return factory.finished(factory.of_job(job, build), model.weights, held_out.task.output_range)
 
+    def model_file(weights: Floats) -> bytes:
+        fingerprint: tuple[float, ...] = ()
+        if build is not factory.build:
+            scored = factory.finished(factory.of_job(job, build), weights, held_out.task.output_range)
+            fingerprint = fingerprint_of(scored, job.model.input)
+        return serialise_model(job, model.layout, weights, personalised, fingerprint)
+
     network = Network(job, model, clients, tap, conditions=conditions, begin=_begin)
     rounds: list[RoundRecord] = []
     evaluations: list[EvaluationRecord] = []
@@ -171,10 +180,10 @@ def run_simulation(
         settings=scenario.described(data) | {"test_records": len(held_out.data)},
     )
     if out:
-        last, kept = (serialise_model(job, own.layout, own.weights, personalised) for own in (model, best))
         samples = sample_masks(module(), held_out) if with_report else []
-        best_file = kept if 0 < best.version < model.version and not unrepaired else None
-        before = serialise_model(job, model.layout, unrepaired.weights, personalised) if unrepaired else None
+        best_file = model_file(best.weights) if 0 < best.version < model.version and not unrepaired else None
+        before = model_file(unrepaired.weights) if unrepaired else None
+        last = model_file(model.weights)
         results.write(out, outcome, last, best_file, unrepaired=before, with_report=with_report, samples=samples)
     # Only now, so that the joint model is kept if they are interrupted.
     if first_weights is not None and model.version:

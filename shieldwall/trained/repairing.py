@@ -63,12 +63,13 @@ def repair_file(
     with suitable_threads(stored.layout.size):
         found = repair(model, records, settings.passes, job.adversarial, seed)
     weights = flat.weights_of(model)
-    if not np.isfinite(weights).all():
+    layout = flat.layout_of(model)
+    if not np.isfinite(weights[: layout.moving]).all():
         raise InputError("The repair diverged, so nothing was written.")
     after = Measured().measured_as(metrics_of(model, test, job))
 
     tunings = [] if is_public else [Personalisation(site=None, epochs=settings.passes)]
-    write_atomically(out, stored.serialise_tuned(weights, tunings))
+    write_atomically(out, stored.laid_out(layout, weights).serialise_tuned(weights, tunings))
     warnings = [*found.warnings, *[_MARKED] * len(tunings), *[_NO_RECIPE] * (stored.recipe is None)]
     if before.metrics[ACCURACY] - after.metrics[ACCURACY] > _WORRYING_LOSS:
         warnings.append("The repair has cost much accuracy. More records, with --records, usually cost less.")

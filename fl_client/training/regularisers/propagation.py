@@ -4,8 +4,6 @@ Targets come from the round's global model, which sees each unlabelled image as 
 labelled ones. The terms that shape the embedding need a gradient, so they search the step's own labelled batch.
 """
 
-import copy
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -22,6 +20,7 @@ from fl_core.learning.devices import mixed_precision
 from fl_core.learning.few_samples import additions, ngpa
 from fl_core.learning.few_samples.additions import Reading
 from fl_core.learning.models.batch_norm import enter_training
+from fl_core.learning.models.copying import copy_of
 
 # Embeddings have length 1, so a stand-in this far off is nobody's neighbour while there are real ones.
 _FAR = 100.0
@@ -43,7 +42,7 @@ class Propagation:
         self._rng = np.random.default_rng(derive_seed(work.seed, "unlabelled"))
         self._noise = ngpa.noise_at(settings.noise, settings.noise_decay, work.version)
         self._ramp = min(1.0, (work.version + 1) / max(1, min(settings.warm_up, work.job.rounds)))
-        self._teacher = copy.deepcopy(model).eval().requires_grad_(False)
+        self._teacher = copy_of(model).eval().requires_grad_(False)
         records, rows = labelled
         places, self._real = with_stand_ins(records.known[rows])
         rows, self._unlabelled = rows[places], unlabelled

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fl_core.base.arrays import Floats
+from fl_core.base.errors import InputError
 from fl_core.job.sections.attacks import Adversarial, Norm
 from fl_core.learning.attacks.norms import geometry_of, unit_l1
 from fl_core.learning.cudnn import differentiable_in_eval
@@ -102,4 +103,10 @@ def loss_gradient(model: nn.Module, inputs: Tensor, targets: Tensor, goal: Attac
     inputs = inputs.detach().requires_grad_()
     with for_input_gradients(model), differentiable_in_eval(model):
         loss = goal.losses(model(inputs), targets).sum()
-    return torch.autograd.grad(loss, inputs)[0].nan_to_num(0, 0, 0)
+    gradient = torch.autograd.grad(loss, inputs, allow_unused=True)[0] if loss.requires_grad else None
+    if gradient is None:
+        raise InputError(
+            "An attack needs the gradient of the model's input, and none reaches it. "
+            "In the model, freeze layers with requires_grad_(False) in place of no_grad() or detach()."
+        )
+    return gradient.nan_to_num(0, 0, 0)

@@ -7,7 +7,6 @@ A few hundred records would soon be learnt by heart, at a cost to all others. So
 records, and is mostly held to what it said of them before.
 """
 
-import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from fl_core.learning.backdoors.clean_records import CleanRecords, logits_of
 from fl_core.learning.backdoors.findings import Scan
 from fl_core.learning.backdoors.scope import BATCH, BRIEF, STEPS_A_PASS, THOROUGH
 from fl_core.learning.backdoors.search import Triggers, bearing
+from fl_core.learning.models.copying import copy_of
 from fl_core.learning.tasks.goals import MISCLASSIFICATION
 
 _TRIGGERED = 16
@@ -70,7 +70,7 @@ def repair(model: nn.Module, clean: CleanRecords, passes: int, adversarial: Adve
 
     With `adversarial`, it goes on with that training too, which the repair would otherwise wear away.
     """
-    original = copy.deepcopy(model.eval())
+    original = copy_of(model.eval())
     found = scanning.triggers_of(model, clean, THOROUGH, seed)
     before = scanning.judged(model, clean, found)
     is_suspect = clean.images.new_tensor([name in before.classes for name in clean.class_names])

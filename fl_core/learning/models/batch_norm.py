@@ -3,13 +3,17 @@
 import math
 
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 _MOST_GROUPS = 32
 
 
 def layers(model: nn.Module) -> dict[str, _BatchNorm]:
     return {name: layer for name, layer in model.named_modules() if isinstance(layer, _BatchNorm)}
+
+
+def _norms(model: nn.Module) -> dict[str, _NormBase]:
+    return {name: layer for name, layer in model.named_modules() if isinstance(layer, _NormBase)}
 
 
 def freeze(model: nn.Module) -> None:
@@ -20,8 +24,8 @@ def freeze(model: nn.Module) -> None:
 
 
 def share(model: nn.Module) -> None:
-    """In the layers that train. The statistics of the others stay as they are."""
-    for layer in layers(model).values():
+    """In the layers that train, InstanceNorm's among them. The statistics of the others stay as they are."""
+    for layer in _norms(model).values():
         vars(layer)["shares_statistics"] = layer.track_running_stats and all(
             parameter.requires_grad for parameter in layer.parameters()
         )
@@ -42,8 +46,8 @@ def replace_with_group_norm(model: nn.Module) -> None:
         setattr(model.get_submodule(parent), own, replacement)
 
 
-def shared_layers(model: nn.Module) -> dict[str, _BatchNorm]:
-    return {name: layer for name, layer in layers(model).items() if getattr(layer, "shares_statistics", False)}
+def shared_layers(model: nn.Module) -> dict[str, _NormBase]:
+    return {name: layer for name, layer in _norms(model).items() if getattr(layer, "shares_statistics", False)}
 
 
 def shared_statistics(model: nn.Module) -> dict[str, Tensor]:

@@ -13,9 +13,12 @@ from opacus.validators import ModuleValidator
 from torch import Tensor, nn
 
 from fl_core.base.errors import InputError
-from fl_core.learning.models.trials import made_up_inputs
+from fl_core.job.schema import Job
+from fl_core.learning.models import batch_norm, buffers
+from fl_core.learning.models.trials import made_up_inputs, with_made_up_weights
 from fl_core.learning.tasks.outputs import named
 from fl_core.learning.tasks.task import CompleteTask
+from fl_core.learning.tasks.trial import described
 
 # Two passes must drop the same units. The generator is shared with training, so the seed is no known one.
 _DROPOUT_SEED = secrets.randbits(63)
@@ -32,6 +35,27 @@ def require_private_trainable(model: nn.Module, input_shape: tuple[int, ...], ta
         )
     if problems:
         raise InputError(f"model: record-level DP cannot train it: {'; '.join(problems[:5])}.")
+
+
+def require_records_apart(model: nn.Module, job: Job) -> None:
+    """For a user's own model, in each mode that a site runs it in.
+
+    It is tried with made-up weights, since a gate that starts at 0 would hide a path between the records. Its integer
+    and boolean buffers stay as they are, so a site tries it again with those that the coordinator sends.
+    """
+    with torch.random.fork_rng(devices=[]):
+        trial = with_made_up_weights(model)
+        inputs = made_up_inputs(trial, 3, job.model.input)
+        problems: list[str] = []
+        try:
+            if job.trains:
+                problems += _batch_mixers(batch_norm.enter_training(trial), inputs)
+            if job.evaluates_at_clients or job.adversarial:
+                problems += _batch_mixers(trial.eval(), inputs)
+        except Exception as error:  # a site's own model can fail in any way
+            problems.append(f"it fails when it is tried with made-up weights and buffers: {described(error)}")
+    if problems:
+        raise InputError(f"model: record-level DP cannot use it: {problems[0]}.")
 
 
 def _label(name: str, layer: nn.Module) -> str:
@@ -51,16 +75,21 @@ def _known_offenders(model: nn.Module) -> Iterator[str]:
 
 def _batch_mixers(model: nn.Module, inputs: Tensor) -> Iterator[str]:
     """Changes the other records, and names the first layer whose output for the first record moves."""
-    buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
+    snapshot = buffers.Snapshot(model, _buffers_and_trained)
     others_changed = torch.cat([inputs[:1], made_up_inputs(model, len(inputs) - 1, inputs.shape[1:], seed=1)])
     first, second = _first_record_outputs(model, inputs), _first_record_outputs(model, others_changed)
     for (label, before), (_, after) in zip(first, second, strict=False):
-        if before.shape != after.shape or not torch.allclose(before, after, rtol=1e-5, atol=1e-7):
+        if before.shape != after.shape or not torch.allclose(before, after, rtol=1e-5, atol=1e-7, equal_nan=True):
             yield f"{label} mixes the records of a batch; use a layer that treats each alone"
             return
-    for name, buffer in model.named_buffers():
-        if not torch.equal(buffer, buffers[name]):
-            yield f"the buffer '{name}' changes in training, and would carry records past the noise; freeze it"
+    for name in snapshot.changed():
+        kind = "buffer" if name in dict(model.named_buffers()) else "parameter"
+        yield f"the {kind} '{name}' changes in a pass, and would carry records past the noise; keep it fixed there"
+
+
+def _buffers_and_trained(model: nn.Module) -> buffers.Named:
+    trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+    return dict(model.named_buffers()) | trained
 
 
 @torch.no_grad()

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fl_core.base.arrays import Floats
 from fl_core.base.errors import InputError, refuse_unknown
@@ -16,9 +17,25 @@ from fl_core.job.sections.model import Lora, Model
 from fl_core.job.tasks import class_names
 from fl_core.learning.devices import suitable_threads
 from fl_core.learning.few_samples import additions
-from fl_core.learning.models import backbones, batch_norm, flat, hub, layer_names, lora, scored, starting, unit_features
+from fl_core.learning.models import (
+    backbones,
+    batch_norm,
+    buffers,
+    flat,
+    hub,
+    layer_names,
+    lora,
+    own,
+    own_check,
+    portability,
+    scored,
+    starting,
+    unit_features,
+)
 from fl_core.learning.models.architectures import BUILT_IN
+from fl_core.learning.models.fingerprint import has_fingerprint
 from fl_core.learning.models.limits import require_within_limit
+from fl_core.learning.models.stored import fitted_to
 from fl_core.learning.models.text import TextClassifier
 from fl_core.learning.models.trials import trial_outputs
 from fl_core.learning.optimizers import optimizer_of
@@ -65,9 +82,20 @@ def _installed(spec: Model, classes: int) -> nn.Module:
         choices = ", ".join([*BUILT_IN, *installed, "hf/ORG/NAME", "timm/NAME", "torchvision/NAME"])
         raise InputError(f"model.name: '{spec.name}' is not installed. Use one of {choices}.")
     try:
-        return installed[spec.name].load()(input_shape=spec.input, classes=classes)
+        model = installed[spec.name].load()(input_shape=spec.input, classes=classes)
     except Exception as error:  # a site's own code can fail in any way
         raise InputError(f"model: the installed '{spec.name}' cannot be built: {error!r:.200}") from None
+    return own.readied(model, spec.input)
+
+
+def is_own(spec: Model, builder: Builder) -> bool:
+    """Whether its code is a user's, and neither ours nor a library's."""
+    return builder is not build or not (spec.name in BUILT_IN or spec.library)
+
+
+def _built(spec: Model, classes: int, builder: Builder) -> nn.Module:
+    model = builder(spec, classes)
+    return model if builder is build else own.readied(model, spec.input)
 
 
 def of_job(job: Job, builder: Builder = build) -> nn.Module:
@@ -78,14 +106,20 @@ def of_job(job: Job, builder: Builder = build) -> nn.Module:
     return model
 
 
-def _only_logits(model: nn.Module, inputs: object, outputs: object) -> object:
-    """As a hook, it leaves the names of the model's tensors as they are."""
-    return logits_in(outputs)
+def _only_logits(model: nn.Module, inputs: tuple[Tensor, ...], outputs: object) -> object:
+    """With any axis that `squeeze` has dropped. As a hook, it leaves the names of the model's tensors as they are."""
+    logits = logits_in(outputs)
+    if not (inputs and isinstance(logits, Tensor)):
+        return logits
+    records = inputs[0].shape[0]
+    if logits.dim() < 2:
+        return logits.reshape(records, -1)
+    return logits[None] if records == 1 and logits.shape[0] != 1 else logits
 
 
 def _adapted(spec: Model, classes: int, added: Additions, builder: Builder) -> nn.Module:
     """With the job's `trainable`, `batch_norm` and `lora`. What the learners add is always trained."""
-    model = builder(spec, classes)
+    model = _built(spec, classes, builder)
     if spec.batch_norm_mode == "group_norm":
         batch_norm.replace_with_group_norm(model)
     chosen = set().union(*(_parameters_called(word, model, spec, builder) for word in spec.trainable))
@@ -124,15 +158,27 @@ def _parameters_called(word: str, model: nn.Module, spec: Model, builder: Builde
 @functools.lru_cache(maxsize=8)
 def _lora_targets(spec: Model, section: Lora, builder: Builder) -> tuple[str, ...]:
     with torch.random.fork_rng(devices=[]):
-        return lora.targets_in(builder(spec, 2), spec, section, _head(spec, builder))
+        return lora.targets_in(_built(spec, 2, builder), spec, section, _head(spec, builder))
+
+
+def _head(spec: Model, builder: Builder) -> frozenset[str]:
+    """The tensors whose shape depends on the number of classes."""
+    return frozenset(_class_axes(spec, builder))
 
 
 @functools.lru_cache(maxsize=8)
-def _head(spec: Model, builder: Builder) -> frozenset[str]:
-    """The tensors whose shape depends on the number of classes."""
+def _class_axes(spec: Model, builder: Builder) -> starting.ClassAxes:
+    def shapes(classes: int) -> dict[str, torch.Size]:
+        state = _built(spec, classes, builder).state_dict()
+        return {name: value.shape for name, value in state.items() if isinstance(value, Tensor)}
+
     with torch.random.fork_rng(devices=[]):
-        one, other = ({name: tensor.shape for name, tensor in builder(spec, n).state_dict().items()} for n in (2, 3))
-    return frozenset(name for name, shape in one.items() if other.get(name) != shape)
+        one, other = shapes(2), shapes(3)
+    return {
+        name: [axis for axis, length in enumerate(shape) if other.get(name, ())[axis : axis + 1] != (length,)]
+        for name, shape in one.items()
+        if other.get(name) != shape
+    }
 
 
 def build_checked(job: Job, builder: Builder = build) -> nn.Module:
@@ -142,19 +188,35 @@ def build_checked(job: Job, builder: Builder = build) -> nn.Module:
     model = of_job(job, builder)
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise InputError("model: it has no trainable parameters.")
+    if is_own(job.model, builder):
+        portability.require_portable(model)
     if job.trains:
         _require_sendable_statistics(job, model)
     with suitable_threads(flat.layout_of(model).size):
         task.require_fitting(trial_outputs(model, job.model.input, with_gradients=not task.picks_logits))
     if job.pirf or job.ngpa:
         additions.read(model, torch.zeros(2, *job.model.input), task.outputs)
+    if is_own(job.model, builder):
+        with suitable_threads(flat.layout_of(model).size):
+            own_check.require_usable(job, lambda: of_job(job, builder))
     if job.trains and mechanism_of(job).clips_records:
         from fl_core.learning.models.dp_check import require_private_trainable  # Opacus takes a second to import
 
         with suitable_threads(flat.layout_of(model).size):
             trial = batch_norm.enter_training(of_job(job, builder))
             require_private_trainable(trial, job.model.input, task)
+    if is_own(job.model, builder):
+        require_records_apart(job, model)
     return model
+
+
+def require_records_apart(job: Job, model: nn.Module) -> None:
+    """Where the job's guarantee is for each record or person."""
+    if mechanism_of(job).clips_records:
+        from fl_core.learning.models import dp_check  # Opacus takes a second to import
+
+        with suitable_threads(flat.layout_of(model).size):
+            dp_check.require_records_apart(model, job)
 
 
 def _require_sendable_statistics(job: Job, model: nn.Module) -> None:
@@ -196,6 +258,8 @@ def initial_weights(job: Job, builder: Builder = build, init_file: Path | None =
     layout, weights = _drawn_weights(job, builder, init_file, job.seed)
     if not job.trains:
         scored.require_unchanged(job, init_file, layout, weights, _drawn_weights(job, builder, init_file, ~job.seed)[1])
+        if init_file and starting.read_source(init_file).classes is not None:
+            require_as_scored(init_file, builder)
     return layout, weights
 
 
@@ -206,9 +270,8 @@ def _drawn_weights(job: Job, builder: Builder, init_file: Path | None, seed: int
         torch.manual_seed(seed)
         model = build_checked(job, builder)
         if spec.init == "pretrained":
-            source = starting.Source(
-                spec.name, backbones.library_of(spec).pretrained(spec, task_of(job).outputs), classes=()
-            )
+            tensors = backbones.library_of(spec).pretrained(spec, task_of(job).outputs)
+            source = starting.Source(spec.name, tensors, classes=(), is_pretrained=True)
         elif init_file:
             source = starting.read_source(init_file)
             _require_same_meaning(job, init_file, source)
@@ -223,7 +286,8 @@ def _drawn_weights(job: Job, builder: Builder, init_file: Path | None, seed: int
     if spec.library and builder is build and not (init_file and source.classes is not None):
         model.load_state_dict(backbones.library_of(spec).preprocessing(spec), strict=False)
     if spec.init:
-        starting.start_from(source, model, _head(spec, builder), class_names(job.classes))
+        starting.start_from(source, model, _class_axes(spec, builder), class_names(job.classes))
+        portability.require_representable(model)
     return flat.layout_of(model), flat.weights_of(model)
 
 
@@ -267,13 +331,39 @@ def load(path: Path, builder: Builder = build) -> nn.Module:
     stored = read_model(path)
     task = task_for(stored.task_spec)
     model = _adapted(stored.model, _outputs_of(stored, builder), stored.additions, builder)
-    if flat.layout_of(model) != stored.layout:
-        raise InputError(f"The tensors in {path} are not those of the model '{stored.model.name}' here.")
-    is_own = builder is not build or is_installed(stored.model)
+    weights = fitted_to(model, stored, path).weights
     # Only where it is needed, since a hook gets in the way of what users do with a model, such as scripting it.
-    if task.picks_logits and is_own and not isinstance(trial_outputs(model, stored.model.input), torch.Tensor):
+    if task.picks_logits and is_own(stored.model, builder) and not _gives_plain_logits(model, stored.model.input):
         model.register_forward_hook(_only_logits)
-    return finished(model, stored.weights, task.output_range)
+    model = finished(model, weights, task.output_range)
+    if stored.fingerprint and not has_fingerprint(model, stored.model.input, stored.fingerprint):
+        raise _not_the_scored_model(model, path)
+    return model
+
+
+def _not_the_scored_model(model: nn.Module, path: Path) -> InputError:
+    fix = "Give `load_model` the same as `model`, or install it and name it in the job."
+    if unsaved := own.unsaved_tensors(model):
+        fix = f"The file lacks '{unsaved[0]}'. Give it the same values, or make it a buffer and train again."
+    return InputError(
+        f"{path} was trained in a module that was given to `simulate`, and this one answers differently. {fix}"
+    )
+
+
+def require_as_scored(path: Path, builder: Builder = build) -> None:
+    """For those who build the file's model from a job, and so do not `load` it."""
+    if read_model(path).fingerprint:
+        with torch.random.fork_rng(devices=[]):
+            load(path, builder)
+
+
+def _gives_plain_logits(model: nn.Module, shape: tuple[int, ...]) -> bool:
+    outputs = trial_outputs(model, shape)
+    if not isinstance(outputs, Tensor) or outputs.dim() < 2:
+        return False
+    with suppress(InputError):  # no hook mends a model that fails on one record
+        return trial_outputs(model, shape, count=1).dim() == outputs.dim()
+    return True
 
 
 def _outputs_of(stored: ModelFile, builder: Builder) -> int:
@@ -281,8 +371,13 @@ def _outputs_of(stored: ModelFile, builder: Builder) -> int:
     classes = len(class_names(stored.classes))
     if stored.task_spec.is_built_in:
         return classes
-    own, larger = (
-        flat.layout_of(_adapted(stored.model, count, stored.additions, builder)).size
-        for count in (classes, classes + 1)
-    )
-    return classes if own == larger else max(1, classes + (stored.layout.size - own) // (larger - own))
+    names = dict(stored.layout.tensors).keys()
+
+    def size_with(outputs: int) -> int:
+        model = _adapted(stored.model, outputs, stored.additions, builder)
+        unstored = buffers.not_floating(model).keys() - names
+        return sum(tensor.numel() for name, tensor in flat.tensors_of(model).items() if name not in unstored)
+
+    size = size_with(classes)
+    growth = size_with(classes + 1) - size
+    return max(1, classes + (stored.layout.size - size) // growth) if growth else classes

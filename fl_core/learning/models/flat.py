@@ -5,15 +5,21 @@ import torch
 from torch import Tensor, nn
 
 from fl_core.base.arrays import Floats
+from fl_core.learning.models import buffers
 from fl_core.learning.models.batch_norm import shared_statistics
 from fl_core.vectors.weights import Layout
 
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
-    """In the layout's order. Integer buffers are counters and indices, which the constructor makes."""
+    """In the layout's order. A complex buffer is seen as pairs of reals."""
     trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
-    buffers = {name: buffer for name, buffer in model.named_buffers() if buffer.is_floating_point()}
-    return {**trainable, **shared_statistics(model), **dict(model.named_parameters()), **buffers}
+    floating = {name: buffer for name, buffer in model.named_buffers() if buffer.is_floating_point()}
+    others = {name: as_real(buffer) for name, buffer in buffers.not_floating(model).items()}
+    return {**trainable, **shared_statistics(model), **dict(model.named_parameters()), **floating, **others}
+
+
+def as_real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def layout_of(model: nn.Module) -> Layout:

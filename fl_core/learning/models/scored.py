@@ -28,7 +28,7 @@ def require_unchanged(job: Job, file: Path | None, layout: Layout, weights: Floa
                 raise InputError(f"model.init: that model was made with another {key}. Give the job the same.")
     redrawn = layout.split(with_another_seed)
     for name, tensor in layout.split(weights).items():
-        if not np.array_equal(tensor, redrawn[name]):
+        if not np.array_equal(tensor, redrawn[name], equal_nan=True):
             raise InputError(
                 f"model.init: it does not give '{name}', which would be scored at random weights. "
                 "Name a model that was trained for this job's classes, with this job's model section."

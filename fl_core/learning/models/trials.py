@@ -1,6 +1,5 @@
 """Made-up inputs and weights, for trying a model without a site's records."""
 
-import copy
 import math
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fl_core.base.errors import InputError
+from fl_core.learning.models.copying import copy_of
 from fl_core.learning.models.text import text_classifier_in
 from fl_core.learning.tasks.outputs import each, named
 
@@ -19,23 +19,23 @@ def made_up_inputs(model: nn.Module, count: int, shape: tuple[int, ...], seed: i
     return torch.rand(count, *shape, generator=generator)
 
 
-def trial_outputs(model: nn.Module, shape: tuple[int, ...], *, with_gradients: bool = False) -> Any:
-    """For three made-up records."""
+def trial_outputs(model: nn.Module, shape: tuple[int, ...], *, count: int = 3, with_gradients: bool = False) -> Any:
+    """For that many made-up records."""
     try:
         with torch.set_grad_enabled(with_gradients):
-            return model.eval()(made_up_inputs(model, 3, shape))
+            return model.eval()(made_up_inputs(model, count, shape))
     except InputError:
         raise
-    except (AssertionError, IndexError, RuntimeError, ValueError) as error:
+    except Exception as error:  # a site's own model can fail in any way
         raise InputError(f"model: it cannot take an input of {list(shape)}: {error}") from None
 
 
 @torch.no_grad()
 def with_made_up_weights(model: nn.Module) -> nn.Module:
     """A copy. The coordinator's weights and statistics could be chosen to pass a trial."""
-    trial = copy.deepcopy(model)
+    trial = copy_of(model)
     generator = torch.Generator().manual_seed(0)
-    for parameter in trial.parameters():
+    for parameter in filter(Tensor.is_floating_point, trial.parameters()):
         inputs = max(1, math.prod(parameter.shape[1:]))
         parameter.copy_(torch.randn(parameter.shape, generator=generator) / math.sqrt(inputs))
     for buffer in trial.buffers():

@@ -12,7 +12,8 @@ from fl_core.base.errors import InputError
 from fl_core.data.dataset import people_among
 from fl_core.data.readers import open_data
 from fl_core.job.schema import Job
-from fl_core.learning.models import factory, flat
+from fl_core.learning.models import factory
+from fl_core.learning.models.stored import fitted_to
 from fl_core.vectors.model_file import ModelFile, read_model
 from shieldwall.trained.at_home import judging
 from shieldwall.trained.at_home.fitting import Fit
@@ -41,14 +42,11 @@ class Inputs:
     @classmethod
     def read(cls, request: Request) -> "Inputs":
         stored = read_model(request.model)
-        if not np.isfinite(stored.weights).all():
+        if not np.isfinite(stored.weights[: stored.layout.moving]).all():
             raise InputError(f"{request.model} has weights that are not finite. Its training diverged; train it again.")
         job = job_of(stored, request.job_file, request.seed)
-        if flat.layout_of(factory.of_job(job)) != stored.layout:
-            raise InputError(
-                f"The tensors in {request.model} are not those of the model '{stored.model.name}' here. "
-                "If it was given to `simulate` as an object, install it as a package, and name that in the job."
-            )
+        stored = fitted_to(factory.of_job(job), stored, request.model)
+        factory.require_as_scored(request.model)
         client = ClientFolder.open(request.client_dir) if request.client_dir else None
         return cls(stored, job, client, divided(open_data(request.data), stored, job, client, request.seed))
 

@@ -105,7 +105,7 @@ class Solo:
             work = Train(job, version + 1, version, weights, seed, radius, dp_sgd=None, rng=SecureRandom())
             with _without_divergence_warnings(), torch.random.fork_rng(devices=[]), np.errstate(all="ignore"):
                 weights = self._moved(weights, self._learner.train(work, lambda: False))
-            if not np.isfinite(weights).all():
+            if not np.isfinite(weights[: self._layout.moving]).all():
                 return
             yield weights
 

@@ -146,16 +146,6 @@ class Centring(nn.Module):
         return inputs - inputs.mean(dim=0)
 
 
-class Remembering(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("seen", torch.zeros(4))
-
-    def forward(self, inputs):
-        self.seen += inputs.detach().sum(dim=0)
-        return inputs
-
-
 class Bypassing(nn.Module):
     def __init__(self):
         super().__init__()
@@ -200,7 +190,6 @@ def test_a_layer_that_opacus_cannot_follow_is_trained_a_record_at_a_time(layer):
     [
         (nn.BatchNorm1d(4), r"layer '1' \(BatchNorm1d\).*GroupNorm"),
         (Centring(), r"layer '1' \(Centring\) mixes the records"),
-        (Remembering(), "the buffer '1.seen' changes"),
         (LookingUp(max_norm=1), r"layer '1.table' \(Embedding\) depends on the rows"),
     ],
 )
