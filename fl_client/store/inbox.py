@@ -174,4 +174,5 @@ class Inbox:
             ]
 
     def _transaction(self) -> AbstractContextManager[sqlite3.Connection]:
-        return database.transaction(self._path, "the list of offers", if_lost="delete it, and decide each job again")
+        if_lost = "delete it, and decide each job again"
+        return database.transaction(self._path, "the list of offers", if_lost=if_lost, may_be_empty=True)
