@@ -11,7 +11,9 @@ from starlette.exceptions import HTTPException
 from dashboard.guard import is_for_programs, is_opened_in_a_browser
 from dashboard.pages.rendering import render
 from fl_core.base.documents import expectation
-from fl_core.base.errors import ConflictError, InputError, NotFoundError, ShieldwallError, printable
+from fl_core.base.errors import ConflictError, InputError, NotFoundError, ShieldwallError, StorageError, printable
+from fl_server.runtime.storage_watch import MAKE_ROOM
+from fl_server.store.database import CannotWriteError
 
 KINDS = (ShieldwallError, RequestValidationError, HTTPException)
 _STATUS = {NotFoundError: 404, ConflictError: 409, InputError: 422, ShieldwallError: 500}
@@ -48,6 +50,8 @@ def explain(request: Request, error: Exception) -> Response:
     elif isinstance(error, RequestValidationError):
         words = _for_a_person if is_for_a_person else _for_a_program
         status, detail = 422, "; ".join(map(words, error.errors()[:_MOST_PROBLEMS])) + "."
+    elif isinstance(error, StorageError):
+        status, detail = _of_the_storage(request, error)
     else:
         status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
         detail = error.on_a_page if is_for_a_person and isinstance(error, InputError) else str(error)
@@ -55,6 +59,13 @@ def explain(request: Request, error: Exception) -> Response:
     if request.state.token is None or (is_for_programs(request) and not is_opened_in_a_browser(request)):
         return JSONResponse({"detail": detail}, status, headers)
     return render(request, "error", status, detail=detail)
+
+
+def _of_the_storage(request: Request, error: StorageError) -> tuple[int, str]:
+    """Once the cause is mended, the same request can succeed."""
+    if request.method != "GET" and (isinstance(error, CannotWriteError) or request.app.state.server.storage.shortage()):
+        return 507, f"{error} {MAKE_ROOM}"
+    return 503, str(error)
 
 
 def _for_a_program(problem: Mapping[str, Any]) -> str:

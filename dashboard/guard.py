@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from urllib.parse import quote, urlencode
@@ -13,9 +14,12 @@ from starlette.requests import ClientDisconnect
 
 from dashboard.logins import Login, Logins
 from fl_core.base.documents import MAX_DOCUMENT_BYTES
+from fl_core.base.errors import StorageError
 from fl_server.store import uploads
 from fl_server.store.tokens import Token, Tokens
 from fl_server.transport.token_bucket import TokenBucket
+
+log = logging.getLogger(__name__)
 
 REQUEST_BURST, REQUESTS_PER_SECOND = 2000, 100
 # So that no flood can lock out a probe, or an operator who is signing in. A token is too long to guess.
@@ -45,8 +49,14 @@ def is_opened_in_a_browser(request: Request) -> bool:
 
 
 async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
-    request.state.token, request.state.login = await _identify(request)
-    response = _too_many(request) or _refusal(request) or await _refusal_once_read(request) or await proceed(request)
+    try:
+        request.state.token, request.state.login = await _identify(request)
+        refusal = _too_many(request) or _refusal(request) or await _refusal_once_read(request)
+    except StorageError as error:
+        # The cause names the coordinator's files, and the caller is not known.
+        log.error("%s", error)
+        refusal = _problem(503, "The coordinator cannot read its database. Its log has the cause.")
+    response = refusal or await proceed(request)
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
     return response

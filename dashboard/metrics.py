@@ -31,6 +31,8 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _of_fleet(client_views(self._server))
         yield from _of_privacy(self._server.accounts.page())
+        free: Samples = [([], self._server.storage.free_bytes())]
+        yield _family("disk_free_bytes", "On the disk of the state folder.", [], free)
         current = current_jobs(self._server)
         yield from _alarms(self._server, current)
         # A family may come only once, so it takes the samples of each job.
@@ -111,6 +113,7 @@ def _of_fleet(everyone: list[ClientView]) -> Iterator[Metric]:
     yield each(
         "refusing", "1 while it refuses an open job, or has yet to approve one.", lambda one: one.refusal is not None
     )
+    yield each("copied", "1 while a copy of its folder is turned away.", lambda one: one.turned_away is not None)
     yield each("gpu_unusable", "1 if it has a GPU that it cannot use.", lambda one: one.device == GPU_UNUSABLE)
     yield each("temperature_celsius", "As it reports.", lambda one: one.temperature_celsius)
     yield each(

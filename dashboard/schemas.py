@@ -14,6 +14,7 @@ from fl_core.review.assessment import Assessment
 from fl_core.statistics.summary import Summary
 from fl_server.records.rounds import JobStatus, Phase, SiteFigures
 from fl_server.records.scores import Measured
+from fl_server.records.turned_away import TurnedAway
 from fl_server.store.history import Attendance, Totals
 from fl_server.store.job_sites import LastRefusal
 from fl_server.store.tokens import Role
@@ -240,6 +241,8 @@ class ClientView(BaseModel):
     has_lifted_a_cap: bool = False
     out_of_budget: bool = False
     """It has reached its cap, or ran out in the latest job that it answered."""
+    turned_away: TurnedAway | None = None
+    """While a daemon keeps trying to connect from a copy of its folder."""
 
 
 class TokenRequest(_Request):

@@ -78,7 +78,7 @@ async def _serve(folder: ServerFolder, worker: Worker, stop: asyncio.Event, port
         answering = asyncio.ensure_future(http.serve([port.dup()]))
         log.info("Clients connect to %s. The dashboard is at %s.", folder.settings.advertise, folder.settings.local_url)
         stopped: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
-        await asyncio.wait([answering, stopped, server.engine_ended], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([answering, stopped, *server.vital_parts], return_when=asyncio.FIRST_COMPLETED)
         for waiting in filter(None, (stopped, renewing)):
             waiting.cancel()
         http.should_exit = True

@@ -90,7 +90,7 @@ def fleet_table(server: Server) -> Rows:
     clients = client_views(server)
     cards = server.registry.cards([client.name for client in clients])
     rows = (vars(own) | {"data": "; ".join(card.describe() for card in cards.get(own.name, []))} for own in clients)
-    return _table(rows, [*columns.split(), "data"])
+    return _table(rows, [*columns.split(), "data", "turned_away.cause"])
 
 
 def privacy_table(server: Server) -> Rows:

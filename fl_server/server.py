@@ -2,23 +2,30 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
+from fl_core.base.errors import StorageError
 from fl_core.base.files import locked, remove_partial_files
 from fl_server.intake import Intake
 from fl_server.runtime.engine import Engine
 from fl_server.runtime.first_models import FirstModels
+from fl_server.runtime.storage_watch import StorageWatch
 from fl_server.runtime.worker import Worker
+from fl_server.store import reserve
 from fl_server.store.accounts import Accounts
 from fl_server.store.audit import AuditLog
-from fl_server.store.database import close_database, open_database
+from fl_server.store.backlog import MOST_CHANGES, Backlog
+from fl_server.store.database import Database, close_database, open_database
 from fl_server.store.deliveries import Deliveries
 from fl_server.store.folder import ServerFolder
 from fl_server.store.history import History
 from fl_server.store.jobs import JobStore
+from fl_server.store.pruning import Pruner
 from fl_server.store.registry import Registry
+from fl_server.store.rollback import require_no_rollback
 from fl_server.store.tokens import Tokens
 from fl_server.store.uploads import Uploads
 from fl_server.transport.listener import open_listener
@@ -42,30 +49,42 @@ class Server:
     engine: Engine
     sessions: Sessions
     worker: Worker
-    engine_ended: asyncio.Future[None]
-    """Completes early only if the engine failed. The server must then stop."""
+    pruner: Pruner
+    storage: StorageWatch
+    vital_parts: tuple[asyncio.Future[None], ...]
+    """One completes early only if the engine failed, or the database was taken away. The server must then stop."""
 
 
 @asynccontextmanager
 async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]:
-    with locked(folder.path):
-        remove_partial_files(folder.path, folder.path / "uploads", *folder.path.glob("checkpoints/*"))
-        database, authority, settings = open_database(folder.path), folder.authority(), folder.settings
-        jobs, registry = JobStore(database, folder.path), Registry(database, authority, settings.advertise)
-        tokens, accounts, stopping = Tokens(database), Accounts(database, registry, jobs), threading.Event()
+    with locked(folder.path), _opened(folder) as (database, backlog):
+        authority = folder.authority()
+        settings = folder.settings
+        jobs = JobStore(database, folder.path, backlog)
+        audit = AuditLog(database, backlog)
+        registry = Registry(database, authority, settings.advertise)
+        accounts = Accounts(database, registry, jobs)
+        tokens = Tokens(database)
         tokens.keep_local(folder.token_file)
         uploads = Uploads(folder.path)
+        storage = StorageWatch(database, folder.path, backlog)
         first_models = FirstModels(jobs, uploads, worker)
         deliveries = Deliveries(database, jobs.models)
         engine = Engine(jobs, registry, worker, first_models, settings.keep_checkpoints)
-        sessions = Sessions(registry, engine, folder, deliveries)
+        sessions = Sessions(registry, engine, folder, deliveries, audit)
         loop = asyncio.get_running_loop()
         engine.on_end = lambda job_id: loop.call_soon_threadsafe(sessions.announce_end, job_id)
         listener = open_listener(settings.listen, authority, FederationService(registry, authority, sessions))
-        ended = None
+        stopping = threading.Event()
+        # Their own threads, so that they take none of the few that requests share.
+        threads = ThreadPoolExecutor(2, "vital")
+        vital_parts: tuple[asyncio.Future[None], ...] = ()
         try:
             await asyncio.to_thread(worker.check_data)
-            ended = asyncio.ensure_future(asyncio.to_thread(engine.run))
+            vital_parts = (
+                loop.run_in_executor(threads, engine.run),
+                loop.run_in_executor(threads, storage.run, stopping),
+            )
             await listener.start()
             # Not joined: nothing is lost with it, and one account may take long.
             threading.Thread(target=accounts.keep_up, args=[stopping], name="accounts", daemon=True).start()
@@ -79,21 +98,40 @@ async def running(folder: ServerFolder, worker: Worker) -> AsyncIterator[Server]
                 History(database),
                 accounts,
                 tokens,
-                AuditLog(database),
+                audit,
                 folder,
                 engine,
                 sessions,
                 worker,
-                ended,
+                Pruner(jobs, uploads, audit, engine.in_use),
+                storage,
+                vital_parts,
             )
         finally:
             # The engine first: to it, closing the port would look like every client dropping out.
             engine.stop()
             stopping.set()
-            if ended:
-                await asyncio.wait([ended])
+            await asyncio.gather(*vital_parts, return_exceptions=True)
+            threads.shutdown()
             await listener.stop(None)
             await sessions.settle()
             worker.stop()
-            close_database(database)
-        ended.result()
+        for part in vital_parts:
+            part.result()
+
+
+@contextmanager
+def _opened(folder: ServerFolder) -> Iterator[tuple[Database, Backlog]]:
+    remove_partial_files(folder.path, folder.path / "uploads", *folder.path.glob("checkpoints/*"))
+    database = open_database(folder.path)
+    backlog = Backlog(database, capacity=MOST_CHANGES)
+    try:
+        require_no_rollback(database, folder.path)
+        reserve.refill(folder.path)
+        yield database, backlog
+    finally:
+        try:
+            backlog.flush()
+        except StorageError:
+            backlog.log_as_lost()
+        close_database(database)

@@ -24,6 +24,7 @@ from fl_core.job.schema import Job
 from fl_server.records.rounds import ENDED, RoundRecord
 from fl_server.store.folder import ServerFolder
 from fl_server.store.invitations import UnusedInvitation
+from fl_server.store.pruning import Pruned
 from fl_server.strategy.quarantine import Suspicion
 
 _WATCH_SECONDS = 0.5
@@ -121,6 +122,12 @@ class Remote:
 
     def models(self, job_id: str) -> list[KeptModel]:
         return list(map(KeptModel.model_validate, self.get_all(f"{_job_path(job_id)}/models")))
+
+    def prune(self, job_id: str | None = None, *, dry_run: bool = False) -> Pruned:
+        query: dict[str, Any] = {"dry_run": dry_run}
+        if job_id is not None:
+            query["job"] = job_id
+        return Pruned.model_validate(self._request("POST", "/prune", params=query).json())
 
     def sites(self, job_id: str) -> list[SiteInJob]:
         return list(map(SiteInJob.model_validate, self.get_all(f"{_job_path(job_id)}/sites")))

@@ -19,6 +19,8 @@ _ERRORS = {
     413: "The body is too large.",
     422: "The request is refused.",
     429: "There have been too many requests.",
+    503: "A stored file is missing or damaged.",
+    507: "The coordinator's disk is full.",
 }
 # The bearer scheme is for the OpenAPI document. The guard enforces it.
 BEARER = Depends(HTTPBearer(auto_error=False))

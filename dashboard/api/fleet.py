@@ -58,6 +58,6 @@ def release_client(name: str, server: TheServer, caller: Caller) -> JobView:
     if not holding:
         free = f"The running job has no client '{name}' in quarantine."
         raise NotFoundError(f"{free} See `shieldwall job show`.", on_a_page=free)
-    server.audit.add(caller, "release client", name, f"in job {', '.join(holding)}")
     server.engine.release(name).result(ENGINE_SECONDS)
+    server.audit.add(caller, "release client", name, f"in job {', '.join(holding)}")
     return job_view(server, server.jobs.get(holding[0]))

@@ -20,6 +20,10 @@ from fl_server.strategy.quarantine import Suspicion
 router = APIRouter(tags=["jobs"])
 
 _YAML: dict[str, Any] = {"content": {"application/yaml": {"schema": {"type": "object"}}}}
+_UNSTORED = (
+    "The job's latest change is in force, but the coordinator's disk has yet to take it. "
+    "Make room before you stop the coordinator."
+)
 
 
 @router.get("/jobs")
@@ -30,7 +34,11 @@ def list_jobs(server: TheServer, page: Page) -> list[JobView]:
 
 @router.get("/jobs/{id}")
 def show_job(id: str, server: TheServer) -> JobView:
-    return whole_job_view(server, server.jobs.get(id))
+    stored = server.jobs.get(id)
+    view = whole_job_view(server, stored)
+    if stored.has_unstored_change:
+        view.caveats = [_UNSTORED, *view.caveats]
+    return view
 
 
 @router.patch("/jobs/{id}")

@@ -11,6 +11,7 @@ from dashboard.schemas import KeptModel
 from dashboard.views.models import kept_models
 from fl_core.base.errors import ConflictError
 from fl_server.store.history import Checkpoint
+from fl_server.store.pruning import Pruned
 from fl_server.store.uploads import SHA256_PATTERN
 
 router = APIRouter(tags=["jobs"])
@@ -51,6 +52,17 @@ def scan_model(id: str, version: Annotated[int, Path(ge=0, le=2**31)], server: T
     stored = server.jobs.get(id)
     server.engine.examiner.scan(stored.id, stored.job, version)
     server.audit.add(caller, "scan model", id, f"version {version}")
+
+
+@router.post("/prune")
+def prune_models(
+    server: TheServer,
+    caller: Caller,
+    job: Annotated[str | None, Query(description="Prune this job alone, whether or not it has ended.")] = None,
+    dry_run: Annotated[bool, Query(description="Count the files, and delete none.")] = False,
+) -> Pruned:
+    """Makes room. Jobs that have ended keep only their first, best and latest model, and uploaded models go."""
+    return server.pruner.prune(job, caller, dry_run=dry_run)
 
 
 @router.put("/models/{sha256}", status_code=204, openapi_extra={"requestBody": _BYTES})

@@ -42,7 +42,7 @@ def fleet_page(request: Request, server: TheServer, page: PageNumber = 1, q: Sea
 def _urgency(client: Enrolment, conditions: Conditions) -> tuple[bool, ...]:
     name = client.name
     is_troubled = name in conditions.refusals or name in conditions.last_refusals or conditions.is_out_of_budget(name)
-    is_troubled |= client.has_lifted_a_cap
+    is_troubled |= client.has_lifted_a_cap or conditions.turned_away(client) is not None
     return (
         client.revoked_at is not None,
         name not in conditions.quarantined,

@@ -41,6 +41,7 @@ class Pager:
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
     token, login = request.state.token, request.state.login
     common = {"token": token, "csrf": login.csrf if login else "", "operator": token and token.role == "operator"}
+    common["shortage"] = request.app.state.server.storage.shortage() if token else None
     return HTMLResponse(templates.get_template(f"pages/{template}.html").render(**common, **values), status)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dashboard.schemas import ClientView
 from fl_core.base.errors import Reason
 from fl_core.base.identity import fingerprint
-from fl_core.wire.messages import Heartbeat
+from fl_core.wire.messages import Heartbeat, Member
+from fl_server.records.turned_away import TurnedAway
 from fl_server.server import Server
 from fl_server.store.history import Attendance
 from fl_server.store.registry import Enrolment
@@ -28,6 +29,10 @@ class Conditions:
         self.suspicions = {name: one.why for one in suspicions for name in one.clients}
         self.last_refusals = server.jobs.sites.last_refusals()
         self.shares_of_caps = server.accounts.shares_of_caps()
+        self._copies = server.sessions.copies
+
+    def turned_away(self, client: Enrolment) -> TurnedAway | None:
+        return None if client.revoked_at else self._copies.still_trying(Member(client.name, client.public_key))
 
     def is_out_of_budget(self, name: str) -> bool:
         if name not in self.shares_of_caps:
@@ -73,6 +78,7 @@ def _view(client: Enrolment, conditions: Conditions, attendance: Attendance) -> 
         cap_used=conditions.shares_of_caps.get(name),
         has_lifted_a_cap=client.has_lifted_a_cap,
         out_of_budget=conditions.is_out_of_budget(name),
+        turned_away=conditions.turned_away(client),
     )
 
 

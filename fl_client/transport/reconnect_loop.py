@@ -15,7 +15,7 @@ from fl_client.store.folder import ClientFolder
 from fl_client.transport.channel import explain
 from fl_client.transport.connection import Connection, Session
 from fl_core.base.errors import ProtocolError, ShieldwallError
-from fl_core.wire.messages import Heartbeat, Hello, Renewal, Welcome
+from fl_core.wire.messages import KEY_HOLDER, OLD_LEDGER, Heartbeat, Hello, Renewal, Welcome
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,8 @@ _LONGEST_SLEEP_SECONDS = 60.0
 _WAKE = (None, None)
 # A link that broke, or that we closed ourselves. Any other ending is a refusal.
 _BREAKS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+# How a coordinator of 0.1.0 refuses a client whose record it has lost. That may be mended, unlike a revocation.
+_RECORD_LOST = "It has no record of "
 
 
 def retry_seconds(failures: int) -> float:
@@ -99,7 +101,8 @@ class ReconnectLoop(ABC):
 
     def _attend(self) -> Exception | None:
         """One connection, from Hello to its end. Returns why it ended, or None on `stop`."""
-        connection = Connection(self._folder, self._session, self._hello(), self._deliver, self.heartbeat)
+        hello = self._hello()
+        connection = Connection(self._folder, self._session, hello, self._deliver, self.heartbeat)
         self._renewed = False
         try:
             while not self._stopping:
@@ -115,6 +118,7 @@ class ReconnectLoop(ABC):
                         self._session = Session()
                     return content
                 if isinstance(content, Welcome):
+                    _require_whole_ledger(hello, content)
                     self._welcomed(connection.session, content)
                 elif isinstance(content, Renewal):
                     self._renew(connection, content)
@@ -160,6 +164,15 @@ class ReconnectLoop(ABC):
         if broke and self.connected:
             return f"The connection to {own.address} broke."
         words = explain(error, own.address, own.certificate)
-        if error.code() is grpc.StatusCode.PERMISSION_DENIED:
-            raise ShieldwallError(f"The coordinator refuses this client. {words}")
-        return words
+        if error.code() is not grpc.StatusCode.PERMISSION_DENIED:
+            return words
+        refusal = f"The coordinator refuses this client. {words}"
+        if words.startswith(_RECORD_LOST):
+            return refusal
+        raise ShieldwallError(refusal)
+
+
+def _require_whole_ledger(hello: Hello, welcome: Welcome) -> None:
+    """A coordinator of 0.1.0 lets an old copy in, and drops the other daemon each time. So this one does not retry."""
+    if hello.device != KEY_HOLDER and welcome.ledger_entries > hello.ledger_entries:
+        raise ShieldwallError(OLD_LEDGER)

@@ -14,6 +14,12 @@ KEY_HOLDER = "key holder"
 """What one gives as its device."""
 GPU_UNUSABLE = "CPU, as its GPU cannot be used"
 """What a site gives as its device, if it has a GPU and did not choose the CPU."""
+OLD_LEDGER = (
+    "This folder's ledger lacks rounds that the site has paid for, so it would spend that budget again. "
+    "It is an old copy: run the daemon from the later one. "
+    "If that is lost, ask for `fleet invite --replace`, and join with --ledger."
+)
+"""Either end may be the one to notice."""
 _ATTACHED = {"attachment": True}
 
 

@@ -120,6 +120,10 @@ class Engine:
             versions.add(run.machine.progress.model.version)
         return sorted(versions)
 
+    def in_use(self, job_id: str) -> set[int]:
+        """The versions of its model that are being measured or scanned."""
+        return self._scorer.pending(job_id) | self.examiner.scanning(job_id)
+
     def stop(self) -> None:
         self._stopping.set()
         self._events.put((time.monotonic(), lambda: None, Future()))
@@ -276,9 +280,10 @@ class Engine:
         try:
             so_far = None
             if slot:
-                self._store_answers(slot)
+                with suppress(StorageError):
+                    self._store_answers(slot)
                 so_far = slot.run.interrupt(time.monotonic()) if slot.run else None
-            has_just_ended = self._jobs.end(job_id, status, detail, so_far)
+            has_just_ended = self._jobs.end(job_id, status, detail, so_far, lambda: self.on_end(job_id))
         except Exception as error:
             if slot:
                 slot.set_back(error)
@@ -290,7 +295,6 @@ class Engine:
             news = RoundClosed(job_id, open_round.id.serial, committed=False)
             slot.run.carry_out(Send(name, news) for name in open_round.selected)
         self._allot_at = -math.inf
-        self.on_end(job_id)
 
     def _read_queue(self) -> None:
         try:

@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.dialects.sqlite import insert
 
+from fl_core.base.errors import StorageError
 from fl_core.privacy.totals import Totals
 from fl_server.store.account import Account, account
 from fl_server.store.database import Database, writing
@@ -26,6 +27,7 @@ _AT_A_STRETCH, _LONGER_REST = 100, 19
 # Work past this is made up for by that one account, which waits so many times as long.
 _ORDINARY_SECONDS, _OWN_REST = 2, 20
 _RETRY_SECONDS = 60
+_DISK_RETRY_SECONDS = 10
 # A client chooses what its ledger holds, and must not fill the memory. A more varied one is read again each time.
 _MOST_SERIES_KEPT = 1000
 _STALE = func.coalesce(accounts.c.revision, -1) != clients.c.revision
@@ -99,7 +101,12 @@ class Accounts:
     def keep_up(self, stop: threading.Event) -> None:
         not_before: dict[str, float] = {}
         while not stop.wait(_IDLE_SECONDS):
-            for count, (name, revision) in enumerate(sorted(self.stale())):
+            try:
+                stale = sorted(self.stale())
+            except StorageError:
+                # Whatever else reads the database reports it.
+                continue
+            for count, (name, revision) in enumerate(stale):
                 if time.monotonic() < not_before.get(name, 0):
                     continue
                 began, pause = time.thread_time(), 0
@@ -110,7 +117,7 @@ class Accounts:
                         return
                     # A client chooses what its ledger holds, and must not stop the others' accounts.
                     log.error("The account of %s stays pending for now: %s", name, error)
-                    pause = _RETRY_SECONDS
+                    pause = _DISK_RETRY_SECONDS if isinstance(error, StorageError) else _RETRY_SECONDS
                 work = time.thread_time() - began
                 not_before[name] = time.monotonic() + pause + _OWN_REST * max(0, work - _ORDINARY_SECONDS)
                 rest = _REST_PER_SECOND_OF_WORK if count < _AT_A_STRETCH else _LONGER_REST

@@ -8,7 +8,8 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, func, insert, select
 
 from fl_core.base.errors import printable
-from fl_server.store.database import Database, writing
+from fl_server.store.backlog import Backlog, Change
+from fl_server.store.database import Database
 from fl_server.store.schema import audit
 from fl_server.store.tokens import LOCAL, Token
 
@@ -44,18 +45,28 @@ STOPPED_FOLDER = Actor("", LOCAL)
 
 def add_entry(db: Connection, by: Token | Actor, action: str, subject: str = "", detail: str = "") -> None:
     """In the transaction of the change itself, so that there is never one without the other."""
+    _entry(by, action, subject, detail).write(db)
+    log.info("By %s: %s", by.name, _words(action, subject, detail))
+
+
+def _entry(by: Token | Actor, action: str, subject: str, detail: str) -> Change:
     what = {"action": action, "subject": printable(subject), "detail": printable(detail)}
-    db.execute(insert(audit).values(time=time.time(), token_id=by.id, token_name=by.name, **what))
-    log.info("By %s: %s", by.name, " ".join(what.values()).strip())
+    row = insert(audit).values(time=time.time(), token_id=by.id, token_name=by.name, **what)
+    return Change(f"the audit entry '{_words(action, subject, detail)}' of {by.name}", lambda db: db.execute(row))
+
+
+def _words(action: str, subject: str, detail: str) -> str:
+    return f"{action} {printable(subject)} {printable(detail)}".strip()
 
 
 class AuditLog:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, backlog: Backlog | None = None) -> None:
         self._database = database
+        self._backlog = backlog or Backlog(database)
 
     def add(self, by: Token | Actor, action: str, subject: str = "", detail: str = "") -> None:
-        with writing(self._database) as db:
-            add_entry(db, by, action, subject, detail)
+        self._backlog.add(_entry(by, action, subject, detail))
+        log.info("By %s: %s", by.name, _words(action, subject, detail))
 
     def count(self) -> int:
         with self._database.connect() as db:

@@ -67,7 +67,16 @@ class Checkpoints:
         kept = {self.path("history", max(versions)), *(self.path("model", version) for version in versions)}
         for path in set(self._folder.glob("*-*.safetensors")) - kept:
             with storing(path):
-                path.unlink()
+                path.unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        """For a job that was never stored."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def latest_on_disk(self) -> int:
+        """The version, or 0 if there is none."""
+        numbers = (path.stem.removeprefix("model-") for path in self._folder.glob("model-*.safetensors"))
+        return max((int(number) for number in numbers if number.isdecimal()), default=0)
 
     def path(self, kind: str, version: int) -> Path:
         return self._folder / f"{kind}-{version:06}.safetensors"

@@ -6,6 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 
+from cryptography import x509
 from pydantic import Field
 
 from fl_core.base import documents, identity
@@ -13,9 +14,11 @@ from fl_core.base.addresses import is_loopback, split_address
 from fl_core.base.errors import InputError
 from fl_core.base.files import locked, make_private_folder, write_atomically
 from fl_server.store.authority import CERTIFICATE_DAYS, Authority
+from fl_server.store.loss import has_been_used
 from fl_server.store.tokens import new_secret
 
 DEFAULT_HTTP = "127.0.0.1:8470"
+_PUT_IT_BACK = "Put back a copy: it is in each zip file that `shieldwall server backup` wrote."
 
 
 class Settings(documents.Section):
@@ -81,8 +84,13 @@ class ServerFolder:
         ).check()
         make_private_folder(path)
         with locked(path):
-            if (path / "server.json").exists() or (path / "state.sqlite").exists():
+            if (path / "server.json").exists():
                 raise InputError(f"{path} already holds a coordinator. Run it, or choose another folder.")
+            if has_been_used(path):
+                raise InputError(
+                    f"{path} holds what is left of a coordinator, and a new one would replace its authority's key. "
+                    "Choose another folder. `shieldwall server run` says how to mend this one."
+                )
             authority = Authority.create()
             write_atomically(path / "authority.key", identity.key_to_pem(authority.key))
             write_atomically(path / "authority.crt", authority.certificate)
@@ -97,18 +105,28 @@ class ServerFolder:
         try:
             document = json.loads(file.read_bytes())
         except FileNotFoundError:
+            if has_been_used(path):
+                raise InputError(f"{file} is missing. {_PUT_IT_BACK}") from None
             raise InputError(f"{path} holds no coordinator. Make one with `shieldwall server init`.") from None
         except (ValueError, RecursionError) as error:
-            raise InputError(f"{file} is not JSON: {error}.") from None
+            raise InputError(f"{file} is not JSON: {error}. Mend it, or take the one in a backup's zip file.") from None
         if isinstance(document, dict) and isinstance(version := document.get("version"), int) and version > 1:
             raise InputError(f"{file} is from a later release of Shieldwall. Upgrade this one.")
         return cls(path, documents.validate(Settings, document, str(file)).check())
 
     def authority(self) -> Authority:
-        key = identity.key_from_pem((self.path / "authority.key").read_bytes())
-        return Authority(
-            key, (self.path / "authority.crt").read_bytes(), timedelta(days=self.settings.certificate_days)
-        )
+        key_file = self.path / "authority.key"
+        certificate_file = self.path / "authority.crt"
+        try:
+            key = identity.key_from_pem(key_file.read_bytes())
+        except (FileNotFoundError, ValueError):
+            raise InputError(f"{key_file} is missing or damaged. {_PUT_IT_BACK}") from None
+        try:
+            certificate = certificate_file.read_bytes()
+            x509.load_pem_x509_certificate(certificate)
+        except (FileNotFoundError, ValueError):
+            raise InputError(f"{certificate_file} is missing or damaged. {_PUT_IT_BACK}") from None
+        return Authority(key, certificate, timedelta(days=self.settings.certificate_days))
 
     @property
     def token_file(self) -> Path:

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, delete, func, insert, select
 from fl_core.base import identity
 from fl_core.base.errors import InputError, NotFoundError
 from fl_core.base.invitation import Invitation
+from fl_server.store import reserve
 from fl_server.store.audit import Actor, add_entry
 from fl_server.store.authority import Authority
 from fl_server.store.database import Database, writing
@@ -74,7 +75,7 @@ class Invitations:
             return [UnusedInvitation(**own) for own in found.mappings()]
 
     def withdraw(self, name: str, by: Token | Actor) -> None:
-        with writing(self._database) as db:
+        with writing(self._database, from_reserve=reserve.ALL) as db:
             if not withdraw_unused(db, name, by):
                 raise NotFoundError(f"'{name}' has no unused invitation. It may just have been used, or withdrawn.")
 

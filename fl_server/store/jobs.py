@@ -7,17 +7,19 @@ either the whole round, or a round that is still `running` and is abandoned on t
 import dataclasses
 import functools
 import json
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
-from sqlalchemy import Connection, Exists, Table, exists, func, insert, or_, select, update
+from sqlalchemy import Connection, Exists, Table, exists, func, insert, select, update
 
 from fl_core.base import release
-from fl_core.base.errors import ConflictError, NotFoundError
+from fl_core.base.errors import ConflictError, NotFoundError, StorageError
 from fl_core.job.files import job_from_json
 from fl_core.job.schema import Job
 from fl_server.protocol.effects import CloseEvaluation, CloseRound, OpenEvaluation, OpenRound
@@ -25,7 +27,8 @@ from fl_server.protocol.global_model import GlobalModel
 from fl_server.protocol.pacing import Pacing
 from fl_server.protocol.progress import Progress
 from fl_server.records.rounds import ENDED, EvaluationRecord, JobStatus, RoundRecord
-from fl_server.store import round_rows
+from fl_server.store import reserve, round_rows
+from fl_server.store.backlog import Backlog, Change
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
 from fl_server.store.job_sites import Answers, JobSites, add_sites, store_answers
@@ -56,6 +59,8 @@ class StoredJob:
     release: str | None
     notes: list[str]
     """What its submitter was told."""
+    has_unstored_change: bool = False
+    """An operator's, which is in force and which the disk has yet to take."""
 
     @property
     def rounds_completed(self) -> int:
@@ -86,9 +91,12 @@ class _StoredGroups(BaseModel):
 
 
 class JobStore:
-    def __init__(self, database: Database, folder: Path) -> None:
+    def __init__(self, database: Database, folder: Path, backlog: Backlog | None = None) -> None:
         self._database, self._folder = database, folder
-        self.models = ModelStore(database, folder)
+        self._backlog = backlog or Backlog(database)
+        # Held from the reading of a job's status to its change, which may be in no transaction.
+        self._steering = threading.Lock()
+        self.models = ModelStore(database, folder, self._backlog)
         self.scans = Scans(database)
         self.sites = JobSites(database)
 
@@ -101,7 +109,13 @@ class JobStore:
         *,
         awaits_model: bool = False,
     ) -> None:
-        submitted = submitted or Submitted()
+        try:
+            self._add(job_id, job, model, submitted or Submitted(), awaits_model)
+        except StorageError:
+            self._files(job_id).remove()
+            raise
+
+    def _add(self, job_id: str, job: Job, model: GlobalModel, submitted: Submitted, awaits_model: bool) -> None:
         hashes = self._files(job_id).write(job, model)
         with writing(self._database) as db:
             db.execute(
@@ -164,15 +178,15 @@ class JobStore:
             return db.execute(select(func.count()).select_from(jobs)).scalar_one()
 
     def first_in_queue(self) -> StoredJob | None:
-        return next(iter(self._select(jobs.c.status.not_in(ENDED), limit=1)), None)
+        return next(iter(self._select(self._is_open(), limit=1)), None)
 
     def queue(self) -> list[StoredJob]:
         """Those that have not ended, as they were submitted."""
-        return self._select(jobs.c.status.not_in(ENDED))
+        return self._select(self._is_open())
 
     def with_suspicions(self) -> list[StoredJob]:
         """Of those that have not ended."""
-        return self._select(jobs.c.status.not_in(ENDED), jobs.c.suspicions != "[]")
+        return self._select(self._is_open(), jobs.c.suspicions != "[]")
 
     def has_begun(self, job_id: str) -> bool:
         """Whether any site has been called. The round that a restore adds calls none."""
@@ -192,28 +206,42 @@ class JobStore:
 
     def change(self, job_id: str, **columns: float | JobStatus) -> bool:
         """False if it had those values already."""
-        differs = or_(*(jobs.c[name] != value for name, value in columns.items()))
-        change = update(jobs).where(jobs.c.id == job_id, jobs.c.status.not_in(ENDED), differs)
-        with writing(self._database) as db:
-            if db.execute(change.values(columns)).rowcount:
-                return True
-        if (status := self.get(job_id).status) in ENDED:
-            raise ConflictError(f"Job {job_id} is {status} already.")
-        return False
+        with self._steering:
+            stored = self.get(job_id)
+            if stored.status in ENDED:
+                raise ConflictError(f"Job {job_id} is {stored.status} already.")
+            present = {"status": stored.status, **dataclasses.asdict(stored.pacing)}
+            if all(present[name] == value for name, value in columns.items()):
+                return False
+            change = update(jobs).where(jobs.c.id == job_id, jobs.c.status.not_in(ENDED)).values(columns)
+            words = ", ".join(f"{name} = {value}" for name, value in columns.items())
+            self._backlog.add(Change(f"{words} for job {job_id}", lambda db: db.execute(change), job_id, columns))
+            return True
 
     def end(
-        self, job_id: str, status: JobStatus, detail: str, so_far: RoundRecord | EvaluationRecord | None = None
+        self,
+        job_id: str,
+        status: JobStatus,
+        detail: str,
+        so_far: RoundRecord | EvaluationRecord | None = None,
+        on_stored: Callable[[], object] = lambda: None,
     ) -> bool:
         """False if the job had ended already. `so_far` is what is known of the round that this cuts short."""
-        with writing(self._database) as db:
+        outcome = {"status": status, "detail": detail, "ended_at": time.time(), "release": release.version()}
+
+        def write(db: Connection) -> None:
             if isinstance(so_far, RoundRecord):
                 round_rows.close_round(db, job_id, so_far)
             elif so_far:
                 round_rows.close_evaluation(db, job_id, so_far)
             round_rows.abandon_open(db, job_id, f"the job was {status}")
-            ending = update(jobs).where(jobs.c.id == job_id, jobs.c.status.not_in(ENDED))
-            outcome = {"status": status, "detail": detail, "ended_at": time.time(), "release": release.version()}
-            return db.execute(ending.values(outcome)).rowcount == 1
+            db.execute(update(jobs).where(jobs.c.id == job_id, jobs.c.status.not_in(ENDED)).values(outcome))
+
+        with self._steering:
+            if self.get(job_id).status in ENDED:
+                return False
+            self._backlog.add(Change(f"that job {job_id} is {status}", write, job_id, outcome, on_stored))
+            return True
 
     def resume(self, job_id: str) -> Progress:
         with writing(self._database) as db:
@@ -248,7 +276,7 @@ class JobStore:
         return found
 
     def add_release(self, job_id: str, client: str, after_round: int) -> None:
-        with writing(self._database) as db:
+        with writing(self._database, from_reserve=reserve.ALL) as db:
             db.execute(insert(releases).values(job_id=job_id, client=client, after_round=after_round))
             held = _SUSPICIONS.validate_json(
                 db.execute(select(jobs.c.suspicions).where(jobs.c.id == job_id)).scalar_one()
@@ -311,6 +339,10 @@ class JobStore:
     def _files(self, job_id: str) -> Checkpoints:
         return Checkpoints(self._folder, job_id)
 
+    def _is_open(self) -> Any:
+        ended = [job_id for job_id, own in self._backlog.job_columns().items() if own.get("status") in ENDED]
+        return jobs.c.status.not_in(ENDED) & jobs.c.id.not_in(ended)
+
     def _select(
         self, *conditions: Any, offset: int = 0, limit: int | None = None, newest_first: bool = False
     ) -> list[StoredJob]:
@@ -319,8 +351,10 @@ class JobStore:
         repaired = select(checkpoints.c.repaired).where(*is_the_latest).scalar_subquery()
         query = select(jobs, latest.label("latest"), repaired.label("repaired"))
         query = query.where(*conditions).offset(offset).limit(limit)
+        unstored = self._backlog.job_columns()
         with self._database.connect() as db:
-            rows = db.execute(query.order_by(jobs.c.position.desc() if newest_first else jobs.c.position)).all()
+            found = db.execute(query.order_by(jobs.c.position.desc() if newest_first else jobs.c.position)).all()
+        rows = [SimpleNamespace(**row._asdict() | unstored.get(row.id, {})) for row in found]
         return [
             StoredJob(
                 row.id,
@@ -338,6 +372,7 @@ class JobStore:
                 row.awaits_model,
                 row.release,
                 json.loads(row.notes),
+                row.id in unstored,
             )
             for row in rows
         ]

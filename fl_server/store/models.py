@@ -5,12 +5,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import func, select, update
+from sqlalchemy import Connection, Update, func, select, update
 
 from fl_core.base.errors import InputError, NotFoundError
+from fl_core.base.files import storing
 from fl_core.job.schema import Job
 from fl_server.records.collapse import collapse_words
 from fl_server.records.scores import Score, best_of, surest_of
+from fl_server.store.backlog import Backlog, Change
 from fl_server.store.checkpoints import Checkpoints
 from fl_server.store.database import Database, writing
 from fl_server.store.schema import checkpoints, metrics, rounds
@@ -29,25 +31,50 @@ class Kept:
 
 
 class ModelStore:
-    def __init__(self, database: Database, folder: Path) -> None:
+    def __init__(self, database: Database, folder: Path, backlog: Backlog | None = None) -> None:
         self._database = database
+        self._backlog = backlog or Backlog(database)
         self._folder = folder
+        self._unstored_scores: set[tuple[str, int]] = set()
+        """Of these versions. Any of them may turn out to be the best."""
         self._best = functools.lru_cache(maxsize=256)(self._find_best)
 
     def prune(self, job_id: str, job: Job, *, latest: int, spared: Collection[int] = ()) -> None:
         """Keeps that many of the latest models, every hundredth, the best, and those in `spared`."""
+        versions, best = self._versions_and_best(job_id, job)
+        kept = {*versions[-latest:], *best, *spared, *(version for version in versions if version % KEPT_EVERY == 0)}
+        if doomed := set(versions) - kept:
+            with writing(self._database) as db:
+                db.execute(_marking_as_pruned(job_id, doomed))
+        Checkpoints(self._folder, job_id).keep_only(kept)
+
+    def dispensable(self, job_id: str, job: Job) -> dict[int, Path]:
+        """The files of all versions but the first, the best and the latest."""
+        versions, best = self._versions_and_best(job_id, job)
+        files = Checkpoints(self._folder, job_id)
+        return {version: files.path("model", version) for version in versions[1:-1] if version not in best}
+
+    def delete(self, job_id: str, versions: Collection[int]) -> None:
+        """Where the database cannot be written, the files go first, which makes room for it."""
+        marking = _marking_as_pruned(job_id, versions)
+        self._backlog.add(Change(f"that models of job {job_id} are pruned", lambda db: db.execute(marking)))
+        for version in versions:
+            path = Checkpoints(self._folder, job_id).path("model", version)
+            with storing(path):
+                path.unlink(missing_ok=True)
+
+    def _versions_and_best(self, job_id: str, job: Job) -> tuple[list[int], set[int]]:
+        """The versions that are kept, in order, and those of them that may be the best."""
+        unsettled = {version for own, version in self._unstored_scores.copy() if own == job_id}
         row = checkpoints.c
         there = (row.job_id == job_id) & ~row.pruned
         with self._database.connect() as db:
             versions = list(db.scalars(select(row.version).where(there).order_by(row.version)))
             scores = read_scores(db, job_id, metrics.c.version.in_(select(row.version).where(there)))
-        kept = {*versions[-latest:], *spared, *(version for version in versions if version % KEPT_EVERY == 0)}
+        if not scores:
+            return versions, unsettled
         # Later models are held against the surest, so it must still be here to be read.
-        kept |= {best_of(scores, job).version, surest_of(scores, job).version} if scores else set()
-        if doomed := set(versions) - kept:
-            with writing(self._database) as db:
-                db.execute(update(checkpoints).where(there, row.version.in_(doomed)).values(pruned=True))
-        Checkpoints(self._folder, job_id).keep_only(kept)
+        return versions, {best_of(scores, job).version, surest_of(scores, job).version, *unsettled}
 
     def unscored(self, job_id: str) -> list[int]:
         """The versions that have a file and no score."""
@@ -59,8 +86,10 @@ class ModelStore:
             return list(db.scalars(query))
 
     def add_score(self, job_id: str, score: Score) -> None:
-        with writing(self._database) as db:
-            store_score(db, job_id, score)
+        words = f"the score of version {score.version} of job {job_id}"
+        self._unstored_scores.add((job_id, score.version))
+        forget = functools.partial(self._unstored_scores.discard, (job_id, score.version))
+        self._backlog.add(Change(words, lambda db: _store_once(db, job_id, score), on_stored=forget))
 
     def scores(self, job_id: str, *, between: tuple[int, int] | None = None) -> list[Score]:
         conditions = [metrics.c.version.between(*between)] if between else []
@@ -78,8 +107,10 @@ class ModelStore:
                 latest = db.scalar(select(func.max(checkpoints.c.version)).where(checkpoints.c.job_id == job_id))
                 raise NotFoundError(f"The job has no version {version}. Its latest is version {latest}.")
         if row.pruned:
+            pruned = f"Version {version} has been pruned."
             raise NotFoundError(
-                f"Version {version} has been pruned. The latest ones are kept, and the best, and every {KEPT_EVERY}th."
+                f"{pruned} `shieldwall job models` lists those that are kept.",
+                on_a_page=f"{pruned} The job's page lists those that are kept.",
             )
         return Checkpoints(self._folder, job_id).verified("model", version, row.model_sha256)
 
@@ -143,3 +174,14 @@ class ModelStore:
             none = "No version has been evaluated, so none is the best."
             raise InputError(f"{none} Ask for the latest in its place. {why}", on_a_page=f"{none} Take the latest.")
         return best
+
+
+def _marking_as_pruned(job_id: str, versions: Collection[int]) -> Update:
+    row = checkpoints.c
+    return update(checkpoints).where(row.job_id == job_id, row.version.in_(versions)).values(pruned=True)
+
+
+def _store_once(db: Connection, job_id: str, score: Score) -> None:
+    """A version is measured again if its job starts again while the first score waits for room."""
+    if not read_scores(db, job_id, metrics.c.version == score.version):
+        store_score(db, job_id, score)

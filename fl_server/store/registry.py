@@ -16,7 +16,7 @@ from fl_core.privacy.charges import Charge
 from fl_core.privacy.statement import Statement, statement, with_replacement
 from fl_core.privacy.totals import Totals, spent
 from fl_core.wire.messages import KEY_HOLDER, Member
-from fl_server.store import site_changes
+from fl_server.store import reserve, site_changes
 from fl_server.store.audit import Actor, add_entry
 from fl_server.store.authority import Authority, Caller, requested_key
 from fl_server.store.database import Database, writing
@@ -45,6 +45,10 @@ _COUNT_ENTRIES = (
 
 class NotAdmittedError(ShieldwallError):
     """The certificate is genuine, but does not allow this."""
+
+
+class UnknownClientError(NotAdmittedError):
+    """Our authority signed its certificate, so it did join. The record may come back, with a later backup."""
 
 
 @dataclass(frozen=True)
@@ -134,7 +138,7 @@ class Registry:
     def revoke(self, name: str, by: Token | Actor, *, keep_invitation: bool = False) -> None:
         """Its ledger stays, for the auditor and for a successor."""
         in_force = update(clients).where(clients.c.name == name, clients.c.revoked_at.is_(None))
-        with writing(self._database) as db:
+        with writing(self._database, from_reserve=reserve.ALL) as db:
             is_withdrawn = not keep_invitation and withdraw_unused(db, name, by, "its client was revoked")
             if not is_withdrawn and _key_of(db, name) is None:
                 unknown = f"There is no client '{name}'."
@@ -193,7 +197,7 @@ class Registry:
         Entries are only ever added. A replaced device adds none, so its successor has seen them all.
         """
         refusals: list[NotAdmittedError | None] = []
-        with writing(self._database) as db:
+        with writing(self._database, from_reserve=reserve.HALF) as db:
             for member, charges in copies:
                 try:
                     _add_entries(db, member, charges)
@@ -209,6 +213,10 @@ class Registry:
         )
         with self._database.connect() as db:
             return list(db.scalars(query.offset(offset).limit(limit)))
+
+    def ledger_length(self, name: str) -> int:
+        with self._database.connect() as db:
+            return _entry_count(db, name)
 
     def has_whole_ledger(self, name: str) -> bool:
         with self._database.connect() as db:
@@ -252,8 +260,7 @@ class Registry:
 
 
 def _admit(db: Connection, member: Member, *, replaces: bool) -> None:
-    used = select(invitations.c.name).where(invitations.c.enrolled_key == member.public_key)
-    if db.scalar(used) is not None:
+    if _has_been_enrolled(db, member):
         raise NotAdmittedError("This key has been enrolled before. Join from a new, empty folder.")
     if replaces:
         site_changes.replace_device(db, member)
@@ -263,6 +270,10 @@ def _admit(db: Connection, member: Member, *, replaces: bool) -> None:
         )
     else:
         site_changes.add_client(db, member)
+
+
+def _has_been_enrolled(db: Connection, member: Member) -> bool:
+    return db.scalar(select(invitations.c.name).where(invitations.c.enrolled_key == member.public_key)) is not None
 
 
 def _key_of(db: Connection, name: str) -> bytes | None:
@@ -283,13 +294,14 @@ def _this_device(member: Member) -> Update:
 
 def _require_current(db: Connection, member: Member) -> Any:
     """Returns the client's row of `_STANDING`."""
-    if (row := db.execute(_STANDING, {"client": member.name}).first()) is None:
-        raise NotAdmittedError(
-            f"It has no record of '{member.name}', and may have been restored from a backup. "
-            "Ask for a new invitation, and join with --ledger."
+    row = db.execute(_STANDING, {"client": member.name}).first()
+    if row is None or row.public_key != member.public_key:
+        if _has_been_enrolled(db, member):
+            raise NotAdmittedError(f"This device is no longer '{member.name}': another has replaced it.")
+        raise UnknownClientError(
+            f"The coordinator has no record of this device of '{member.name}', and may have been restored from a "
+            "backup. Unless its operator has a later one, ask for a new invitation, and join with --ledger."
         )
-    if row.public_key != member.public_key:
-        raise NotAdmittedError(f"This device is no longer '{member.name}': another has replaced it.")
     if row.revoked_at is not None:
         raise NotAdmittedError(REVOKED)
     return row

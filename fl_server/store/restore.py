@@ -1,5 +1,6 @@
 """Makes a state folder from a backup, without trusting the backup to know what has happened since."""
 
+import dataclasses
 import math
 import re
 import shutil
@@ -7,9 +8,11 @@ import tempfile
 import time
 import zipfile
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from cryptography import x509
 from sqlalchemy import delete, insert, update
 
 from fl_core.base.errors import InputError, Reason
@@ -22,7 +25,9 @@ from fl_server.store.backup import FIXED_FILES, MANIFEST, Manifest
 from fl_server.store.database import Database, open_database, writing
 from fl_server.store.folder import ServerFolder
 from fl_server.store.jobs import JobStore, StoredJob
+from fl_server.store.loss import DATABASE_FILES, MARK, LostDatabaseError, has_been_used
 from fl_server.store.registry import Registry
+from fl_server.store.rollback import require_no_rollback
 from fl_server.store.round_rows import round_columns
 from fl_server.store.tokens import Tokens
 
@@ -40,22 +45,82 @@ class Restored:
     """Those that it admits."""
     jobs: list[str]
     """Those that will carry on."""
+    set_aside: Path | None = None
+    """Where the folder's own database and checkpoints now are."""
 
 
 def restore(backup: Path, folder: Path) -> Restored:
+    """Into a new or empty folder, or one of the same federation that has lost its database."""
     make_private_folder(folder)
     with locked(folder):
         remove_partial_files(folder)
-        if {path.name for path in folder.iterdir()} - _ALWAYS_THERE:
-            raise InputError(f"{folder} is not empty. Move it aside, or restore into a new folder.")
+        is_empty = {path.name for path in folder.iterdir()} <= _ALWAYS_THERE
+        if not is_empty:
+            _require_lost(folder)
         with storing(folder), tempfile.TemporaryDirectory(".partial", ".", folder) as name:
             staging = Path(name)
-            restored = _bring_up_to_date(staging, _unpack(backup, staging))
-            # The settings last, so that a folder which has them is whole.
-            for path in sorted(staging.iterdir(), key=lambda path: path.name == "server.json"):
+            manifest = _unpack(backup, staging)
+            _require_same_federation(backup, staging, folder)
+            try:
+                restored = _bring_up_to_date(staging, manifest)
+            except LostDatabaseError:
+                raise InputError(f"The database in {backup} is damaged. Try an earlier backup.") from None
+            if not is_empty:
+                restored = dataclasses.replace(restored, set_aside=_set_aside(folder, staging))
+            # The mark first and the database last. If this is cut short, the folder is lost, and can be restored.
+            for path in sorted(staging.iterdir(), key=lambda path: (path.name != MARK, path.name == db_file.FILE_NAME)):
                 path.rename(folder / path.name)
                 sync_folder(folder)
     return restored
+
+
+def _require_lost(folder: Path) -> None:
+    """A backup never takes the place of a database that works."""
+    if not (has_been_used(folder) or (folder / "authority.crt").exists()):
+        raise InputError(f"{folder} is not empty. Move it aside, or restore into a new folder.")
+    if not (folder / db_file.FILE_NAME).exists():
+        return
+    try:
+        database = open_database(folder, upgrade=False)
+        try:
+            require_no_rollback(database, folder)
+        finally:
+            database.dispose()
+    except LostDatabaseError:
+        return
+    raise InputError(f"{folder} is not empty, and its database is whole. Move it aside, or restore into a new folder.")
+
+
+def _require_same_federation(backup: Path, staging: Path, folder: Path) -> None:
+    try:
+        own = x509.load_pem_x509_certificate((folder / "authority.crt").read_bytes())
+    except (FileNotFoundError, ValueError):
+        return
+    if own != x509.load_pem_x509_certificate(ServerFolder.open(staging).authority().certificate):
+        raise InputError(f"{backup} is of another federation than {folder}. Restore it into a new folder.")
+
+
+def _set_aside(folder: Path, staging: Path) -> Path | None:
+    """Deletes nothing: the checkpoints may be the only copies of the models that were made since the backup."""
+    with suppress(InputError):
+        ServerFolder.open(folder)
+        # The settings may have been changed since the backup.
+        (staging / "server.json").unlink()
+    (folder / MARK).touch(mode=0o600)
+    unlike = [name for name in FIXED_FILES if _differs(folder / name, staging / name)]
+    names = [name for name in (*DATABASE_FILES, "checkpoints", *unlike) if (folder / name).exists()]
+    if not names:
+        return None
+    aside = Path(tempfile.mkdtemp(prefix=time.strftime("before-restore-%Y-%m-%d-", time.gmtime()), dir=folder))
+    for name in names:
+        (folder / name).rename(aside / name)
+    sync_folder(aside)
+    sync_folder(folder)
+    return aside
+
+
+def _differs(old: Path, new: Path) -> bool:
+    return old.exists() and new.exists() and old.read_bytes() != new.read_bytes()
 
 
 def _unpack(backup: Path, staging: Path) -> Manifest:

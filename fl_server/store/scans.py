@@ -6,6 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.dialects.sqlite import insert
 
 from fl_core.learning.backdoors.findings import Scan
+from fl_server.store import reserve
 from fl_server.store.database import Database, writing
 from fl_server.store.schema import scans
 
@@ -18,7 +19,7 @@ class Scans:
         """It replaces an earlier scan of that version."""
         result = scan.model_dump_json()
         entry = insert(scans).values(job_id=job_id, version=version, result=result)
-        with writing(self._database) as db:
+        with writing(self._database, from_reserve=reserve.ALL) as db:
             db.execute(entry.on_conflict_do_update(scans.primary_key, set_={"result": result}))
 
     def of(self, job_id: str, versions: Collection[int]) -> dict[int, Scan]:

@@ -11,6 +11,7 @@ from sqlalchemy import insert, select, update
 
 from fl_core.base.errors import InputError, NotFoundError
 from fl_core.base.files import write_atomically
+from fl_server.store import reserve
 from fl_server.store.database import Database, writing
 from fl_server.store.schema import tokens
 
@@ -74,13 +75,13 @@ class Tokens:
 
     def _add(self, name: str, role: Role, secret: str) -> NewToken:
         token = NewToken(id=secrets.token_hex(4), name=name, role=role, created_at=time.time(), secret=secret)
-        with writing(self._database) as db:
+        with writing(self._database, from_reserve=reserve.ALL) as db:
             db.execute(insert(tokens).values(sha256=_hash(secret), **token.model_dump(exclude={"secret"})))
         return token
 
     def _revoke(self, condition: Any) -> bool:
         in_force = update(tokens).where(condition, tokens.c.revoked_at.is_(None))
-        with writing(self._database) as db:
+        with writing(self._database, from_reserve=reserve.ALL) as db:
             return db.execute(in_force.values(revoked_at=time.time())).rowcount > 0
 
     def _select(self, *conditions: Any) -> list[Token]:

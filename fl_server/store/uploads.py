@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,8 @@ from fl_core.base.errors import InputError, NotFoundError
 from fl_core.base.files import make_private_folder, storing
 
 MAX_BYTES = 4_250_000_000
+# From a model's arrival to that of its job.
+_SUBMISSION_SECONDS = 3600
 SHA256_PATTERN = r"^[0-9a-f]{64}$"
 FILES_NEED_A_TERMINAL = "A job that starts from a model file is submitted from the command line, which sends the file."
 
@@ -27,6 +30,11 @@ class Uploads:
                 f"{absent} Name its file, and use `job submit`.", on_a_page=f"{absent} {FILES_NEED_A_TERMINAL}"
             )
         return path
+
+    def dispensable(self) -> list[Path]:
+        """Those that no job is about to be submitted with. Each job that started from one has its own copy."""
+        files = self._folder.glob("*.safetensors")
+        return [path for path in files if time.time() - path.stat().st_mtime > _SUBMISSION_SECONDS]
 
     @contextmanager
     def receiving(self, sha256: str) -> Iterator[Callable[[bytes], None]]:

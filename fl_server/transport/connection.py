@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -34,6 +35,8 @@ class BrokenError(HungUpError):
 class Connection:
     def __init__(self, context: Context, track: Callable[[asyncio.Future[Any]], None]) -> None:
         self._context, self._track = context, track
+        self.address = unquote(context.peer()).partition(":")[2]
+        """Of the client or of a proxy, so it is only ever shown."""
         self._writing: asyncio.Future[None] | None = None
         self._cut_off: asyncio.Future[HungUpError] = asyncio.get_running_loop().create_future()
 

@@ -15,7 +15,7 @@ from fl_core.wire.messages import OLDEST_PROTOCOL, PROTOCOL, Member, Renewal
 from fl_core.wire.settings import LEDGER_ENTRIES_PER_MESSAGE
 from fl_core.wire.versions import VersionError
 from fl_server.store.authority import Authority, Caller, Role
-from fl_server.store.registry import NotAdmittedError, Registry
+from fl_server.store.registry import NotAdmittedError, Registry, UnknownClientError
 from fl_server.transport.admission import Admission
 from fl_server.transport.connection import BrokenError, Connection, Context, HungUpError
 from fl_server.transport.session import Session
@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 # The loop's clock stands still while a machine sleeps, and a certificate's does not.
 _LONGEST_NAP_SECONDS = 60
 _CODES = {
+    # A daemon of any release exits on PERMISSION_DENIED, and tries again on anything else.
+    UnknownClientError: grpc.StatusCode.UNAUTHENTICATED,
     NotAdmittedError: grpc.StatusCode.PERMISSION_DENIED,
     VersionError: grpc.StatusCode.FAILED_PRECONDITION,
     ProtocolError: grpc.StatusCode.INVALID_ARGUMENT,

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
@@ -26,6 +27,12 @@ MAX_UNREAD, MAX_UNREAD_PLANS = 1000, 3
 _ANSWERS_TO_A_MESSAGE = 4
 
 
+@dataclass
+class LedgerCount:
+    declared: int
+    received: int = 0
+
+
 class Session:
     def __init__(
         self,
@@ -40,11 +47,23 @@ class Session:
         """None for a client whose protocol has no deliveries."""
         self.conversation = Conversation(CoordinatorFrame, secrets.token_bytes(16), spool_folder)
         self.connection: Connection | None = None
+        self.is_closed = False
+        self.heard_at = time.monotonic()
+        self.ledger_count: LedgerCount | None = None
+        """While the client has yet to send the rest of its ledger."""
+        self._listening_since = self.heard_at
         self.rate_limits, self._end, self._loop = rate_limits, end, asyncio.get_running_loop()
         self._more_to_say = asyncio.Event()
         self._is_slow = False
         self._handling: asyncio.Future[None] | None = None
         self._last_call: asyncio.TimerHandle | None = None
+
+    @property
+    def silent_seconds(self) -> float:
+        """A client is not silent while it is we who do not read."""
+        if self._handling and not self._handling.done():
+            return 0
+        return time.monotonic() - max(self.heard_at, self._listening_since)
 
     def send(self, message: Message) -> None:
         """From any thread."""
@@ -59,6 +78,7 @@ class Session:
         self.connection = connection
 
     def close(self, why: HungUpError) -> None:
+        self.is_closed = True
         self.attach(None, why)
         self.conversation.end()
         if self._handling:
@@ -97,6 +117,7 @@ class Session:
             if self._handling:
                 # The back-pressure: one message at a time. It counts as received, so a break must not cancel it.
                 await asyncio.shield(self._handling)
+            self._listening_since = time.monotonic()
             frame = await connection.read()
             self.presence.last_contact = time.time()
             if not (frame.HasField("chunk") or self.rate_limits.messages.spend()):
@@ -104,6 +125,7 @@ class Session:
             message = self.conversation.take(frame, limit_bytes=limit())
             if isinstance(message, Goodbye):
                 raise HungUpError(grpc.StatusCode.CANCELLED, "it has stopped")
+            self.heard_at = time.monotonic()
             if isinstance(message, Heartbeat):
                 self.presence.note(message)
             elif message:

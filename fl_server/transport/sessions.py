@@ -4,7 +4,7 @@ import asyncio
 import functools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NoReturn
 
 import grpc
@@ -16,6 +16,7 @@ from fl_core.job.sections.privacy import Delta, Unit
 from fl_core.wire import versions
 from fl_core.wire.conversation import read_aside
 from fl_core.wire.messages import (
+    KEY_HOLDER,
     OLDEST_PROTOCOL,
     PROTOCOL,
     Answer,
@@ -32,19 +33,23 @@ from fl_core.wire.messages import (
 )
 from fl_server.protocol.delivery import Courier, Shelf
 from fl_server.runtime.engine import Engine
+from fl_server.store.audit import AuditLog
 from fl_server.store.authority import Caller
+from fl_server.store.database import CannotWriteError
 from fl_server.store.folder import ServerFolder
 from fl_server.store.registry import MAX_LEDGER_ENTRIES, REVOKED, Registry
 from fl_server.store.tokens import Token
 from fl_server.transport.admission import RateLimits
 from fl_server.transport.connection import LAST_WRITE_SECONDS, BrokenError, Connection, HungUpError
+from fl_server.transport.copies import Copies
 from fl_server.transport.ledger_copies import LedgerCopies
-from fl_server.transport.session import Session
+from fl_server.transport.session import LedgerCount, Session
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 15
-_TWICE = "The same client connected again. Is its folder in use twice?"
+_NO_ROOM_SECONDS = 1
+_SUPERSEDED = "The same client connected again. Is its folder in use twice?"
 
 
 class _SiteBudget(BaseModel):
@@ -55,9 +60,10 @@ class _SiteBudget(BaseModel):
 
 
 class Sessions:
-    def __init__(self, registry: Registry, engine: Engine, folder: ServerFolder, shelf: Shelf) -> None:
+    def __init__(self, registry: Registry, engine: Engine, folder: ServerFolder, shelf: Shelf, audit: AuditLog) -> None:
         self._registry, self._engine, self._folder = registry, engine, folder
         self._shelf = shelf
+        self.copies = Copies(audit)
         self._ledger_copies = LedgerCopies(registry, self.track)
         self._by_name: dict[str, Session] = {}
         self._polls: dict[tuple[str, str], asyncio.Future[Answer]] = {}
@@ -138,27 +144,66 @@ class Sessions:
         protocol = versions.agree(
             client=(hello.oldest_protocol or hello.protocol, hello.protocol), coordinator=(OLDEST_PROTOCOL, PROTOCOL)
         )
-        async with self._handover:
-            await asyncio.to_thread(self._registry.require_current, member)
-            connection.require_open()
-            session, entries = self._by_name.get(member.name), 0
-            if (
-                session
-                and session.conversation.name == hello.conversation
-                and session.conversation.can_resume(frame.received)
-            ):
-                session.conversation.resume(frame.received)
-                self._engine.reach(session, reachable=True)
-                log.info("%s is back.", member.name)
-            else:
-                entries = await asyncio.to_thread(self._note_budget, member, hello, protocol)
-                connection.require_open()
-                session = self._begin(member, rate_limits, protocol)
-            session.attach(connection, HungUpError(grpc.StatusCode.ABORTED, _TWICE))
+        while True:
+            outlasted = await self._outlast_rival(member, hello, connection)
+            async with self._handover:
+                # Another may have come in meanwhile.
+                if self._rival(member, hello) in (None, outlasted):
+                    session, entries = await self._let_in(
+                        member, hello, frame.received, connection, rate_limits, protocol
+                    )
+                    break
         session.presence.note(hello)
         session.presence.certificate_expires_at = caller.expires_at
         self._note_contact(session)
         return session, Welcome(protocol, entries, session.conversation.name)
+
+    def _rival(self, member: Member, hello: Hello) -> Session | None:
+        """A session in the client's name that this daemon knows nothing of."""
+        session = self._by_name.get(member.name)
+        return session if session and session.conversation.name != hello.conversation else None
+
+    async def _outlast_rival(self, member: Member, hello: Hello, connection: Connection) -> Session | None:
+        """Returns any rival once it has proved dead, and raises if it lives."""
+        rival = self._rival(member, hello)
+        if rival and await self.copies.is_alive(rival) and rival.connection:
+            where = f"It comes from {connection.address}, and the one that is kept from {rival.connection.address}."
+            raise await self.copies.turn_away(member, "second_daemon", where)
+        return rival
+
+    async def _let_in(
+        self, member: Member, hello: Hello, received: int, connection: Connection, limits: RateLimits, protocol: int
+    ) -> tuple[Session, int]:
+        """With the number of its ledger's entries that it need not send. The caller holds the handover."""
+        await asyncio.to_thread(self._registry.require_current, member)
+        connection.require_open()
+        session = self._by_name.get(member.name)
+        entries = 0
+        if session and session.conversation.name == hello.conversation and session.conversation.can_resume(received):
+            session.conversation.resume(received)
+            self._engine.reach(session, reachable=True)
+            log.info("%s is back.", member.name)
+        else:
+            # A key holder spends nothing, and declares no ledger.
+            spends = hello.device != KEY_HOLDER
+            if spends:
+                await self._require_whole_ledger(member, hello.ledger_entries, connection)
+            entries = await asyncio.to_thread(self._note_budget, member, hello, protocol)
+            connection.require_open()
+            session = self._begin(member, limits, protocol)
+            if self.copies.has_seen_one(member):
+                # Two copies may have as many entries, and other ones. A daemon that is told of none sends them all.
+                entries = 0
+            if spends and entries < hello.ledger_entries:
+                session.ledger_count = LedgerCount(hello.ledger_entries)
+        session.attach(connection, HungUpError(grpc.StatusCode.ABORTED, _SUPERSEDED))
+        return session, entries
+
+    async def _require_whole_ledger(self, member: Member, entries: int, connection: Connection | None) -> None:
+        known = await asyncio.to_thread(self._registry.ledger_length, member.name)
+        if entries < known:
+            where = f" It comes from {connection.address}." if connection else ""
+            raise await self.copies.turn_away(member, "old_ledger", f"It has {entries:,} of {known:,} entries.{where}")
 
     async def listen(self, session: Session, connection: Connection) -> NoReturn:
         await session.listen(
@@ -179,7 +224,7 @@ class Sessions:
 
     def _begin(self, member: Member, rate_limits: RateLimits, protocol: int) -> Session:
         if earlier := self._by_name.get(member.name):
-            why = _TWICE if earlier.connection else "it has started again"
+            why = _SUPERSEDED if earlier.connection else "it has started again"
             self._end(earlier, HungUpError(grpc.StatusCode.ABORTED, why), Reason.DISCONNECTED)
         courier = Courier(member.name, self._shelf) if protocol >= 2 else None
         self._by_name[member.name] = session = Session(member, courier, rate_limits, self._folder.path, self._end)
@@ -207,17 +252,27 @@ class Sessions:
 
     async def _pass_on(self, session: Session, message: Message) -> None:
         if isinstance(message, LedgerCopy):
-            await asyncio.sleep(session.rate_limits.ledger_entries.borrow(len(message.entries)))
             # Stored before anything that it paid for is read.
-            await self._ledger_copies.store(session.member, message.entries)
+            await self._take_ledger(session, message.entries)
         if isinstance(message, Cards):
-            await asyncio.to_thread(lambda: self._registry.note_cards(session.member, _cards(message.cards)))
+            cards = await asyncio.to_thread(_cards, message.cards)
+            await _once_there_is_room(asyncio.to_thread, self._registry.note_cards, session.member, cards)
         elif isinstance(message, Inquiry | Collect) and session.courier:
-            await self._send_all(session, functools.partial(session.courier.receive, message))
+            await _once_there_is_room(self._send_all, session, functools.partial(session.courier.receive, message))
         elif isinstance(message, Answer) and (poll := self._polls.pop((message.job_id, session.member.name), None)):
             poll.set_result(message)
         else:
             await asyncio.wrap_future(self._engine.receive(session, message))
+
+    async def _take_ledger(self, session: Session, entries: Sequence[str]) -> None:
+        await asyncio.sleep(session.rate_limits.ledger_entries.borrow(len(entries)))
+        await _once_there_is_room(self._ledger_copies.store, session.member, entries)
+        if count := session.ledger_count:
+            count.received += len(entries)
+            if count.received >= count.declared:
+                # Our copy now has all that the client has. Anything more was paid for by another copy of its folder.
+                session.ledger_count = None
+                await self._require_whole_ledger(session.member, count.received, session.connection)
 
     def _note_budget(self, member: Member, hello: Hello, protocol: int) -> int:
         try:
@@ -240,6 +295,15 @@ class Sessions:
         self.track(
             asyncio.ensure_future(asyncio.to_thread(self._registry.note_contact, session.member, session.presence))
         )
+
+
+async def _once_there_is_room(store: Callable[..., Awaitable[None]], *arguments: object) -> None:
+    """Hanging up would put the client out of a round that it has paid for."""
+    while True:
+        try:
+            return await store(*arguments)
+        except CannotWriteError:
+            await asyncio.sleep(_NO_ROOM_SECONDS)
 
 
 def _cards(sent: Sequence[str]) -> list[Card]:

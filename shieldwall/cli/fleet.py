@@ -163,6 +163,8 @@ def _state(client: dict[str, Any]) -> str:
         return "revoked"
     if client["quarantined"]:
         return "in quarantine"
+    if turned_away := client.get("turned_away"):
+        return turned_away["detail"]
     if client.get("out_of_budget"):
         return "out of budget"
     if refusal := client.get("last_refusal"):

@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from fl_core.base.errors import ShieldwallError
-from shieldwall.cli.options import LogJson, ServerDir
+from shieldwall.cli.options import LogJson, MaybeServerDir, ServerDir, Url
 from shieldwall.cli.output import log_as_json, remark
 
-app = Typer(help="Set up, run and back up the coordinator.", no_args_is_help=True)
+app = Typer(help="Set up, run and back up the coordinator, and make room on its disk.", no_args_is_help=True)
 
 
 @app.command()
@@ -72,13 +72,37 @@ def backup(
 def restore(
     backup: Annotated[Path, Argument(metavar="FILE", help="What `server backup` wrote.")], server_dir: ServerDir
 ) -> None:
-    """Make a new state folder from a backup."""
+    """Make a state folder from a backup, or mend one whose database is lost."""
     from fl_server.store.restore import restore
 
     restored = restore(backup, server_dir)
     remark(f"Restored {server_dir} as of {restored.made_at}. Tokens and unused invitations must be made again.")
+    if restored.set_aside:
+        remark(
+            f"What it held is in {restored.set_aside}, with any later models. Delete that once you have no use for it."
+        )
     remark(f"It admits {', '.join(restored.clients) or 'no client'}.")
     remark("If any of them has been revoked or replaced since, run `shieldwall fleet revoke` before `server run`.")
     if restored.jobs:
         remark(f"These jobs will carry on, without any later quarantines: {', '.join(restored.jobs)}.")
         remark("If any of them has been cancelled since, run `shieldwall job cancel` before `server run`.")
+
+
+@app.command()
+def prune(
+    server_dir: MaybeServerDir = None,
+    url: Url = None,
+    job_id: Annotated[
+        str | None, Option("--job", metavar="ID", help="Prune this job alone, whether or not it has ended.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say how much it would delete, and delete nothing.")] = False,
+) -> None:
+    """Make room: delete uploaded models, and all but the first, best and latest model of each job that has ended."""
+    from shieldwall.cli.stopped import StoppedCoordinator
+    from shieldwall.remote import Remote
+
+    coordinator = StoppedCoordinator.find(server_dir, url) or Remote.find(server_dir, url)
+    pruned = coordinator.prune(job_id, dry_run=dry_run)
+    remark(f"{'It would delete' if dry_run else 'Deleted'} {pruned.describe()}.")
+    if not pruned.files and job_id is None:
+        remark("For a job that has not ended, add --job ID.")

@@ -54,7 +54,7 @@ def test_only_an_enrolled_key_with_our_certificate_gets_in(federation):
     unenrolled = federation.folder.authority().issue("client", "a", other_key.public_key())
     assert (
         attend(channel_of(folder, certificate=unenrolled.decode(), key=identity.key_to_pem(other_key)), HELLO)
-        == "PERMISSION_DENIED"
+        == "UNAUTHENTICATED"
     )
 
 

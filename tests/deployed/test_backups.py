@@ -117,7 +117,7 @@ def test_a_job_that_had_not_started_is_dealt_the_same_fixed_groups_again(federat
     assert federation.finish(job_id).status == "completed"
 
 
-def test_what_may_have_been_used_or_revoked_since_does_not_come_back(federation, tmp_path, capsys):
+def test_what_may_have_been_used_or_revoked_since_does_not_come_back(federation, tmp_path, capsys, caplog):
     invitation, token, thief = federation.invite("b"), federation.token("operator"), federation.join("a")
     folder, backup, job_id = federation.folder.path, tmp_path / "backup.zip", federation.remote.submit(make_job()).id
     assert command(capsys, "server", "backup", "--server-dir", folder, "--out", backup)[0] == 0
@@ -139,9 +139,11 @@ def test_what_may_have_been_used_or_revoked_since_does_not_come_back(federation,
         enrolment.join(invitation, tmp_path / "b")
     with pytest.raises(InputError, match="token is missing or wrong"):
         Remote(federation.url, token["secret"]).get("/jobs")
-    for site, why in [(thief, "revoked"), (unknown, "restored from a backup")]:
-        _, errors = federation.run_daemon(site)
-        assert why in str(eventually(lambda errors=errors: errors)[0])
+    _, errors = federation.run_daemon(thief)
+    assert "revoked" in str(eventually(lambda: errors)[0])
+    daemon, _ = federation.run_daemon(unknown)
+    eventually(lambda: "may have been restored from a backup" in caplog.text)
+    assert not daemon.connected
 
 
 def test_backups_taken_while_rounds_commit_and_prune_are_each_whole(stopped, tmp_path):

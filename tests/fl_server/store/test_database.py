@@ -15,7 +15,7 @@ def test_a_late_thread_cannot_open_a_closed_database_again(tmp_path):
         pass
     with pytest.raises(StorageError, match="is closed"):
         database.connect()
-    assert list(tmp_path.iterdir()) == []
+    assert [path.name for path in tmp_path.iterdir()] == ["state.created"]
 
 
 def test_closing_waits_for_the_write_that_is_under_way(tmp_path):

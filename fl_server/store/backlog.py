@@ -1,0 +1,83 @@
+"""Small changes that take effect even when the disk will take nothing, and are stored as soon as it will.
+
+They are those without which an operator could not read, stop a job or make room. Each is first tried with the reserve,
+so one waits here only once that is spent. What still waits when the coordinator stops is lost, and the log says so.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection
+
+from fl_server.store import reserve
+from fl_server.store.database import CannotWriteError, Database, writing
+
+log = logging.getLogger(__name__)
+
+MOST_CHANGES = 10_000
+
+
+@dataclass(frozen=True)
+class Change:
+    words: str
+    """For the log, if it is never stored."""
+    write: Callable[[Connection], object]
+    job_id: str | None = None
+    job_columns: Mapping[str, Any] = field(default_factory=dict)
+    """What it sets in that job's row. Readers see these meanwhile."""
+    on_stored: Callable[[], object] = lambda: None
+
+
+class Backlog:
+    """Its methods may be called from any thread. With no capacity, a change that cannot be stored raises."""
+
+    def __init__(self, database: Database, *, capacity: int = 0) -> None:
+        self._database = database
+        self._capacity = capacity
+        self._lock = threading.Lock()
+        self._waiting: tuple[Change, ...] = ()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._waiting
+
+    def add(self, change: Change) -> None:
+        with self._lock:
+            changes = (*self._waiting, change)
+            try:
+                self._store(changes)
+            except CannotWriteError as error:
+                if len(changes) > self._capacity:
+                    raise
+                self._waiting = changes
+                log.warning("Kept in memory until there is room: %s. %s", change.words, error)
+
+    def flush(self) -> None:
+        """Raises CannotWriteError if there is still no room."""
+        with self._lock:
+            if changes := self._waiting:
+                self._store(changes)
+                log.info("All that was kept in memory is stored.")
+
+    def job_columns(self) -> dict[str, dict[str, Any]]:
+        """By job. Read them before the rows, or a change that is stored in between would be in neither."""
+        found: dict[str, dict[str, Any]] = {}
+        for change in self._waiting:
+            if change.job_id:
+                found.setdefault(change.job_id, {}).update(change.job_columns)
+        return found
+
+    def log_as_lost(self) -> None:
+        for change in self._waiting:
+            log.error("Never stored, for want of room: %s.", change.words)
+
+    def _store(self, changes: tuple[Change, ...]) -> None:
+        with writing(self._database, from_reserve=reserve.ALL) as db:
+            for change in changes:
+                change.write(db)
+        self._waiting = ()
+        for change in changes:
+            change.on_stored()
