@@ -22,7 +22,7 @@ class _Key:
     @property
     def section(self) -> type[BaseModel] | None:
         """The schema of the keys under it."""
-        candidates = (self.field.annotation, *get_args(self.field.annotation))
+        candidates: tuple[Any, ...] = (self.field.annotation, *get_args(self.field.annotation))
         return next(filter(_is_a_schema, candidates), None)
 
     @property
