@@ -11,13 +11,16 @@ import pytest
 from fl_client.protocol.participant import CANNOT_READ
 from fl_client.runtime import said
 from fl_client.runtime.datasets import Datasets
+from fl_client.store import kept_model
 from fl_client.training import learner as learner_module
 from fl_client.training.learner import TorchLearner
 from fl_core.base.errors import StorageError
+from fl_core.learning.models import factory
 from shieldwall.simulation.network import CONSENTING
 from shieldwall.site.data import SiteData
 from testbed.federation import ToyWorker, Turnstile, eventually
 from testbed.followed import following, write_rows
+from testbed.pictures import write_photos
 from testbed.toy import PARAMETERS, RECORD_DP, ToyLearner, make_job
 
 ALONE = {"secure_aggregation": None, "evaluation": {"attack": None}}
@@ -39,6 +42,11 @@ class AnyLayout(TorchLearner):
 
     def _profile(self, job):
         return dataclasses.replace(super()._profile(job), layout_digest=b"")
+
+
+class RealLayout(ToyWorker):
+    def first_model(self, job, init_file=None):
+        return factory.initial_weights(job)
 
 
 class Site:
@@ -133,6 +141,24 @@ def test_one_data_set_is_withdrawn_between_jobs_and_the_other_is_still_served(fe
     assert (site.trained_on, site.cards()) == ([20, 12], {"heart": 0, "lungs": 12})
 
 
+def test_no_new_job_is_trained_from_the_cache_of_photos_that_were_moved_away(stopped, tmp_path):
+    federation = stopped.serve_in_thread(worker=RealLayout(PARAMETERS))
+    site = Site(federation, default=write_photos(tmp_path / "photos", {"red": 3, "blue": 3}))
+    job = {"classes": ["red", "blue"], "model": {"name": "mlp", "input": [3, 4, 4]}}
+    assert (completes(federation, site.submit(**job)), len(list(site.folder.cache.rglob("*.sqlite")))) == (True, 1)
+    (tmp_path / "photos").rename(tmp_path / "away")
+    refused(federation, job_id := site.submit(**job), CANNOT_READ)
+    assert (site.trained_on, list(site.folder.cache.rglob("*.sqlite"))) == ([6], [])
+    (tmp_path / "away").rename(tmp_path / "photos")
+    assert (completes(federation, job_id), site.trained_on) == (True, [6, 6])
+
+
+def test_a_sites_control_variate_leaves_its_disk_when_the_job_ends(federation):
+    federation.run_sites(1)
+    assert completes(federation, federation.remote.submit(make_job(**ALONE, training={"algorithm": "scaffold"})).id)
+    eventually(lambda: (kept := kept_model.kept(federation.root / "c00" / "cache")) and kept.own_control is None, 30)
+
+
 def test_a_wrong_file_that_is_put_right_ends_the_refusal_at_once(federation, tmp_path, monkeypatch):
     monkeypatch.setattr(said.Said, "due", lambda *_: [])
     site = Site(federation, default=write_rows(tmp_path / "rows.npz", width=5))
@@ -195,11 +221,6 @@ def test_a_daemon_that_is_to_take_a_new_policy_finishes_its_round_and_is_called_
     daemon.thread.join()
     refused(federation, job_id, "not connected")
     assert ([record.status for record in federation.remote.rounds(job_id)], errors) == (["committed"], [])
-
-
-class RealLayout(ToyWorker):
-    def first_model(self, job, init_file=None):
-        return learner_module.factory.initial_weights(job)
 
 
 @pytest.mark.slow
