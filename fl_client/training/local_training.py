@@ -20,7 +20,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from fl_client.protocol.effects import Train
 from fl_client.training.objectives import LocalObjective
 from fl_client.training.private_steps import PrivateSteps
-from fl_client.training.records import Records, shuffled_batches
+from fl_client.training.records import Records, full_batches, shuffled_batches
 from fl_client.training.regularisers.batch import Batch, Regulariser
 from fl_client.training.step_noise import begin_draw
 from fl_client.training.units import Units
@@ -32,7 +32,7 @@ from fl_core.learning.augmentation import Moves
 from fl_core.learning.cudnn import differentiable_in_eval, reproducible
 from fl_core.learning.devices import mixed_precision
 from fl_core.learning.few_samples import additions
-from fl_core.learning.models.batch_norm import enter_training
+from fl_core.learning.models.batch_norm import enter_training, uses_batch_statistics
 from fl_core.learning.models.buffers import Snapshot
 from fl_core.learning.optimizers import optimizer_of
 from fl_core.learning.tasks.table import task_of
@@ -105,7 +105,11 @@ class LocalTraining:
     def _plain_gradients(self, rows: Integers, objective: Objective) -> Steps:
         training = self.work.job.training
         rng = np.random.default_rng(self.work.seed)
-        batches = shuffled_batches(rows, training.batch_for(len(rows)), rng)
+        if uses_batch_statistics(self.model):
+            # The variance of two or three records can be next to nothing, and one step on them can undo a round.
+            batches = full_batches(rows, training.batch_for(len(rows)), rng)
+        else:
+            batches = shuffled_batches(rows, training.batch_for(len(rows)), rng)
         owed = 0.0
         guard = OverfittingGuard(self.attack) if self.attack and self.attack.noise else None
         craft = functools.partial(guard.craft, self.model) if guard else self._craft

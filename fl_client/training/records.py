@@ -1,6 +1,7 @@
 """A site's records, as training takes them."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -87,6 +88,14 @@ def shuffled_batches(rows: Integers, size: int, rng: np.random.Generator) -> Ite
     while True:
         order = rng.permutation(rows)
         yield from (order[start : start + size] for start in range(0, len(order), size))
+
+
+def full_batches(rows: Integers, size: int, rng: np.random.Generator) -> Iterator[Integers]:
+    """As `shuffled_batches`, but each epoch's last is filled up with the records that the epoch began with."""
+    size = min(size, len(rows))
+    batches = math.ceil(len(rows) / size)
+    while True:
+        yield from np.resize(rng.permutation(rows), (batches, size))
 
 
 def largest_micro_batch(job: Job) -> int:

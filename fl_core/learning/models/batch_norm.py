@@ -57,6 +57,12 @@ def shared_statistics(model: nn.Module) -> dict[str, Tensor]:
     }
 
 
+def uses_batch_statistics(model: nn.Module) -> bool:
+    """Whether, in training, some layer normalises each record by the others in its batch."""
+    shared = shared_layers(model)
+    return any(name in shared or not layer.track_running_stats for name, layer in layers(model).items())
+
+
 def keep_frozen_blocks_in_eval(model: nn.Module) -> None:
     """A block in which nothing is trained drops nothing either, so that it is a fixed function of each record."""
     for block in model.modules():

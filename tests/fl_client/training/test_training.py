@@ -92,6 +92,27 @@ def test_batch_norms_buffers_are_kept_from_the_optimiser_and_the_algorithm(algor
     assert (first.layout.statistics, model[0].num_batches_tracked.dtype) == (8, torch.int64)
 
 
+@pytest.mark.parametrize(
+    ("mode", "records", "batch_size", "sizes"),
+    [
+        ("shared", 26, 12, [12, 12, 12]),
+        ("shared", 5, 12, [5]),
+        ("group_norm", 26, 12, [12, 12, 2]),
+    ],
+)
+def test_batch_norm_never_trains_on_the_few_records_that_are_left_over(mode, records, batch_size, sizes):
+    job = make_job(model={"name": "own", "input": [4], "batch_norm": mode}, training={"batch_size": batch_size})
+    work = Train(job, 1, 0, factory.initial_weights(job, normed)[1], 0, None, None, SecureRandom())
+    passes = []
+
+    def watched(spec, classes):
+        (model := normed(spec, classes)).register_forward_pre_hook(lambda _, given: passes.append(given[0]))
+        return model
+
+    TorchLearner(DATA.take(np.arange(records)), build=watched).train(work, lambda: False)
+    assert (list(map(len, passes)), len(torch.cat(passes).unique(dim=0))) == (sizes, records)
+
+
 def test_frozen_values_travel_once_and_never_change():
     job = make_job(rounds=3, model={"name": "mlp", "input": [4], "trainable": "head"}, evaluation={"where": "clients"})
     first, result = federate(job)
