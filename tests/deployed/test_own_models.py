@@ -49,6 +49,7 @@ def test_every_site_and_every_command_has_the_buffers_that_the_coordinator_drew(
         1,
     )
 
-    assert command(capsys, "export", path, "--out", exported := tmp_path / "model.onnx")[0] == 0
+    exported = tmp_path / "model.onnx"
+    assert command(capsys, "export", path, "--out", exported)[0] == 0
     (logits,) = onnxruntime.InferenceSession(exported).run(None, {"pixels": TEST[0]})
     assert logits.argmax(axis=1).tolist() == TEST[1].tolist()

@@ -1,8 +1,8 @@
 """Tries a user's own model on made-up records in each way that the job will use it, so that it fails before round 1."""
 
-import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -82,12 +82,16 @@ def _plain_values(model: nn.Module) -> dict[str, Tensor]:
     for name, value in own.attributes(model).items():
         if isinstance(value, Tensor) and value.layout == torch.strided:
             values[name] = value.detach().clone()
-        elif isinstance(value, np.ndarray | np.number | list | tuple | int | float):
-            try:
-                values[name] = torch.as_tensor(copy.copy(value))
-            except (RuntimeError, TypeError, ValueError):
-                continue
+        elif _is_numeric(value):
+            values[name] = torch.from_numpy(np.array(value, np.float64))
     return values
+
+
+def _is_numeric(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "biuf"
+    items = value if isinstance(value, list | tuple) else [value]
+    return all(isinstance(item, Real) for item in items)
 
 
 def _differing(one: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> list[str]:

@@ -72,6 +72,22 @@ def test_a_mask_of_minus_infinity_is_not_taken_for_divergence(sections, tmp_path
     assert (summary["status"], accuracy(loaded), loaded.mask[-1]) == ("completed", 1, -torch.inf)
 
 
+def test_features_that_are_cached_come_from_the_buffers_that_were_sent():
+    def make(*_):
+        model = Net(lambda net, x: net.body(x[:, net.order]), order=torch.randperm(WIDTH))
+        model.body = nn.Linear(WIDTH, WIDTH).requires_grad_(False)
+        return model
+
+    job = load_job(document(training={"learning_rate": 1, "batch_size": len(TRAIN[1])}))
+    weights = factory.initial_weights(job, make)[1]
+    learner = TorchLearner(Dataset(*TRAIN), build=make, clock=None)
+    update = learner.train(Train(job, 1, 0, weights, 0, None, None, SecureRandom()), lambda: False)
+    flat.load_weights(model := make(), weights)
+    nn.functional.cross_entropy(model(torch.from_numpy(TRAIN[0])), torch.from_numpy(TRAIN[1])).backward()
+    assert learner.carried.derived.features
+    np.testing.assert_allclose(update, -torch.cat([own.grad.flatten() for own in model.head.parameters()]), atol=1e-6)
+
+
 def test_tied_weights_are_trained_once_and_stay_tied(tmp_path):
     def tied():
         model = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Tanh(), nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, CLASSES))
