@@ -68,6 +68,16 @@ def shuffling(input_shape=(WIDTH,), classes=CLASSES):
     )
 
 
+def reversing(input_shape=(WIDTH,), classes=CLASSES):
+    """Its order is a constant."""
+    return Net(lambda net, x: x[:, net.order], order=torch.arange(WIDTH).flip(0))
+
+
+def tossing(input_shape=(WIDTH,), classes=CLASSES):
+    """It draws one flag, which two builds may well agree on."""
+    return Net(lambda net, x: x * (2.0 * net.flag - 1), flag=torch.rand(()) < 0.8)
+
+
 def with_a_drawn_attribute(input_shape=(WIDTH,), classes=CLASSES):
     model = Net(lambda net, x: x[:, net.order])
     model.order = torch.randperm(WIDTH)
@@ -75,9 +85,9 @@ def with_a_drawn_attribute(input_shape=(WIDTH,), classes=CLASSES):
 
 
 def install(folder):
-    """As the models `shuffling` and `drawn`, for a process that has the folder on its path."""
+    """As `drawn`, and the others under their own names, for a process that has the folder on its path."""
     (info := folder / "own_models-1.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: own-models\nVersion: 1\n")
-    (info / "entry_points.txt").write_text(
-        f"[shieldwall.models]\nshuffling = {__name__}:shuffling\ndrawn = {__name__}:with_a_drawn_attribute\n"
-    )
+    models = {"shuffling": shuffling, "reversing": reversing, "tossing": tossing, "drawn": with_a_drawn_attribute}
+    lines = "".join(f"{name} = {__name__}:{make.__name__}\n" for name, make in models.items())
+    (info / "entry_points.txt").write_text(f"[shieldwall.models]\n{lines}")

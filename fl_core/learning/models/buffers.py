@@ -16,6 +16,9 @@ from fl_core.learning.models.text import TextClassifier
 
 Named = dict[str, Tensor]
 
+CONSTANTS = "_shieldwall_constants"
+"""The attribute in which `constants` marks those of a layer."""
+
 
 def _outside_libraries(model: nn.Module) -> Iterator[tuple[str, nn.Module, Tensor]]:
     """Each buffer's name, its layer and itself."""
@@ -31,15 +34,24 @@ def _is_counter(name: str, layer: nn.Module) -> bool:
     return isinstance(layer, _NormBase) and name.rpartition(".")[2] == "num_batches_tracked"
 
 
+def constant(model: nn.Module) -> Named:
+    return {
+        name: buffer
+        for name, layer, buffer in _outside_libraries(model)
+        if name.rpartition(".")[2] in vars(layer).get(CONSTANTS, ())
+    }
+
+
 def not_floating(model: nn.Module) -> Named:
     """The integer, boolean and complex ones that travel.
 
     A library's are indices, which it makes alike everywhere. A norm layer's counter has no part in an answer.
     """
+    constants = constant(model)
     return {
         name: buffer
         for name, layer, buffer in _outside_libraries(model)
-        if not buffer.is_floating_point() and not _is_counter(name, layer)
+        if not buffer.is_floating_point() and not _is_counter(name, layer) and name not in constants
     }
 
 

@@ -21,6 +21,7 @@ from fl_core.learning.models import (
     backbones,
     batch_norm,
     buffers,
+    constants,
     flat,
     hub,
     layer_names,
@@ -77,6 +78,18 @@ def _entry_points() -> dict[str, EntryPoint]:
 
 
 def _installed(spec: Model, classes: int) -> nn.Module:
+    model = _from_entry_point(spec, classes)
+    if buffers.not_floating(model):
+        constants.mark(model, _constants_of(spec, classes))
+    return model
+
+
+@functools.lru_cache(maxsize=8)
+def _constants_of(spec: Model, classes: int) -> frozenset[str]:
+    return constants.found_in(lambda: _from_entry_point(spec, classes))
+
+
+def _from_entry_point(spec: Model, classes: int) -> nn.Module:
     installed = _entry_points()
     if spec.name not in installed:
         choices = ", ".join([*BUILT_IN, *installed, "hf/ORG/NAME", "timm/NAME", "torchvision/NAME"])

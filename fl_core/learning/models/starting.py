@@ -17,7 +17,7 @@ from fl_core.base.names import folded
 from fl_core.job.sections.model import Hub, Model
 from fl_core.job.tasks import class_names
 from fl_core.learning.few_samples import additions
-from fl_core.learning.models import buffers, flat, lora, tensor_names
+from fl_core.learning.models import buffers, constants, flat, lora, tensor_names
 from fl_core.learning.models.text import TextClassifier
 from fl_core.vectors.model_file import METADATA_KEY, read_model
 
@@ -82,6 +82,11 @@ def start_from(source: Source, model: nn.Module, head: ClassAxes, classes: Seque
     if any(map(lora.is_adapter, surplus)):
         raise InputError(
             f"model.init: {source.name} has adapters that this job would drop. Give it the same model.lora."
+        )
+    if constant := constants.contradicted(model, source.tensors, matches):
+        raise InputError(
+            f"model.init: {source.name} has other values in '{constant}' than the model always builds it with. "
+            "Build it with those values, or keep it as floats, so that it is sent to the sites."
         )
     new = {name for name, found in matches.items() if not found and (additions.is_added(name) or lora.is_adapter(name))}
     # A head that read the features means nothing on a task code.

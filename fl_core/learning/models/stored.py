@@ -4,10 +4,11 @@ import logging
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import nn
 
 from fl_core.base.errors import InputError, printable
-from fl_core.learning.models import buffers, flat, tensor_names
+from fl_core.learning.models import buffers, constants, flat, tensor_names
 from fl_core.vectors.model_file import ModelFile
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,9 @@ def fitted_to(model: nn.Module, stored: ModelFile, path: Path) -> ModelFile:
             if not np.array_equal(theirs[spelling], theirs[matches[name][0]], equal_nan=True):
                 raise misfit(f"'{name}' and '{printable(spelling)}' differ there, and are tied here")
             ours[name] = theirs[spelling]
+    given = {spelling: torch.tensor(theirs[spelling]) for name in buffers.constant(model) for spelling in matches[name]}
+    if constant := constants.contradicted(model, given, matches):
+        raise misfit(f"'{constant}' has other values there than the model always builds it with")
     if surplus := tensor_names.unmatched(theirs, matches):
         raise misfit(f"the model lacks '{printable(surplus[0])}'")
     for name in absent:

@@ -196,7 +196,7 @@ def test_a_site_without_the_attribute_refuses_to_pretend():
         ({"ngpa": {}, "model": {"name": "mlp", "input": [4]}}, "classifies images"),
         ({"pirf": {"stochastic": False}}, "kl: 0"),
         ({"pirf": {"noise": 0}}, "renyi_cap: null"),
-        ({"ngpa": {"influence_cap": 0.1}}, "at least 1/3"),
+        ({"ngpa": {"influence_cap": 0.1}}, "0.3334 or more"),
         ({"ngpa": {"attention": True}, "model": {"name": "mlp", "input": [1, 8, 8]}}, "last convolution"),
     ],
 )
