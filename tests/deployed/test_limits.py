@@ -1,8 +1,10 @@
 """An enrolled client that asks too much, or says that it is another."""
 
 import itertools
+import sqlite3
 import threading
 import time
+from contextlib import closing
 
 import grpc
 import pytest
@@ -113,7 +115,8 @@ def test_ledger_entries_past_the_burst_wait_their_turn(federation, monkeypatch):
     call = attend(federation, folder, frames(HELLO, *(m.LedgerCopy((entry,)) for entry in charges)))
     eventually(lambda: federation.remote.get("/privacy")[0]["jobs"])
     time.sleep(0.5)
-    assert (call.done(), next(attend(federation, folder, frames(HELLO))).welcome.ledger_entries) == (False, 1)
+    with closing(sqlite3.connect(federation.folder.path / "state.sqlite")) as db:
+        assert (call.done(), db.execute("SELECT count(*) FROM ledger_entries").fetchone()) == (False, (1,))
 
 
 def test_a_client_cannot_take_over_anothers_conversation(federation):
