@@ -6,6 +6,10 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "The coordinator does not answer."}
+      - alert: ShieldwallDiskNearlyFull
+        expr: shieldwall_disk_free_bytes < 1e9
+        labels: {severity: warning}
+        annotations: {summary: "The coordinator has under 1 GB of disk left. `server prune` makes room."}
       - alert: ShieldwallJobFailed
         expr: shieldwall_job_failed == 1
         labels: {severity: critical}
@@ -23,6 +27,10 @@ groups:
         expr: increase(shieldwall_rounds_total{outcome="abandoned"}[1h]) >= 3
         labels: {severity: warning}
         annotations: {summary: "Job {{ $labels.job_id }} keeps abandoning rounds."}
+      - alert: ShieldwallClientCopied
+        expr: shieldwall_client_copied == 1
+        labels: {severity: warning}
+        annotations: {summary: "A second daemon has a copy of the folder of {{ $labels.client }}."}
       - alert: ShieldwallClientAway
         expr: shieldwall_client_connected == 0
         for: 1h

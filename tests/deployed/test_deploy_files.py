@@ -20,6 +20,8 @@ DEPLOY = ROOT / "deploy"
 RULES = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
 # For each alert, series that should not fire it, and series that should.
 CASES = {
+    "DiskNearlyFull": ("shieldwall_disk_free_bytes", "2000000000x90", "500000000x90"),
+    "ClientCopied": ("shieldwall_client_copied", "0x90", "1x90"),
     "CoordinatorDown": ('up{job="shieldwall"}', "1x90", "0x90"),
     "JobFailed": ("shieldwall_job_failed", "0x90", "1x90"),
     "GpuUnusable": ("shieldwall_client_gpu_unusable", "0x90", "1x90"),
