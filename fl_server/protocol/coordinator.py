@@ -19,6 +19,7 @@ from typing_extensions import assert_never
 from fl_core.base.arrays import Floats
 from fl_core.base.errors import ProtocolError, Reason
 from fl_core.base.identity import fingerprint
+from fl_core.base.plurals import counted
 from fl_core.base.randomness import derive_seed
 from fl_core.job.schema import Job
 from fl_core.learning.backdoors.findings import Scan
@@ -418,7 +419,8 @@ class Coordinator:
         hopeful = self._fleet.hopeful() | self._fleet.members(self._fleet.undecided)
         if self._select(hopeful) or not self._select(hopeful | self._fleet.members(spent)):
             return None
-        detail = f"the privacy budget of {some_names(spent)} ran out after {version} of {self.job.rounds} rounds"
+        rounds = counted(self.job.rounds, "round")
+        detail = f"the privacy budget of {some_names(spent)} ran out after {version} of {rounds}"
         return Finish("completed" if version else "failed", detail)
 
     def _open(self, kind: RoundKind, selection: Selection, now: float) -> list[Effect]:

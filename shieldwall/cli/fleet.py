@@ -55,7 +55,7 @@ def invite(
 
 @app.command("list")
 def list_clients(server_dir: MaybeServerDir = None, url: Url = None, as_json: Json = False) -> None:
-    """List the clients that have joined."""
+    """List the clients that have joined, with their fingerprints, and say which need attention."""
     from fl_core.data.card import Card
     from shieldwall.remote import Remote
 
@@ -96,7 +96,10 @@ def revoke(
         bool, Option("--keep-invitation", help="Leave the invitation for its replacement open.")
     ] = False,
 ) -> None:
-    """Cut a client's device off for good, and withdraw its unused invitation."""
+    """Cut a client's device off for good, and withdraw its unused invitation.
+
+    Its upload in the open round is discarded, with its group's. Its ledger stays, for a device that replaces it.
+    """
     from shieldwall.remote import OlderCoordinatorError
 
     coordinator = _coordinator(server_dir, url)

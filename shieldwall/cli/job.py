@@ -12,6 +12,7 @@ from typer import Option, Typer
 
 from fl_core.base.durations import exact_duration
 from fl_core.base.errors import InputError, ShieldwallError
+from fl_core.base.plurals import counted
 from shieldwall.cli.job_details import compare, file, sites
 from shieldwall.cli.job_log import log
 from shieldwall.cli.job_model_card import model_card
@@ -109,7 +110,7 @@ def check(
 
 @app.command()
 def submit(job_file: JobFile, server_dir: MaybeServerDir = None, url: Url = None, overrides: Overrides = None) -> None:
-    """Queue a job and print its id. Says which connected clients would refuse it."""
+    """Queue a job and print its id. Says which connected clients would refuse it, or have yet to approve it."""
     from fl_core.job.files import load_job
     from fl_core.review.feasibility import require_feasible
 
@@ -128,7 +129,10 @@ def submit(job_file: JobFile, server_dir: MaybeServerDir = None, url: Url = None
 
 @app.command()
 def show(job_id: JobId, server_dir: MaybeServerDir = None, url: Url = None, as_json: Json = False) -> None:
-    """Show a job's status, what it waits for, and its result."""
+    """Show a job's status, what it waits for, and its result.
+
+    The status is waiting, running, paused, completed, cancelled or failed.
+    """
     from shieldwall.remote import OlderCoordinatorError
 
     remote = _remote(server_dir, url)
@@ -163,7 +167,7 @@ def _print_job(view: JobView) -> None:
         "Version": f"{view.rounds_completed} of {view.rounds}" if view.kind == "train" else None,
         "Repaired": view.repaired and f"as version {view.latest_version}",
         "Deadline": exact_duration(view.deadline_seconds),
-        "Quorum": f"{view.quorum} clients",
+        "Quorum": counted(view.quorum, "client"),
         "Sites": ", ".join(view.summed),
         "Records": None if view.samples is None else f"{'about ' * bool(view.intervals)}{view.samples:,}",
         **dict(figure_rows(view.model_dump()) if view.metrics else ()),
@@ -229,7 +233,10 @@ def update(
     deadline_seconds: Annotated[float | None, Option(help="In place of clients.deadline_seconds.")] = None,
     minimum: Annotated[int | None, Option(help="In place of clients.minimum.")] = None,
 ) -> None:
-    """Change a job's deadline or its minimum of clients, at once."""
+    """Change a job's deadline or its minimum of clients, at once.
+
+    A lower minimum never shrinks a group, or the number of groups that the rule needs.
+    """
     if deadline_seconds is not None and not math.isfinite(deadline_seconds):
         raise InputError("--deadline-seconds: give a finite number.")
     _print_job(_remote(server_dir, url).update(job_id, deadline_seconds=deadline_seconds, minimum=minimum))
