@@ -43,6 +43,14 @@ def all_gone(processes):
     return not any(process.is_running() and process.status() != psutil.STATUS_ZOMBIE for process in processes)
 
 
+class InThisProcess(Worker):
+    """The real worker's work, without the start of a process with torch."""
+
+    def call(self, function, *arguments):
+        with self._lock:
+            return function(*arguments)
+
+
 class ToyWorker(Worker):
     """Saves each test the start of a process with torch. The tests of the command line use the real one."""
 

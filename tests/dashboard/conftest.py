@@ -12,13 +12,20 @@ def questions():
     return []
 
 
-@pytest.fixture
-def page(questions):
+@pytest.fixture(scope="module")
+def browser():
+    """Not for longer, since Playwright's event loop gets in the way of tests that run their own."""
     chromium = shutil.which("chromium")
     assert chromium, "These tests need Debian's chromium package."
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        # A test's coordinator has an authority of its own, which the browser has not been given.
-        page, complaints = browser.new_page(ignore_https_errors=True), []
+        yield browser
+
+
+@pytest.fixture
+def page(browser, questions):
+    # A test's coordinator has an authority of its own, which the browser has not been given.
+    with browser.new_context(ignore_https_errors=True) as context:
+        page, complaints = context.new_page(), []
         page.set_default_timeout(60_000)
         page.on("dialog", lambda dialog: questions.append(dialog.message) or dialog.accept())
         page.on("pageerror", complaints.append)

@@ -5,9 +5,8 @@ import pytest
 from playwright.sync_api import expect
 
 from fl_core.job.files import load_job
-from fl_server.runtime.worker import Worker
 from testbed.backdoored import image_job, write_images
-from testbed.federation import Turnstile, eventually
+from testbed.federation import InThisProcess, Turnstile, eventually
 from testbed.scripted import ScriptedWorker
 from testbed.toy import make_job
 from tests.dashboard.browsing import open_as
@@ -25,7 +24,7 @@ def scraped(federation):
 
 def test_an_operator_scans_a_model_and_sees_the_trigger_beside_the_download(stopped, page, tmp_path, capsys):
     data = str(write_images(tmp_path / "images.npz"))
-    federation = stopped.serve_in_thread(worker=Worker(data))
+    federation = stopped.serve_in_thread(worker=InThisProcess(data))
     run_sites(federation, data)
     job_id = federation.finish(federation.remote.submit(load_job(image_job())).id).id
     open_as(page, federation, "operator", f"/jobs/{job_id}")

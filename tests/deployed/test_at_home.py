@@ -2,14 +2,13 @@
 
 import pytest
 
-from fl_server.runtime.worker import Worker
-from testbed.federation import eventually
+from testbed.federation import InThisProcess, eventually
 from tests.shieldwall.trained.at_home.sites import AT_SITES, report_of, table_job, write_table
 
 
 @pytest.mark.slow
 def test_a_running_daemons_own_tenth_is_held_out(stopped, tmp_path, capsys):
-    federation = stopped.serve_in_thread(worker=Worker(None))
+    federation = stopped.serve_in_thread(worker=InThisProcess(None))
     remote = federation.remote
     write_table(tmp_path / "rows.csv", 600, people=300)
     (tmp_path / "data.yaml").write_text("path: rows.csv\nperson: code")

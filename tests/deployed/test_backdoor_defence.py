@@ -18,7 +18,7 @@ from shieldwall.simulation.poisoners import poisoned_data
 from shieldwall.simulation.poisonings import poisoning_of
 from shieldwall.trained.backdoor import backdoor_success_rate
 from testbed.backdoored import POISON, image_job, write_images
-from testbed.federation import eventually
+from testbed.federation import InThisProcess, eventually
 from testbed.toy import RECORD_DP, names
 
 pytestmark = pytest.mark.slow
@@ -72,7 +72,7 @@ def test_a_repair_outlasts_restarts_and_its_model_is_the_one_that_everyone_gets(
     assert worker.has_begun.wait(200)
     federation.stop_serving()
 
-    federation.serve_in_thread(worker=Worker(None))
+    federation.serve_in_thread(worker=InThisProcess(None))
     eventually(lambda: "--eval-data" in (remote.job(job_id).waiting_for or ""))
     with pytest.raises(InputError, match="Start it with --eval-data"):
         remote.submit(defended())
@@ -91,7 +91,7 @@ def test_a_repair_outlasts_restarts_and_its_model_is_the_one_that_everyone_gets(
 
 
 def test_a_job_that_runs_out_of_budget_is_repaired_too_and_scored_on_other_records(stopped, data):
-    federation = stopped.serve_in_thread(worker=Worker(data))
+    federation = stopped.serve_in_thread(worker=InThisProcess(data))
     run_sites(federation, data, CONSENTING.model_copy(update={"lifetime_epsilon": 3.0}))
     privacy = RECORD_DP | {"epsilon": 2.2}
     federation.finish(federation.remote.submit(load_job(image_job(rounds=1, privacy=privacy))).id)
@@ -103,7 +103,7 @@ def test_a_job_that_runs_out_of_budget_is_repaired_too_and_scored_on_other_recor
     assert federation.remote.get(f"/jobs/{view.id}/model-card")["evaluation"]["records"] == 300
 
 
-class Failing(Worker):
+class Failing(InThisProcess):
     def repair(self, job, model):
         raise MemoryError
 
@@ -121,7 +121,7 @@ def test_a_job_whose_repair_fails_has_failed_and_gives_no_site_its_model(stopped
 def test_a_job_that_regroups_is_told_where_the_loss_on_the_coordinators_data_falls(stopped, data, monkeypatch):
     told = []
     monkeypatch.setattr(Coordinator, "take_descent", lambda self, *given: told.append(given))
-    federation = stopped.serve_in_thread(worker=Worker(data))
+    federation = stopped.serve_in_thread(worker=InThisProcess(data))
     train = read_data(data).train
     for place, name in enumerate(names(9)):
         learner = TorchLearner(Holdings(train.take(slice(place, None, 9))))

@@ -8,8 +8,7 @@ import yaml
 
 from fl_client.protocol.policy import Policy, load_policy
 from fl_client.store.folder import ClientFolder
-from fl_server.runtime.worker import Worker
-from testbed.federation import eventually
+from testbed.federation import InThisProcess, eventually
 from testbed.toy import job_document, make_job
 from tests.shieldwall.commands import command
 
@@ -31,7 +30,7 @@ def rows(count):
 
 @pytest.mark.slow
 def test_sites_publish_cards_and_a_job_is_vetted_before_it_costs_anything(stopped, tmp_path, capsys):
-    federation, at = stopped.serve_in_thread(worker=Worker(None)), ("--server-dir", stopped.folder.path)
+    federation, at = stopped.serve_in_thread(worker=InThisProcess(None)), ("--server-dir", stopped.folder.path)
     policy, job, data = (tmp_path / name for name in ("policy.yaml", "job.yaml", "data.yaml"))
     (tmp_path / "patients.csv").write_text(rows(300))
     data.write_text("path: patients.csv\npublish: [columns]")

@@ -8,9 +8,8 @@ import yaml
 
 from fl_client.store.folder import ClientFolder
 from fl_core.base.errors import InputError
-from fl_server.runtime.worker import Worker
 from shieldwall.site.data import SiteData, served
-from testbed.federation import eventually
+from testbed.federation import InThisProcess, eventually
 from testbed.scans import PATIENT, write_series
 from testbed.toy import job_document, make_job
 from tests.fl_core.data.test_site_reader import MODULE
@@ -27,7 +26,7 @@ JOBS = {
 
 @pytest.mark.slow
 def test_a_job_picks_one_of_a_daemons_data_sets_and_one_ledger_pays(stopped, tmp_path, capsys):
-    federation = stopped.serve_in_thread(worker=Worker(None))
+    federation = stopped.serve_in_thread(worker=InThisProcess(None))
     (tmp_path / "heart.data").write_text("".join(f"{row or '?'},{row % 2}\n" for row in range(50)))
     (tmp_path / "heart.yaml").write_text("path: heart.data\nheader: [age, label]\npublish: [columns, classes]")
     (tmp_path / "ward_rows.py").write_text(MODULE)

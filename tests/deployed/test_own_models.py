@@ -10,21 +10,16 @@ import shieldwall
 from fl_client.training.learner import TorchLearner
 from fl_core.data.dataset import Dataset
 from fl_core.job.files import load_job
-from fl_server.runtime.worker import Worker
+from testbed.federation import InThisProcess
 from testbed.own_models import TEST, WIDTH, accuracy, document, install, records
 from tests.shieldwall.commands import command
-
-
-class InProcess(Worker):
-    def call(self, function, *arguments):
-        return function(*arguments)
 
 
 @pytest.mark.slow
 def test_every_site_and_every_command_has_the_buffers_that_the_coordinator_drew(stopped, tmp_path, monkeypatch, capsys):
     install(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    federation = stopped.serve_in_thread(worker=InProcess(None))
+    federation = stopped.serve_in_thread(worker=InThisProcess(None))
     federation.run_sites(3, lambda name: TorchLearner(Dataset(*records(60, int(name[1:]))), clock=None))
     sections = {"secure_aggregation": {"group_size": 3}, "evaluation": {"where": "clients", "attack": None}}
     job = load_job(document(model={"name": "shuffling", "input": [WIDTH]}, **sections))

@@ -6,8 +6,7 @@ import httpx
 import pytest
 import yaml
 
-from fl_server.runtime.worker import Worker
-from testbed.federation import eventually
+from testbed.federation import InThisProcess, eventually
 from testbed.toy import make_job
 from tests.shieldwall.commands import command
 
@@ -27,7 +26,7 @@ JOB = {
 
 @pytest.mark.slow
 def test_pinned_sites_train_for_each_person_and_every_report_says_so(stopped, tmp_path, capsys):
-    federation = stopped.serve_in_thread(worker=Worker(None))
+    federation = stopped.serve_in_thread(worker=InThisProcess(None))
     folders = [federation.join(name) for name in SITES]
     policy = {"unit": "person", "lifetime_epsilon": 6, "peers": [folder.fingerprint() for folder in folders]}
     (tmp_path / "policy.yaml").write_text(yaml.safe_dump(policy))

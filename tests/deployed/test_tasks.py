@@ -9,17 +9,11 @@ import pytest
 from fl_client.training.learner import TorchLearner
 from fl_core.data.dataset import Dataset
 from fl_core.job.files import load_job
-from fl_core.learning.models.factory import initial_weights
 from fl_core.learning.tasks import packages
-from fl_server.runtime.worker import Worker
+from testbed.federation import InThisProcess
 from testbed.tasks import EXAMPLES, install
 
 pytestmark = pytest.mark.slow
-
-
-class InThisProcess(Worker):
-    def first_model(self, job, init_file=None):
-        return initial_weights(job)
 
 
 @pytest.mark.parametrize(

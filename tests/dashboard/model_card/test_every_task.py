@@ -10,7 +10,7 @@ from fl_client.training.learner import TorchLearner
 from fl_core.data.dataset import Dataset
 from fl_core.job.files import load_job
 from fl_core.learning.tasks import packages
-from fl_server.runtime.worker import Worker
+from testbed.federation import InThisProcess
 from testbed.tasks import EXAMPLES, install
 
 ATTACK = {"radius": 0.05, "steps": 1, "samples": 60}
@@ -24,11 +24,6 @@ WORDS = {
     "next_token": ("A window of 4 tokens", "a vocabulary of 3"),
     "own": ("A grey image", "lab==1.0"),
 }
-
-
-class InThisProcess(Worker):
-    def _call(self, function, *arguments):
-        return function(*arguments)
 
 
 def save_test_data(path, name, seed):
@@ -82,7 +77,7 @@ def test_each_task_has_a_card_wherever_it_is_measured(stopped, name, tmp_path, m
 
 @pytest.mark.slow
 def test_intervals_come_only_from_test_data_that_gives_the_stored_figures(stopped, tmp_path):
-    worker = Worker(save_test_data(tmp_path / "test.npz", "regression", seed=1))
+    worker = InThisProcess(save_test_data(tmp_path / "test.npz", "regression", seed=1))
     run_a_site(stopped, "regression", worker)
     view = trained(stopped, "regression", "coordinator")
     found = stopped.remote.model_card(view.id).evaluation
