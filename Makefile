@@ -4,7 +4,7 @@ TORCH ?= torch
 BIN := .venv/bin
 PROTO_OUT ?= .
 
-.PHONY: demo demo-lowest test test-quick test-manual lint proto check-proto
+.PHONY: demo demo-lowest test test-quick test-manual compiled lint docs proto check-proto
 
 demo: .venv/.product
 	$(BIN)/shieldwall demo
@@ -14,21 +14,33 @@ demo-lowest: .venv/.dev
 	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct -e .
 	.venv-lowest/bin/shieldwall demo
 
-test: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --ignore tests/manual
+# Many tests wait on a timer, so four processes pay even on two cores. Those leave no core for a simulation's own
+# workers, nor for Ray's, which would otherwise give way to them.
+PYTEST := OMP_NUM_THREADS=1 LOKY_MAX_CPU_COUNT=1 RAY_worker_niceness=0 \
+	$(BIN)/pytest --numprocesses 4 --dist worksteal --ignore tests/manual
 
-# Many of these wait on a timer, so four processes pay even on two cores.
-test-quick: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist worksteal --ignore tests/manual -m "not slow"
+test: compiled
+	$(PYTEST)
 
-test-manual: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest tests/manual
+test-quick: compiled
+	$(PYTEST) -m "not slow"
+
+test-manual: compiled
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/manual
+
+# The tests start hundreds of processes. Where Python is told to write no bytecode, each would compile the source anew.
+compiled: .venv/.dev
+	$(BIN)/python -m compileall -q dashboard fl_client fl_core fl_server shieldwall testbed
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/python -m docgen
+	$(BIN)/mkdocs build --strict
 
 proto: .venv-proto/.ready
 	.venv-proto/bin/python -m grpc_tools.protoc -Ifl_core/wire=proto \

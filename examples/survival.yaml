@@ -1,4 +1,4 @@
-# Who is at risk, and how soon, from a table of patients. docs/tasks.md explains it.
+# Who is at risk, and how soon, from a table of patients. docs/operators/tasks.md explains it.
 name: survival
 task: survival
 survival: {horizon: 3650, intervals: 4}

@@ -1,4 +1,5 @@
-# Finds the defects in photos of factory parts, at six sites with about 60 photos each. docs/tasks.md explains the keys.
+# Finds the defects in photos of factory parts, at six sites with about 60 photos each.
+# docs/operators/tasks.md explains the keys.
 name: tiles
 task: segmentation
 classes: [background, defect]

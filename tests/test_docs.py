@@ -21,7 +21,7 @@ def test_each_link_leads_to_a_file_and_a_heading(page):
 
 
 def test_the_map_of_methods_names_code_that_exists():
-    names = re.findall(r"`([\w.]+)`", (ROOT / "docs" / "methods.md").read_text("utf-8"))
+    names = re.findall(r"`(\w+\.[\w.]+)`", (ROOT / "docs/explanation/papers.md").read_text("utf-8"))
     assert {callable(pkgutil.resolve_name(name)) for name in names} == {True}
 
 
@@ -34,14 +34,14 @@ def test_each_command_that_a_page_shows_has_those_options_and_examples(page):
     assert [file for file in re.findall(r"examples/[\w/-]+\.yaml", text) if not (ROOT / file).exists()] == []
 
 
-def test_every_command_and_every_page_is_listed():
-    listing, readme = ((ROOT / name).read_text("utf-8") for name in ("docs/commands.md", "README.md"))
-    assert [name for name in commands() if f"`{name}`" not in listing] == []
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+def test_the_first_page_leads_to_every_other():
+    first = ROOT / "docs" / "index.md"
+    linked = {first.parent / file for file in re.findall(r"\]\(([^)#]+)", first.read_text("utf-8"))}
+    assert set(PAGES[1:]) - linked == {first}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_each_path_into_the_code_exists(page):
-    folders = "|".join([*PACKAGES, "testbed", "tests"])
-    paths = re.findall(rf"`((?:{folders})/[\w/.]*)`", page.read_text("utf-8"))
+    folders = "|".join([*PACKAGES, "benchmarks", "deploy", "examples", "testbed", "tests"])
+    paths = re.findall(rf"`((?:{folders})/[\w/.-]*)`", page.read_text("utf-8"))
     assert [path for path in paths if not (ROOT / path).exists()] == []

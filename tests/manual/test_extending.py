@@ -1,4 +1,4 @@
-"""Follows docs/extending.md in a copy of the source."""
+"""Follows docs/project/extending.md in a copy of the source."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import pytest
 from testbed.toy import job_document
 from tests.pages import PACKAGES, ROOT, blocks
 
-PAGE = "docs/extending.md"
+PAGE = "docs/project/extending.md"
 # For each file of the schema, the first name in each of its choices, and the key that a refusal gives.
 CHOICES = {
     "tasks.py": {"classification": "task"},

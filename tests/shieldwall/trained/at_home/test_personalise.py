@@ -192,7 +192,7 @@ def test_the_manuals_commands_run(tmp_path, capsys):
     saved(job, tmp_path / "model.safetensors", RIGHT)
     client_folder(tmp_path / "va", job)
     (tmp_path / "va.yaml").write_text(f"path: {write_table(tmp_path / 'rows.csv', 600).name}")
-    lines = "".join(blocks("docs/at-home.md", "sh")).splitlines()
+    lines = "".join(blocks("docs/sites/at-home.md", "sh")).splitlines()
     outcomes = [command(capsys, *line.split()[1:]) for line in lines]
     assert [(status, "60 records: the tenth" in printed, "Warning" in printed) for status, printed, _ in outcomes] == [
         (0, True, False)
