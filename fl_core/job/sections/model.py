@@ -74,18 +74,8 @@ class Hub(Section):
 
 class Model(Section):
     name: Annotated[Label, BeforeValidator(_folded_name)]
-    """One of the models below, or an installed one.
-
-    - `linear` is one linear layer, and `mlp` adds a hidden layer of 128.
-    - `cnn-small` has strided convolutions of 16 and 32 channels and a hidden layer of 64. It also takes volumes.
-    - `cnn` has pooled convolutions of 32 and 64 channels and a hidden layer of 512.
-    - `resnet20` is a residual network.
-    - `unet` segments images or volumes, with levels of 16 to 64 channels.
-    - `lstm` predicts the next token, with layers of 256.
-    - `timm/NAME` and `torchvision/NAME` are those libraries' classifiers, except torchvision's `googlenet` and
-      `inception_v3`. Every machine needs the `models` extra.
-    - `hf/ORG/NAME` is a text or image model from the Hugging Face hub. Every machine needs the `hf` extra.
-    """
+    """`linear`, `mlp`, `cnn-small`, `cnn`, `resnet20`, `unet`, `lstm`, `timm/NAME`, `torchvision/NAME`, `hf/ORG/NAME`,
+    or an installed model. The manual's page on models describes each."""
     input: tuple[Annotated[int, Field(ge=1, le=100_000)], ...] = Field(min_length=1, max_length=4)
     """A record's shape: `[channels, height, width]`, `[1, depth, height, width]`, `[features]` or `[tokens]`.
 
@@ -107,20 +97,10 @@ class Model(Section):
     Default: `tanh`; `relu` for `resnet20` and `unet`
     """
     init: Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00-\x1f]+$")] | None = None
-    """The starting weights, as described below.
+    """The starting weights: `pretrained`, a safetensors file, or an earlier job's model as `job:ID`, `job:ID@best` or
+    `job:ID@N`.
 
     Default: random; `pretrained` for `hf/`
-
-    `model.init` is one of these:
-
-    - `pretrained` takes the library's weights, with a new head. Only the coordinator downloads them.
-    - A path from the job file's folder names a Shieldwall model or a safetensors state dict, which `job submit`
-      uploads.
-    - `job:ID`, `job:ID@best` and `job:ID@N` take an earlier job's last model, its best, or that after N rounds. The
-      first two wait for that job to end.
-
-    A Shieldwall model's head keeps the classes that both jobs name, so a later job can add classes. Any other missing
-    tensor is an error.
     """
     trainable: LayerNames = ("all",)
     """The layers that train, such as `[layer4, head]`. A `*` stands for any characters.
