@@ -52,7 +52,14 @@ def add_entry(db: Connection, by: Token | Actor, action: str, subject: str = "",
 def _entry(by: Token | Actor, action: str, subject: str, detail: str) -> Change:
     what = {"action": action, "subject": printable(subject), "detail": printable(detail)}
     row = insert(audit).values(time=time.time(), token_id=by.id, token_name=by.name, **what)
-    return Change(f"the audit entry '{_words(action, subject, detail)}' of {by.name}", lambda db: db.execute(row))
+    words = f"the audit entry '{_words(action, subject, detail)}' of {by.name}"
+    return Change(words, lambda db: db.execute(row), is_unprivileged=not _is_an_operator(by))
+
+
+def _is_an_operator(by: Token | Actor) -> bool:
+    if isinstance(by, Token):
+        return by.role == "operator"
+    return by == STOPPED_FOLDER
 
 
 def _words(action: str, subject: str, detail: str) -> str:

@@ -2,6 +2,9 @@
 
 They are those without which an operator could not read, stop a job or make room. Each is first tried with the reserve,
 so one waits here only once that is spent. What still waits when the coordinator stops is lost, and the log says so.
+
+What a viewer or a site brings about gets half of the reserve and half of the backlog. The rest is the operator's, who
+may need it to revoke them.
 """
 
 import logging
@@ -29,6 +32,8 @@ class Change:
     job_columns: Mapping[str, Any] = field(default_factory=dict)
     """What it sets in that job's row. Readers see these meanwhile."""
     on_stored: Callable[[], object] = lambda: None
+    is_unprivileged: bool = False
+    """Whether a viewer or a site can bring it about, as often as it likes."""
 
 
 class Backlog:
@@ -45,12 +50,16 @@ class Backlog:
         return not self._waiting
 
     def add(self, change: Change) -> None:
+        capacity = self._capacity // 2 if change.is_unprivileged else self._capacity
         with self._lock:
             changes = (*self._waiting, change)
             try:
+                if change.is_unprivileged and self._waiting:
+                    # Each try writes all that waits, and holds up every other writer. It can wait for `flush`.
+                    raise CannotWriteError("Earlier changes are still waiting for the coordinator's disk.")
                 self._store(changes)
             except CannotWriteError as error:
-                if len(changes) > self._capacity:
+                if len(changes) > capacity:
                     raise
                 self._waiting = changes
                 log.warning("Kept in memory until there is room: %s. %s", change.words, error)
@@ -75,7 +84,8 @@ class Backlog:
             log.error("Never stored, for want of room: %s.", change.words)
 
     def _store(self, changes: tuple[Change, ...]) -> None:
-        with writing(self._database, from_reserve=reserve.ALL) as db:
+        share = reserve.HALF if all(change.is_unprivileged for change in changes) else reserve.ALL
+        with writing(self._database, from_reserve=share) as db:
             for change in changes:
                 change.write(db)
         self._waiting = ()

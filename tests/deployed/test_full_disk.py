@@ -11,9 +11,12 @@ import httpx
 import pytest
 
 from fl_server.store import database, reserve
+from fl_server.store.audit import AuditLog
+from fl_server.store.backlog import Backlog
 from fl_server.store.database import CannotWriteError
 from fl_server.store.registry import Registry
 from fl_server.store.restore import restore
+from fl_server.store.tokens import Tokens
 from testbed.faults.small_disk import SmallDisk, can_mount
 from testbed.federation import ROOT, Turnstile, eventually
 from testbed.scripted import ScriptedWorker
@@ -188,6 +191,41 @@ def test_pruning_keeps_the_first_the_best_and_the_latest_and_spares_open_jobs(st
     turnstile.allowed = 99
     stopped.serve_in_thread()
     assert (stopped.finish(running).status, kept(remote, running)) == ("completed", [4, 3, 2, 0])
+
+
+def test_a_viewer_cannot_keep_the_operator_from_cancelling_and_pruning(stopped, monkeypatch):
+    def refuse(*_, **__):
+        raise CannotWriteError("The disk is full.")
+
+    def sign_in(secret):
+        return httpx.post(f"{stopped.url}/login", data={"token": secret}, trust_env=False).status_code
+
+    monkeypatch.setattr("fl_server.server.MOST_CHANGES", 10)
+    remote = stopped.serve_in_thread().remote
+    stopped.run_sites(1)
+    stopped.finish(remote.submit(make_job(rounds=3, **PLAIN)).id)
+    doomed = remote.submit(make_job()).id
+    viewer = stopped.token("viewer")["secret"]
+    before = actions(remote)
+
+    with monkeypatch.context() as full:
+        full.setattr("fl_server.store.backlog.writing", refuse)
+        answers = [sign_in(viewer) for _ in range(10)]
+        assert sign_in(stopped.folder.operator_token()) == 303
+        assert (remote.cancel(doomed).status, remote.prune().files) == ("cancelled", 2)
+        assert answers == [303] * 5 + [507] * 5
+    eventually(lambda: actions(remote) == [*before, *["sign in"] * 6, "cancel job", "prune models"])
+
+
+def test_a_viewer_leaves_half_of_the_reserve_in_which_to_revoke_it(tmp_path, monkeypatch):
+    opened = database.open_database(tmp_path)
+    viewer = Tokens(opened).create("viewer", "viewer")
+    reserve.refill(tmp_path)
+    monkeypatch.setattr(reserve, "free_bytes", lambda _: 0)
+    audit = AuditLog(opened, Backlog(opened, capacity=100))
+    for _ in range(20):
+        audit.add(viewer, "sign in")
+    assert (tmp_path / "reserve").stat().st_size == 2 << 20
 
 
 def test_what_sites_send_leaves_half_of_the_reserve_to_the_operator(tmp_path, monkeypatch):
