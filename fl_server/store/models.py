@@ -49,10 +49,13 @@ class ModelStore:
         Checkpoints(self._folder, job_id).keep_only(kept)
 
     def dispensable(self, job_id: str, job: Job) -> dict[int, Path]:
-        """The files of all versions but the first, the best and the latest."""
-        versions, best = self._versions_and_best(job_id, job)
+        """The files of all versions but the first, the best, the latest, and the latest that has a score."""
+        versions, spared = self._versions_and_best(job_id, job)
+        if score := self.latest_score(job_id):
+            # The model card measures it again, for its intervals.
+            spared.add(score.version)
         files = Checkpoints(self._folder, job_id)
-        return {version: files.path("model", version) for version in versions[1:-1] if version not in best}
+        return {version: files.path("model", version) for version in versions[1:-1] if version not in spared}
 
     def delete(self, job_id: str, versions: Collection[int]) -> None:
         """Where the database cannot be written, the files go first, which makes room for it."""

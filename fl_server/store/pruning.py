@@ -33,7 +33,7 @@ class Pruner:
     def prune(self, job_id: str | None, by: Token | Actor, *, dry_run: bool) -> Pruned:
         """That job, ended or not. With none named, every job that has ended, and the models that were uploaded.
 
-        A job keeps its first, its best and its latest model, and every round's record and scores.
+        A job keeps its first, its best, its latest and its latest scored model, and every round's record and scores.
         """
         if job_id is None:
             chosen = [stored for stored in self.jobs.all() if stored.status in ENDED]

@@ -193,6 +193,20 @@ def test_pruning_keeps_the_first_the_best_and_the_latest_and_spares_open_jobs(st
     assert (stopped.finish(running).status, kept(remote, running)) == ("completed", [4, 3, 2, 0])
 
 
+def test_pruning_keeps_the_model_that_the_card_measures(stopped):
+    job = make_job(rounds=9, evaluation={"every": 2}, **PLAIN)
+    worker = ScriptedWorker({job.name: {2: (0.9, 0), 4: (0.7, 0)}})
+    remote, turnstile = stopped.serve_in_thread(worker=worker).remote, Turnstile()
+    stopped.run_sites(1, turnstile)
+    turnstile.allowed = 5
+    job_id = remote.submit(job).id
+    eventually(lambda: remote.job(job_id).rounds_completed == 5 and remote.job(job_id).measured_version == 4)
+    remote.cancel(job_id)
+    eventually(lambda: not remote.job(job_id).evaluating)
+    remote.prune()
+    assert kept(remote, job_id) == [5, 4, 2, 0]
+
+
 def test_a_viewer_cannot_keep_the_operator_from_cancelling_and_pruning(stopped, monkeypatch):
     def refuse(*_, **__):
         raise CannotWriteError("The disk is full.")
