@@ -9,7 +9,8 @@ from pathlib import Path
 from fl_core.base.errors import InputError
 
 DATABASE = "state.sqlite"
-DATABASE_FILES = (DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm")
+WRITE_AHEAD_LOG = f"{DATABASE}-wal"
+DATABASE_FILES = (DATABASE, WRITE_AHEAD_LOG, f"{DATABASE}-shm")
 MARK = "state.created"
 """An empty file, which says that the folder has had a database."""
 # A folder of 0.1.0 has no mark.
@@ -47,6 +48,6 @@ def require_whole_file(folder: Path) -> None:
     if size == 0:
         raise LostDatabaseError(folder, "is empty")
     # A write that was cut short is made good from the write-ahead log.
-    log = folder / f"{DATABASE}-wal"
+    log = folder / WRITE_AHEAD_LOG
     if size % _PAGE_BYTES and not (log.exists() and log.stat().st_size):
         raise LostDatabaseError(folder, "is cut short, or is not a database")

@@ -180,6 +180,18 @@ def test_a_coordinator_stops_if_its_database_is_taken_away_and_makes_no_other(st
         open_database(stopped.folder.path)
 
 
+def test_a_coordinator_stops_if_its_write_ahead_log_is_deleted_and_keeps_what_that_held(stopped):
+    async def main():
+        serving = asyncio.ensure_future(serve(stopped.folder, ToyWorker(1), asyncio.Event()))
+        await asyncio.to_thread(stopped.invite, "a")
+        (stopped.folder.path / "state.sqlite-wal").unlink()
+        await asyncio.wait_for(serving, 60)
+
+    with pytest.raises(StorageError, match="state.sqlite-wal was deleted while it was in use"):
+        asyncio.run(main())
+    assert [own["name"] for own in stopped.serve_in_thread().remote.get("/invitations")] == ["a"]
+
+
 def test_a_folder_of_the_first_release_is_known_by_its_checkpoints(tmp_path):
     shutil.unpack_archive(RELEASED, tmp_path)
     (tmp_path / "coordinator" / "state.sqlite").unlink()
