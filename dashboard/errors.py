@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from dashboard.guard import is_for_programs, is_opened_in_a_browser
+from dashboard.guard import for_a_stranger, is_for_programs, is_opened_in_a_browser
 from dashboard.pages.rendering import render
 from fl_core.base.documents import expectation
 from fl_core.base.errors import ConflictError, InputError, NotFoundError, ShieldwallError, StorageError, printable
@@ -63,9 +63,10 @@ def explain(request: Request, error: Exception) -> Response:
 
 def _of_the_storage(request: Request, error: StorageError) -> tuple[int, str]:
     """Once the cause is mended, the same request can succeed."""
+    words = str(error) if request.state.token else for_a_stranger(error)
     if request.method != "GET" and (isinstance(error, CannotWriteError) or request.app.state.server.storage.shortage()):
-        return 507, f"{error} {MAKE_ROOM}"
-    return 503, str(error)
+        return 507, f"{words} {MAKE_ROOM}"
+    return 503, words
 
 
 def _for_a_program(problem: Mapping[str, Any]) -> str:

@@ -48,14 +48,18 @@ def is_opened_in_a_browser(request: Request) -> bool:
     return request.headers.get("sec-fetch-mode") == "navigate"
 
 
+def for_a_stranger(error: StorageError) -> str:
+    """The cause names the coordinator's files, so it goes to the log alone."""
+    log.error("%s", error)
+    return "The coordinator cannot use its database. Its log has the cause."
+
+
 async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
     try:
         request.state.token, request.state.login = await _identify(request)
         refusal = _too_many(request) or _refusal(request) or await _refusal_once_read(request)
     except StorageError as error:
-        # The cause names the coordinator's files, and the caller is not known.
-        log.error("%s", error)
-        refusal = _problem(503, "The coordinator cannot read its database. Its log has the cause.")
+        refusal = _problem(503, for_a_stranger(error))
     response = refusal or await proceed(request)
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)

@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import httpx
 import pytest
 
 from dashboard.serving import serve
@@ -17,6 +18,7 @@ from fl_server.store.backup import back_up
 from fl_server.store.database import open_database
 from fl_server.store.folder import ServerFolder
 from fl_server.store.restore import restore
+from fl_server.store.tokens import Tokens
 from shieldwall.remote import Remote
 from testbed.federation import ToyWorker, eventually
 from testbed.toy import RECORD_DP, make_job
@@ -190,6 +192,17 @@ def test_a_coordinator_stops_if_its_write_ahead_log_is_deleted_and_keeps_what_th
     with pytest.raises(StorageError, match="state.sqlite-wal was deleted while it was in use"):
         asyncio.run(main())
     assert [own["name"] for own in stopped.serve_in_thread().remote.get("/invitations")] == ["a"]
+
+
+def test_a_caller_without_a_token_is_not_told_where_the_database_is(federation, monkeypatch, caplog):
+    def fail(*_):
+        raise StorageError(f"Cannot read {federation.folder.path}.")
+
+    monkeypatch.setattr(Tokens, "holder_of", fail)
+    with httpx.Client(base_url=federation.url, trust_env=False) as http:
+        answers = [http.post("/login", data={"token": "x"}), http.get("/jobs", headers={"Authorization": "Bearer x"})]
+    assert [(own.status_code, str(federation.folder.path) in own.text) for own in answers] == [(503, False)] * 2
+    assert caplog.text.count(f"Cannot read {federation.folder.path}") == 2
 
 
 def test_a_folder_of_the_first_release_is_known_by_its_checkpoints(tmp_path):
