@@ -53,10 +53,10 @@ def restore(backup: Path, folder: Path) -> Restored:
     """Into a new or empty folder, or one of the same federation that has lost its database."""
     make_private_folder(folder)
     with locked(folder):
-        remove_partial_files(folder)
-        is_empty = {path.name for path in folder.iterdir()} <= _ALWAYS_THERE
+        is_empty = all(path.name in _ALWAYS_THERE or path.match(".*.partial") for path in folder.iterdir())
         if not is_empty:
             _require_lost(folder)
+        remove_partial_files(folder)
         with storing(folder), tempfile.TemporaryDirectory(".partial", ".", folder) as name:
             staging = Path(name)
             manifest = _unpack(backup, staging)

@@ -219,8 +219,10 @@ def test_restore_leaves_alone_a_whole_database_another_federation_and_a_folder_o
     back_up(ServerFolder.create(tmp_path / "other", advertise="127.0.0.1:1"), tmp_path / "other.zip")
     with pytest.raises(InputError, match="its database is whole"):
         restore(tmp_path / "own.zip", folder)
+    (download := tmp_path / ".download.partial").touch()
     with pytest.raises(InputError, match="is not empty"):
         restore(tmp_path / "own.zip", tmp_path)
+    assert download.exists()
     (folder / "state.sqlite").write_bytes(b"")
     before = set(folder.iterdir())
     with pytest.raises(InputError, match="of another federation"):
