@@ -7,7 +7,6 @@ resamples. So for the tasks that have one, the scores are ranked once, and a res
 from collections.abc import Callable
 
 import numpy as np
-from scipy.stats import rankdata
 
 from fl_core.base.arrays import Floats, Integers
 from fl_core.base.metrics import AUC
@@ -37,6 +36,8 @@ def _taken(found: Assessed, rows: Integers) -> Assessed:
 
 def _counting(found: Assessed, gauges: list[Gauge], odds: Floats, truths: Integers) -> Measure:
     """`odds` and `truths` are records by classes. A truth is 1, 0, or -1 for unknown."""
+    from scipy.stats import rankdata  # it takes half a second to import
+
     records, classes = odds.shape
     ranks = rankdata(odds, method="dense", axis=0).astype(np.int64) - 1
     cells = (truths * classes + np.arange(classes)) * records + ranks

@@ -17,7 +17,6 @@ import math
 
 import numpy as np
 from scipy.special import logsumexp
-from scipy.stats import binom
 
 OVERFLOW_SHARE = 1e-8
 """A round's overflow, as a share of δ. The longest ledger allowed then spends a hundredth of its δ on overflow."""
@@ -31,6 +30,8 @@ def most_micro_batches(records: int, rate: float, steps: int, size: int, overflo
 
     So many of the records are taken to be `always` sampled.
     """
+    from scipy.stats import binom  # it takes half a second to import
+
     if rate == 0:
         return 0
     always = min(always, records)

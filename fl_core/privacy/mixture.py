@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logsumexp, softmax
-from scipy.stats import binom
 
 from fl_core.base.arrays import Floats
 from fl_core.privacy.events import ConvertedGaussian, Gaussian
@@ -39,6 +38,8 @@ class Pair:
 
     def components(self, least_mass: float = 0.0) -> tuple[Floats, Floats]:
         """The values of j that are likelier than that, and the logarithms of their masses."""
+        from scipy.stats import binom  # it takes half a second to import
+
         shifts = np.arange(self.members + 1.0)
         log_masses = binom.logpmf(shifts, self.members, self.rate)
         kept = log_masses > (math.log(least_mass) if least_mass else -math.inf)
