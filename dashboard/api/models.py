@@ -61,7 +61,7 @@ def prune_models(
     job: Annotated[str | None, Query(description="Prune this job alone, whether or not it has ended.")] = None,
     dry_run: Annotated[bool, Query(description="Count the files, and delete none.")] = False,
 ) -> Pruned:
-    """Makes room. Jobs that have ended keep only their first, best and latest model, and uploaded models go."""
+    """Makes room. Jobs that have ended keep their first, best, latest and last scored model. Uploaded models go."""
     return server.pruner.prune(job, caller, dry_run=dry_run)
 
 

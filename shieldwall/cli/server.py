@@ -97,7 +97,10 @@ def prune(
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Say how much it would delete, and delete nothing.")] = False,
 ) -> None:
-    """Make room: delete uploaded models, and all but the first, best and latest model of each job that has ended."""
+    """Make room: delete uploaded models, and most models of the jobs that have ended.
+
+    Each keeps its first, its best, its latest, and the latest that has a score.
+    """
     from shieldwall.cli.stopped import StoppedCoordinator
     from shieldwall.remote import Remote
 
