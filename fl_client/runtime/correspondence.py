@@ -85,7 +85,8 @@ class Correspondence:
         before = site.decisions
         site.decisions = self._inbox.decisions()
         changed = (job_id for job_id, decision in site.decisions.items() if before.get(job_id) != decision)
-        return [entry.offer for entry in map(self._inbox.entry, changed) if entry.status is None]
+        # A decline outlasts a list that is lost, so its job may have no entry.
+        return [entry.offer for entry in self._inbox.entries_of(changed) if entry.status is None]
 
     def receive(self, message: JobEnded | FinishedModel) -> None:
         self._carry_out(self._collector.receive(message))

@@ -77,7 +77,7 @@ class ClientFolder:
         return ledger.Ledger(self.path / ledger.FILE_NAME)
 
     def inbox(self) -> inbox.Inbox:
-        return inbox.Inbox(self.path / inbox.FILE_NAME)
+        return inbox.Inbox(self.path / inbox.FILE_NAME, self.ledger())
 
     @property
     def models_folder(self) -> Path:

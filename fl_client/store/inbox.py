@@ -2,6 +2,9 @@
 
 The daemon and `client approve` use it at once. The first text that is offered under an id is the one that stays, so a
 coordinator cannot change a job between its being read and its being approved.
+
+A list that is lost starts blank, as it does in a folder of 0.1.0. A site that approves automatically would then take up
+the jobs that it had declined. So each decline is in the ledger too, and there it has the last word.
 """
 
 import re
@@ -16,6 +19,7 @@ from pydantic import BaseModel
 
 from fl_client.protocol.approval import Decision
 from fl_client.store import database
+from fl_client.store.ledger import Ledger
 from fl_core.base.errors import InputError, NotFoundError, Reason, printable
 from fl_core.base.files import storing
 from fl_core.job.files import spec_digest
@@ -63,8 +67,9 @@ class Entry:
 
 
 class Inbox:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, ledger: Ledger) -> None:
         self._path = path
+        self._ledger = ledger
         with storing(path):
             path.touch(mode=0o600)
         with self._transaction() as db:
@@ -109,6 +114,10 @@ class Inbox:
         """The oldest first."""
         return self._entries("ORDER BY offers.rowid")
 
+    def entries_of(self, job_ids: Iterable[str]) -> list[Entry]:
+        """Of those that are listed."""
+        return [entry for job_id in job_ids for entry in self._entries("WHERE job_id = ?", job_id)]
+
     def entry(self, job_id: str) -> Entry:
         if not (found := self._entries("WHERE job_id = ?", job_id)):
             raise NotFoundError(f"This site has been offered no job '{job_id}'. See `shieldwall client jobs`.")
@@ -117,14 +126,20 @@ class Inbox:
     def decide(self, job_id: str, *, is_approved: bool) -> Decision:
         decision = Decision(spec_digest(self.entry(job_id).offer.spec), is_approved)
         row = (job_id, decision.spec_digest, is_approved, time.time())
+        # In this order, a failure part of the way leaves the job declined.
+        if not is_approved:
+            self._ledger.add_decline(job_id, decision.spec_digest)
         with self._transaction() as db:
             db.execute("INSERT OR REPLACE INTO decisions VALUES (?, ?, ?, ?)", row)
+        if is_approved:
+            self._ledger.lift_decline(job_id)
         return decision
 
     def decisions(self) -> dict[str, Decision]:
         with self._transaction() as db:
             rows = db.execute("SELECT job_id, spec_digest, is_approved FROM decisions")
-            return {job_id: Decision(digest, bool(is_approved)) for job_id, digest, is_approved in rows}
+            listed = {job_id: Decision(digest, bool(is_approved)) for job_id, digest, is_approved in rows}
+        return listed | {job_id: Decision(digest, False) for job_id, digest in self._ledger.declines().items()}
 
     def note_ending(self, job_id: str, status: str, model_sha256: str) -> None:
         with self._transaction() as db:
@@ -158,21 +173,22 @@ class Inbox:
 
     def _entries(self, clause: str, *values: str) -> list[Entry]:
         query = (
-            "SELECT job_id, spec, submitter, offered_at, fit, spec_digest, is_approved, status FROM offers "
-            f"LEFT JOIN decisions USING (job_id) LEFT JOIN endings USING (job_id) {clause}"
+            "SELECT job_id, spec, submitter, offered_at, fit, status FROM offers "
+            f"LEFT JOIN endings USING (job_id) {clause}"
         )
+        decisions = self.decisions()
         with self._transaction() as db:
             return [
                 Entry(
                     Offer(job_id, spec, submitter),
                     offered_at,
                     Fit.model_validate_json(fit) if fit else None,
-                    Decision(digest, bool(is_approved)) if digest else None,
+                    decisions.get(job_id),
                     status,
                 )
-                for job_id, spec, submitter, offered_at, fit, digest, is_approved, status in db.execute(query, values)
+                for job_id, spec, submitter, offered_at, fit, status in db.execute(query, values)
             ]
 
     def _transaction(self) -> AbstractContextManager[sqlite3.Connection]:
-        if_lost = "delete it, and decide each job again"
+        if_lost = "delete it, and approve each job again. Declined jobs stay declined"
         return database.transaction(self._path, "the list of offers", if_lost=if_lost, may_be_empty=True)

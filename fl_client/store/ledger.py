@@ -1,4 +1,4 @@
-"""The site's durable record: its charges, its groups, its tallies, its policy and a secret.
+"""The site's durable record: its charges, its groups, its tallies, its policy, its declines and a secret.
 
 Charges are only ever added.
 """
@@ -36,6 +36,7 @@ _TALLIES = """CREATE TABLE IF NOT EXISTS tallies
 (job_id TEXT PRIMARY KEY, model_hash BLOB NOT NULL, multiplier REAL NOT NULL, exact BLOB, sent BLOB)"""
 _EDITIONS = "CREATE TABLE IF NOT EXISTS tally_editions (job_id TEXT PRIMARY KEY, edition BLOB NOT NULL)"
 _FIGURES_KEPT = 200
+_DECLINED = "declined/"
 # The ring's own width.
 _COUNT = "<i4"
 
@@ -138,6 +139,21 @@ class Ledger:
 
     def set_cohort(self, fingerprints: tuple[str, ...]) -> None:
         self.set_notes({"cohort": " ".join(fingerprints)})
+
+    def declines(self) -> dict[str, str]:
+        """The digest of each job that stands declined. They are notes, so a replacement device inherits them."""
+        return {
+            name.removeprefix(_DECLINED): digest
+            for name, digest in self.notes().items()
+            if name.startswith(_DECLINED) and digest
+        }
+
+    def add_decline(self, job_id: str, spec_digest: str) -> None:
+        self.set_notes({_DECLINED + job_id: spec_digest})
+
+    def lift_decline(self, job_id: str) -> None:
+        if job_id in self.declines():
+            self.set_notes({_DECLINED + job_id: ""})
 
     def secret(self) -> bytes:
         """The site's own, which chooses the photos that it holds out. It is made on first use."""

@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from fl_client.protocol.policy import Policy
 from fl_client.store import inbox
 from fl_client.store.folder import ClientFolder
+from fl_client.store.ledger import Ledger
 from fl_core.base.errors import InputError
 from fl_core.vectors.model_file import Personalisation, serialise_model
 from fl_core.wire import messages as m
@@ -144,7 +145,7 @@ def test_a_site_reads_an_offer_approves_it_and_takes_the_model_home(federation, 
 
 
 def test_a_job_cannot_be_changed_between_its_being_read_and_approved(tmp_path):
-    offers = inbox.Inbox(tmp_path / "inbox")
+    offers = inbox.Inbox(tmp_path / "inbox", Ledger.create(tmp_path / "ledger"))
     for spec in ("what was read", "something else"):
         offers.add(m.Offer("job", spec))
     assert offers.decide("job", is_approved=True).spec_digest == hashlib.sha256(b"what was read").hexdigest()
@@ -152,7 +153,7 @@ def test_a_job_cannot_be_changed_between_its_being_read_and_approved(tmp_path):
 
 def test_offers_past_the_days_limit_are_not_stored(tmp_path, monkeypatch):
     monkeypatch.setattr(inbox, "MAX_OFFERS_A_DAY", 2)
-    offers = inbox.Inbox(tmp_path / "inbox")
+    offers = inbox.Inbox(tmp_path / "inbox", Ledger.create(tmp_path / "ledger"))
     assert [bool(offers.add(m.Offer(job_id, "{}"))) for job_id in ("a", "../b", "b", "c", "a")] == [1, 0, 1, 0, 1]
 
 

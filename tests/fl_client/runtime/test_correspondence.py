@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from fl_client.protocol.kept_tally import TALLIES_IN_HAND, KeptTally
 from fl_client.runtime.correspondence import Correspondence
+from fl_client.store import inbox
 from fl_client.store.folder import ClientFolder
 from fl_client.store.ledger import FILE_NAME, Ledger
 from fl_core.wire import messages as m
@@ -53,6 +55,30 @@ def test_a_job_that_is_said_to_have_ended_can_be_declined_before_it_is_offered_a
     site.post.file(m.Offer("job", JOB.to_json()))
     site.post.newly_decided()
     assert (site.takes_part(), Offers(site.folder).one("job").state) == (False, "declined")
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"")], ids=["deleted", "emptied"])
+@pytest.mark.parametrize("decisions", [[False], [False, True]], ids=["declined", "approved later"])
+def test_a_declined_job_stays_declined_when_the_list_is_lost(site, lose, decisions):
+    offer = m.Offer("job", JOB.to_json())
+    site.post.file(offer)
+    for is_approved in decisions:
+        Offers(site.folder).decide("job", is_approved=is_approved)
+    lose(site.folder.path / inbox.FILE_NAME)
+
+    clients = make_clients(4)
+    Correspondence(site.folder, clients["c00"].participant, clients["c00"].learner.profile, print).file(offer)
+    assert ("c00" in run(JOB, clients).rounds[0].summed) == decisions[-1]
+    assert Offers(site.folder).one("job").state == ("accepted" if decisions[-1] else "declined")
+    assert Offers(site.folder).decide("job", is_approved=True).state == "approved"
+
+
+def test_a_list_that_is_made_anew_under_a_daemon_lifts_no_decline(site):
+    site.post.file(m.Offer("job", JOB.to_json()))
+    Offers(site.folder).decide("job", is_approved=False)
+    (site.folder.path / inbox.FILE_NAME).unlink()
+    assert Offers(site.folder).all() == []
+    assert (site.post.newly_decided(), site.takes_part()) == ([], False)
 
 
 def deliver(site, content, *, status="completed", announced=None):
