@@ -12,6 +12,7 @@ from fl_client.training.records import Records
 from fl_core.base.arrays import Integers
 from fl_core.learning.attacks import evasion
 from fl_core.learning.evaluation import Crafter, HeldOut, all_of, answered, by_gradient
+from fl_core.learning.models.buffers import Snapshot
 from fl_core.learning.tallies.gauge import Assessed
 from fl_core.learning.tasks.outputs import as_arrays, rows_of
 from fl_core.learning.tasks.table import task_of
@@ -28,6 +29,7 @@ def tally_of(
     tally = task.tally(work.job, full=work.full_tally)
     size = min(micro_batch_size, _MAX_MICRO_BATCH)
     nothing = np.zeros(tally.shape.length, np.int64)
+    buffers = Snapshot(model)
 
     def counted(
         records: Records,
@@ -41,7 +43,10 @@ def tally_of(
                 return nothing
             some = records.take(np.arange(start, min(start + size, len(records))))
             held_out = HeldOut(task, some.data, some.targets.values, some.input_shape, some.device)
-            batches += (assess(*batch) for batch in answered(model, held_out, craft))
+            for batch in answered(model, held_out, craft):
+                batches.append(assess(*batch))
+                # A buffer that only some records change would let one record move the counts of all that follow.
+                buffers.restore()
         if not batches:
             return nothing
         found = all_of(batches)

@@ -20,10 +20,21 @@ CONSTANTS = "_shieldwall_constants"
 """The attribute in which `constants` marks those of a layer."""
 
 
+def _in_libraries(model: nn.Module) -> set[nn.Module]:
+    networks = (layer for layer in model.modules() if isinstance(layer, Normalised | TextClassifier))
+    return {layer for network in networks for layer in network.modules()}
+
+
+def _unset(model: nn.Module) -> list[tuple[nn.Module, str]]:
+    """The layer and the name of each buffer that is registered as None."""
+    in_a_library = _in_libraries(model)
+    own_layers = (layer for layer in model.modules() if layer not in in_a_library)
+    return [(layer, name) for layer in own_layers for name, buffer in layer._buffers.items() if buffer is None]
+
+
 def _outside_libraries(model: nn.Module) -> Iterator[tuple[str, nn.Module, Tensor]]:
     """Each buffer's name, its layer and itself."""
-    networks = (layer for layer in model.modules() if isinstance(layer, Normalised | TextClassifier))
-    in_a_library = {layer for network in networks for layer in network.modules()}
+    in_a_library = _in_libraries(model)
     for name, buffer in model.named_buffers():
         layer = model.get_submodule(name.rpartition(".")[0])
         if layer not in in_a_library:
@@ -71,6 +82,7 @@ class Snapshot:
         self._model = model
         self._select = select
         self._tensors = select(model)
+        self._unset = _unset(model)
         self._values = {name: tensor.detach().clone() for name, tensor in self._tensors.items()}
         self._versions = {name: tensor._version for name, tensor in self._tensors.items()}
 
@@ -94,6 +106,8 @@ class Snapshot:
         for name, tensor in self._tensors.items():
             layer, _, own = name.rpartition(".")
             setattr(self._model.get_submodule(layer), own, tensor.copy_(self._values[name]))
+        for owner, name in self._unset:
+            setattr(owner, name, None)
 
 
 def are_equal(one: Tensor | None, other: Tensor | None) -> bool:

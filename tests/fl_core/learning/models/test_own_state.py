@@ -8,11 +8,12 @@ import torch
 from torch import nn
 
 import shieldwall
-from fl_client.protocol.effects import Train
+from fl_client.protocol.effects import Score, Train
 from fl_client.training.learner import TorchLearner
 from fl_core.base.errors import InputError
 from fl_core.base.randomness import SecureRandom
 from fl_core.data.dataset import Dataset
+from fl_core.data.holdings import Holdings
 from fl_core.job.files import load_job
 from fl_core.learning.models import factory, flat
 from fl_core.vectors.model_file import serialise_model
@@ -330,3 +331,29 @@ def test_a_buffer_that_only_one_record_changes_reaches_no_other_records_gradient
 def test_a_simulation_names_a_buffer_that_only_real_records_change():
     with pytest.raises(InputError, match="'seen' changes as the model runs"):
         shieldwall.simulate(document(), data=[(WITH_WHITE, TRAIN[1])], test_data=TRAIN, model=remembering_white())
+
+
+def test_a_buffer_that_only_one_record_makes_reaches_no_other_records_gradient():
+    def make(remembers=True):
+        def before(net, inputs):
+            shifted = inputs if net.seen is None else inputs + net.seen
+            if remembers and (inputs == 1).any():
+                net.seen = torch.ones(())
+            return shifted
+
+        return Net(before, seen=None)
+
+    forgetful = private_update(lambda: make(remembers=False), WITH_WHITE)
+    np.testing.assert_array_equal(private_update(make, WITH_WHITE), forgetful)
+
+
+def test_a_buffer_that_only_one_record_changes_reaches_no_other_records_count():
+    job = load_job(document(**RECORD, evaluation={"where": "clients", "attack": None}))
+    weights = factory.initial_weights(job, lambda *_: remembering_white())[1]
+    held_out = Dataset(np.concatenate([WITH_WHITE] * 4), np.concatenate([TRAIN[1]] * 4))
+
+    def tally(*, remembers):
+        learner = TorchLearner(Holdings(Dataset(*TRAIN), held_out), build=lambda *_: remembering_white(remembers))
+        return learner.score(Score(job, 1, 0, weights, 0, True), lambda: False)
+
+    np.testing.assert_array_equal(tally(remembers=True), tally(remembers=False))
