@@ -10,50 +10,22 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from fl_client.protocol.policy import Policy, load_policy
+from fl_client.protocol.policy import Policy
 from fl_client.runtime.daemon import Daemon
 from fl_client.store.folder import ClientFolder
-from fl_core.base.errors import InputError, ShieldwallError, StorageError
+from fl_core.base.errors import ShieldwallError, StorageError
 from fl_core.base.files import storing, write_atomically
 from fl_core.wire.messages import Heartbeat
-from shieldwall.site.file_states import state_of
+from shieldwall.site.followed_policy import LOOK_SECONDS, PolicyFile
 from shieldwall.site.policy_file import consent_words
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 1.0
+_FIRST_WAIT_SECONDS = 1.0
 _LONGEST_WAIT_SECONDS = 300.0
 _NAP_SECONDS = 0.1
 # Room for some hundreds of charges.
 _ROOM_BYTES = 1 << 20
-
-
-class PolicyFile:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._seen = state_of(str(path))
-        self._read = self._seen
-        self.policy = load_policy(path)
-
-    def look(self) -> bool:
-        """Whether the policy has changed.
-
-        The file must be the same at two looks running. Half of one may be a valid policy, and lack its cap.
-        """
-        earlier = self._seen
-        self._seen = state_of(str(self._path))
-        if self._seen != earlier or self._seen == self._read:
-            return False
-        self._read = self._seen
-        try:
-            policy = load_policy(self._path)
-        except InputError as error:
-            log.warning("The earlier policy stays in force. %s", error)
-            return False
-        if policy == self.policy or state_of(str(self._path)) != self._read:
-            return False
-        self.policy = policy
-        return True
 
 
 class Supervisor:
@@ -72,6 +44,10 @@ class Supervisor:
     def vitals(self) -> Heartbeat:
         return self._daemon.vitals() if self._daemon else Heartbeat("idle")
 
+    def is_policy_current(self) -> bool:
+        """It waits a moment if the file has only just changed."""
+        return self._file is None or self._file.settled(self._sleep) == self.policy
+
     def wake(self) -> None:
         if self._daemon:
             self._daemon.wake()
@@ -87,7 +63,7 @@ class Supervisor:
         self._log_policy()
         if self._file:
             threading.Thread(target=self._watch, args=[self._file], name="policy", daemon=True).start()
-        pause = _LOOK_SECONDS
+        pause = _FIRST_WAIT_SECONDS
         while not self._stopping:
             began = time.monotonic()
             try:
@@ -95,7 +71,7 @@ class Supervisor:
             except StorageError as error:
                 log.error("%s The site takes no round until it can write again.", error)
                 if time.monotonic() - began > _LONGEST_WAIT_SECONDS:
-                    pause = _LOOK_SECONDS
+                    pause = _FIRST_WAIT_SECONDS
                 self._wait_for_room(pause)
                 # Each try may cost its peers a round, and a failing disk may pass the trial every time.
                 pause = min(2 * pause, _LONGEST_WAIT_SECONDS)
@@ -116,16 +92,14 @@ class Supervisor:
 
     def _watch(self, file: PolicyFile) -> None:
         while not self._stopping:
-            time.sleep(_LOOK_SECONDS)
-            if file.look():
-                log.info("The policy has changed. It holds from the next round on.")
-                if self._daemon:
-                    self._daemon.stop_between_rounds()
+            time.sleep(LOOK_SECONDS)
+            if file.look() and self._daemon:
+                self._daemon.stop_between_rounds()
 
     def _wait_for_room(self, least_seconds: float) -> None:
         self._sleep(least_seconds)
         while not (self._stopping or self._has_room()):
-            self._sleep(_LOOK_SECONDS)
+            self._sleep(_FIRST_WAIT_SECONDS)
 
     def _sleep(self, seconds: float) -> None:
         """In naps, since a signal handler may take no lock, and so cannot set an event."""
