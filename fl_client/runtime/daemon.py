@@ -127,11 +127,14 @@ class Daemon(ReconnectLoop):
         data: Datasets | None = None,
         device: str = "",
         thermostat: Thermostat | None = None,
+        is_policy_current: Callable[[], bool] = lambda: True,
     ) -> None:
+        """`is_policy_current` is asked before each round. If the answer is no, the daemon ends without taking it."""
         super().__init__(folder)
         self._device = device
         self._thermostat = thermostat or Thermostat(Sensors(), None)
         self._policy = policy
+        self._is_policy_current = is_policy_current
         self._learner = learner
         self._data = data
         self._changes_seen = data.changes if data else 0
@@ -341,10 +344,8 @@ class Daemon(ReconnectLoop):
         self._keep_up()
 
     def _receive(self, message: Message) -> None:
-        if isinstance(message, Offer | Plan):
-            # A job that has just been declined gets no further round, however busy the daemon is.
-            self._follow_decisions()
         if isinstance(message, Offer):
+            self._follow_decisions()
             self._correspondence.file(message)
             self._said.note_offer(message)
             self._participant.barred.discard(message.job_id)
@@ -354,6 +355,8 @@ class Daemon(ReconnectLoop):
             if self._correspondence.has_ended(message.job_id):
                 self._said.forget(message.job_id)
                 self._carry_out(self._participant.end_job(message.job_id))
+                # The file is still as it was if the disk is full, or if the site has turned to another job.
+                kept_model.forget_own_control(self._folder.cache, message.job_id)
         elif isinstance(message, Plan):
             self._receive_plan(message)
         else:
@@ -381,6 +384,10 @@ class Daemon(ReconnectLoop):
             return True
 
     def _take_plan(self, plan: Plan) -> None:
+        """A decline or a new policy holds from this round on, however busy the daemon has been."""
+        if not self._is_policy_current():
+            self._is_retiring = True
+        self._follow_decisions()
         if self._is_retiring:
             self._carry_out(self._participant.leave_round())
         else:

@@ -1,6 +1,7 @@
 """The site's copy of a model that it downloaded, and of its control variate. A model is checked by hash in use."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,17 @@ def keep(cache: Path, model: StoreModel) -> None:
         write_atomically(cache / _FILE_NAME, content)
     except ShieldwallError as error:
         log.warning("The model could not be kept, so a restart will download it again: %s", error)
+
+
+def forget_own_control(cache: Path, job_id: str) -> None:
+    """Deletes the file if it still has the site's own control variate for that job. That needs no room on the disk."""
+    path = cache / _FILE_NAME
+    with suppress(OSError, KeyError, TypeError, safetensors.SafetensorError):
+        with safetensors.safe_open(path, "np") as file:
+            names = file.keys()
+            has_it = file.metadata()["job"] == job_id and "own_control" in names
+        if has_it:
+            path.unlink()
 
 
 def kept(cache: Path) -> HeldModel | None:

@@ -83,6 +83,7 @@ def run_site(
                 data=datasets,
                 device=GPU_UNUSABLE if has_fallen_back else device_name(device),
                 thermostat=thermostat,
+                is_policy_current=supervisor.is_policy_current,
             )
 
         if metrics_port:

@@ -10,6 +10,7 @@ import pytest
 
 from fl_client.protocol.participant import CANNOT_READ
 from fl_client.runtime import said
+from fl_client.runtime.daemon import Daemon
 from fl_client.runtime.datasets import Datasets
 from fl_client.store import kept_model
 from fl_client.training import learner as learner_module
@@ -132,6 +133,22 @@ def test_a_round_that_closes_while_the_files_are_read_is_not_paid_for(federation
     assert [record.status for record in federation.remote.rounds(job_id)] == ["committed", "abandoned", "committed"]
 
 
+def test_a_job_that_is_declined_while_its_plan_waits_for_the_files_gets_no_round(federation, tmp_path, monkeypatch):
+    def declining(*given):
+        site.folder.inbox().decide(job_id, is_approved=False)
+        return read(*given)
+
+    # As if it were too busy ever to be idle.
+    monkeypatch.setattr(Daemon, "_idle", lambda _: None)
+    site, read = Site(federation, default=write_rows(tmp_path / "rows.npz")), SiteData.read
+    monkeypatch.setattr(SiteData, "read", declining)
+    site.after_round[1] = lambda: write_rows(tmp_path / "rows.npz", 12)
+    job_id = site.submit(rounds=2)
+    eventually(lambda: len(federation.remote.rounds(job_id)) == 2 and site.cards() == {"default": 12}, 30)
+    eventually(lambda: federation.remote.rounds(job_id)[1].status in ("committed", "abandoned"), 30)
+    assert (site.trained_on, site.charges) == ([20], 1)
+
+
 def test_one_data_set_is_withdrawn_between_jobs_and_the_other_is_still_served(federation, tmp_path):
     site = Site(federation, heart=write_rows(tmp_path / "heart.npz"), lungs=write_rows(tmp_path / "lungs.npz", 12))
     assert completes(federation, site.submit(dataset="heart"))
@@ -157,6 +174,20 @@ def test_a_sites_control_variate_leaves_its_disk_when_the_job_ends(federation):
     federation.run_sites(1)
     assert completes(federation, federation.remote.submit(make_job(**ALONE, training={"algorithm": "scaffold"})).id)
     eventually(lambda: (kept := kept_model.kept(federation.root / "c00" / "cache")) and kept.own_control is None, 30)
+
+
+def test_a_sites_control_variate_leaves_a_disk_that_is_full(federation, monkeypatch):
+    def failing(*_):
+        raise StorageError("The disk is full.")
+
+    federation.run_sites(1, turnstile := Turnstile())
+    cache = federation.root / "c00" / "cache"
+    turnstile.allowed = 1
+    job_id = federation.remote.submit(make_job(**ALONE, rounds=2, training={"algorithm": "scaffold"})).id
+    eventually(lambda: (kept := kept_model.kept(cache)) and kept.own_control is not None, 30)
+    monkeypatch.setattr(kept_model, "write_atomically", failing)
+    federation.remote.cancel(job_id)
+    eventually(lambda: (kept := kept_model.kept(cache)) is None or kept.own_control is None, 30)
 
 
 def test_a_wrong_file_that_is_put_right_ends_the_refusal_at_once(federation, tmp_path, monkeypatch):
@@ -221,6 +252,17 @@ def test_a_daemon_that_is_to_take_a_new_policy_finishes_its_round_and_is_called_
     daemon.thread.join()
     refused(federation, job_id, "not connected")
     assert ([record.status for record in federation.remote.rounds(job_id)], errors) == (["committed"], [])
+
+
+def test_no_round_begins_under_a_policy_whose_file_has_changed(federation):
+    folder = federation.join("site")
+    daemon, errors = federation.run_daemon(
+        folder, policy=CONSENTING, is_policy_current=lambda: not folder.ledger().charges()
+    )
+    federation.wait_for_clients(1)
+    federation.remote.submit(make_job(**ALONE, rounds=2))
+    daemon.thread.join(30)
+    assert (daemon.thread.is_alive(), len(folder.ledger().charges()), errors) == (False, 1, [])
 
 
 @pytest.mark.slow
