@@ -84,7 +84,7 @@ class Correspondence:
         site = self._participant.site
         before = site.decisions
         site.decisions = self._inbox.decisions()
-        changed = (job_id for job_id, decision in site.decisions.items() if before.get(job_id) != decision)
+        changed = [job_id for job_id, decision in site.decisions.items() if before.get(job_id) != decision]
         # A decline outlasts a list that is lost, so its job may have no entry.
         return [entry.offer for entry in self._inbox.entries_of(changed) if entry.status is None]
 

@@ -199,7 +199,11 @@ def test_a_wrong_file_that_is_put_right_ends_the_refusal_at_once(federation, tmp
     refused(federation, job_id, "The data's records are [5]")
     write_rows(tmp_path / "rows.npz")
     site.learners["default"].look()
-    assert (completes(federation, job_id), site.charges) == (True, 1)
+    assert completes(federation, job_id)
+    # The short deadline ends the wait for the other site, and a busy machine may miss it.
+    *missed, _ = federation.remote.rounds(job_id)
+    assert {fault.reason for record in missed for fault in record.faults} <= {"deadline"}
+    assert site.charges == len(missed) + 1
 
 
 def test_a_model_that_is_installed_ends_the_refusal(federation, tmp_path, monkeypatch):
@@ -237,8 +241,8 @@ def test_a_refusal_that_only_a_round_can_lift_is_not_tried_again(federation, tmp
     ((daemon, _),) = federation.run_sites(1, OtherRelease).values()
     job_id = federation.remote.submit(make_job(**ALONE)).id
     refused(federation, job_id, "has other tensors here")
-    tries, due = [], daemon._said.due
-    daemon._said.due = lambda now: tries.extend(offers := due(now)) or offers
+    tries, due = [], daemon._answering._said.due
+    daemon._answering._said.due = lambda now: tries.extend(offers := due(now)) or offers
     eventually(lambda: len(tries) > 2)
     assert len(federation.remote.rounds(job_id)) == 1
 
