@@ -65,6 +65,8 @@ async def _serve(folder: ServerFolder, worker: Worker, stop: asyncio.Event, port
             uvicorn.Config(
                 app,
                 log_config=None,
+                # Well over httpx's 5 seconds, or a command's next request could meet the connection as it closes.
+                timeout_keep_alive=30,
                 access_log=False,
                 lifespan="off",
                 timeout_graceful_shutdown=2,
