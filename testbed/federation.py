@@ -26,6 +26,7 @@ from shieldwall.demo import free_addresses
 from shieldwall.remote import Remote
 from shieldwall.simulation.network import CONSENTING
 from testbed.faults.proxy import Proxy
+from testbed.forking import Forked
 from testbed.toy import PARAMETERS, ToyLearner, names, zero_model
 
 ROOT = Path(__file__).parents[1]
@@ -121,6 +122,13 @@ class Federation(contextlib.ExitStack):
 
     def spawn(self, module, *arguments, **options):
         process = subprocess.Popen([sys.executable, "-m", module, *map(str, arguments)], cwd=ROOT, **options)
+        self.callback(process.wait)
+        self.callback(process.kill)
+        return process
+
+    def fork(self, module, *arguments, **options):
+        """As `spawn`, for a test that is not about how a process starts, or what it imports."""
+        process = Forked(module, list(map(str, arguments)), cwd=ROOT, **options)
         self.callback(process.wait)
         self.callback(process.kill)
         return process

@@ -1,3 +1,5 @@
+import gc
+
 import httpx
 import pytest
 from hypothesis import settings
@@ -6,6 +8,11 @@ from testbed.federation import Federation
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The libraries are imported by now. Every full collection would otherwise walk their millions of objects."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -68,7 +68,7 @@ def doom_daemon():
     Daemon._carry_out = one_by_one
     before(Correspondence, "_do", lambda _, effect: die_at(step_of(effect)))
     before(Inbox, "add", lambda *_: die_at("filing an offer"))
-    before(Inbox, "entry", lambda *_: die_at("taking up a decision"))
+    before(Inbox, "entries_of", lambda _, job_ids: job_ids and die_at("taking up a decision"))
     before(Inbox, "note_model", lambda *_: die_at("noting a model"))
     before(Daemon, "_receive", lambda _, message: getattr(message, "committed", 0) and witness("committed", message))
 

@@ -100,7 +100,7 @@ class Kills:
     def _start(self, side, folder):
         self._started_at = time.time()
         arguments = (side, folder, *self._commands(side, folder))
-        self._processes[folder] = self.federation.spawn("testbed.faults.doomed", *arguments, start_new_session=True)
+        self._processes[folder] = self.federation.fork("testbed.faults.doomed", *arguments, start_new_session=True)
 
     def _exit_of(self, process):
         return process.wait(120)

@@ -14,7 +14,7 @@ def test_a_running_daemons_own_tenth_is_held_out(stopped, tmp_path, capsys):
     (tmp_path / "data.yaml").write_text("path: rows.csv\nperson: code")
     (tmp_path / "policy.yaml").write_text("allow_unprotected: true")
     given = ["--client-dir", federation.join("north").path, "--data", tmp_path / "data.yaml"]
-    federation.spawn("shieldwall", "client", "run", *given, "--policy", tmp_path / "policy.yaml")
+    federation.fork("shieldwall", "client", "run", *given, "--policy", tmp_path / "policy.yaml")
     eventually(lambda: all(client["cards"] for client in remote.get("/clients")))
     view = federation.finish(remote.submit(table_job(**AT_SITES)).id)
     (model := tmp_path / "joint").write_bytes(remote.model(view.id, "latest"))

@@ -36,12 +36,10 @@ def test_sites_publish_cards_and_a_job_is_vetted_before_it_costs_anything(stoppe
     data.write_text("path: patients.csv\npublish: [columns]")
     job.write_text(yaml.safe_dump(JOB))
     assert command(capsys, "client", "policy", "--out", policy, "--epsilon", 3)[0] == 0
-    with (tmp_path / "west.log").open("w") as log:
-        for name in SITES:
-            given = [] if name == "west" else ["--policy", policy]
-            folder = federation.join(name).path
-            options = {"stderr": log} if name == "west" else {}
-            federation.spawn("shieldwall", "client", "run", "--client-dir", folder, "--data", data, *given, **options)
+    for name in SITES:
+        given = [] if name == "west" else ["--policy", policy]
+        site = ["--client-dir", federation.join(name).path, "--data", data, *given]
+        federation.fork("shieldwall", "client", "run", *site, log=tmp_path / f"{name}.log")
 
     def cards():
         return [next(iter(client["cards"]), {}) for client in federation.remote.get("/clients")]

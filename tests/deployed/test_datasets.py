@@ -36,11 +36,9 @@ def test_a_job_picks_one_of_a_daemons_data_sets_and_one_ledger_pays(stopped, tmp
         write_series(tmp_path / "scans" / str(number % 2) / str(number), volume)
     paths = {"heart": "heart.yaml", "Scans": "scans", "own": "own.yaml"}
     data = [word for name, path in paths.items() for word in ("--data", f"{name}={tmp_path / path}")]
-    with (tmp_path / "log").open("w") as log:
-        for name in SITES:
-            federation.spawn(
-                "shieldwall", "client", "run", "--client-dir", federation.join(name).path, *data, stderr=log
-            )
+    for name in SITES:
+        folder = federation.join(name).path
+        federation.fork("shieldwall", "client", "run", "--client-dir", folder, *data, log=tmp_path / "log")
     eventually(lambda: all(client["cards"] for client in federation.remote.get("/clients")))
     clients = federation.remote.get("/clients")
     assert {card["name"]: card["records"] for card in clients[0]["cards"]} == {"heart": 50, "scans": 6, "own": 39}

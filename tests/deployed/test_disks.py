@@ -22,7 +22,7 @@ def limit_files(process, size):
 @pytest.mark.slow
 def test_a_round_that_cannot_be_stored_is_held_until_it_can_and_no_site_pays_again(stopped):
     remote, turnstile = stopped.remote, Turnstile()
-    process = stopped.spawn("testbed.faults.doomed", "coordinator", stopped.folder.path)
+    process = stopped.fork("testbed.faults.doomed", "coordinator", stopped.folder.path)
     sites = stopped.run_sites(4, turnstile)
     job_id = remote.submit(make_job(rounds=2, privacy=RECORD_DP)).id
     eventually(lambda: all(statement["jobs"] for statement in remote.get("/privacy")))

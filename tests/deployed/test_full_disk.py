@@ -113,7 +113,7 @@ def test_on_a_disk_that_is_really_full_an_operator_reads_steers_restarts_and_bac
 
 @pytest.mark.slow
 def test_when_no_write_succeeds_changes_are_in_force_at_once_and_stored_later(stopped, capsys):
-    process = stopped.spawn("testbed.faults.doomed", "coordinator", stopped.folder.path)
+    process = stopped.fork("testbed.faults.doomed", "coordinator", stopped.folder.path)
     remote, at = stopped.remote, ("--server-dir", stopped.folder.path)
     stopped.run_sites(1)
     done = stopped.finish(remote.submit(make_job(rounds=3, **PLAIN)).id).id

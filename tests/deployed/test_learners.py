@@ -28,7 +28,7 @@ def test_a_daemon_trains_with_a_sensitive_column_and_unlabelled_photos(stopped, 
     (policy := tmp_path / "policy.yaml").write_text("allow_unprotected: true")
     stopped.spawn("shieldwall", "server", "run", "--server-dir", stopped.folder.path, "--eval-data", photos)
     site = ("--client-dir", stopped.join("a").path, "--data", photos, "--aux-data", unlabelled, "--policy", policy)
-    stopped.spawn("shieldwall", "client", "run", *site)
+    stopped.fork("shieldwall", "client", "run", *site)
     stopped.wait_for_clients(1)
 
     findings = json.loads(command(capsys, "client", "check", *site, "--job", job, "--json")[1])

@@ -35,7 +35,7 @@ def test_pinned_sites_train_for_each_person_and_every_report_says_so(stopped, tm
     (tmp_path / "data.yaml").write_text("path: visits.csv\nperson: patient")
     given = ["--data", tmp_path / "data.yaml", "--policy", tmp_path / "policy.yaml"]
     for folder in folders:
-        federation.spawn("shieldwall", "client", "run", "--client-dir", folder.path, *given)
+        federation.fork("shieldwall", "client", "run", "--client-dir", folder.path, *given)
     remote = federation.remote
     eventually(lambda: all(client["cards"] for client in remote.get("/clients")))
     assert {client["cards"][0]["records"] for client in remote.get("/clients")} == {1500}

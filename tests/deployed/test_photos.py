@@ -34,7 +34,7 @@ def test_two_jobs_on_photos_that_are_added_to_in_between(stopped, tmp_path, caps
         (folders / "train" / "damaged").mkdir()
         (folders / "train" / "damaged" / "patient-4711.jpg").write_bytes(b"")
         site = ("--client-dir", stopped.join(lacking).path, "--data", folders)
-        stopped.spawn("shieldwall", "client", "run", *site)
+        stopped.fork("shieldwall", "client", "run", *site)
     barely = ["model.init=null", "rounds=1", "training.learning_rate=1e-6"]
     shieldwall.simulate(job_file, data=folders, clients=3, overrides=barely, out=tmp_path / "start")
     stopped.wait_for_clients(3)
