@@ -12,10 +12,10 @@ _IMPORTED = ["dashboard.serving", "shieldwall.cli", "shieldwall.site.daemon", "t
 class Forked:
     """`python -m MODULE ARGUMENTS`, with as much of Popen as the tests use. Both outputs go to any `log` file."""
 
-    def __init__(self, module, arguments, *, cwd, log=None, start_new_session=False):
+    def __init__(self, module, arguments, *, cwd, env=None, log=None, start_new_session=False):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(_IMPORTED)
-        given = (module, arguments, dict(os.environ), cwd, log, start_new_session)
+        given = (module, arguments, dict(env or os.environ), cwd, log, start_new_session)
         self._process = context.Process(target=_run, args=given)
         self._process.start()
         self.pid = self._process.pid

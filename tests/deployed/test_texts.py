@@ -2,8 +2,6 @@
 
 import json
 import os
-import signal
-import subprocess
 
 import pytest
 import yaml
@@ -25,8 +23,8 @@ def test_sites_with_only_the_coordinator_train_restart_and_predict(stopped, mode
 
     def start(name):
         arguments = ["client", "run", "--client-dir", tmp_path / name, "--data", tmp_path / f"{name}.csv"]
-        with (tmp_path / f"{name}.log").open("w") as log:
-            return federation.spawn("shieldwall", *arguments, env=without_a_hub, stdout=log, stderr=subprocess.STDOUT)
+        (log := tmp_path / f"{name}.log").write_text("")
+        return federation.fork("shieldwall", *arguments, env=without_a_hub, log=log)
 
     daemons = {}
     for seed, name in enumerate(names(3)):
@@ -52,7 +50,7 @@ def test_sites_with_only_the_coordinator_train_restart_and_predict(stopped, mode
     first, *later = (own["download_bytes"] for own in federation.remote.get_all(f"/jobs/{view.id}/rounds"))
     assert max(later) < 3 * (4 * layout.moving + 5000) < 3 * 4 * layout.size < first < 2 * 3 * 4 * layout.size
 
-    daemons["c00"].send_signal(signal.SIGTERM)
+    daemons["c00"].terminate()
     daemons["c00"].wait()
     start("c00")
     eventually(lambda: "Found" in (tmp_path / "c00.log").read_text())
