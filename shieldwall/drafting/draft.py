@@ -28,6 +28,7 @@ _FEW_CLASSES = 5
 _HIDDEN_UNITS = 128
 _FURTHEST = 1e29
 MULTILABEL = "# A record may have any number of the classes.\ntask: multilabel"
+_SECOND_IS_POSITIVE = "Sensitivity is for the second class, so put the one that you look for second."
 _PLAIN = re.compile(r"\w([\w .+-]*[\w+])?")
 
 
@@ -87,20 +88,29 @@ def seen_once(counts: Mapping[str, int]) -> list[str]:
     return [name for name in distinct(counts) if totals[folded(name)] == 1]
 
 
-def draft_task(labels: Mapping[str, int], numbers: Sequence[float] | None, wanted: DraftedTask | None) -> Draft:
-    """`labels` counts the records of each, and `numbers` has their values, if they are numbers."""
+def draft_task(
+    labels: Mapping[str, int], numbers: Sequence[float] | None, wanted: DraftedTask | None, mapped: Iterable[str] = ()
+) -> Draft:
+    """`labels` counts the records of each, and `numbers` has their values, if they are numbers.
+
+    `mapped` has the classes that a description gives, in its author's order.
+    """
     has_many_numbers = numbers is not None and len(set(numbers)) > _MOST_NUMBERED_CLASSES
     guessed: DraftedTask = "regression" if has_many_numbers else "classification"
     if any(JOINER in label for label in labels):
         guessed = "multilabel"
     match wanted or guessed:
         case "classification":
-            return _draft_classes(labels)
+            draft = _draft_classes(labels, mapped)
+            if len(distinct(labels)) == 2:
+                draft.lines.insert(0, f"# {_SECOND_IS_POSITIVE}")
+                draft.remarks.append(_SECOND_IS_POSITIVE)
+            return draft
         case "multilabel":
             names: Counter[str] = Counter()
             for label, count in labels.items():
                 names.update(dict.fromkeys(filter(None, map(str.strip, label.split(JOINER))), count))
-            draft = _draft_classes(names)
+            draft = _draft_classes(names, mapped)
             draft.lines.insert(0, MULTILABEL)
             return draft
         case "segmentation":
@@ -119,8 +129,9 @@ def draft_task(labels: Mapping[str, int], numbers: Sequence[float] | None, wante
             assert_never(unknown)
 
 
-def _draft_classes(labels: Mapping[str, int]) -> Draft:
-    classes = distinct(labels)
+def _draft_classes(labels: Mapping[str, int], mapped: Iterable[str]) -> Draft:
+    places = {name: place for place, name in enumerate(dict.fromkeys(map(folded, mapped)))}
+    classes = sorted(distinct(labels), key=lambda name: places.get(folded(name), len(places)))
     if not 2 <= len(classes) <= _MOST_CLASSES:
         raise InputError(
             f"The sample has {len(classes):,} different labels, and a first job needs 2 to {_MOST_CLASSES:,}. "

@@ -64,7 +64,7 @@ def _draft_labels(photos: Photos, task: DraftedTask | None) -> Draft:
             f"The images' classes would be {listed(sorted(labels))}. Put them in a folder for each of two classes or "
             f"more. If they have masks: {WHERE_MASKS_GO}"
         )
-    return draft_task(labels, None, task)
+    return draft_task(labels, None, task, photos.label_map.values())
 
 
 def _draft_masks(photos: Photos) -> Draft:

@@ -240,7 +240,8 @@ def _draft_task(sheet: Sheet, sample: _Sample, task: DraftedTask | None) -> Draf
     for spelling, count in sample.spellings.items():
         if spelling not in strays:
             labels[_without_a_zero_fraction(label_map(spelling))] += count
-    draft = draft_task(labels, sample.numbers.tolist() if sample.is_numeric and not is_mapped else None, task)
+    numbers = sample.numbers.tolist() if sample.is_numeric and not is_mapped else None
+    draft = draft_task(labels, numbers, task, sheet.label_map.values())
     if strays:
         draft.remarks.append(printable(f"These labels are not numbers, and are left out: {listed(sorted(strays))}."))
     return draft

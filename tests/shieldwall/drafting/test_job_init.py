@@ -141,3 +141,11 @@ def test_data_that_names_its_people_gets_a_job_for_each_person_that_does_not_rea
     assert (job.unit, [own.name for own in job.table.columns]) == ("person", ["age"])
     assert job.privacy.records_per_person == 3
     assert shieldwall.simulate(path, data=data, clients=3, overrides=["rounds=1"])["privacy_unit"] == "person"
+
+
+def test_two_classes_keep_the_order_of_the_label_map_and_the_positive_one_is_named(tmp_path, capsys):
+    (tmp_path / "rows.csv").write_text("age,grade\n" + "".join(f"{row % 7 + 0.5},{row % 3}\n" for row in range(60)))
+    (tmp_path / "data.yaml").write_text("path: rows.csv\nlabel_map: {0: well, 1: ill, 2: ill}")
+    status, *said = command(capsys, "job", "init", "--data", tmp_path / "data.yaml", "--out", tmp_path / "job.yaml")
+    assert (status, load_job(tmp_path / "job.yaml").classes) == (0, ("well", "ill"))
+    assert "Sensitivity is for the second class" in "".join(said)
