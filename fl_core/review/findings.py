@@ -13,11 +13,7 @@ def findings(found: Assessment, dropout: float, job: Job, *, with_flags: bool = 
         yield protection.name, f"{'On' if protection.on else 'OFF'}. {protection.words}"
     if job.masked:
         sizes = " or ".join(map(str, sorted(set(found.group_sizes))))
-        yield (
-            "Groups",
-            f"{len(found.group_sizes)}, each of {sizes} clients. "
-            f"Each can lose at least {found.absences_tolerated} in a round.",
-        )
+        yield "Groups", f"{len(found.group_sizes)}, each of {sizes} clients. {_absence_words(found)}"
     if dropout:
         yield (
             "Dropouts",
@@ -43,6 +39,12 @@ def findings(found: Assessment, dropout: float, job: Job, *, with_flags: bool = 
         yield "Warning", warning
     if found.recommendation:
         yield "Recommended", found.recommendation.describe(as_flags=with_flags)
+
+
+def _absence_words(found: Assessment) -> str:
+    if found.absences_tolerated == 0:
+        return "One absence can cost a group its round."
+    return f"Each can lose at least {found.absences_tolerated} in a round."
 
 
 def _upload_words(found: Assessment) -> str:

@@ -59,7 +59,7 @@ def write_policy(
     out: Annotated[Path, Option(metavar="FILE", help="Where to write it, or - for standard output.")],
     epsilon: Annotated[float, Option(help="The cap on epsilon over all jobs, for each record.")] = 10,
 ) -> None:
-    """Write a commented policy, which says what this site consents to, with every safeguard on."""
+    """Write a commented policy, which says what this site consents to. Add your peers to it."""
     from fl_core.base.files import write_atomically
     from shieldwall.site.policy_file import policy_text
 

@@ -157,6 +157,7 @@ def _print_refusals(sites: list[SiteInJob]) -> None:
 
 def _print_job(view: JobView) -> None:
     lacking = [name for name, received_at in view.delivered.items() if received_at is None]
+    so_far = " so far" if lacking else ""
     rows = {
         "Job": f"{view.id} ({view.name})",
         "Status": view.status + (view.detail and f": {view.detail}"),
@@ -174,7 +175,8 @@ def _print_job(view: JobView) -> None:
         "Measured": view.basis and _of_version(view.measured_version) + view.basis.describe(),
         "Best": view.best_version and f"version {view.best_version}",
         **{f"At {site}": own.main_cell("Too few records to read") for site, own in view.sites.items()},
-        "Delivered": view.delivered and f"to {len(view.delivered) - len(lacking)} of {len(view.delivered)} sites",
+        "Delivered": view.delivered
+        and f"to {len(view.delivered) - len(lacking)} of {len(view.delivered)} sites{so_far}",
         "Yet to collect it": ", ".join(lacking),
         "Warning": " ".join(view.caveats),
     }
