@@ -15,12 +15,13 @@ class Release:
     """Its packages hide the installed ones, and share their dependencies."""
 
     packages: Path
+    version: str = "today's"
 
     @classmethod
     def unpacked(cls, version, folder):
         with zipfile.ZipFile(WHEELS[version]) as wheel:
             wheel.extractall(folder)
-        return cls(Path(folder))
+        return cls(Path(folder), version)
 
     def python(self, *arguments, **options):
         """Python puts its working folder first on its path, so that is the release's too."""

@@ -4,6 +4,7 @@ It writes what the release stores to VERSION.zip here, its names to VERSION.txt,
 Run it once for a release, and never change an earlier release's files. Its keys guard nothing.
 """
 
+import hashlib
 import json
 import shutil
 import subprocess
@@ -22,8 +23,10 @@ from fl_core.learning.models.factory import initial_weights
 from fl_core.vectors.model_file import serialise_model
 from fl_server.runtime.worker import Worker
 from fl_server.store.backup import back_up
+from testbed.cohort import statistics_job
 from testbed.federation import Federation, Turnstile, eventually
-from testbed.toy import RECORD_DP, make_job
+from testbed.tasks import EXAMPLES
+from testbed.toy import RECORD_DP, make_job, names
 from tests.pages import ROOT
 from tests.surface import surface
 
@@ -33,6 +36,7 @@ MODELS = {
     "cnn-small": {"classes": 3, "model": {"name": "cnn-small", "input": [1, 4, 4]}},
     "lstm": {"vocabulary": ["a", "b", "c"], "model": {"name": "lstm", "input": [4], "hidden": 4}},
     "table": {"regression": {"range": [100, 300]}, "table": TABLE, "model": {"name": "mlp", "hidden": 4}},
+    **{name: EXAMPLES[name].keys for name in ("multilabel", "segmentation", "survival")},
 }
 
 
@@ -78,9 +82,48 @@ def write_federation(root):
     return expected
 
 
+def write_study(root):
+    """Jobs of every kind, a charge for people under shared noise, delivered models, and a job that a site declined."""
+    with Federation(root) as federation:
+        remote = federation.serve_in_thread(worker=Worker(None)).remote
+        sites = [federation.join(name) for name in names(4)]
+        policy = Policy(unit="person", peers=tuple(site.fingerprint() for site in sites))
+        for site in sites:
+            federation.run_daemon(site, policy=policy)
+        federation.wait_for_clients(4)
+
+        def finished(job):
+            view = federation.finish(remote.submit(job).id)
+            assert view.status == "completed", view.detail
+            return view.id
+
+        people = {"unit": "person", "epsilon": 2}
+        trained = finished(make_job(rounds=2, privacy=people | {"noise": "shared"}, training={"sample_rate": 0.5}))
+        model = {"name": "mlp", "input": [4], "hidden": 8, "init": f"job:{trained}"}
+        scored = finished(make_job(kind="evaluate", model=model, privacy=people))
+        counted = finished(statistics_job(privacy=people))
+        eventually(lambda: all(remote.job(trained).delivered.values()))
+        declined = remote.submit(make_job(privacy=people, clients={"minimum": 5})).id
+        sites[0].inbox().decide(declined, is_approved=False)
+
+        kept = {"kind", "status", "metrics", "intervals", "statistics", "delivered"}
+        expected = {
+            "jobs": {own: remote.job(own).model_dump(mode="json", include=kept) for own in (trained, scored, counted)},
+            "model": {"job": trained, "sha256": hashlib.sha256(remote.model(trained)).hexdigest()},
+            "declined": declined,
+            "statement": sites[0].statement().model_dump(),
+        }
+        federation.stop_serving()
+    return expected
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         expected = write_federation(Path(name)) | {"models": dict(write_models(Path(name)))}
+        expected["study"] = write_study(Path(name) / "study")
+        # It holds nothing, and a coordinator makes it again.
+        for reserve in Path(name).rglob("reserve"):
+            reserve.unlink()
         (Path(name) / "expected.json").write_text(json.dumps(expected))
         shutil.make_archive(str(Path(__file__).with_name(release.version())), "zip", name)
     Path(__file__).with_name(f"{release.version()}.txt").write_text("\n".join([*surface(), ""]), "utf-8")

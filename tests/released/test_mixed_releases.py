@@ -17,7 +17,7 @@ from testbed.federation import eventually
 from testbed.releases import TODAY, WHEELS, Release
 from testbed.toy import job_document
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 SITES = ("north", "south", "west")
 COMMON = {"secure_aggregation": {"group_size": 3}, "training": {"steps": 1, "learning_rate": 0.5}, "rounds": 2}
@@ -116,7 +116,7 @@ def test_a_job_that_an_earlier_release_began_is_finished_by_todays_coordinator(o
     first = deployment.jobs[0]
     eventually(lambda: len(deployment.remote.rounds(first)) == 3)
     before = deployment.remote.get(f"/jobs/{first}")
-    assert (before["rounds_completed"], "metrics" in before) == (2, False)
+    assert (before["rounds_completed"], "metrics" in before) == (2, old.version != "0.1.0")
     kill_coordinator()
     deployment.coordinator(TODAY)
     if daemons == "new":
@@ -125,7 +125,7 @@ def test_a_job_that_an_earlier_release_began_is_finished_by_todays_coordinator(o
     assert deployment.remote.get(f"/jobs/{first}")["metrics"]["accuracy"] == before["clean_accuracy"]
     hold.unlink()
     deployment.assert_all_jobs_finish()
-    if daemons == "new":
+    if daemons == "new" or old.version != "0.1.0":
         eventually(lambda: all(deployment.remote.job(first).delivered.values()))
         return
     # They are sent no message that they do not know, and a kind of job that they do not know holds up no other.
@@ -139,10 +139,13 @@ def test_a_job_that_an_earlier_release_began_is_finished_by_todays_coordinator(o
 def test_todays_daemons_serve_an_earlier_coordinator(old, deployment):
     deployment.begin(coordinator=old, daemons=TODAY)
     deployment.assert_all_jobs_finish()
-    assert "metrics" not in deployment.remote.get(f"/jobs/{deployment.jobs[0]}")
+    is_the_first = old.version == "0.1.0"
+    assert ("metrics" not in deployment.remote.get(f"/jobs/{deployment.jobs[0]}")) == is_the_first
     # Today's commands work on it too, and one that it would carry out otherwise than asked is refused.
     for arguments in (("show",), ("download", "--out", deployment.root / "model")):
         deployment.command(TODAY, "job", *arguments, deployment.jobs[0], *deployment.at)
-    assert TODAY.python("-m", "shieldwall", "fleet", "revoke", "west", "--keep-invitation", *deployment.at).wait() == 2
+    if is_the_first:
+        revoking = TODAY.python("-m", "shieldwall", "fleet", "revoke", "west", "--keep-invitation", *deployment.at)
+        assert revoking.wait() == 2
     deployment.command(TODAY, "fleet", "revoke", "north", *deployment.at)
     assert [client["name"] for client in deployment.remote.get("/clients") if client["revoked_at"]] == ["north"]

@@ -1,5 +1,6 @@
 """What each release stored must open, whole, in this one."""
 
+import hashlib
 import json
 import shutil
 import sqlite3
@@ -92,6 +93,22 @@ def test_each_site_has_its_key_its_policy_and_what_it_spent(stored, expected):
     charges, private = Ledger(stored / "private-ledger.sqlite").charges(), expected["private"]
     assert holds(spent(charges, private["unit"], private["delta"]), private["epsilon_spent"])
     assert read_invitation(stored / "invitation.json").name == "late"
+
+
+@pytest.mark.parametrize("stored", RELEASES[1:], ids=lambda path: path.stem, indirect=True)
+def test_a_study_keeps_its_results_its_decisions_and_its_models(stored, expected, tmp_path):
+    """The first release had no studies."""
+    study, site = expected["study"], ClientFolder.open(stored / "study" / "c00")
+    assert holds(site.statement().model_dump(), study["statement"])
+    assert not site.inbox().decisions()[study["declined"]].is_approved
+    assert hashlib.sha256(site.finished_models().read(study["model"]["job"])).hexdigest() == study["model"]["sha256"]
+    with Federation(tmp_path) as federation:
+        addresses = federation.folder.settings.model_dump(include={"advertise", "listen", "http"})
+        federation.folder = ServerFolder.open(stored / "study" / "coordinator")
+        federation.configure(**addresses)
+        remote = federation.remote = Remote(federation.url, federation.folder.operator_token(), patience_seconds=60)
+        federation.serve_in_thread()
+        assert holds({own: remote.job(own).model_dump(mode="json") for own in study["jobs"]}, study["jobs"])
 
 
 def test_each_model_gives_the_answers_that_it_gave(stored, expected):
