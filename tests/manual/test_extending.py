@@ -36,7 +36,7 @@ CHOICES = {
 
 @pytest.fixture
 def source(tmp_path):
-    for package in PACKAGES:
+    for package in (*PACKAGES, "docgen"):
         shutil.copytree(ROOT / package, tmp_path / package)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     return tmp_path
