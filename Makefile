@@ -4,7 +4,7 @@ TORCH ?= torch
 BIN := .venv/bin
 PROTO_OUT ?= .
 
-.PHONY: demo demo-lowest test test-quick test-manual compiled lint docs proto check-proto
+.PHONY: demo demo-lowest test test-long test-quick test-manual compiled lint docs proto check-proto
 
 demo: .venv/.product
 	$(BIN)/shieldwall demo
@@ -20,10 +20,13 @@ PYTEST := OMP_NUM_THREADS=1 LOKY_MAX_CPU_COUNT=1 RAY_worker_niceness=0 \
 	$(BIN)/pytest --numprocesses 4 --dist worksteal --ignore tests/manual
 
 test: compiled
-	$(PYTEST)
+	$(PYTEST) -m "not long"
+
+test-long: compiled
+	$(PYTEST) -m long
 
 test-quick: compiled
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not long"
 
 test-manual: compiled
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/manual

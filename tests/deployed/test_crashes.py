@@ -52,6 +52,7 @@ def test_a_killed_coordinator_carries_on_from_its_last_round_and_daemons_come_ba
 
 @pytest.mark.field_report("OpenFL 1367", "MediSwarm 347")
 @pytest.mark.parametrize("side", ["coordinator", "daemon"])
+@pytest.mark.long
 def test_killed_at_each_step_of_a_round_and_at_random_every_job_ends_with_nothing_lost(stopped, side):
     kills = Kills(stopped, seed=0)
     for step in [*STEPS[side], None, None]:
@@ -60,6 +61,7 @@ def test_killed_at_each_step_of_a_round_and_at_random_every_job_ends_with_nothin
 
 
 @pytest.mark.parametrize("side", ["coordinator", "daemon"])
+@pytest.mark.long
 def test_killed_at_each_step_of_a_study_no_site_passes_its_cap_or_its_word_and_each_gets_its_models(stopped, side):
     kills = StudyKills(stopped, seed=0)
     for step in [*STUDY_STEPS[side], None]:

@@ -25,6 +25,7 @@ def demo(tmp_path):
             process.kill()
 
 
+@pytest.mark.long
 def test_the_demo_trains_privately_past_its_poisoner_and_leaves_no_process(demo, tmp_path):
     process, children = demo
     out, err = process.communicate()

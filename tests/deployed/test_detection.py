@@ -43,6 +43,7 @@ def test_it_uses_only_the_public_interfaces():
     assert imports == {"from shieldwall import InputError"}
 
 
+@pytest.mark.long
 def test_three_daemons_learn_to_find_boxes_and_a_fourth_says_what_to_install(stopped, tmp_path):
     installed = tmp_path / "installed"
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index", "--target"]

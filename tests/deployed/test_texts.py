@@ -17,6 +17,7 @@ from tests.shieldwall.commands import command
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.long
 def test_sites_with_only_the_coordinator_train_restart_and_predict(stopped, model_hub, tmp_path, monkeypatch, capsys):
     federation = stopped.serve_in_thread(worker=Worker(str(hub.write_texts(tmp_path / "test.csv", 100, seed=9))))
     without_a_hub = os.environ | {"HF_HUB_CACHE": str(tmp_path / "empty")}

@@ -68,6 +68,7 @@ def test_streamed_photos_travel_as_their_pixels():
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(data)).pixels(np.arange(2)), data.pixels(np.arange(2)))
 
 
+@pytest.mark.long
 def test_two_ray_nodes_give_the_local_model_though_a_worker_is_killed(tmp_path, capsys):
     (job := tmp_path / "job.yaml").write_text(DIGITS_JOB)
     common = ["simulate", job, "--data", "builtin:digits", "--clients", 6, "--set", "training.epochs=8", "--out"]
@@ -77,6 +78,7 @@ def test_two_ray_nodes_give_the_local_model_though_a_worker_is_killed(tmp_path, 
     assert len({(tmp_path / folder / "model.safetensors").read_bytes() for folder in ("local", "ray")}) == 1
 
 
+@pytest.mark.long
 def test_a_reader_is_read_on_ray_as_it_is_here_in_one_cluster_after_another(tmp_path):
     (tmp_path / "ward_rows.py").write_text(MODULE)
     (tmp_path / "data.yaml").write_text("reader: ward_rows:rows")
