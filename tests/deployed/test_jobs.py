@@ -96,12 +96,18 @@ def test_a_poisoner_is_quarantined_with_its_reason_and_can_be_released(federatio
 
 
 @pytest.fixture
-def spent_device(federation):
+def spent_daemon(federation):
     """A daemon that has spent ε = 2 under a cap of 2.2, and the errors that end it."""
     folder = federation.join("a")
-    _, errors = federation.run_daemon(folder, policy=Policy(lifetime_epsilon=2.2))
+    daemon, errors = federation.run_daemon(folder, policy=Policy(lifetime_epsilon=2.2))
     federation.finish(federation.remote.submit(make_job(rounds=3, secure_aggregation=None, privacy=RECORD_DP)).id)
-    return folder, errors
+    return daemon, errors
+
+
+@pytest.fixture
+def spent_device(spent_daemon):
+    daemon, errors = spent_daemon
+    return daemon._folder, errors
 
 
 def test_a_replacement_inherits_the_mirror_as_unverified_and_the_old_device_is_cut_off(federation, spent_device):
@@ -129,14 +135,18 @@ def test_a_replacement_with_the_sites_own_ledger_is_verified_and_keeps_the_cap(f
     assert new.statement() == old.statement()
 
 
-def test_one_clients_outsize_ledger_does_not_spoil_the_report(federation, spent_device, monkeypatch):
+def test_one_clients_outsize_ledger_does_not_spoil_the_report(federation, spent_daemon, monkeypatch):
     federation.join("b")
     monkeypatch.setattr(registry, "MAX_LEDGER_VARIETY", 0)
     assert [(found["computed"], found["epsilon_spent"]) for found in federation.remote.get("/privacy")] == [
         (False, None),
         (True, 0),
     ]
-    federation.run_daemon(spent_device[0])
+    # A restart has its account added up again.
+    daemon, _ = spent_daemon
+    daemon.stop()
+    daemon.thread.join()
+    federation.run_daemon(daemon._folder)
     eventually(lambda: not federation.remote.get("/accounts")[0]["computed"])
     metrics = httpx.get(
         f"{federation.url}/metrics",
