@@ -1,10 +1,14 @@
 import gc
+import os
 
 import httpx
 import pytest
 from hypothesis import settings
 
 from testbed.federation import Federation
+
+# Tests import ONNX Runtime themselves, and nothing of theirs may leave loopback.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import os
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,6 +34,8 @@ def export_onnx(path: Path, out: Path) -> tuple[list[Path], float]:
     """Returns the JSON files beside it, and the largest difference in a logit."""
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise missing_extra("export", "onnx")
+    # ONNX Runtime would otherwise report to its maker. It reads this once, as it is imported.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     if out.resolve() == path.resolve():
         raise InputError("--out would overwrite the model. Choose another name.")
     stored = read_model(path)
