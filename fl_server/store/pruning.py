@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from fl_core.base.files import storing
+from fl_core.base.plurals import counted
 from fl_server.records.rounds import ENDED
 from fl_server.store.audit import Actor, AuditLog
 from fl_server.store.jobs import JobStore
@@ -19,7 +20,7 @@ class Pruned(BaseModel):
     size_bytes: int
 
     def describe(self) -> str:
-        return f"{self.files:,} model {'file' if self.files == 1 else 'files'}, of {self.size_bytes / 1e6:,.1f} MB"
+        return f"{counted(self.files, 'model file')}, of {self.size_bytes / 1e6:,.1f} MB"
 
 
 @dataclass(frozen=True)
