@@ -21,7 +21,7 @@ def found_in(build: Callable[[], nn.Module]) -> frozenset[str]:
 
     def built(seed: int) -> buffers.Named:
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)
             return buffers.not_floating(build())
 
     alike = built(0)
